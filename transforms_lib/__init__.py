@@ -1,0 +1,38 @@
+"""The plain Python of shardwright: sources, images, text, shards, loaders and detection.
+
+Names are imported on first use, so that `transforms_lib.detection` needs no image codec.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transforms_lib.images.transforms import *  # noqa: F403
+    from transforms_lib.shards.dataset import open_dataset as open_dataset
+    from transforms_lib.text.tokenizer import tokenize as tokenize
+    from transforms_lib.text.vocabulary import Vocabulary as Vocabulary
+
+_TRANSFORMS = (
+    "CenterCrop",
+    "Compose",
+    "Letterbox",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "Resize",
+    "ToRGB",
+    "ToTensor",
+)
+_HOMES = {
+    "open_dataset": "shards.dataset",
+    "tokenize": "text.tokenizer",
+    "Vocabulary": "text.vocabulary",
+    **dict.fromkeys(_TRANSFORMS, "images.transforms"),
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

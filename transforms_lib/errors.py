@@ -1,0 +1,32 @@
+"""The errors that a user is meant to read, each with the exit code that the command gives it."""
+
+
+class ShardwrightError(Exception):
+    """The run failed, though its input was usable."""
+
+    exit_code = 1
+
+
+class StorageError(ShardwrightError):
+    """A disk or an object store kept failing. This says nothing about the file, so it is never a drop."""
+
+
+class InputError(ShardwrightError, ValueError):
+    """Bad usage or unusable input. The message gives the file, the cause and the remedy."""
+
+    exit_code = 2
+
+
+class TooManyDroppedError(ShardwrightError):
+    """More images were unusable than `max_dropped` allows."""
+
+    exit_code = 3
+
+
+class UnusableImageError(Exception):
+    """One image can't be written. It goes to the ledger, and the run goes on."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail

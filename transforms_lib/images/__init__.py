@@ -1,0 +1,1 @@
+"""Decoding, geometry, transforms and encoding."""

@@ -1,0 +1,113 @@
+"""The one map from source pixels to output pixels, for images, boxes, masks and keypoints alike.
+
+Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs numpy alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+Size = tuple[int, int]
+
+
+class Geometry(NamedTuple):
+    """Scale the source to `scaled`, then put its top-left corner at `offset` on a `canvas`."""
+
+    source: Size
+    scaled: Size
+    offset: tuple[int, int]
+    canvas: Size
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        return self.scaled[0] / self.source[0], self.scaled[1] / self.source[1]
+
+    @property
+    def content(self) -> tuple[int, int, int, int]:
+        """The box of the canvas that shows the image, as opposed to padding."""
+        (x, y), (width, height) = self.offset, self.scaled
+        return max(x, 0), max(y, 0), min(x + width, self.canvas[0]), min(y + height, self.canvas[1])
+
+    @property
+    def is_identity(self) -> bool:
+        return self.source == self.scaled == self.canvas and self.offset == (0, 0)
+
+    def cropped(self, left: int, top: int, size: Size) -> "Geometry":
+        """Then cut a window from the canvas. Where it reaches past the image, that is padding."""
+        return self._replace(offset=(self.offset[0] - left, self.offset[1] - top), canvas=size)
+
+    def center_cropped(self, size: Size) -> "Geometry":
+        left, top = (-((crop - side) // 2) for side, crop in zip(self.canvas, size, strict=True))  # ceiling
+        return self.cropped(left, top, size)
+
+    def map_points(self, points: np.ndarray) -> np.ndarray:
+        """Points (..., 2) in source pixels to output pixels."""
+        return points * self.scale + self.offset
+
+    def map_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes (N, 4) in source pixels to output pixels, unclipped."""
+        return self.map_points(boxes.reshape(-1, 2, 2)).reshape(-1, 4)
+
+    def unmap_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes (N, 4) in output pixels back to source pixels, unclipped."""
+        return ((boxes.reshape(-1, 2, 2) - self.offset) / self.scale).reshape(-1, 4)
+
+    def clip_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes (N, 4) in output pixels, clipped to the content. One that is outside it is left empty."""
+        left, top, right, bottom = self.content
+        return np.minimum(np.maximum(boxes, (left, top, left, top)), (right, bottom, right, bottom))
+
+    def map_keypoints(self, keypoints: np.ndarray) -> np.ndarray:
+        """Keypoints (..., 3) of x, y, visibility. One that is unlabelled or leaves the content is all 0."""
+        left, top, right, bottom = self.content
+        points = self.map_points(keypoints[..., :2])
+        slack = 1e-6  # a point on the far edge must not be lost to rounding
+        inside = ((points >= (left, top)) & (points <= (right + slack, bottom + slack))).all(axis=-1)
+        mapped = np.concatenate([np.minimum(points, (right, bottom)), keypoints[..., 2:]], axis=-1)
+        return np.where((inside & (keypoints[..., 2] > 0))[..., None], mapped, 0.0)
+
+    def place(self, scaled: np.ndarray, fill: float | np.ndarray) -> np.ndarray:
+        """Put pixels (H, W, ...) that already have the `scaled` size on the canvas."""
+        left, top, right, bottom = self.content
+        x, y = self.offset
+        visible = scaled[top - y : bottom - y, left - x : right - x]
+        if (right - left, bottom - top) == self.canvas:
+            return visible
+        canvas = np.full((self.canvas[1], self.canvas[0], *scaled.shape[2:]), fill, scaled.dtype)
+        canvas[top:bottom, left:right] = visible
+        return canvas
+
+
+class Fit(NamedTuple):
+    """How images of any size are brought to the wanted one."""
+
+    resize: str | None = None  # stretch, letterbox, longest or shortest
+    size: Size | None = None
+    align: str = "top-left"
+    round: str = "floor"
+    crop: int | None = None
+
+    def geometry(self, source: Size) -> Geometry:
+        scaled = self._scaled(source)
+        geometry = Geometry(source, scaled, (0, 0), scaled)
+        if self.resize == "letterbox" and self.size:
+            spare = self.size[0] - scaled[0], self.size[1] - scaled[1]
+            offset = (spare[0] // 2, spare[1] // 2) if self.align == "center" else (0, 0)
+            geometry = Geometry(source, scaled, offset, self.size)
+        return geometry.center_cropped((self.crop, self.crop)) if self.crop else geometry
+
+    def _scaled(self, source: Size) -> Size:
+        if self.resize is None or self.size is None:
+            return source
+        if self.resize == "stretch":
+            return self.size
+        (width, height), (wanted_width, wanted_height) = source, self.size
+        width_is_tighter = wanted_width * height <= wanted_height * width
+        if width_is_tighter != (self.resize == "shortest"):
+            return wanted_width, self._divide(height * wanted_width, width)
+        return self._divide(width * wanted_height, height), wanted_height
+
+    def _divide(self, numerator: int, denominator: int) -> int:
+        """In integers, since a float product can land just under a whole number."""
+        half = denominator if self.round == "nearest" else 0
+        return max(1, (2 * numerator + half) // (2 * denominator))

@@ -1,0 +1,180 @@
+"""The settings of a conversion."""
+
+import dataclasses
+import re
+import tomllib
+from typing import TYPE_CHECKING, Any
+
+from transforms_lib.errors import InputError
+from transforms_lib.options import (
+    MAX_SIDE,
+    Effect,
+    choice,
+    integer,
+    number,
+    option,
+    options_of,
+    parse_values,
+    path,
+    size,
+    switch,
+    text,
+)
+
+if TYPE_CHECKING:
+    from transforms_lib.images.geometry import Fit
+
+FORMATS = ("tfrecord", "webdataset")
+ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
+RESIZES = ("stretch", "letterbox", "longest", "shortest")
+INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
+PRESETS: dict[str, dict[str, Any]] = {
+    "captions": {"resize": "stretch", "size": 256, "normalize": "imagenet"},
+    "voc": {"resize": "letterbox", "size": 512, "drop_empty": True, "classes": "voc", "normalize": "imagenet"},
+    "vgg": {"resize": "stretch", "size": 256, "crop": 224, "normalize": "vgg"},
+}
+_OWN_NORMALIZATION = ("mean", "std", "bgr")
+
+
+def _one_of(default: str | None, names: tuple[str, ...], help: str, effect: Effect = "records") -> Any:
+    return option(default, choice(*names), help, "|".join(names), effect=effect)
+
+
+def _holdout(value: Any) -> tuple[str, float]:
+    name, _, fraction = str(value).partition("=")
+    if not re.fullmatch(r"[\w-]{1,64}", name) or not 0 < number()(fraction or 0) < 1:
+        raise ValueError("expected NAME=FRACTION, such as val=0.1, with a name of letters, digits, - and _")
+    return name, float(fraction)
+
+
+def _channels(value: Any) -> tuple[float, ...]:
+    parts = re.split(r"[,\s]+", value.strip()) if isinstance(value, str) else value
+    parts = [parts] if isinstance(parts, int | float) else list(parts)
+    if len(parts) not in (1, 3):
+        raise ValueError("expected one number or three, such as 0.485,0.456,0.406")
+    return tuple(map(number(0, 1), parts * 3 if len(parts) == 1 else parts))
+
+
+def _allowance(value: Any) -> str:
+    if str(value).endswith("%"):
+        return f"{number(0, 100)(str(value)[:-1])}%"
+    return str(integer(0)(value))
+
+
+def _classes(value: Any) -> str:
+    return "voc" if value == "voc" else path(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Build one with `Settings.of(...)`, which checks the values and applies `preset` and `config`."""
+
+    format: tuple[str, ...] = option(
+        FORMATS, choice(*FORMATS), "Format to write (both).", "|".join(FORMATS), repeatable=True
+    )
+    split: tuple[str, ...] = option((), text, "Split to convert (all).", "NAME", effect="plan", repeatable=True)
+    holdout: tuple[tuple[str, float], ...] = option(
+        (), _holdout, "Carve a split out of the training split.", "NAME=FRACTION", effect="plan", repeatable=True
+    )
+    images: str | None = option(None, path, "Where the images are, if they can't be found.", "DIR", effect="path")
+    source_format: str | None = _one_of(None, ("coco", "voc", "folder"), "If it can't be told.", "path")
+    resize: str | None = _one_of(None, RESIZES, "How to bring images to --size (no resize).")
+    size: tuple[int, int] | None = option(None, size, "Size to resize to.", "N|WxH")
+    align: str = _one_of("top-left", ("top-left", "center"), "Position in the letterbox (top-left).")
+    fill: float = option(127.5, number(0, 255), "Grey of the padding, 0-255 (127.5).", "V")
+    round: str = _one_of("floor", ("floor", "nearest"), "Rounding of the scaled side (floor).")
+    crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop after the resize.", "N")
+    interpolation: str = _one_of("bilinear", INTERPOLATIONS, "Pillow's filter (bilinear).")
+    encoding: str = _one_of("jpeg", ENCODINGS, "How to store pixels (jpeg).")
+    quality: int = option(95, integer(1, 100), "JPEG quality (95).", "Q")
+    normalize: str | None = _one_of(None, ("imagenet", "vgg"), "Baked into floats, else left to the loaders.")
+    mean: tuple[float, ...] | None = option(None, _channels, "Mean to subtract, on the 0-1 scale.", "A,B,C")
+    std: tuple[float, ...] | None = option(None, _channels, "Deviation to divide by, on the 0-1 scale.", "A,B,C")
+    bgr: bool = option(False, switch, "Reverse the channels before --mean and --std.")
+    preset: str | None = _one_of(None, tuple(PRESETS), "A set of settings; other flags override it.", "path")
+    classes: str | None = option(
+        None, _classes, "Classes to keep: one name a line, or an earlier manifest.", "FILE|voc", effect="path"
+    )
+    masks: bool = option(False, switch, "Carry instance and class masks.")
+    drop_empty: bool = option(False, switch, "Leave out images with no objects.")
+    keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
+    vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
+    min_count: int = option(1, integer(1), "Rarer words become <unk> (1).", "N", effect="plan")
+    shards: int | None = option(None, integer(1, 99_999), "Shards per split (150 MB each).", "N", effect="plan")
+    seed: int = option(0, integer(), "Seed of the order (0).", "N", effect="plan")
+    workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
+    max_dropped: str | None = option(
+        None, _allowance, "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
+    )
+    exif: str = _one_of("apply", ("apply", "ignore"), "For an orientation that size can't settle (apply).")
+    size_mismatch: str = _one_of(
+        "drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop)."
+    )
+    max_pixels: int = option(200_000_000, integer(1), "Drop larger images unread (200 million).", "N")
+    exact: bool = option(False, switch, "Resize as Pillow does for jpeg too.")
+    trust_images: bool = option(False, switch, "Check only the header of an image that is copied.")
+    reuse: str | None = option(None, path, "An earlier dataset whose shards to keep.", "OLD", effect="run")
+    overwrite: bool = option(False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run")
+    dry_run: bool = option(False, switch, "Read and plan, but write nothing.", effect="run")
+    config: str | None = option(None, path, "Settings in a file; flags override it.", "FILE.toml", effect="run")
+
+    @classmethod
+    def of(cls, **given: Any) -> "Settings":
+        flags = parse_values(cls, given)
+        from_file = _read_config(flags["config"]) if "config" in flags else {}
+        preset = parse_values(cls, PRESETS.get((from_file | flags).get("preset", ""), {}))
+        return cls(**_override(_override(preset, from_file), flags))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "format", tuple(sorted(self.format)))
+        if not self.format:
+            raise InputError(f"--format names no format. Give {' or '.join(FORMATS)}.")
+        if self.resize and not self.size:
+            raise InputError(f"--resize {self.resize} needs a size. Add --size N or --size WxH.")
+        if self.size and not self.resize:
+            raise InputError(f"--size does not say how to resize. Add --resize {'|'.join(RESIZES)}.")
+        if self.normalize and any(getattr(self, name) for name in _OWN_NORMALIZATION):
+            raise InputError("--normalize already sets the mean, std and order. Give it, or --mean, --std, --bgr.")
+        if self.std and 0 in self.std:
+            raise InputError("--std has a zero, which nothing can be divided by. Give positive numbers.")
+        if len(dict(self.holdout)) < len(self.holdout):
+            raise InputError("--holdout names one split twice. Give each name once.")
+        if sum(fraction for _, fraction in self.holdout) >= 1:
+            raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
+
+    @property
+    def fit(self) -> "Fit":
+        from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
+
+        return Fit(self.resize, self.size, self.align, self.round, self.crop)
+
+    def values(self, *effects: Effect) -> dict[str, Any]:
+        """The settings that have one of these effects."""
+        return {name: getattr(self, name) for name, item in options_of(self).items() if item.effect in effects}
+
+    def drops_allowed(self, images_read: int) -> float:
+        if self.max_dropped is None:
+            return max(10, images_read / 100)
+        if self.max_dropped.endswith("%"):
+            return images_read * float(self.max_dropped[:-1]) / 100
+        return int(self.max_dropped)
+
+
+def _override(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """A named normalisation and a spelled-out one replace each other, instead of clashing."""
+    replaced = set(_OWN_NORMALIZATION) if "normalize" in upper else set()
+    if any(upper.get(name) for name in _OWN_NORMALIZATION):
+        replaced.add("normalize")
+    return {name: value for name, value in lower.items() if name not in replaced} | upper
+
+
+def _read_config(file: str) -> dict[str, Any]:
+    from transforms_lib import storage
+
+    content = storage.read_text(file)
+    try:
+        return parse_values(Settings, tomllib.loads(content))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}. Correct it there.") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None

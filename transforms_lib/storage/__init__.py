@@ -1,0 +1,173 @@
+"""All file access. A path is local, `s3://` or `gs://`, and never a pattern.
+
+A missing file raises FileNotFoundError. Any other failure is retried if it may pass, and then
+raises StorageError. No file appears under its name before it is whole.
+"""
+
+import functools
+import importlib
+import json
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, TypeVar
+
+import tenacity
+
+from transforms_lib.errors import InputError, StorageError
+from transforms_lib.storage.base import File, Store
+
+__all__ = ["File", "PathLike"]
+
+PathLike = str | os.PathLike[str]
+T = TypeVar("T")
+
+ATTEMPTS = 7  # with the waits below, about 13 seconds in all
+_WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
+_STORES = {  # scheme: module, class, extra
+    "": ("local", "LocalStore", ""),
+    "s3": ("s3", "S3Store", "aws"),
+    "gs": ("gcs", "GcsStore", "gcp"),
+}
+
+
+def scheme(path: str) -> str:
+    head, separator, _ = path.partition("://")
+    return head if separator and "/" not in head else ""
+
+
+def absolute(path: PathLike) -> str:
+    """The one spelling of a path, which means the same in every process."""
+    path = os.fspath(path)
+    return path.rstrip("/") if scheme(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
+
+
+def read(path: str, start: int = 0, length: int | None = None) -> bytes:
+    """The file's bytes, or a span of them, which is shorter where the file ends early."""
+    return _call("read", path, lambda store: store.read(path, start, length))
+
+
+def read_text(path: str) -> str:
+    """A text file that the user named, in any Unicode encoding."""
+    try:
+        data = read(path)
+        return data.decode(json.detect_encoding(data))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from None
+
+
+def stat(path: str) -> File | None:
+    """None where there is no file, or there is a folder."""
+    try:
+        return _call("look up", path, lambda store: store.stat(path))
+    except FileNotFoundError:
+        return None
+
+
+def walk(folder: str) -> list[File]:
+    """Every file below a folder, sorted by path; none if there is no such folder."""
+    return sorted(_call("list", folder, lambda store: store.walk(folder)), key=lambda file: file.path)
+
+
+@contextmanager
+def writing(path: str, *, scratch: str | None = None, exclusive: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes its name only if the block ends well.
+
+    Local drafts are kept in `scratch`, else beside the file. With `exclusive`, a name that is
+    taken raises FileExistsError.
+    """
+    with _failures("write", path), _store(path).draft(path, scratch) as draft:
+        yield draft
+        _call("write", path, lambda store: store.publish(draft, path, exclusive))
+
+
+def write(path: str, data: bytes, *, scratch: str | None = None, exclusive: bool = False) -> None:
+    with writing(path, scratch=scratch, exclusive=exclusive) as file:
+        file.write(data)
+
+
+def copy(origin: str, path: str) -> None:
+    """Within one store the bytes do not pass through this process."""
+    if scheme(origin) == scheme(path):
+        _call("copy to", path, lambda store: store.copy(origin, path))
+        return
+    with writing(path) as file:
+        for block in blocks(origin):
+            file.write(block)
+
+
+def blocks(path: str, size: int = 32 << 20) -> Iterator[bytes]:
+    """A file of any length, a block at a time."""
+    start = 0
+    while block := read(path, start, size):
+        yield block
+        start += len(block)
+        if len(block) < size:
+            return
+
+
+def delete(path: str) -> None:
+    """A file that is already gone is no error."""
+    _call("delete", path, lambda store: store.delete(path))
+
+
+def prune(folder: str) -> None:
+    """Remove the empty folders at and below `folder`. Object stores have none."""
+    for path, _, _ in () if scheme(folder) else os.walk(folder, topdown=False):
+        if not os.listdir(path) and not os.path.islink(path):
+            os.rmdir(path)
+
+
+def _store(path: str) -> Store:
+    return _connect(scheme(path), os.getpid())  # a client's connections do not survive a fork
+
+
+@functools.cache
+def _connect(name: str, process: int) -> Store:
+    if name not in _STORES:
+        raise InputError(f"{name}:// is not a store that shardwright knows. Use a local path, s3:// or gs://.")
+    module_name, class_name, extra = _STORES[name]
+    try:
+        module = importlib.import_module(f"{__name__}.{module_name}")
+    except ImportError as error:
+        raise InputError(f"{name}:// needs shardwright's `{extra}` extra ({error}). Install it.") from error
+    try:
+        return getattr(module, class_name)()
+    except Exception as error:  # each client has its own errors for missing credentials
+        raise StorageError(f"Could not connect to {name}://: {error}") from error
+
+
+def _call(verb: str, path: str, action: Callable[[Store], T]) -> T:
+    store = _store(path)
+    with _failures(verb, path):
+        try:
+            return action(store)  # most calls succeed, and setting up the retries costs more than a read
+        except Exception as error:
+            if not store.is_passing(error):
+                raise
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(store.is_passing),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            wait=_WAIT,
+            reraise=True,
+        )
+        return retrying(action, store)
+
+
+@contextmanager
+def _failures(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except Exception as error:
+        if _store(path).is_failure(error):
+            raise StorageError(f"Could not {verb} {path}: {error}") from error
+        raise
