@@ -1,0 +1,66 @@
+"""Completes pipeline options so that a cluster's workers get shardwright and its dependencies."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from apache_beam.options.pipeline_options import (
+    FlinkRunnerOptions,
+    PipelineOptions,
+    PortableOptions,
+    SetupOptions,
+    StandardOptions,
+    WorkerOptions,
+)
+from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOCAL_FLINK_MASTERS
+
+from beam_pipelines.worker_package import write_wheel
+
+# A cluster shares its files through an object store.
+_STORE_EXTRAS = ("gcp", "aws")
+
+
+@contextlib.contextmanager
+def prepared(options: PipelineOptions, extras: Iterable[str] = ()) -> Iterator[None]:
+    """Complete `options` in place. Build and submit the pipeline inside the block, while its files exist.
+
+    `extras` names the extras of shardwright that the workers need, such as "torch".
+    """
+    if not _workers_are_containers(options) or _user_supplies_code(options):
+        yield
+        return
+    setup = options.view_as(SetupOptions)
+    given = setup.extra_packages
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        wheel = write_wheel(Path(folder), (*_STORE_EXTRAS, *extras))
+        setup.extra_packages = [str(wheel), *(given or ())]  # first, since the user's may depend on it
+        try:
+            yield
+        finally:
+            setup.extra_packages = given
+
+
+def _workers_are_containers(options: PipelineOptions) -> bool:
+    """Beam's containers install what a job stages. Its other workers use a Python that is already there."""
+    runner = (options.view_as(StandardOptions).runner or "direct").lower()
+    if "dataflow" in runner:
+        return True
+    if environment := options.view_as(PortableOptions).environment_type:
+        return environment in ("DOCKER", "EXTERNAL")
+    if "flink" in runner:
+        return options.view_as(FlinkRunnerOptions).flink_master not in LOCAL_FLINK_MASTERS
+    return "portable" in runner
+
+
+def _user_supplies_code(options: PipelineOptions) -> bool:
+    setup, portable = options.view_as(SetupOptions), options.view_as(PortableOptions)
+    in_docker = portable.environment_type in (None, "DOCKER")
+    return bool(
+        options.view_as(WorkerOptions).sdk_container_image
+        or (in_docker and portable.environment_config)
+        or portable.lookup_environment_option("docker_container_image")
+        or setup.setup_file
+        or setup.requirements_file
+        or any(Path(package).name.startswith("shardwright-") for package in setup.extra_packages or ())
+    )
