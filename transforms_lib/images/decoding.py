@@ -1,0 +1,122 @@
+"""Source images, read by their content and not by their name."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.images import jpeg
+from transforms_lib.images.geometry import Size
+from transforms_lib.images.resizing import to_rgb
+
+Image.MAX_IMAGE_PIXELS = None  # `max_pixels` takes its place, and is higher by default
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # damaged EXIF, which is common and harmless
+
+# Not all that Pillow knows: EPS, for one, would run Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class SourceImage:
+    """An image file whose header has been read. Any fault in it raises UnusableImageError."""
+
+    def __init__(self, data: bytes, max_pixels: int) -> None:
+        if not data:
+            raise UnusableImageError("corrupt_image", "is an empty file")
+        self._data = data
+        with _decoder_errors():
+            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        refuse_if_larger(self._image.size, max_pixels)
+        self._is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
+        self._is_plain_png = self._image.format == "PNG" and self._image.tile[0].args == "RGB"
+        self.orientation = self._read_orientation()
+        self.stored_size: Size = self._image.size
+
+    def _read_orientation(self) -> int:
+        if self._image.format == "TIFF":
+            # Pillow turns a TIFF as it loads. Without the tag it is like the other formats.
+            value = self._image.getexif().pop(ExifTags.Base.Orientation, 1)
+            self._image._size = getattr(self._image, "_tile_size", self._image.size)
+        elif self._image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+            try:
+                value = self._image.getexif().get(ExifTags.Base.Orientation, 1)
+            except Exception:  # unreadable EXIF turns the image in no viewer either
+                value = 1
+        else:
+            value = 1
+        return value if value in _TO_UPRIGHT else 1
+
+    @property
+    def upright_size(self) -> Size:
+        return self.stored_size[::-1] if self.orientation >= 5 else self.stored_size
+
+    def decode(self, turn: bool) -> Image.Image:
+        """RGB, exactly as Pillow reads it."""
+        if self._is_plain_jpeg:
+            jpeg.is_sound(self._data)  # raises for a cut that Pillow would hide
+        with _decoder_errors():
+            image = to_rgb(self._load())
+        return image.transpose(_TO_UPRIGHT[self.orientation]) if turn else image
+
+    def decode_quickly(self, size: Size, turn: bool) -> np.ndarray | None:
+        """RGB pixels of this size that are close to Pillow's; None where there is no shortcut."""
+        if not self._is_plain_jpeg:
+            return None
+        pixels = jpeg.decode_to(
+            self._data, self.stored_size, size[::-1] if turn and self.orientation >= 5 else size
+        )
+        if pixels is None or not turn:
+            return pixels
+        return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[self.orientation]))
+
+    def as_it_is(self, encoding: str, trust: bool) -> bytes | None:
+        """The file itself, less any orientation tag, if it already is in this encoding."""
+        if encoding == "jpeg" and self._is_plain_jpeg:
+            if not trust and not jpeg.is_sound(self._data):
+                self._load()  # Pillow has the last word on a file that only draws a warning
+            tagged = self.orientation != 1 or self._image.format == "MPO"
+            return jpeg.without_metadata(self._data) if tagged else self._data
+        if encoding == "png" and self._is_plain_png and self.orientation == 1:
+            if not trust:
+                self._load()
+            return None if "transparency" in self._image.info else self._data
+        return None
+
+    def class_indices(self) -> np.ndarray:
+        if self._image.mode not in ("P", "L"):
+            raise UnusableImageError("bad_class_mask", f"holds {self._image.mode} colours, not class indices")
+        return np.asarray(self._load())
+
+    def _load(self) -> Image.Image:
+        with _decoder_errors():
+            self._image.load()
+        return self._image
+
+
+def refuse_if_larger(size: Size, max_pixels: int) -> None:
+    if size[0] * size[1] > max_pixels:
+        raise UnusableImageError("too_large", f"comes to {size[0]}x{size[1]}, over {max_pixels:,} pixels")
+
+
+@contextmanager
+def _decoder_errors() -> Iterator[None]:
+    try:
+        yield
+    except Image.UnidentifiedImageError:
+        raise UnusableImageError("corrupt_image", "is not an image") from None
+    except (MemoryError, UnusableImageError):
+        raise
+    except Exception as error:  # Pillow's plugins raise all kinds, and the bytes are already in memory
+        raise UnusableImageError("corrupt_image", f"does not decode ({error})") from None

@@ -1,0 +1,34 @@
+"""Pixels to stored bytes, and back."""
+
+import io
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from transforms_lib.images.geometry import Size
+
+DTYPES = {"raw": np.dtype("u1"), "float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
+FLOAT_ENCODINGS = ("float16", "float32")
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)  # level 6 is twice the time for 3% less
+    return buffer.getvalue()
+
+
+def decode_png(data: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(data), formats=("PNG",)))
+
+
+def decode_stored(data: bytes, encoding: str, size: Size) -> np.ndarray:
+    """H×W×3: uint8 RGB, or the normalised values of a float encoding."""
+    if encoding in DTYPES:
+        return np.frombuffer(data, DTYPES[encoding]).reshape(size[1], size[0], 3)
+    if encoding == "png":
+        return decode_png(data)
+    try:
+        return simplejpeg.decode_jpeg(data)
+    except ValueError:  # a copied file may be one that only Pillow takes
+        return np.asarray(Image.open(io.BytesIO(data), formats=("JPEG",)).convert("RGB"))

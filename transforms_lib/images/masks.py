@@ -1,0 +1,104 @@
+"""COCO's polygons and run-length masks. pycocotools trusts its input, so all of it is checked first."""
+
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from transforms_lib.images.geometry import Size
+
+MAX_COORDINATE = 1_000_000
+MAX_OUTLINE = 2_000_000  # pixels round all of an object's polygons; drawing needs memory in proportion
+
+warnings.filterwarnings("ignore", message="__array__ implementation", module="pycocotools.mask")
+
+
+class BadMaskError(ValueError):
+    """A segmentation that can't be drawn."""
+
+
+class _Rle(msgspec.Struct):
+    size: tuple[int, int]  # height, width
+    counts: list[int] | str
+
+
+_DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False)
+
+
+def draw(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
+    """The uint8 mask (H, W), and the number of polygons that had too few points to be drawn."""
+    width, height = size
+    shape = _parse(segmentation)
+    if isinstance(shape, _Rle):
+        if shape.size != (height, width):
+            raise BadMaskError(f"its RLE is {shape.size[1]}x{shape.size[0]} and the image {width}x{height}")
+        return decode_rle(_checked(shape)), 0
+    polygons, left_out = shape
+    parts = coco_mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width)
+    return decode_rle(coco_mask.merge(parts)), left_out
+
+
+def bounds(segmentation: bytes) -> tuple[float, float, float, float]:
+    shape = _parse(segmentation)
+    if isinstance(shape, _Rle):
+        x, y, width, height = coco_mask.toBbox(_checked(shape)).tolist()
+        return x, y, x + width, y + height
+    points = np.concatenate(shape[0])
+    (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    return x1, y1, x2, y2
+
+
+def encode_rle(mask: np.ndarray) -> dict[str, Any]:
+    rle = coco_mask.encode(np.asfortranarray(mask, np.uint8))
+    return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}
+
+
+def decode_rle(rle: Any) -> np.ndarray:
+    return np.ascontiguousarray(coco_mask.decode(rle))
+
+
+def _parse(segmentation: bytes) -> _Rle | tuple[list[np.ndarray], int]:
+    try:
+        shape = _DECODER.decode(segmentation)
+    except msgspec.DecodeError as error:
+        raise BadMaskError(f"it is neither polygons nor RLE ({error})") from None
+    if isinstance(shape, _Rle):
+        return shape
+    if not shape:
+        raise BadMaskError("it has no segmentation")
+    lists = [part for part in shape if isinstance(part, list)] or [shape]  # or one polygon, not nested
+    polygons = [np.reshape(part, (-1, 2)) for part in lists if len(part) >= 6 and len(part) % 2 == 0]
+    if not polygons:
+        raise BadMaskError("it has no polygon of three whole points")
+    if not all((np.abs(polygon) <= MAX_COORDINATE).all() for polygon in polygons):
+        raise BadMaskError(f"a polygon reaches past the limit of {MAX_COORDINATE:,} pixels")
+    if sum(np.abs(polygon - np.roll(polygon, 1, axis=0)).sum() for polygon in polygons) > MAX_OUTLINE:
+        raise BadMaskError(f"its outline is longer than the limit of {MAX_OUTLINE:,} pixels")
+    return polygons, len(lists) - len(polygons)
+
+
+def _checked(rle: _Rle) -> Any:
+    height, width = rle.size
+    runs = _unpack(rle.counts) if isinstance(rle.counts, str) else rle.counts
+    if not (height > 0 and 0 < height * width < 1 << 32) or sum(runs) != height * width or min(runs) < 0:
+        raise BadMaskError(f"its RLE runs do not add up to {width}x{height}")
+    return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+
+
+def _unpack(counts: str) -> list[int]:
+    """Five bits a character, signed, and from the fourth run on relative to the run two back."""
+    runs: list[int] = []
+    value = shift = 0
+    for character in counts:
+        code = ord(character) - 48
+        if not 0 <= code < 64 or shift > 35:
+            raise BadMaskError("its RLE string is damaged")
+        value |= (code & 31) << shift
+        shift += 5
+        if not code & 32:
+            value -= (1 << shift) if code & 16 else 0
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs

@@ -1,0 +1,1 @@
+"""The stored dataset: its two formats, its manifest, and reading and verifying it."""

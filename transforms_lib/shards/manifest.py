@@ -1,0 +1,144 @@
+"""manifest.json, whose presence means that a dataset is whole, and the small files that it names."""
+
+from typing import Any
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.records import Action
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+LEDGER = "ledger.jsonl"
+VOCABULARY = "vocab.json"
+STATE = ".shardwright"
+
+
+class ClassInfo(msgspec.Struct, frozen=True):
+    label: int
+    index: int | None  # a detector's channel; None for a background or an unused parent
+    name: str
+
+
+class Contents(msgspec.Struct, frozen=True):
+    """What the records hold besides an image and boxes."""
+
+    captions: bool = False
+    masks: bool = False
+    class_masks: bool = False
+    keypoints: int = 0  # for each object
+    image_labels: bool = False
+
+
+class FileEntry(msgspec.Struct):
+    path: str  # relative to the dataset
+    bytes: int
+    sha256: str
+
+
+class ShardEntry(FileEntry):
+    format: str
+    records: int
+    index: str  # where each record lies in the shard
+    ids: str  # the shard's ShardIds
+
+
+class ShardIds(msgspec.Struct):
+    """A column for each thing that a reader needs to know of all records before it opens one."""
+
+    id: list[str] = []
+    captions: list[int] = []  # how many
+    digest: list[str] = []  # the first 64 bits of the stored image's SHA-256
+
+
+class Counts(msgspec.Struct, kw_only=True):
+    read: int = 0
+    written: int = 0
+    dropped: int = 0
+    objects_read: int = 0
+    objects: int = 0  # written
+    objects_dropped: int = 0
+    captions: int = 0
+    captioned_images: int = 0
+
+    def add(self, other: "Counts") -> None:
+        for name in Counts.__struct_fields__:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+class Split(Counts, kw_only=True):
+    shards: list[ShardEntry] = []
+
+
+class LedgerLine(msgspec.Struct, omit_defaults=True):
+    split: str
+    id: str
+    action: Action
+    reason: str
+    detail: str
+    objects: int = 0  # on a dropped image: the objects that went with it
+
+
+class ReasonCount(msgspec.Struct):
+    action: Action
+    reason: str
+    count: int
+    example: str
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    source: str | None
+    source_format: str | None
+    settings: dict[str, Any]
+    codecs: dict[str, str]
+    normalization: Normalization  # baked in by the float encodings, else for the reader to apply
+    contents: Contents
+    classes: list[ClassInfo]
+    keypoint_names: dict[int, list[str]]  # by label
+    splits: dict[str, Split]
+    ledger: list[ReasonCount]
+    repeated_across_splits: int  # distinct images that more than one split holds
+    files: list[FileEntry]  # all but the shards
+
+    @property
+    def all_files(self) -> list[FileEntry]:
+        return [*(shard for split in self.splits.values() for shard in split.shards), *self.files]
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def find_manifest(dataset: str) -> Manifest | None:
+    path = storage.join(dataset, MANIFEST)
+    return read_manifest_file(path) if storage.stat(path) else None
+
+
+def load_manifest(dataset: str) -> Manifest:
+    manifest = find_manifest(dataset)
+    if manifest is None:
+        raise InputError(
+            f"{dataset} has no {MANIFEST}, so it is not a finished dataset. "
+            "Give the OUTPUT of `shardwright convert`; if that run was stopped, run it again."
+        )
+    return manifest
+
+
+def read_manifest_file(path: str) -> Manifest:
+    content = storage.read_text(path)
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade shardwright."
+            )
+        return msgspec.json.decode(content, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged, or is not shardwright's ({error}). Check the path.") from None

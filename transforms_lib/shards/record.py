@@ -1,0 +1,75 @@
+"""A stored record, as arrays."""
+
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from transforms_lib.images import masks
+from transforms_lib.images.encoding import FLOAT_ENCODINGS, decode_png, decode_stored
+from transforms_lib.records import Annotation, EncodedRecord
+from transforms_lib.shards.manifest import Contents
+
+
+class Record:
+    """One image and its labels. Nothing is decoded until it is asked for."""
+
+    def __init__(self, encoded: EncodedRecord, contents: Contents) -> None:
+        self.encoded = encoded
+        self.annotation: Annotation = encoded.annotation
+        self.id = self.annotation.id
+        self.captions = self.annotation.captions
+        self.tokens = self.annotation.tokens
+        self._contents = contents
+
+    def __repr__(self) -> str:
+        about = self.annotation
+        return f"Record(id={self.id!r}, {about.width}x{about.height}, {len(about.objects)} objects)"
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """H×W×3: uint8 RGB, or the normalised values of a float encoding."""
+        size = self.annotation.width, self.annotation.height
+        return decode_stored(self.encoded.image, self.encoded.encoding, size)
+
+    @cached_property
+    def image(self) -> Image.Image | np.ndarray:
+        """A Pillow image; for the float encodings, which Pillow can't hold, the same as `pixels`."""
+        return self.pixels if self.encoded.encoding in FLOAT_ENCODINGS else Image.fromarray(self.pixels)
+
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        """float32 (N, 4): x1, y1, x2, y2 in stored pixels."""
+        return np.array([item.box for item in self.annotation.objects], np.float32).reshape(-1, 4)
+
+    @property
+    def label(self) -> int | None:
+        """The class of the whole image, in a dataset of class folders."""
+        return self.annotation.label if isinstance(self.annotation.label, int) else None
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """int64: one for each box, or the one `label` in a dataset of class folders."""
+        labels = [item.label for item in self.annotation.objects]
+        return np.array(labels if labels or self.label is None else [self.label], np.int64)
+
+    @cached_property
+    def masks(self) -> np.ndarray | None:
+        """uint8 (N, H, W) of 0 and 1, where the dataset has instance masks."""
+        if not self._contents.masks:
+            return None
+        decoded = [masks.decode_rle(item.mask) for item in self.annotation.objects]
+        return np.array(decoded, np.uint8).reshape(-1, self.annotation.height, self.annotation.width)
+
+    @cached_property
+    def keypoints(self) -> np.ndarray | None:
+        """float32 (N, K, 3) of x, y, visibility, where the dataset has keypoints."""
+        if not self._contents.keypoints:
+            return None
+        flat = [item.keypoints for item in self.annotation.objects]
+        return np.array(flat, np.float32).reshape(-1, self._contents.keypoints, 3)
+
+    @cached_property
+    def class_mask(self) -> np.ndarray | None:
+        """uint8 (H, W) of class indices, with 255 for void, where this image has one."""
+        return decode_png(self.encoded.class_mask) if self.encoded.class_mask else None

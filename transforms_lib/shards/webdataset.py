@@ -1,0 +1,114 @@
+"""WebDataset: plain tar files in which the members of a record share a key."""
+
+import hashlib
+import io
+import re
+import tarfile
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from transforms_lib.images.encoding import DTYPES
+from transforms_lib.records import Annotation, EncodedRecord
+from transforms_lib.shards import stock_metadata
+from transforms_lib.shards.format import Format, Framed, Placed, Span
+from transforms_lib.shards.manifest import Contents, Manifest
+
+_BLOCK = tarfile.BLOCKSIZE
+_NAME, _SIZE = slice(0, 100), slice(124, 135)  # in a member's header
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_KEY = 80  # with its extension, a name then fits a plain header
+_ANNOTATION = msgspec.json.Decoder(Annotation)
+
+
+def record_key(split: str, image_id: str) -> str:
+    """Readable, free of dots and slashes, and unique in the dataset."""
+    key = f"{split}_{image_id}"
+    if len(key) <= _LONGEST_KEY and not _UNSAFE.search(key):
+        return key
+    digest = hashlib.sha256(f"{split}/{image_id}".encode()).hexdigest()[:16]
+    return f"{_UNSAFE.sub('_', key)[: _LONGEST_KEY - 17]}-{digest}"
+
+
+class WebDataset(Format):
+    name = "webdataset"
+    trailer = bytes(2 * _BLOCK)
+    metadata_names = ("README.md",)
+
+    def file_name(self, split: str, number: int, total: int) -> str:
+        return f"{split}-{number:05}.tar"
+
+    def encode(self, record: EncodedRecord, split: str, contents: Contents, sha256: str) -> Framed:
+        key = record_key(split, record.annotation.id)
+        framed, offset = Framed([], []), 0
+        for extension, data in _members(record, contents).items():
+            member = tarfile.TarInfo(f"{key}.{extension}")
+            member.size = len(data)
+            padding = bytes(-len(data) % _BLOCK)
+            framed.pieces.extend((member.tobuf(tarfile.USTAR_FORMAT), data, padding))
+            framed.members.append((member.name, offset + _BLOCK, len(data)))
+            offset += _BLOCK + len(data) + len(padding)
+        return framed
+
+    def decode(self, data: bytes) -> EncodedRecord:
+        members, offset = {}, 0
+        while offset < len(data):  # by hand, since `tarfile` takes longer over a header than a loader can spare
+            header, offset = data[offset : offset + _BLOCK], offset + _BLOCK
+            size = int(header[_SIZE], 8)
+            members[header[_NAME].rstrip(b"\0").partition(b".")[2].decode()] = data[offset : offset + size]
+            offset += size + -size % _BLOCK
+        try:
+            annotation = _ANNOTATION.decode(members["json"])
+            encoding, image = _image(members)
+        except (KeyError, msgspec.DecodeError) as error:
+            raise ValueError(f"a record's members are damaged ({error})") from None
+        return EncodedRecord(annotation, encoding, image, members.get("seg.png"))
+
+    def write_index(self, records: Sequence[Placed]) -> bytes:
+        lines = [
+            " ".join(f"{name.partition('.')[2]} {start + offset} {size} {name}" for name, offset, size in members)
+            for start, _, members in records
+        ]
+        return "\n".join([f"v1.2 {len(records)}", *lines, ""]).encode()
+
+    def read_index(self, index: bytes) -> list[Span]:
+        spans = []
+        for fields in map(bytes.split, index.splitlines()[1:]):
+            start = int(fields[1]) - _BLOCK
+            spans.append((start, int(fields[-3]) + int(fields[-2]) - start))
+        return spans
+
+    def metadata(self, manifest: Manifest) -> list[bytes]:
+        return [stock_metadata.dataset_card(manifest)]
+
+
+def _members(record: EncodedRecord, contents: Contents) -> dict[str, bytes]:
+    annotation = record.annotation
+    members = {
+        stock_metadata.IMAGE_EXTENSIONS[record.encoding]: _with_header(record),
+        "json": msgspec.json.encode(annotation),
+    }
+    if contents.captions:  # even where it is empty, since readers want the same members in every record
+        members["txt"] = "".join(annotation.captions[:1]).encode()
+    if isinstance(annotation.label, int):
+        members["cls"] = b"%d" % annotation.label
+    if record.class_mask:
+        members["seg.png"] = record.class_mask
+    return members
+
+
+def _with_header(record: EncodedRecord) -> bytes:
+    if record.encoding not in DTYPES:
+        return record.image
+    buffer = io.BytesIO()
+    shape = record.annotation.height, record.annotation.width, 3
+    np.save(buffer, np.frombuffer(record.image, DTYPES[record.encoding]).reshape(shape))
+    return buffer.getvalue()
+
+
+def _image(members: dict[str, bytes]) -> tuple[str, bytes]:
+    if "npy" not in members:
+        return ("png", members["png"]) if "png" in members else ("jpeg", members["jpg"])
+    pixels = np.load(io.BytesIO(members["npy"]), allow_pickle=False)
+    return {dtype: name for name, dtype in DTYPES.items()}[pixels.dtype], pixels.tobytes()
