@@ -1,0 +1,95 @@
+import email
+import subprocess
+import sys
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from packaging.requirements import Requirement
+
+from beam_pipelines import clusters
+from beam_pipelines.worker_package import write_wheel
+
+DATAFLOW = "--runner=DataflowRunner"
+FLINK_CLUSTER = "--runner=FlinkRunner --flink_master=localhost:8081"
+
+
+def packages_staged(flags):
+    options = PipelineOptions(flags.split())
+    with clusters.prepared(options):
+        return [Path(package).name.split("-")[0] for package in options.view_as(SetupOptions).extra_packages or ()]
+
+
+def requirements_of(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        [name] = (name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
+        lines = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist")
+    return [Requirement(line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        DATAFLOW,
+        "--runner=dataflow",
+        FLINK_CLUSTER,
+        f"{FLINK_CLUSTER} --environment_type=EXTERNAL --environment_config=localhost:50000",
+        "--runner=PortableRunner --job_endpoint=localhost:8099",
+    ],
+)
+def test_beams_containers_get_the_package(flags):
+    assert packages_staged(flags) == ["shardwright"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--runner=FlinkRunner",
+        f"{FLINK_CLUSTER} --environment_type=LOOPBACK",
+        f"{FLINK_CLUSTER} --environment_type=PROCESS",
+        f"{FLINK_CLUSTER} --environment_type=DOCKER --environment_config=my/worker",
+        f"{FLINK_CLUSTER} --environment_type=DOCKER --environment_option=docker_container_image=my/worker",
+        f"{DATAFLOW} --sdk_container_image=my/worker",
+        f"{DATAFLOW} --setup_file=/src/setup.py",
+        f"{DATAFLOW} --requirements_file=requirements.txt",
+    ],
+)
+def test_workers_that_have_the_code_get_no_package(flags):
+    assert packages_staged(flags) == []
+
+
+def test_a_users_package_is_installed_after_ours_or_replaces_it():
+    assert packages_staged(f"{DATAFLOW} --extra_package=filters-1.tar.gz") == ["shardwright", "filters"]
+    assert packages_staged(f"{DATAFLOW} --extra_package=dist/shardwright-9.tar.gz") == ["shardwright"]
+
+
+def test_options_can_serve_a_second_job():
+    options = PipelineOptions([DATAFLOW])
+    for _ in range(2):
+        with clusters.prepared(options):
+            [wheel] = map(Path, options.view_as(SetupOptions).extra_packages)
+            assert wheel.is_file()
+        assert not wheel.parent.exists()
+
+
+@pytest.mark.parametrize("extras", [(), ("torch",)])
+def test_wheel_requires_the_jobs_extras_at_this_machines_versions(tmp_path, extras):
+    required = {item.name: item for item in requirements_of(write_wheel(tmp_path, extras))}
+
+    assert ("torch" in required) == bool(extras)
+    assert "tensorflow" not in required
+    assert not any(item.marker for item in required.values())
+    for name in ("apache-beam", "pillow", "simplejpeg", "opencv-python-headless"):
+        assert str(required[name].specifier) == f"=={metadata.version(name)}"
+
+
+def test_wheel_passes_the_wheel_tools_checksum_test(tmp_path):
+    wheel = write_wheel(tmp_path, ())
+
+    subprocess.run([sys.executable, "-m", "wheel", "unpack", "--dest", tmp_path / "out", wheel], check=True)
+
+    assert list(tmp_path.glob("out/*/transforms_lib/settings.py"))
+    assert not list(tmp_path.glob("out/**/*.pyc"))
