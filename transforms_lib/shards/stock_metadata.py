@@ -78,15 +78,26 @@ def dataset_card(manifest: Manifest) -> bytes:
 def _record_types(manifest: Manifest) -> dict[str, Any]:
     contents, encoding = manifest.contents, manifest.settings["encoding"]
     item = {
-        **{"box": ["float64"], "label": "int64", "name": "string", "area": "float64"},
-        **{"crowd": "bool", "difficult": "bool", "truncated": "bool", "pose": "string"},
+        "box": ["float64"],
+        "label": "int64",
+        "name": "string",
+        "area": "float64",
+        "crowd": "bool",
+        "difficult": "bool",
+        "truncated": "bool",
+        "pose": "string",
         **({"mask": {"size": ["int64"], "counts": "string"}} if contents.masks else {}),
         **({"keypoints": ["float64"]} if contents.keypoints else {}),
     }
     annotation = {
-        **{"id": "string", "file_name": "string", "scale": ["float64"], "offset": ["float64"]},
+        "id": "string",
+        "file_name": "string",
+        "scale": ["float64"],
+        "offset": ["float64"],
         **{prefix + side: "int64" for prefix in ("", "source_", "content_") for side in ("width", "height")},
-        **{"objects": [item], "captions": ["string"], "tokens": [["int64"]]},
+        "objects": [item],
+        "captions": ["string"],
+        "tokens": [["int64"]],
         **({"label": "int64", "name": "string"} if contents.image_labels else {}),
     }
     return {
@@ -95,7 +106,8 @@ def _record_types(manifest: Manifest) -> dict[str, Any]:
         **({"txt": "string"} if contents.captions else {}),
         **({"cls": "int64"} if contents.image_labels else {}),
         **({"seg.png": "image"} if contents.class_masks else {}),
-        **{"__key__": "string", "__url__": "string"},
+        "__key__": "string",
+        "__url__": "string",
     }
 
 

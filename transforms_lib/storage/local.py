@@ -98,3 +98,5 @@ def _walk(folder: str, parents: frozenset[str]) -> Iterator[File]:
                     yield _describe(entry.path, entry.stat())
                 elif entry.is_dir() and entry.name != "lost+found":
                     yield from _walk(entry.path, parents | {real})
+                elif entry.is_symlink() and not os.path.exists(entry.path):
+                    yield File(entry.path, 0, "")  # listed, so that its absence is noticed

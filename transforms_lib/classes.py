@@ -1,0 +1,139 @@
+"""The one table of classes that serves all the splits of a dataset."""
+
+import collections
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.shards.manifest import ClassInfo, find_manifest, read_manifest_file
+from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.values import to_name
+
+VOC_NAMES = (
+    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
+
+Use = tuple[str, int | None]  # a class as an object states it: its name, and its number if the source has one
+
+
+class ChosenClasses(NamedTuple):
+    """What `--classes` names: a finished table, or only the names in order."""
+
+    names: tuple[str, ...]
+    table: tuple[ClassInfo, ...] | None = None
+
+
+def read_chosen_classes(choice: str) -> ChosenClasses:
+    if choice == "voc":
+        return ChosenClasses(VOC_NAMES, tuple(_voc_table()))
+    manifest = read_manifest_file(choice) if choice.lower().endswith(".json") else None
+    if manifest := manifest or (None if storage.stat(choice) else find_manifest(choice)):
+        return ChosenClasses(tuple(item.name for item in manifest.classes), tuple(manifest.classes))
+    names = tuple(filter(None, map(to_name, storage.read_text(choice).splitlines())))
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise InputError(f"{choice} lists {repeated[0]!r} twice, so it has no one number. List each class once.")
+    if not names:
+        raise InputError(f"{choice} lists no class. Put one name on each line.")
+    return ChosenClasses(names)
+
+
+class ClassTable:
+    def __init__(self, classes: Sequence[ClassInfo]) -> None:
+        self.classes = sorted(classes, key=lambda item: item.label)
+        real_last = sorted(self.classes, key=lambda item: (item.index is not None, -item.label))
+        self._labels: dict[Use, int] = {(item.name, None): item.label for item in real_last}
+        self._labels |= {(item.name, item.label): item.label for item in self.classes}
+
+    def label_of(self, name: str, stated_label: int | None = None) -> int:
+        """The source's own number tells apart two classes of one name."""
+        label = self._labels.get((name, stated_label))
+        return self._labels[name, None] if label is None else label
+
+    def warnings(self) -> list[str]:
+        labels = collections.defaultdict(list)
+        for item in self.classes:
+            if item.index is not None:
+                labels[item.name].append(str(item.label))
+        shared = [f"{name!r} ({', '.join(numbers)})" for name, numbers in labels.items() if len(numbers) > 1]
+        return [f"Classes that share a name are kept apart by id: {some_of(shared)}."] if shared else []
+
+
+def build_classes(
+    catalog: Catalog,
+    used: Collection[Use],
+    chosen: ChosenClasses | None = None,
+    earlier: Sequence[ClassInfo] = (),
+    image_labels: bool = False,
+) -> ClassTable:
+    """Number the classes. Those of an `earlier` table keep their numbers, unless others were `chosen`."""
+    first = 0 if image_labels or catalog.format == "folder" else 1
+    if chosen:
+        listed = list(enumerate(chosen.names, first))
+        return ClassTable(chosen.table or _with_indexes(listed, _unreal(listed, catalog, used, by_name=True)))
+    stated = {*used, *((category.name, category.label) for category in catalog.categories)}
+    numbered = {(label, name) for name, label in stated if label is not None}
+    unnumbered = sorted({name for name, _ in stated} - {name for _, name in numbered})
+    if numbered:
+        _refuse_clashes(numbered)
+        labelled = [*numbered, *enumerate(unnumbered, max(numbered)[0] + 1)]
+    elif catalog.named_as_voc and set(unnumbered) <= set(VOC_NAMES[1:]):
+        labelled = list(enumerate(VOC_NAMES))
+    else:
+        labelled = list(enumerate(unnumbered, first))
+    fresh = _with_indexes(labelled, _unreal(labelled, catalog, used, by_name=not numbered))
+    return ClassTable(_append(earlier, fresh, keep_labels=bool(numbered)) if earlier else fresh)
+
+
+def _voc_table() -> list[ClassInfo]:
+    return _with_indexes(list(enumerate(VOC_NAMES)), {0})
+
+
+def _with_indexes(labelled: list[tuple[int, str]], unreal: Collection[int]) -> list[ClassInfo]:
+    real = sorted(label for label, _ in labelled if label not in unreal)
+    indexes = {label: index for index, label in enumerate(real)}
+    return [ClassInfo(label, indexes.get(label), name) for label, name in sorted(labelled)]
+
+
+def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[Use], by_name: bool) -> set[int]:
+    """The labels of a background, or of a parent of all the others, that no object has."""
+    if catalog.format == "folder":
+        return set()
+    used_names = {name for name, label in used if by_name or label is None}
+    return {
+        label
+        for label, name in labelled
+        if name not in used_names and (name, label) not in used and _is_placeholder(name, label, catalog)
+    }
+
+
+def _is_placeholder(name: str, label: int, catalog: Catalog) -> bool:
+    if name.strip("_").lower() == "background":
+        return True
+    others = [category for category in catalog.categories if (category.name, category.label) != (name, label)]
+    return bool(others) and all(category.parent == name for category in others)
+
+
+def _refuse_clashes(numbered: set[tuple[int, str]]) -> None:
+    names: dict[int, str] = {}
+    for label, name in sorted(numbered):
+        if names.setdefault(label, name) != name:
+            raise InputError(
+                f"Category id {label} is {names[label]!r} in one of the source's files and {name!r} in another, "
+                "and one table must serve all splits. Number the classes by name with --classes FILE."
+            )
+
+
+def _append(earlier: Sequence[ClassInfo], fresh: list[ClassInfo], keep_labels: bool) -> list[ClassInfo]:
+    classes = list(earlier)
+    known = collections.Counter(item.name for item in earlier)
+    exact = {(item.name, item.label) for item in earlier}
+    for item in sorted(fresh, key=lambda item: (item.name, item.label) not in exact):
+        known[item.name] -= 1
+        if known[item.name] < 0:
+            labels = {other.label for other in classes}
+            label = item.label if keep_labels and item.label not in labels else max(labels) + 1
+            index = None if item.index is None else sum(other.index is not None for other in classes)
+            classes.append(ClassInfo(label, index, item.name))
+    return classes

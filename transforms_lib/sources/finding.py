@@ -1,0 +1,99 @@
+"""From the name that an annotation gives an image to the file.
+
+Only listed files can be found, so no name leads outside the source, and no URL is fetched.
+"""
+
+import collections
+import posixpath
+import re
+import urllib.parse
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from transforms_lib.records import Note
+from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.listing import is_image, without_extension
+from transforms_lib.sources.values import to_name
+from transforms_lib.storage import File
+
+_URL = re.compile(r"https?://", re.IGNORECASE)
+
+
+class ImageFinder:
+    def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
+        self._by_path = {file.path: file for file in files}
+        self._roots = roots
+
+    def by_path(self, stated: str, folders: Sequence[str]) -> list[File]:
+        """The file at this path below the first of the folders that has one."""
+        name = _as_path(stated)
+        for folder in folders:
+            if file := self._by_path.get(_resolve(folder, name)):
+                return [file]
+        return []
+
+    def by_name(self, stated: str, folder: str) -> list[File]:
+        """The files below a folder that have this base name, or failing that the same in another case."""
+        name = posixpath.basename(_as_path(stated))
+        if not is_image(name):
+            return _below(folder, self._by_name.get(_fold(name), [])) or self.by_stem(name, folder)
+        found = _below(folder, self._by_name.get(_fold(name), []))
+        return [file for file in found if posixpath.basename(file.path) == name] or found
+
+    def by_stem(self, stem: str, folder: str) -> list[File]:
+        """The images below a folder whose path ends in this, whatever their extension."""
+        found = _below(folder, self._by_stem.get(_fold(posixpath.basename(stem)), []))
+        return [file for file in found if without_extension(file.path).endswith("/" + stem)] or found
+
+    def settle(self, found: Sequence[File], tried: str) -> tuple[File | None, list[Note]]:
+        """The one file found, or the note that drops the image."""
+        if len(found) == 1:
+            return found[0], []
+        if found:
+            detail = f"it could be {some_of(self.shown(file.path) for file in found)}"
+            return None, [Note("dropped_image", "ambiguous_image", detail)]
+        return None, [Note("dropped_image", "missing_image", f"there is no {self.shown(tried)}")]
+
+    def shown(self, path: str) -> str:
+        """Relative, so that the ledger is the same wherever the source lies."""
+        return next((path[len(root) + 1 :] for root in self._roots if path.startswith(root + "/")), path)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[File]]:
+        index = collections.defaultdict(list)
+        for path, file in self._by_path.items():
+            index[_fold(path.rpartition("/")[2])].append(file)
+        return index
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[File]]:
+        index = collections.defaultdict(list)
+        for name, files in self._by_name.items():
+            if is_image(name):
+                index[name.rpartition(".")[0]] += files
+        return index
+
+
+def base_name(stated: str) -> str:
+    return posixpath.basename(_as_path(stated))
+
+
+def _as_path(stated: str) -> str:
+    if _URL.match(stated):
+        stated = urllib.parse.unquote(re.split("[?#]", stated)[0])
+    return stated.strip().replace("\\", "/")
+
+
+def _resolve(folder: str, name: str) -> str:
+    if "/" not in name:
+        return f"{folder}/{name}"
+    store, separator, path = folder.rpartition("://")
+    return store + separator + posixpath.normpath(posixpath.join(path, name))
+
+
+def _below(folder: str, files: list[File]) -> list[File]:
+    return [file for file in files if file.path.startswith(folder + "/")]
+
+
+def _fold(name: str) -> str:
+    return to_name(name).casefold()
