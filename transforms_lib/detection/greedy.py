@@ -1,0 +1,82 @@
+"""Greedy NMS over ranked candidates, once for accelerators and once for the CPU, with equal results.
+
+Candidates are N × K × 6 (x1, y1, x2, y2, score, class), best first, with a score of 0 for padding.
+Both return the first `max_det` survivors in the same form.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transforms_lib.detection.coding import pairwise_iou
+
+BLOCK = 128  # candidates compared at once, which keeps the cost linear in their number
+
+
+def with_fixed_shapes(
+    candidates: Tensor, iou: float, max_det: int, agnostic: bool, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """Few, dense steps, none of which waits for the device.
+
+    Also says for each image whether `rounds` were enough to be sure. BLOCK rounds always are.
+    """
+    sure = torch.ones(len(candidates), dtype=torch.bool, device=candidates.device)
+    kept = candidates[:, :0]
+    for block in candidates.split(BLOCK, dim=1):
+        rivals = torch.cat([kept, block], dim=1)
+        survives, converged = _survivors(rivals, kept.shape[1], iou, agnostic, rounds)
+        kept, sure = _packed(rivals, survives, max_det), sure & converged
+    return kept, sure
+
+
+def _survivors(rivals: Tensor, known: int, iou: float, agnostic: bool, rounds: int) -> tuple[Tensor, Tensor]:
+    """Which rivals survive, given that the first `known` do, and whether `rounds` were enough to tell."""
+    removes = pairwise_iou(rivals[..., :4], rivals[:, known:, :4]).gt_(iou)  # 0 or 1
+    if not agnostic:
+        removes *= rivals[:, :, None, 5] == rivals[:, None, known:, 5]
+    real = (rivals[:, None, :, 4] > 0).float()
+    eligible = real[..., known:] * (real[..., :known] @ removes[:, :known] == 0)
+    within = removes[:, known:].triu(1)
+    # Greedy NMS is the one fixed point of "alive unless a living, better box removes it".
+    alive = previous = eligible
+    for _ in range(rounds):
+        previous, alive = alive, torch.baddbmm(eligible, alive, within, alpha=-1).clamp_(min=0)
+    return torch.cat([real[..., :known], alive], dim=2)[:, 0].bool(), (alive == previous).flatten(1).all(1)
+
+
+def by_shrinking(candidates: Tensor, iou: float, max_det: int, agnostic: bool) -> Tensor:
+    """A tenth of the arithmetic, in many small steps: each takes the best box of every image and class."""
+    rows = candidates.numpy().reshape(-1, 6)
+    left = np.flatnonzero(rows[:, 4])
+    groups = left // candidates.shape[1]
+    if not agnostic:
+        groups += rows[left, 5].astype(int) * len(candidates)
+    order = np.argsort(groups, kind="stable")
+    left, groups = left[order], groups[order]
+    x1, y1, x2, y2 = rows[left, :4].T
+    survives = np.zeros(len(rows), bool)
+    with np.errstate(all="ignore"):  # an empty or endless box has an IoU of NaN, and removes nothing
+        boxes = np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)])
+        for _ in range(max_det):
+            if not len(left):
+                break
+            edges = np.concatenate([[True], groups[1:] != groups[:-1], [True]]).nonzero()[0]
+            leaders = edges[:-1]
+            survives[left[leaders]] = True
+            removed = _iou(boxes, boxes[:, leaders].repeat(edges[1:] - leaders, axis=1)) > iou
+            removed[leaders] = True
+            stay = (~removed).nonzero()[0]
+            left, groups, boxes = left[stay], groups[stay], boxes.take(stay, axis=1)
+    return _packed(candidates, torch.from_numpy(survives).view(candidates.shape[:2]), max_det)
+
+
+def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Column by column, of 5 × n corners and areas."""
+    sides = np.maximum(np.minimum(first[2:4], second[2:4]) - np.maximum(first[:2], second[:2]), 0)
+    shared = sides[0] * sides[1]
+    return shared / (first[4] + second[4] - shared)
+
+
+def _packed(rows: Tensor, survives: Tensor, max_det: int) -> Tensor:
+    order = survives.argsort(dim=1, descending=True, stable=True)[:, :max_det, None]
+    return rows.gather(1, order.expand(-1, -1, 6)).where(survives[..., None].gather(1, order), 0)

@@ -1,0 +1,156 @@
+"""Read one file of saved model outputs. No file can run code, or ask for more memory than the limit."""
+
+import io
+import math
+import pickle
+import posixpath
+import zipfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+
+MAX_BYTES = 2 << 30  # of a file, and of the tensors in it once unpacked
+
+
+class SavedImage(NamedTuple):
+    path: str
+    name: str  # from the file's `ids`, else the file's own name less its extension
+    tensors: list[torch.Tensor]  # with no batch axis
+    geometry: np.ndarray | None  # as in `placement`
+
+
+def read_outputs(file: storage.File, name: str) -> list[SavedImage]:
+    """The images of a batch with `ids`, or else the one image called `name`."""
+    try:
+        _check_size(file.size)
+        arrays = _READERS[posixpath.splitext(file.path)[1].lower()](storage.read(file.path))
+        return _images(file.path, name, arrays)
+    except _Unfit as error:
+        raise InputError(f"{file.path} {error}.") from None
+    except FileNotFoundError:
+        raise InputError(f"{file.path} has gone since the folder was listed. Run again.") from None
+
+
+class _Unfit(Exception):
+    """The cause and the remedy, to follow the file's name."""
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise _Unfit(f"holds {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB a file. Save smaller batches")
+
+
+def _images(path: str, name: str, arrays: dict[str, Any]) -> list[SavedImage]:
+    ids, geometry = arrays.pop("ids", None), arrays.pop("geometry", None)
+    tensors = [_as_tensor(key, array) for key, array in arrays.items() if getattr(array, "ndim", 0) >= 2]
+    if not tensors:
+        raise _Unfit("has no tensor of two or more axes. Save the model's outputs in it")
+    if ids is None:
+        names = [name]
+        tensors = [tensor if tensor.ndim > 2 and len(tensor) == 1 else tensor[None] for tensor in tensors]
+    else:
+        names = _names(ids)
+    if any(len(tensor) != len(names) for tensor in tensors):
+        sizes = [len(tensor) for tensor in tensors]
+        raise _Unfit(f"has {len(names)} ids, but tensors for {sizes} images. Save one id for each image")
+    geometries = [None] * len(names) if geometry is None else _geometries(geometry, len(names))
+    return [
+        SavedImage(path, name, [tensor[index] for tensor in tensors], geometries[index])
+        for index, name in enumerate(names)
+    ]
+
+
+def _names(ids: Any) -> list[str]:
+    values = ids if isinstance(ids, list | tuple) else np.asarray(ids).reshape(-1).tolist()
+    if not all(isinstance(value, str | bytes | int) for value in values):
+        raise _Unfit("has `ids` that are neither text nor whole numbers. Save them as one or the other")
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+
+
+def _geometries(geometry: Any, images: int) -> Any:
+    try:
+        rows = np.asarray(geometry).astype(np.float64).reshape(images, 8)
+        if np.isfinite(rows).all() and rows[:, :2].all() and (rows[:, 4:] >= 1).all():
+            return rows
+    except (TypeError, ValueError):
+        pass
+    raise _Unfit("has a `geometry` that is not a scale, offset and two sizes for each image. Save it again")
+
+
+def _as_tensor(key: str, array: Any) -> torch.Tensor:
+    if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.dtype.itemsize <= 8:
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+    if isinstance(array, torch.Tensor) and array.is_floating_point() and array.element_size() > 1:
+        return array.detach()
+    raise _Unfit(f"has {key!r} as {array.dtype}. Save outputs as 16, 32 or 64-bit floats, dequantised if need be")
+
+
+def _refusing_damage(reader: Callable[[bytes], dict[str, Any]]) -> Callable[[bytes], dict[str, Any]]:
+    def read(data: bytes) -> dict[str, Any]:
+        try:
+            return reader(data)
+        except (_Unfit, MemoryError, ImportError):
+            raise
+        except Exception as error:  # the parsers raise a dozen kinds of error for damaged bytes
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise _Unfit(f"is damaged, or not what its extension says ({cause}). Save it again") from None
+
+    return read
+
+
+def _npy(data: bytes) -> np.ndarray:
+    """A view of the bytes. `np.load` would first allocate whatever the header asks for."""
+    stream, npy = io.BytesIO(data), np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise _Unfit("holds pickled objects, which are never loaded. Save plain arrays, with ids as text")
+    _check_size(math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape, order="CF"[fortran_order])
+
+
+def _archive(data: bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    _check_size(sum(member.file_size for member in archive.infolist()))
+    return archive
+
+
+def _npz(data: bytes) -> dict[str, Any]:
+    archive = _archive(data)
+    return {
+        member.filename.removesuffix(".npy"): _npy(archive.open(member).read(member.file_size))
+        for member in archive.infolist()
+    }
+
+
+def _pt(data: bytes) -> dict[str, Any]:
+    _archive(data)
+    try:
+        content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise _Unfit("holds pickled objects, which are never loaded. Save tensors, in a list or dict") from None
+    arrays = {}
+    for key, value in content.items() if isinstance(content, dict) else [("output", content)]:
+        is_list = isinstance(value, list | tuple) and key not in ("ids", "geometry")
+        arrays.update({f"{key}{index}": item for index, item in enumerate(value)} if is_list else {key: value})
+    _check_size(sum(value.nbytes for value in arrays.values() if isinstance(value, torch.Tensor)))
+    return arrays
+
+
+def _safetensors(data: bytes) -> dict[str, Any]:
+    import safetensors.torch
+
+    return dict(sorted(safetensors.torch.load(data).items()))
+
+
+_READERS = {
+    ".npz": _refusing_damage(_npz),
+    ".npy": _refusing_damage(lambda data: {"output": _npy(data)}),
+    ".pt": _refusing_damage(_pt),
+    ".safetensors": _refusing_damage(_safetensors),
+}

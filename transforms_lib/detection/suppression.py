@@ -1,0 +1,147 @@
+"""Exact greedy NMS for a whole batch, on the batch's device.
+
+Greedy NMS settles a candidate from those ranked above it alone, so a pass over the best few hundred
+is exact as soon as it yields `max_det` survivors or runs out of candidates. On an accelerator a pass has
+fixed shapes and reads nothing back. The host then asks once which images it left unsettled, and only
+those get a wider pass.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transforms_lib.detection import greedy
+from transforms_lib.detection.coding import Size
+from transforms_lib.detection.heads import as_size
+from transforms_lib.detection.models import DecodedModel, Model
+from transforms_lib.detection.predictions import Predictions
+
+_FIRST_CANDIDATES_PER_SURVIVOR = 3
+_FIRST_ROUNDS = 8  # real detections seldom form a longer chain of boxes that suppress one another
+_WIDENING = 4
+_RANKS = 1 << 32
+
+
+class Kept(NamedTuple):
+    """The survivors of each image, best first. Entries past an image's `counts` are zero."""
+
+    boxes: Tensor  # N x max_det x 4: x1, y1, x2, y2 in network pixels
+    scores: Tensor  # N x max_det
+    classes: Tensor  # N x max_det
+    counts: Tensor  # N
+
+
+class UnusableValues(ValueError):
+    def __init__(self, image: int) -> None:
+        super().__init__(f"image {image} of the batch has NaN, an infinite box or a probability outside 0 to 1")
+        self.image = image
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    conf: float = 0.001
+    iou: float = 0.6
+    max_det: int = 100
+    single_label: bool = False
+    agnostic: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1 and self.max_det >= 1):
+            raise ValueError(f"expected conf and iou from 0 to 1 and max_det of 1 or more, but got {self}")
+
+
+def nms(decoded: Tensor, **rules: float) -> Kept:
+    """NMS over N × M × (5+C) rows as `YoloHead.decode` gives them. Keywords are the fields of `Rules`.
+
+    Every box and class whose objectness × probability is above `conf` is a candidate (with
+    `single_label`, only a box's best class). A candidate is removed if its IoU with a better survivor
+    of its class (of any class, with `agnostic`) is above `iou`. Of equal scores, the earlier row is
+    the better, and then the lower class, on every device.
+    """
+    if decoded.ndim != 3 or decoded.shape[2] < 6:
+        raise ValueError(f"expected N × M × (5+C), but got {tuple(decoded.shape)}")
+    return detect(DecodedModel(decoded.shape[2] - 5), [decoded], 0, **rules)
+
+
+@torch.no_grad()
+def detect(model: Model, outputs: Sequence[Tensor], input_size: int | Size, **rules: float) -> Kept:
+    """Decoding and `nms` in one, and faster: only the boxes that can matter are decoded."""
+    return _suppress(model.predictions(outputs, as_size(input_size)), Rules(**rules))  # type: ignore[arg-type]
+
+
+def _suppress(predictions: Predictions, rules: Rules) -> Kept:
+    if not predictions.values.numel():
+        empty = predictions.values.new_zeros((len(predictions.values), rules.max_det, 6), dtype=torch.float32)
+        return _as_kept(empty)
+    best, usable = predictions.best_scores()
+    width = greedy.BLOCK * math.ceil(_FIRST_CANDIDATES_PER_SURVIVOR * rules.max_det / greedy.BLOCK)
+    rounds = _FIRST_ROUNDS
+    kept, settled = _one_pass(predictions, best, rules, width, rounds)
+    pending = (~(settled & usable)).nonzero()[:, 0]
+    if len(pending) and not usable.all():
+        raise UnusableValues(int((~usable).nonzero()[0]))
+    while len(pending):
+        width, rounds = width * _WIDENING, min(rounds * 2, greedy.BLOCK)
+        kept[pending], settled = _one_pass(predictions.select(pending), best[pending], rules, width, rounds)
+        pending = pending[~settled]
+    return _as_kept(kept)
+
+
+def _as_kept(rows: Tensor) -> Kept:
+    return Kept(rows[..., :4], rows[..., 4], rows[..., 5].long(), (rows[..., 4] > 0).sum(1))
+
+
+def _one_pass(
+    predictions: Predictions, best: Tensor, rules: Rules, width: int, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """The survivors (N × max_det × 6) among the best `width` candidates, and whether they are final."""
+    candidates = _best_candidates(predictions, best, rules, width)
+    if _on_host(candidates):
+        kept = greedy.by_shrinking(candidates, rules.iou, rules.max_det, rules.agnostic)
+        settled = torch.ones(len(kept), dtype=torch.bool)
+    else:
+        kept, settled = greedy.with_fixed_shapes(candidates, rules.iou, rules.max_det, rules.agnostic, rounds)
+    kept = torch.nn.functional.pad(kept, (0, 0, 0, rules.max_det - kept.shape[1]))
+    if candidates.shape[1] == width:
+        settled &= (kept[:, -1, 4] > 0) | (candidates[:, -1, 4] == 0)
+    return kept, settled
+
+
+def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width: int) -> Tensor:
+    """Up to `width` rows of corners, score and class, best first. The score is 0 at or below `conf`."""
+    # The best `width` candidates all belong to the `width` boxes with the best scores.
+    rows = _top(best, torch.arange(best.shape[1], device=best.device), width)[1].sort().values
+    boxes, scores = predictions.decode(rows)  # N x K x 4, N x C x K
+    num_classes, num_boxes = scores.shape[1:]
+    if rules.single_label:
+        scores, classes = scores.max(1)
+        scores, box = scores.sort(descending=True, stable=True)
+        classes = classes.gather(1, box)
+    else:
+        ranks = torch.arange(num_boxes * num_classes, device=best.device).view(num_boxes, -1).T.flatten()
+        scores, ranks = _top(scores.flatten(1), ranks, width)
+        box, classes = ranks // num_classes, ranks % num_classes
+    labelled = torch.stack([scores.where(scores > rules.conf, 0), classes.float()], dim=2)
+    return torch.cat([boxes.gather(1, box[..., None].expand(-1, -1, 4)), labelled], dim=2)
+
+
+def _top(scores: Tensor, ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The highest scores of each row, and their ranks. Of equal scores, the lower rank is the higher."""
+    # `topk` leaves ties open, so the rank goes into the key. Floats above 0 sort as their bits do.
+    keys = torch.add(ranks, ~scores.view(torch.int32), alpha=_RANKS)
+    count = min(count, keys.shape[1])
+    if _on_host(keys):  # numpy selects with SIMD, and torch does not
+        keys.numpy().partition(count - 1)
+        keys = torch.from_numpy(np.sort(keys.numpy()[:, :count]))
+    else:
+        keys = keys.topk(count, largest=False).values
+    return (~(keys >> 32).int()).view(torch.float32), keys & (_RANKS - 1)
+
+
+def _on_host(values: Tensor) -> bool:
+    return values.device.type == "cpu"
