@@ -1,0 +1,159 @@
+"""Transforms that move pixels, and the target with them. They take a Pillow image or an H×W×C array.
+
+The random ones draw from Python's `random`, which the loaders seed.
+"""
+
+import random
+from abc import abstractmethod
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from transforms_lib.images import resizing
+from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.images.transforms import targets
+from transforms_lib.images.transforms.compose import Transform
+from transforms_lib.images.transforms.targets import Target
+from transforms_lib.settings import INTERPOLATIONS
+
+Picture = Image.Image | np.ndarray
+Sides = int | tuple[int, int]  # one side, or height and width
+
+_CHOICES = {"interpolation": INTERPOLATIONS, "align": ("top-left", "center"), "round": ("floor", "nearest")}
+
+
+class Geometric(Transform):
+    """A transform that one `Geometry` describes."""
+
+    size: Sides
+    interpolation: str = "bilinear"
+    fill: float = 0
+
+    def __post_init__(self) -> None:
+        self._wanted = width_and_height(self.size)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name, choices[0]) not in choices:
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} is not known. Give one of: {', '.join(choices)}."
+                )
+
+    @abstractmethod
+    def geometry(self, source: Size) -> Geometry: ...
+
+    def apply(self, image: Picture, target: Target | None) -> tuple[Picture, Target | None]:
+        geometry = self.geometry(_size_of(image))
+        pixels = geometry.place(_scaled(image, geometry, self.interpolation), resizing.grey_level(self.fill))
+        return _like(image, pixels), target and targets.move(target, geometry)
+
+
+@dataclass
+class Resize(Geometric):
+    """Stretch to (height, width), or bring the shorter side to one number."""
+
+    size: Sides
+    interpolation: str = "bilinear"
+
+    def geometry(self, source: Size) -> Geometry:
+        return Fit("shortest" if isinstance(self.size, Integral) else "stretch", self._wanted).geometry(source)
+
+
+@dataclass
+class Letterbox(Geometric):
+    """Fit the whole image into `size` and pad the rest, as `--resize letterbox` does."""
+
+    size: Sides
+    align: str = "top-left"
+    fill: float = 127.5
+    round: str = "floor"
+    interpolation: str = "bilinear"
+
+    def geometry(self, source: Size) -> Geometry:
+        return Fit("letterbox", self._wanted, self.align, self.round).geometry(source)
+
+
+@dataclass
+class CenterCrop(Geometric):
+    """Cut at offset ceil((side - size) / 2), as `--crop` does. A smaller image is padded."""
+
+    size: Sides
+    fill: float = 0
+
+    def geometry(self, source: Size) -> Geometry:
+        return Fit().geometry(source).center_cropped(self._wanted)
+
+
+@dataclass
+class RandomCrop(Geometric):
+    """Cut anywhere. Along a side that is too short, the image lands anywhere in the padding."""
+
+    size: Sides
+    fill: float = 0
+
+    def geometry(self, source: Size) -> Geometry:
+        spare = source[0] - self._wanted[0], source[1] - self._wanted[1]
+        left, top = (random.randint(min(room, 0), max(room, 0)) for room in spare)
+        return Fit().geometry(source).cropped(left, top, self._wanted)
+
+
+@dataclass
+class RandomHorizontalFlip(Transform):
+    """Mirror with probability `p`. Left and right keypoints swap places."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"p={self.p!r} is not a probability. Give a number from 0 to 1.")
+
+    def apply(self, image: Picture, target: Target | None) -> tuple[Picture, Target | None]:
+        width, _ = _size_of(image)
+        if random.random() >= self.p:
+            return image, target
+        is_array = isinstance(image, np.ndarray)
+        mirrored = image[:, ::-1] if is_array else image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return mirrored, target and targets.mirror(target, width)
+
+
+def width_and_height(size: Any) -> Size:
+    sides = [size, size] if np.ndim(size) == 0 else list(size)
+    if len(sides) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in sides):
+        raise ValueError(f"{size!r} is not a size. Give a positive whole number, or (height, width).")
+    return int(sides[1]), int(sides[0])
+
+
+def _size_of(image: Picture) -> Size:
+    if isinstance(image, Image.Image):
+        return image.size
+    if isinstance(image, np.ndarray) and (image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4)):
+        return image.shape[1], image.shape[0]
+    raise TypeError(
+        f"Expected a Pillow image or an H×W×C array, got {type(image).__name__} {getattr(image, 'shape', '')}. "
+        "Put geometric transforms before ToTensor."
+    )
+
+
+def _scaled(image: Picture, geometry: Geometry, interpolation: str) -> np.ndarray:
+    if geometry.scaled == geometry.source:
+        return np.asarray(image)
+    if isinstance(image, Image.Image):
+        return resizing.resize(image, geometry, interpolation)
+    if image.dtype == np.uint8 and image.shape[2:] in ((), (3,)):
+        return resizing.resize(Image.fromarray(image), geometry, interpolation)
+    planes = np.moveaxis(np.atleast_3d(image), 2, 0)  # Pillow holds other kinds only one channel at a time
+    planes = planes.astype(np.float32) if image.dtype.kind == "f" else planes
+    scaled = np.dstack([resizing.resize(Image.fromarray(plane), geometry, interpolation) for plane in planes])
+    return scaled.astype(image.dtype).reshape(*geometry.scaled[::-1], *image.shape[2:])
+
+
+def _like(original: Picture, pixels: np.ndarray) -> Picture:
+    if isinstance(original, np.ndarray):
+        return pixels
+    if original.mode == "1":
+        return Image.fromarray(pixels)
+    image = Image.frombytes(original.mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
+    if palette := original.getpalette():
+        image.putpalette(palette)
+    return image
