@@ -1,0 +1,49 @@
+"""PyTorch loaders. Images are float32 (B, 3, H, W), with the manifest's normalisation applied once.
+
+All four take the keyword arguments of `Options`.
+"""
+
+from typing import Any
+
+from transforms_lib.loaders.pytorch import kinds
+from transforms_lib.loaders.pytorch.loader import Loader, Options
+from transforms_lib.storage import PathLike
+
+__all__ = [
+    "Loader",
+    "Options",
+    "caption_loader",
+    "classification_loader",
+    "detection_loader",
+    "image_captions_loader",
+]
+
+
+def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+    """One item for each caption: `(images, targets, lengths)`, with int64 token ids padded with zeros.
+
+    Trains by default, with a random crop of 224 and a random flip.
+    """
+    return Loader(kinds.Captions, path, split, batch_size, Options(**options))
+
+
+def image_captions_loader(
+    path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any
+) -> Loader:
+    """One item for each image, by ascending id: `(images, captions)`, with each image's lists of token ids.
+
+    Evaluates by default, with a resize to 224×224.
+    """
+    return Loader(kinds.ImageCaptions, path, split, batch_size, Options(**options))
+
+
+def detection_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+    """`(images, targets)` as torchvision's detectors take them. Images that differ in size come as a list."""
+    return Loader(kinds.Detection, path, split, batch_size, Options(**options))
+
+
+def classification_loader(
+    path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any
+) -> Loader:
+    """`(images, labels)` from a dataset of class folders."""
+    return Loader(kinds.Classification, path, split, batch_size, Options(**options))
