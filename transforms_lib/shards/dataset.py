@@ -75,8 +75,8 @@ class Dataset(Sequence[Record]):
         run: list[Span] = []
         run_shard = run_last = 0
         for position in positions:
-            shard, number = self._locate(position)
-            span = self._index(shard)[number]
+            shard, number = self.locate(position)
+            span = self.spans(shard)[number]
             if run and ((shard, number) != (run_shard, run_last + 1) or span[0] - run[0][0] > _LONGEST_READ):
                 yield from self._read_run(run_shard, run)
                 run = []
@@ -85,14 +85,16 @@ class Dataset(Sequence[Record]):
         if run:
             yield from self._read_run(run_shard, run)
 
-    def _locate(self, position: int) -> tuple[int, int]:
+    def locate(self, position: int) -> tuple[int, int]:
+        """The number of a record's shard, and its number within that shard."""
         if not -len(self) <= operator.index(position) < len(self):
             raise IndexError(f"There is no record {position}: split {self.split!r} has {len(self)}.")
         position %= len(self)
         shard = bisect.bisect_right(self.starts, position) - 1
         return shard, position - self.starts[shard]
 
-    def _index(self, shard: int) -> list[Span]:
+    def spans(self, shard: int) -> list[Span]:
+        """Where each record of a shard lies in its file."""
         if shard not in self._indexes:
             entry = self.shards[shard]
             try:
