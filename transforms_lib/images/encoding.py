@@ -8,7 +8,7 @@ from PIL import Image
 
 from transforms_lib.images.geometry import Size
 
-DTYPES = {"raw": np.dtype("u1"), "float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
+DTYPES: dict[str, np.dtype] = {"raw": np.dtype("u1"), "float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
 FLOAT_ENCODINGS = ("float16", "float32")
 
 
