@@ -43,7 +43,7 @@ class Compose(Transform):
 class _Foreign(Transform):
     def __init__(self, step: Any) -> None:
         self.step = step
-        self.function = step if callable(step) else getattr(step, "forward", None)
+        self.function: Any = step if callable(step) else getattr(step, "forward", None)
         if not callable(self.function):
             raise TypeError(f"{step!r} is not a transform. Give a callable, or an object with `forward`.")
         self.takes_target = _requires_two(getattr(step, "forward", step))

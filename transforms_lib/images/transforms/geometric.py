@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from transforms_lib.images import resizing
 from transforms_lib.images.geometry import Fit, Geometry, Size
@@ -112,8 +112,7 @@ class RandomHorizontalFlip(Transform):
         width, _ = _size_of(image)
         if random.random() >= self.p:
             return image, target
-        is_array = isinstance(image, np.ndarray)
-        mirrored = image[:, ::-1] if is_array else image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        mirrored = image[:, ::-1] if isinstance(image, np.ndarray) else ImageOps.mirror(image)
         return mirrored, target and targets.mirror(target, width)
 
 
