@@ -49,13 +49,15 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     class_mask: File | None = None
     notes: list[Note] = []
     listed: bool = True  # False where this only carries annotations of an image that the source lacks
-    words: list[list[str]] = []  # the plan fills in these three
+    objects_read: int | None = None  # planning fills in the rest
+    home: int | None = None  # its shard in the dataset that is reused
+    words: list[list[str]] = []
     tokens: list[list[int]] = []
     label: int | None = None
 
     @property
     def dropped(self) -> bool:
-        return not self.listed or any(note.action == "dropped_image" for note in self.notes)
+        return not self.listed or (bool(self.notes) and any(note.action == "dropped_image" for note in self.notes))
 
     def with_drop(self, reason: str, detail: str) -> "Sample":
         return msgspec.structs.replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])

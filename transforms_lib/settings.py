@@ -100,23 +100,19 @@ class Settings:
     keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
     vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
     min_count: int = option(1, integer(1), "Rarer words become <unk> (1).", "N", effect="plan")
-    shards: int | None = option(None, integer(1, 99_999), "Shards per split (150 MB each).", "N", effect="plan")
+    shards: int | None = option(None, integer(1, 99_999), "Shards per split (100-200 MB each).", "N", effect="plan")
     seed: int = option(0, integer(), "Seed of the order (0).", "N", effect="plan")
     workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
     max_dropped: str | None = option(
         None, _allowance, "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
     )
     exif: str = _one_of("apply", ("apply", "ignore"), "For an orientation that size can't settle (apply).")
-    size_mismatch: str = _one_of(
-        "drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop)."
-    )
+    size_mismatch: str = _one_of("drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop).")
     max_pixels: int = option(200_000_000, integer(1), "Drop larger images unread (200 million).", "N")
     exact: bool = option(False, switch, "Resize as Pillow does for jpeg too.")
     trust_images: bool = option(False, switch, "Check only the header of an image that is copied.")
     reuse: str | None = option(None, path, "An earlier dataset whose shards to keep.", "OLD", effect="run")
-    overwrite: bool = option(
-        False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run"
-    )
+    overwrite: bool = option(False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run")
     dry_run: bool = option(False, switch, "Read and plan, but write nothing.", effect="run")
     config: str | None = option(None, path, "Settings in a file; flags override it.", "FILE.toml", effect="run")
 

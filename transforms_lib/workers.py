@@ -6,6 +6,7 @@ hang on half a message, and they all exit with the parent however that ends.
 
 import collections
 import contextlib
+import contextvars
 import gc
 import importlib
 import os
@@ -171,7 +172,8 @@ def serve() -> None:
 
 
 _IN_PLACE = Workers()
-_active: list[Workers] = []
+_active: list[Workers] = []  # for every thread, since Beam runs steps in threads of its own
+_started: contextvars.ContextVar[Workers | None] = contextvars.ContextVar("started", default=None)
 
 
 def current() -> Workers:
@@ -180,15 +182,20 @@ def current() -> Workers:
 
 @contextlib.contextmanager
 def running(count: int | None = None) -> Iterator[Workers]:
-    """Make `count` workers current, by default one for each core that this process may use."""
+    """Make `count` workers current, by default one for each core that this process may use, unless some are."""
+    if started := _started.get():
+        yield started
+        return
     if count is None:
         from loky import cpu_count  # which heeds affinity and a container's quota
 
         count = cpu_count()
     workers = _Processes(count) if count > 1 else Workers()
     _active.append(workers)
+    token = _started.set(workers)
     try:
         yield workers
     finally:
+        _started.reset(token)
         _active.remove(workers)
         workers.stop()

@@ -74,9 +74,7 @@ class SourceImage:
         """RGB pixels of this size that are close to Pillow's; None where there is no shortcut."""
         if not self._is_plain_jpeg:
             return None
-        pixels = jpeg.decode_to(
-            self._data, self.stored_size, size[::-1] if turn and self.orientation >= 5 else size
-        )
+        pixels = jpeg.decode_to(self._data, self.stored_size, size[::-1] if turn and self.orientation >= 5 else size)
         if pixels is None or not turn:
             return pixels
         return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[self.orientation]))

@@ -114,9 +114,7 @@ def from_features(features: Features) -> EncodedRecord:
         annotation.label = features["image/class/label"][0]
         annotation.name = features["image/class/text"][0].decode()
     class_mask = features.get("image/segmentation/class/encoded", [None])[0]
-    return EncodedRecord(
-        annotation, features["image/format"][0].decode(), features["image/encoded"][0], class_mask
-    )
+    return EncodedRecord(annotation, features["image/format"][0].decode(), features["image/encoded"][0], class_mask)
 
 
 def _objects(features: Features) -> list[StoredObject]:
@@ -133,9 +131,7 @@ def _objects(features: Features) -> list[StoredObject]:
     for item, png in zip(objects, features.get("image/object/mask", ()), strict=False):
         item.mask = masks.encode_rle(decode_png(png))
     if objects and "image/object/keypoint/x" in features:
-        points = zip(
-            *(features[f"image/object/keypoint/{name}"] for name in ("x", "y", "visibility")), strict=True
-        )
+        points = zip(*(features[f"image/object/keypoint/{name}"] for name in ("x", "y", "visibility")), strict=True)
         flat = [value for x, y, visibility in points for value in (x * width, y * height, float(visibility))]
         length = len(flat) // len(objects)
         for number, item in enumerate(objects):

@@ -52,6 +52,10 @@ class ShardIds(msgspec.Struct):
     captions: list[int] = []  # how many
     digest: list[str] = []  # the first 64 bits of the stored image's SHA-256
 
+    def extend(self, other: "ShardIds") -> None:
+        for column in self.__struct_fields__:
+            getattr(self, column).extend(getattr(other, column))
+
 
 class Counts(msgspec.Struct, kw_only=True):
     read: int = 0

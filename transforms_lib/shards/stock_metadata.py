@@ -70,9 +70,7 @@ def dataset_card(manifest: Manifest) -> bytes:
         "configs": [{"config_name": "default", "data_files": files}],
         "dataset_info": {"features": _card_fields(_record_types(manifest))},
     }
-    return (
-        b"---\n" + _json(header) + b"---\n\nWebDataset shards, described by `../manifest.json`.\n"
-    )  # JSON is YAML
+    return b"---\n" + _json(header) + b"---\n\nWebDataset shards, described by `../manifest.json`.\n"  # JSON is YAML
 
 
 def _record_types(manifest: Manifest) -> dict[str, Any]:

@@ -54,9 +54,7 @@ class CocoSplit:
             name = _file_name(image)
             found = finder.by_path(name, self.bases) or finder.by_name(name, self.image_folder)
             file, notes = finder.settle(found, f"{self.image_folder}/{base_name(name)}")
-            sample = Sample(
-                self.split, image_id, name, file, to_side(image.width), to_side(image.height), notes=notes
-            )
+            sample = Sample(self.split, image_id, name, file, to_side(image.width), to_side(image.height), notes=notes)
             yield _annotate(sample, sources)
         for image_id in sorted({image_id for file in sources for image_id in file.annotations}):  # those left over
             yield _annotate(Sample(self.split, image_id, "", None, listed=False), sources)
@@ -123,9 +121,7 @@ def _annotate(sample: Sample, sources: list[_File]) -> Sample:
     return sample
 
 
-def _add_keypoints(
-    annotations: list[Annotation], owners: list[Annotation], objects: list[Object]
-) -> list[Annotation]:
+def _add_keypoints(annotations: list[Annotation], owners: list[Annotation], objects: list[Object]) -> list[Annotation]:
     """Give each object the keypoints of the annotation with its id, and return those that match none."""
     waiting = collections.defaultdict(list)
     for owner, item in zip(owners, objects, strict=False):

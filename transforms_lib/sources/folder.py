@@ -69,9 +69,7 @@ def _places(listing: Listing) -> dict[str, tuple[str, str, str]]:
         paths = {name: [_split(parts[0]), *parts[1:]] for name, parts in paths.items()}
     else:
         paths = {name: ["train", *parts] for name, parts in paths.items()}
-    return {
-        name: (parts[0], to_name(parts[1]), "/".join(parts[2:])) for name, parts in paths.items() if len(parts) > 2
-    }
+    return {name: (parts[0], to_name(parts[1]), "/".join(parts[2:])) for name, parts in paths.items() if len(parts) > 2}
 
 
 def _split(folder: str) -> str:

@@ -11,7 +11,6 @@ from transforms_lib.storage import File
 IMAGE_EXTENSIONS = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .avif .jp2 .heic .heif".split()  # noqa: SIM905
 )
-_LITTER = re.compile(r"(?:^|/)(?:\.|(?:__MACOSX|@eaDir)/|(?:Thumbs\.db|desktop\.ini)$)")
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 _OUR_STATE = "/.shardwright/"
 
@@ -25,7 +24,7 @@ def list_files(root: str) -> Listing:
     listing = {}
     for file in files:
         name = file.path[start:]
-        if _LITTER.search(name) or file.path.startswith(converted):
+        if "/." in "/" + name or storage.is_system_file(name) or file.path.startswith(converted):
             continue
         if name.isascii() or not _UNDECODABLE.search(name):
             listing[name] = file

@@ -47,9 +47,7 @@ def splits_to_carve(splits: Sequence[str], holdout: Sequence[tuple[str, float]])
             )
     training = list(splits) if len(splits) == 1 else list(filter(is_training, splits))
     if not training:
-        raise InputError(
-            f"--holdout needs a training split, and these are {', '.join(splits)}. Pick one with --split."
-        )
+        raise InputError(f"--holdout needs a training split, and these are {', '.join(splits)}. Pick one with --split.")
     return training
 
 

@@ -17,9 +17,7 @@ _WITH_COLUMN = re.compile(r"(.+?)\s+([+-]?\d+)")
 
 def find_lists(listing: Listing, prefix: str) -> dict[str, File]:
     """By split name: `val` for Main/val.txt, and `Segmentation_val` for the list in another folder."""
-    matches = (
-        (_LIST.fullmatch(name, len(prefix)), file) for name, file in listing.items() if name.startswith(prefix)
-    )
+    matches = ((_LIST.fullmatch(name, len(prefix)), file) for name, file in listing.items() if name.startswith(prefix))
     return {safe_split((match[2] or "") + match[3]): file for match, file in matches if match}
 
 

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, TypeVar
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 7  # with the waits below, about 13 seconds in all
 _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
+_SYSTEM_FILE = re.compile(r"(?:^|/)(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 _STORES = {  # scheme: module, class, extra
     "": ("local", "LocalStore", ""),
     "s3": ("s3", "S3Store", "aws"),
@@ -41,6 +43,17 @@ def absolute(path: PathLike) -> str:
     """The one spelling of a path, which means the same in every process."""
     path = os.fspath(path)
     return path.rstrip("/") if scheme(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def lies_in(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or is below it, even by way of a link."""
+    path, folder = (name if scheme(name) else os.path.realpath(name) for name in (path, folder))
+    return join(path, "").startswith(join(folder, ""))
+
+
+def is_system_file(name: str) -> bool:
+    """Whether an operating system leaves this in any folder that is looked at."""
+    return bool(_SYSTEM_FILE.search(name))
 
 
 def join(folder: str, *names: str) -> str:

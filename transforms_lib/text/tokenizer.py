@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 # The abbreviations that NLTK's trained English sentence splitter knows (Kiss and Strunk, 2006).
 # On lower-case text, they are all of its training that matters.
@@ -28,6 +28,10 @@ def tokenize(caption: str) -> list[str]:
         return _PLAIN_TOKEN.findall(text)
     split_sentences, split_words = _nltk()
     return [word for sentence in split_sentences(text) for word in split_words(sentence)]
+
+
+def tokenize_all(captions: Sequence[str]) -> list[list[str]]:
+    return list(map(tokenize, captions))
 
 
 @functools.cache

@@ -1,0 +1,80 @@
+"""The `shardwright` command. Each subcommand's module imports its heavy parts only when it runs."""
+
+import gc
+import importlib
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from beam_pipelines.cli.common import PIPELINE_OPTIONS, printable
+from transforms_lib.errors import ShardwrightError
+
+_COMMANDS = ("convert", "inspect", "verify", "evaluate", "sample")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta[PIPELINE_OPTIONS] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="shardwright")
+def shardwright() -> None:
+    """Turn COCO, Pascal VOC and image folders into TFRecord and WebDataset shards."""
+
+
+class _StoppedError(KeyboardInterrupt):
+    pass
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+    raise _StoppedError(number)
+
+
+def run(arguments: list[str]) -> int:
+    """The command's exit code, with any message printed."""
+    try:
+        with shardwright.make_context("shardwright", list(arguments)) as context:
+            shardwright.invoke(context)
+    except click.exceptions.Exit as ended:
+        return ended.exit_code
+    except click.ClickException as error:
+        error.show()
+        return _fail(arguments, error.format_message(), error.exit_code, shown=True)
+    except ShardwrightError as error:
+        return _fail(arguments, str(error), error.exit_code)
+    except KeyboardInterrupt as stop:
+        number = stop.args[0] if isinstance(stop, _StoppedError) else signal.SIGINT
+        return _fail(arguments, "Stopped. Run the same command again to go on.", 128 + number)
+    return 0
+
+
+def _fail(arguments: list[str], message: str, exit_code: int, shown: bool = False) -> int:
+    if not shown:
+        click.echo(f"Error: {printable(message)}", err=True)
+    if "--json" in arguments:
+        import json
+
+        click.echo(json.dumps({"error": message, "exit_code": exit_code}))
+    return exit_code
+
+
+def main() -> None:
+    # Loading Beam and reading annotations make millions of objects and next to no cycles.
+    gc.set_threshold(200_000, 50, 100)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    exit_code = run(sys.argv[1:])
+    gc.freeze()  # spares the exit a last, slow collection
+    sys.exit(exit_code)

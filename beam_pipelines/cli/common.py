@@ -1,0 +1,88 @@
+"""What the commands share: flags from declared settings, and output that keeps users' text as text."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+
+from transforms_lib.options import flag, options_of
+
+PIPELINE_OPTIONS = "pipeline_options"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
+no_wait_option = click.option("--no-wait", is_flag=True, help="On a cluster, return once the job is submitted.")
+
+
+def settings_options(settings_class: type) -> Callable[[Any], Any]:
+    """A flag for each declared setting. Its value stays text, for the settings to check."""
+
+    def decorate(function: Any) -> Any:
+        for name, declared in reversed(options_of(settings_class).items()):
+            kind: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeatable}
+            names = flag(name) if declared.metavar else f"{flag(name)}/--no-{flag(name)[2:]}"
+            if declared.metavar is None:
+                kind = {"default": None}
+            function = click.option(names, name, help=declared.help, **kind)(function)
+        return function
+
+    return decorate
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """Only the flags that were typed, so that the rest can come from a preset or a file."""
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def pipeline_options() -> list[str]:
+    """Whatever followed `--`."""
+    return click.get_current_context().meta.get(PIPELINE_OPTIONS, [])
+
+
+def printable(text: object) -> str:
+    """With control characters spelled out, so that a name can't steer the terminal or forge a log line."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: object, err: bool = False, **style: Any) -> None:
+    click.secho(printable(text), err=err, **style)
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(result))
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", err=True, fg="yellow")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column to the left, and the rest, which are numbers, to the right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (
+        Column(title, justify="right" if place else "left", overflow="fold") for place, title in enumerate(header)
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
+    Console().print(table)
+
+
+def print_submitted(result: dict[str, Any]) -> None:
+    if result["submitted"]:
+        say(f"Submitted job {result['job_id']}. It will leave its result in {result['outcome']}.")
+    else:
+        say("Built the job, and did not submit it.")
+
+
+def print_ledger(ledger: Iterable[dict[str, Any]]) -> None:
+    for item in ledger:
+        say(f"{item['count']:,} {item['action'].replace('_', ' ')}: {item['reason']}", bold=True)
+        say(f"  For example {item['example']}")
+        say(f"  Remedy: {item['remedy']}")

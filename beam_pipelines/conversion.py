@@ -1,0 +1,52 @@
+"""The conversion: plan, then write."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipelines import runners
+from beam_pipelines.stages.committing import Commit
+from beam_pipelines.stages.planning import PlanShards
+from beam_pipelines.stages.reading import ReadSamples
+from beam_pipelines.stages.writing import WriteShards
+from transforms_lib import storage
+from transforms_lib.converting.job import Job
+from transforms_lib.converting.output import locked, refuse_unfit
+from transforms_lib.converting.summary import Summary
+from transforms_lib.shards.manifest import STATE
+
+
+def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
+    source = pipeline | ReadSamples(job.source, job.settings)
+    return source.samples | PlanShards(job, source.catalog) | WriteShards(job) | Commit(job)
+
+
+def convert(
+    source: storage.PathLike,
+    output: storage.PathLike,
+    *,
+    pipeline_options: runners.Options = None,
+    wait: bool = True,
+    **settings: Any,
+) -> Summary:
+    """Convert a dataset, and return what `shardwright convert --json` prints.
+
+    `settings` are the command's flags by name, such as `resize="letterbox", size=256, drop_empty=True`.
+    Raises InputError, TooManyDroppedError or another ShardwrightError.
+    """
+    job = Job.of(source, output, **settings)
+    options = runners.parse_options(pipeline_options)
+    writes = not job.settings.dry_run
+    with contextlib.ExitStack() as stack:
+        if writes:
+            refuse_unfit(job)
+        if writes and wait and not storage.scheme(job.output):
+            stack.enter_context(locked(job.output))
+            job = dataclasses.replace(job, has_lock=True)
+        state_folder = storage.join(job.output, STATE) if writes else None
+        return runners.run(
+            functools.partial(build, job), options, state_folder=state_folder, workers=job.settings.workers, wait=wait
+        )

@@ -1,0 +1,1 @@
+"""The PTransforms, each thin over plain functions of `transforms_lib`."""

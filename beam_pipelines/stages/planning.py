@@ -1,0 +1,148 @@
+"""Samples to shards. Only annotations are shuffled."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Optional
+
+import apache_beam as beam
+from apache_beam.pvalue import AsDict, AsSingleton
+from msgspec.structs import replace
+
+from beam_pipelines import progress
+from beam_pipelines.faults import Mailbox
+from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
+from transforms_lib.converting.census import Census
+from transforms_lib.converting.job import Job
+from transforms_lib.converting.output import claim_output
+from transforms_lib.converting.plan import Plan, ShardKey, make_plan
+from transforms_lib.converting.reusing import old_members
+from transforms_lib.converting.screening import screen
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog
+
+_Addressed = tuple[ShardKey, Optional[Sample]]  # noqa: UP045  (the spelling from which Beam infers a coder)
+
+
+class Planned(NamedTuple):
+    shards: beam.PCollection  # of ((split, number), the samples sent there)
+    plan: beam.PCollection  # of one Plan
+
+
+class PlanShards(beam.PTransform):
+    """Screen and count the samples, number their classes and words, claim the output, and group them by shard.
+
+    `catalog` is that of ReadSamples. Without one, the classes are those that the samples use. Gives a Planned.
+    """
+
+    def __init__(self, job: Job, catalog: beam.PCollection | None = None) -> None:
+        super().__init__()
+        self._job, self._catalog = job, catalog
+
+    def expand(self, samples: beam.PCollection) -> Any:
+        job, mailbox = self._job, Mailbox.of(samples)
+        names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
+        samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty) | TokenizeCaptions()
+        if job.old:
+            samples = samples | FindHomes(job)
+        catalog = Catalog() if self._catalog is None else AsSingleton(self._catalog)
+        plan = (
+            samples
+            | "Census" >> beam.CombineGlobally(_TakeCensus(job.settings))
+            | "Plan" >> beam.ParDo(_MakePlan(job, mailbox), catalog, AsDict(samples | CountWords()))
+        )
+        addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards).with_output_types(_Addressed)]
+        if not job.settings.dry_run:
+            addressed.append(
+                samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)).with_output_types(_Addressed)
+            )
+        return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
+
+
+class FindHomes(beam.PTransform):
+    """Tell each sample the shard that it has in the dataset being reused."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+        counts = self._job.old_shard_counts
+        homes = (
+            samples.pipeline
+            | "OldShards" >> beam.Create([(split, number) for split in counts for number in range(counts[split])])
+            | "OldMembers" >> beam.ParDo(_ListOldMembers(self._job, Mailbox.of(samples)))
+        )
+        keyed = samples | "Key" >> beam.Map(_keyed).with_output_types(tuple[str, Sample])
+        return (keyed, homes) | "Join" >> beam.Flatten() | "Meet" >> beam.GroupByKey() | beam.FlatMapTuple(_at_home)
+
+
+def _keyed(sample: Sample) -> tuple[str, Sample]:
+    return f"{sample.split}/{sample.id}", sample
+
+
+@dataclasses.dataclass
+class _ListOldMembers(beam.DoFn):
+    job: Job
+    mailbox: Mailbox
+
+    def process(self, key: ShardKey) -> Iterator[tuple[str, Sample]]:
+        """As bare Samples, so that the join needs one coder and no pickling."""
+        with self.mailbox.faults():
+            for image_id in old_members(self.job, *key):
+                yield _keyed(Sample(key[0], image_id, "", None, home=key[1]))
+
+
+def _at_home(_: str, met: Iterable[Sample]) -> Iterator[Sample]:
+    samples: Sequence[Sample] = list(met)
+    home = next((sample.home for sample in samples if sample.home is not None), None)
+    return (replace(sample, home=home) for sample in samples if sample.home is None)
+
+
+@dataclasses.dataclass
+class _TakeCensus(beam.CombineFn):
+    settings: Settings
+
+    def create_accumulator(self) -> Any:
+        return Census()
+
+    def add_input(self, census: Any, sample: Any) -> Any:
+        census.add(sample, self.settings)
+        return census
+
+    def merge_accumulators(self, censuses: Any) -> Any:
+        total = Census()
+        for census in censuses:
+            total.merge(census)
+        return total
+
+    def extract_output(self, census: Any) -> Any:
+        return census
+
+
+@dataclasses.dataclass
+class _MakePlan(beam.DoFn):
+    job: Job
+    mailbox: Mailbox
+
+    def process(self, census: Any, catalog: Any, words: Any) -> Iterator[Plan]:
+        with self.mailbox.faults():
+            plan = make_plan(self.job, catalog, census, words)
+            if not self.job.settings.dry_run:
+                plan.folder = claim_output(self.job, plan.fingerprint, plan.identity, plan.files)
+        if plan.folder:
+            progress.current().start(sum(split.read for split in plan.identity.splits.values()))
+        yield plan
+
+
+def _open_shards(plan: Plan) -> list[tuple[ShardKey, None]]:
+    """So that a shard whose every record has been removed is still written."""
+    return [(key, None) for key in plan.keys] if plan.folder else []
+
+
+def _address(sample: Sample, plan: Plan) -> list[tuple[ShardKey, Sample]]:
+    if not plan.folder:
+        return []
+    numbered = plan.numbered(sample)
+    return [((sample.split, number), numbered) for number in plan.layouts[sample.split].destinations(sample)]

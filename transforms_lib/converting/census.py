@@ -1,0 +1,124 @@
+"""All that planning needs to know of the samples, in a form that adds up in any order."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+
+import msgspec
+
+from transforms_lib.classes import Use
+from transforms_lib.converting.layout import bucket_of
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import Contents
+
+_BYTES_A_PIXEL = {"jpeg": 0.5, "png": 1.7, "raw": 3, "float16": 6, "float32": 12}
+_BYTES_A_RECORD = 2000
+_PIXELS_A_BYTE = 3  # of a photograph as it usually comes
+
+
+@dataclasses.dataclass
+class SplitCensus:
+    read: int = 0
+    objects: int = 0
+    aside: int = 0  # already dropped
+    found: int = 0  # with an image file
+    new_bytes: int = 0
+    annotations_digest: int = 0  # sums of hashes
+    images_digest: int = 0
+    buckets: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)  # of new samples
+    kept: int = 0  # which keep the shard that they have in the dataset that is reused
+
+
+@dataclasses.dataclass
+class Census:
+    splits: dict[str, SplitCensus] = dataclasses.field(default_factory=dict)
+    used: set[Use] = dataclasses.field(default_factory=set)
+    present: set[str] = dataclasses.field(default_factory=set)  # "boxes", "pixel boxes" and the fields of Contents
+    keypoints: int = 0
+    drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
+
+    def add(self, sample: Sample, settings: Settings) -> None:
+        split = self.splits.get(sample.split) or self.splits.setdefault(sample.split, SplitCensus())
+        split.read += sample.listed
+        split.objects += sample.objects_read or 0
+        split.found += sample.image is not None
+        annotations, images = identity(sample)
+        split.annotations_digest += int.from_bytes(hashlib.blake2b(annotations, digest_size=16).digest())
+        split.images_digest += int.from_bytes(hashlib.blake2b(images, digest_size=16).digest())
+        self.used |= {(item.name, item.label) for item in sample.objects if item.name is not None}
+        if sample.dropped:
+            split.aside += 1
+            for note in sample.notes:
+                if note.action == "dropped_image":
+                    self._add_drop(note.reason, f"{sample.split}/{sample.id}: {note.detail}")
+            return
+        if sample.home is None:
+            split.buckets[bucket_of(sample.id, settings.seed)] += 1
+            split.new_bytes += stored_bytes(sample, settings)
+        else:
+            split.kept += 1
+        if sample.class_name is not None:
+            self.used.add((sample.class_name, None))
+        self.present.update(self._traits(sample, settings))
+
+    def _traits(self, sample: Sample, settings: Settings) -> Iterator[str]:
+        if sample.captions:
+            yield "captions"
+        if sample.class_name is not None:
+            yield "image_labels"
+        if settings.masks and sample.class_mask:
+            yield "class_masks"
+        if settings.masks and any(item.segmentation for item in sample.objects):
+            yield "masks"
+        if sample.objects and "pixel boxes" not in self.present:
+            yield "boxes" if all(_within_one(item.box) for item in sample.objects if item.box) else "pixel boxes"
+        for item in sample.objects:
+            if item.keypoints:
+                self.keypoints = max(self.keypoints, len(item.keypoints) // 3)
+
+    def _add_drop(self, reason: str, example: str) -> None:
+        self.drops[reason] = min(example, self.drops.get(reason, example))
+
+    def merge(self, other: "Census") -> None:
+        for name, theirs in other.splits.items():
+            ours = self.splits.setdefault(name, SplitCensus())
+            for field in dataclasses.fields(SplitCensus):
+                setattr(ours, field.name, getattr(ours, field.name) + getattr(theirs, field.name))
+        self.used |= other.used
+        self.present |= other.present
+        self.keypoints = max(self.keypoints, other.keypoints)
+        for reason, example in other.drops.items():
+            self._add_drop(reason, example)
+
+    @property
+    def contents(self) -> Contents:
+        switches = dict.fromkeys(self.present.intersection(Contents.__struct_fields__), True)
+        return Contents(**switches, keypoints=self.keypoints)
+
+    @property
+    def looks_normalised(self) -> bool:
+        return "boxes" in self.present and "pixel boxes" not in self.present
+
+
+def _within_one(box: tuple[float, float, float, float]) -> bool:
+    """As corner and size, since a normalised COCO box may end past 1, and with room for a box over the edge."""
+    return max(box[0], box[1], box[2] - box[0], box[3] - box[1]) <= 1.01
+
+
+def identity(sample: Sample) -> tuple[bytes, bytes]:
+    """The annotations, and the files' sizes and stamps. Neither says where the source lies."""
+    files = [(file.size, file.stamp) for file in (sample.image, sample.class_mask) if file]
+    bare = msgspec.structs.replace(sample, image=None, class_mask=None, home=None)
+    return msgspec.msgpack.encode(bare), msgspec.msgpack.encode((sample.id, files))
+
+
+def stored_bytes(sample: Sample, settings: Settings) -> int:
+    """A guess, from the input and the settings alone."""
+    file_size = sample.image.size if sample.image else 0
+    if settings.encoding == "jpeg" and not (settings.resize or settings.crop):
+        return _BYTES_A_RECORD + file_size
+    side = 1 + int((file_size * _PIXELS_A_BYTE) ** 0.5)
+    width, height = settings.fit.geometry((sample.width or side, sample.height or side)).canvas
+    return _BYTES_A_RECORD + int(min(width * height, settings.max_pixels) * _BYTES_A_PIXEL[settings.encoding])

@@ -1,0 +1,100 @@
+"""A run of samples to the bytes that each format appends. This is all the work that a worker process does."""
+
+import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.converting.rendering import Renderer
+from transforms_lib.converting.screening import NO_OBJECTS, is_empty
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.records import EncodedRecord, Note, Sample
+from transforms_lib.shards.format import Placed
+from transforms_lib.shards.formats import FORMATS
+from transforms_lib.shards.manifest import Counts, LedgerLine, ShardIds
+
+_PARALLEL_FETCHES = 16
+_SAMPLES = msgspec.msgpack.Decoder(list[Sample])
+
+
+class Chunk(msgspec.Struct):
+    data: dict[str, bytes] = {}  # by format
+    records: dict[str, list[Placed]] = {}  # by format, with offsets within `data`
+    ids: ShardIds = msgspec.field(default_factory=ShardIds)
+    counts: Counts = msgspec.field(default_factory=Counts)
+    ledger: list[LedgerLine] = []
+
+
+def render_chunk(renderer: Renderer, packed_samples: bytes) -> Chunk:
+    samples = _SAMPLES.decode(packed_samples)
+    pieces: dict[str, list[bytes]] = {name: [] for name in renderer.settings.format}
+    chunk = Chunk(records={name: [] for name in pieces})
+    for sample, data in zip(samples, _fetch(samples), strict=True):
+        notes = list(sample.notes)
+        record = None if sample.dropped else _render(renderer, sample, data, notes)
+        _account(chunk, sample, record, notes)
+        if record is None:
+            continue
+        sha256 = hashlib.sha256(record.image).hexdigest()
+        chunk.ids.id.append(sample.id)
+        chunk.ids.captions.append(len(sample.captions))
+        chunk.ids.digest.append(sha256[:16])
+        for name, placed in chunk.records.items():
+            framed = FORMATS[name].encode(record, sample.split, renderer.contents, sha256)
+            offset = placed[-1].offset + placed[-1].length if placed else 0
+            placed.append(Placed(offset, sum(map(len, framed.pieces)), framed.members))
+            pieces[name] += framed.pieces
+    chunk.data = {name: b"".join(parts) for name, parts in pieces.items()}
+    return chunk
+
+
+def _fetch(samples: list[Sample]) -> Iterable[bytes | None]:
+    if not any(sample.image and storage.scheme(sample.image.path) for sample in samples):
+        return map(_read_image, samples)
+    with ThreadPoolExecutor(_PARALLEL_FETCHES) as threads:  # a request takes ten times as long as a resize
+        return list(threads.map(_read_image, samples))
+
+
+def _read_image(sample: Sample) -> bytes | None:
+    try:
+        return storage.read(sample.image.path) if sample.image and not sample.dropped else None
+    except FileNotFoundError:
+        return None
+
+
+def _render(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedRecord | None:
+    try:
+        if data is None:
+            raise UnusableImageError("missing_image", "is gone, or is a link to nothing")
+        record = renderer.render(sample, data, notes)
+    except UnusableImageError as error:
+        notes[:] = [*sample.notes, Note("dropped_image", error.reason, f"{sample.file_name} {error.detail}")]
+        return None
+    if renderer.settings.drop_empty and is_empty(sample, record.annotation.objects):
+        notes.append(Note("dropped_image", *NO_OBJECTS))
+        return None
+    return record
+
+
+def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: list[Note]) -> None:
+    """Read, written and dropped are counted each from its own evidence, so that the commit can check them."""
+    counts = chunk.counts
+    counts.read += sample.listed
+    counts.objects_read += sample.objects_read or 0
+    if record:
+        counts.written += 1
+        counts.objects += len(record.annotation.objects)
+        counts.captions += len(sample.captions)
+        counts.captioned_images += bool(sample.captions)
+    for position, note in enumerate(notes):
+        line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail)
+        if note.action == "dropped_image":
+            dropped_in_placing = sum(other.action == "dropped_object" for other in notes[len(sample.notes) : position])
+            line.objects = len(sample.objects) - dropped_in_placing
+            counts.dropped += 1
+            counts.objects_dropped += line.objects
+        elif note.action == "dropped_object" and note.reason != "caption_of_unknown_image":
+            counts.objects_dropped += 1
+        chunk.ledger.append(line)

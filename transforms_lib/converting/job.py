@@ -1,0 +1,43 @@
+"""One conversion: its settings, and the small files that they name, read once by the launcher."""
+
+import dataclasses
+from typing import Any
+
+from transforms_lib import storage
+from transforms_lib.classes import ChosenClasses, read_chosen_classes
+from transforms_lib.errors import InputError
+from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import VOCABULARY, Manifest, find_manifest
+from transforms_lib.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    source: str | None  # None where the samples come from the user's own transform
+    output: str
+    settings: Settings
+    chosen_classes: ChosenClasses | None = None
+    vocabulary: Vocabulary | None = None  # of --vocab, else of the dataset that is reused
+    old: Manifest | None = None  # of the dataset that is reused
+    has_lock: bool = False  # whether the launcher keeps every other run out of the output
+
+    @classmethod
+    def of(cls, source: storage.PathLike | None, output: storage.PathLike, **given: Any) -> "Job":
+        settings = Settings.of(**given)
+        source, output = None if source is None else storage.absolute(source), storage.absolute(output)
+        if settings.reuse and storage.lies_in(output, settings.reuse):
+            raise InputError(
+                f"--reuse leaves {settings.reuse} untouched, so OUTPUT must lie elsewhere. "
+                "To replace a dataset where it is, use --overwrite."
+            )
+        old = find_manifest(settings.reuse) if settings.reuse else None
+        vocabulary = settings.vocab
+        if settings.reuse and old and old.contents.captions:
+            vocabulary = vocabulary or storage.join(settings.reuse, VOCABULARY)
+        chosen = read_chosen_classes(settings.classes) if settings.classes else None
+        return cls(source, output, settings, chosen, Vocabulary.load(vocabulary) if vocabulary else None, old)
+
+    @property
+    def old_shard_counts(self) -> dict[str, int]:
+        splits = self.old.splits if self.old else {}
+        return {name: len({shard.ids for shard in split.shards}) for name, split in splits.items()}

@@ -1,0 +1,95 @@
+"""Which shard a sample goes to, and where in it.
+
+A sample's rank follows a seeded hash of its id. Counts for each bucket of hashes give every bucket's
+first rank, so no worker sorts a whole split: a bucket goes to each shard that its ranks reach, and
+the shard keeps its own.
+"""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+
+SHARD_BYTES = 190_000_000  # at most, by estimate; so a split of two shards or more has at least half that in each
+_ASIDE_GROUP = 50_000
+_TYPED_FROM = 3  # readers that guess types look at no fewer records than this
+
+
+def order_key(image_id: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed}:{image_id}".encode()).digest()
+
+
+def bucket_of(image_id: str, seed: int) -> int:
+    return int.from_bytes(order_key(image_id, seed)[:2])
+
+
+class SplitLayout(msgspec.Struct):
+    """Shards are numbered from 0. Samples that are already dropped go to groups numbered down from -1."""
+
+    seed: int
+    kept_shards: int  # from the dataset that is reused
+    new_shards: int
+    aside_groups: int
+    new_samples: int
+    ranks: dict[int, tuple[int, int]]  # the first and last rank of each bucket
+
+    @classmethod
+    def of(cls, buckets: Mapping[int, int], aside: int, kept_shards: int, new_shards: int, seed: int) -> "SplitLayout":
+        ordered = sorted(buckets)
+        ends = list(itertools.accumulate(buckets[bucket] for bucket in ordered))
+        ranks = {bucket: (end - buckets[bucket], end - 1) for bucket, end in zip(ordered, ends, strict=True)}
+        total = sum(buckets.values())
+        return cls(seed, kept_shards, min(new_shards, total), math.ceil(aside / _ASIDE_GROUP), total, ranks)
+
+    @property
+    def shards(self) -> int:
+        return self.kept_shards + self.new_shards
+
+    @property
+    def numbers(self) -> range:
+        return range(-self.aside_groups, self.shards)
+
+    def destinations(self, sample: Sample) -> Iterable[int]:
+        if sample.dropped:
+            return [-1 - bucket_of(sample.id, 0) % self.aside_groups]
+        if sample.home is not None:
+            return [sample.home]
+        first, last = self.ranks[bucket_of(sample.id, self.seed)]
+        return range(self._shard_of(first), self._shard_of(last) + 1)
+
+    def arrange(self, number: int, arrived: Iterable[Sample]) -> list[Sample]:
+        """The shard's own samples, in order, from all that `destinations` sent to it."""
+        samples = sorted(arrived, key=lambda sample: (order_key(sample.id, self.seed), sample.file_name))
+        if number < 0:
+            return samples
+        _refuse_repeats(samples)
+        if number >= self.kept_shards:
+            first_rank = self.ranks[bucket_of(samples[0].id, self.seed)][0]
+            samples = [sample for rank, sample in enumerate(samples, first_rank) if self._shard_of(rank) == number]
+        return _lead_with_full_records(samples)
+
+    def _shard_of(self, rank: int) -> int:
+        return self.kept_shards + rank * self.new_shards // self.new_samples
+
+
+def _refuse_repeats(samples: list[Sample]) -> None:
+    for one, other in itertools.pairwise(samples):
+        if one.id == other.id:
+            raise InputError(
+                f"In split {one.split!r}, id {one.id} stands for both {one.file_name} and {other.file_name}. "
+                "Give each an id of its own."
+            )
+
+
+def _lead_with_full_records(samples: list[Sample]) -> list[Sample]:
+    """Hugging Face `datasets` takes its types from a shard's first records, and an empty list has none."""
+    for field in ("captions", "objects"):
+        first = next((place for place, sample in enumerate(samples) if getattr(sample, field)), 0)
+        if first >= _TYPED_FROM:
+            samples.insert(0, samples.pop(first))
+    return samples

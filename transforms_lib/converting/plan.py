@@ -1,0 +1,162 @@
+"""From the census to the plan: the classes, the vocabulary and the shards of every split."""
+
+import dataclasses
+import importlib.metadata
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from transforms_lib.classes import ClassTable, build_classes
+from transforms_lib.converting.census import Census, SplitCensus
+from transforms_lib.converting.identity import Identity, SplitIdentity, digest
+from transforms_lib.converting.job import Job
+from transforms_lib.converting.layout import SHARD_BYTES, SplitLayout
+from transforms_lib.converting.reasons import REMEDIES
+from transforms_lib.converting.receipts import shard_paths
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.shards.formats import FORMATS
+from transforms_lib.shards.manifest import FORMAT_VERSION, LEDGER, MANIFEST, VOCABULARY, Contents
+from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.splits import safe_split
+from transforms_lib.text.vocabulary import Vocabulary
+
+_CODECS = ("numpy", "opencv-python-headless", "pillow", "pycocotools", "simplejpeg")
+_RENDERING = 1  # raise this when a change of ours alters the bytes of a record, so that no old receipt matches
+
+ShardKey = tuple[str, int]  # split, number
+WordCounts = Mapping[str, tuple[int, int]]  # in the training splits, and in all
+
+
+@dataclasses.dataclass
+class Plan:
+    """Its size follows the numbers of shards, classes and words, and not that of the records."""
+
+    formats: tuple[str, ...]
+    source_format: str | None
+    classes: ClassTable
+    keypoint_names: dict[int, list[str]]
+    vocabulary: Vocabulary | None
+    contents: Contents
+    layouts: dict[str, SplitLayout]
+    identity: Identity
+    codecs: dict[str, str]
+    warnings: list[str]
+    folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.identity, self.codecs, self.layouts])
+
+    @property
+    def keys(self) -> list[ShardKey]:
+        return [(split, number) for split, layout in self.layouts.items() for number in layout.numbers]
+
+    def paths(self, split: str, number: int) -> dict[str, str]:
+        return shard_paths(self.formats, split, number, self.layouts[split].shards)
+
+    @property
+    def files(self) -> list[str]:
+        """Every name that the dataset will have."""
+        shards = [path for key in self.keys for path in self.paths(*key).values()]
+        metadata = [f"{name}/{file}" for name in self.formats for file in FORMATS[name].metadata_names]
+        return [*shards, *metadata, *([VOCABULARY] if self.vocabulary else []), LEDGER, MANIFEST]
+
+    def numbered(self, sample: Sample) -> Sample:
+        """With the dataset's numbers for its classes and words."""
+        if sample.dropped:
+            return sample
+        label_of = self.classes.label_of
+        objects = [
+            item if (label := label_of(item.name or "", item.label)) == item.label else replace(item, label=label)
+            for item in sample.objects
+        ]
+        tokens = [self.vocabulary.encode(words) for words in sample.words] if self.vocabulary else []
+        image_label = None if sample.class_name is None else label_of(sample.class_name)
+        return replace(sample, objects=objects, words=[], tokens=tokens, label=image_label)
+
+
+def make_plan(job: Job, catalog: Catalog, census: Census, words: WordCounts) -> Plan:
+    _refuse_unusable(job, census)
+    settings, contents = job.settings, census.contents
+    earlier = job.old.classes if job.old else ()
+    classes = build_classes(catalog, census.used, job.chosen_classes, earlier, contents.image_labels)
+    vocabulary = _vocabulary(job, words) if contents.captions else None
+    names = sorted({*catalog.splits, *census.splits})
+    splits = {name: census.splits.get(name, SplitCensus()) for name in names}
+    keypoint_names = _keypoint_names(catalog, classes) if contents.keypoints else {}
+    identity = Identity(
+        msgspec.json.decode(msgspec.json.encode(settings.values("records", "plan"))),
+        {name: _split_identity(split) for name, split in splits.items()},
+        classes=digest([classes.classes, keypoint_names]),
+        vocabulary=digest(vocabulary.tokens if vocabulary else None),
+    )
+    layouts = {name: _layout(job, name, split) for name, split in splits.items()}
+    codecs = {name: importlib.metadata.version(name) for name in _CODECS}
+    codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
+    warnings = [*catalog.notices, *classes.warnings(), *_warnings(job, catalog, splits)]
+    labelling = classes, keypoint_names, vocabulary, contents
+    return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings)
+
+
+def _refuse_unusable(job: Job, census: Census) -> None:
+    source, splits = job.source or "The source", census.splits.values()
+    for name in census.splits:
+        if name != safe_split(name):
+            raise InputError(f"{name!r} can't name a split, as it goes into file names. Use letters, digits, - and _.")
+    if census.looks_normalised:
+        raise InputError(
+            f"Every box in {source} lies within 0-1, so they look normalised, and pixels are expected. "
+            "Multiply them by each image's width and height, or export them again."
+        )
+    if not any(split.read for split in splits):
+        raise InputError(f"{source} lists no images in the chosen splits. Check the path and --split.")
+    if job.settings.dry_run or any(split.buckets or split.kept for split in splits):
+        return
+    if "missing_image" in census.drops and not any(split.found for split in splits):
+        raise InputError(
+            f"None of the images of {source} was found below {job.settings.images or 'it'}; for example "
+            f"{census.drops['missing_image']}. Give their folder with --images DIR."
+        )
+    reason, example = min(census.drops.items())
+    raise InputError(f"Every image of {source} would be dropped; for example {example}. {REMEDIES.get(reason, '')}")
+
+
+def _vocabulary(job: Job, words: WordCounts) -> Vocabulary:
+    if job.vocabulary and job.settings.vocab:
+        return job.vocabulary
+    counts = {word: training for word, (training, _) in words.items() if training}
+    counts = counts or {word: everywhere for word, (_, everywhere) in words.items()}
+    return (job.vocabulary or Vocabulary()).extended(counts, job.settings.min_count)
+
+
+def _keypoint_names(catalog: Catalog, classes: ClassTable) -> dict[int, list[str]]:
+    names = {item.name for item in classes.classes}
+    named = (category for category in catalog.categories if category.keypoints and category.name in names)
+    return dict(sorted((classes.label_of(item.name, item.label), list(item.keypoints)) for item in named))
+
+
+def _split_identity(split: SplitCensus) -> SplitIdentity:
+    return SplitIdentity(split.read, split.objects, f"{split.annotations_digest:x}", f"{split.images_digest:x}")
+
+
+def _layout(job: Job, name: str, split: SplitCensus) -> SplitLayout:
+    kept = job.old_shard_counts.get(name, 0) if split.kept else 0
+    wanted = None if kept else job.settings.shards
+    new = wanted or math.ceil(split.new_bytes / SHARD_BYTES)
+    return SplitLayout.of(split.buckets, split.aside, kept, new, job.settings.seed)
+
+
+def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitCensus]) -> list[str]:
+    settings = job.settings
+    warnings = [f"Split {name!r} has no images." for name, split in splits.items() if not split.read]
+    if catalog.has_masks and not settings.masks:
+        warnings.append("The source has masks, which are left out. Carry them with --masks.")
+    if settings.reuse and not job.old:
+        warnings.append(f"There is no finished dataset in {settings.reuse} to reuse, so this is a full run.")
+    if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
+        warnings.append(f"{lacking:,} images were not found. See --images.")
+    return warnings

@@ -1,0 +1,47 @@
+"""Every reason that the ledger gives, and what a user can do about it."""
+
+from collections.abc import Iterable
+
+from transforms_lib.shards.manifest import ReasonCount
+
+REMEDIES = {
+    "missing_image": "Restore the file, or give its folder with --images.",
+    "ambiguous_image": "Put the folder in the annotation's file name, or narrow the search with --images.",
+    "corrupt_image": "Replace the file with a whole JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF.",
+    "too_large": "Raise --max-pixels if the image is real.",
+    "size_mismatch": "Use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's.",
+    "missing_xml": "Restore the XML, or write the image as a negative with --keep-unannotated.",
+    "bad_xml": "Correct the file at that line.",
+    "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or leave out --masks.",
+    "no_objects": "Leave out --drop-empty to keep these.",
+    "class_not_chosen": "Add the name to the --classes file to keep these.",
+    "unknown_image": "Add the image to the file's `images`.",
+    "caption_of_unknown_image": "Add the image to the file's `images`.",
+    "unknown_category": "Add the category to the file's `categories`, or name the object.",
+    "invalid_box": "Give the box four finite numbers.",
+    "empty_box": "Give the box a width and a height, or delete it.",
+    "box_outside": "Check that the annotation belongs to this image.",
+    "cropped_away": "Use a larger --crop, or none.",
+    "box_clipped": "None needed, unless there are many: then check the stated sizes.",
+    "corners_swapped": "None needed.",
+    "box_from_mask": "None needed.",
+    "empty_mask": "Give the object a polygon or RLE of the image's size.",
+    "polygon_left_out": "Give each polygon three whole points or more.",
+    "keypoints_left_out": "Give x, y and visibility as finite numbers for each keypoint.",
+    "keypoint_outside": "None needed, unless there are many: then check the stated sizes.",
+    "exif_applied": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif ignore.",
+    "exif_ignored": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif apply.",
+    "size_rescaled": "None needed.",
+    "size_kept": "None needed.",
+}
+ASKED_FOR = frozenset(("no_objects", "class_not_chosen"))  # drops that `max_dropped` does not count
+
+
+def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:
+    """One entry for each reason, the commonest first, the same whatever the order of the input."""
+    merged: dict[tuple[str, str], ReasonCount] = {}
+    for item in counts:
+        total = merged.setdefault((item.action, item.reason), ReasonCount(item.action, item.reason, 0, item.example))
+        total.count += item.count
+        total.example = min(total.example, item.example)
+    return sorted(merged.values(), key=lambda item: (-item.count, item.action, item.reason))

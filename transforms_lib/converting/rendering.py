@@ -1,0 +1,110 @@
+"""A sample and its image file to a record: turn, repair, resize and encode, each at most once."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+from msgspec import UNSET
+
+from transforms_lib import storage
+from transforms_lib.converting.placing import place_objects
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.images import jpeg
+from transforms_lib.images.decoding import SourceImage, refuse_if_larger
+from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.images.resizing import VOID, grey_level, map_mask, resize
+from transforms_lib.records import Annotation, EncodedRecord, Note, Sample
+from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import Contents
+
+
+@dataclasses.dataclass
+class Renderer:
+    settings: Settings
+    contents: Contents
+
+    def render(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedRecord:
+        """Adds the repairs and dropped objects to `notes`. Raises UnusableImageError."""
+        image = SourceImage(data, self.settings.max_pixels)
+        stated = (sample.width, sample.height) if sample.width and sample.height else None
+        turn = image.orientation != 1 and self._should_turn(image, stated, notes)
+        size = image.upright_size if turn else image.stored_size
+        frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
+        geometry = self.settings.fit.geometry(size)
+        refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
+        encoded = self._encode(image, turn, geometry)
+        left, top, right, bottom = geometry.content
+        annotation = Annotation(
+            sample.id,
+            sample.file_name,
+            *geometry.canvas,
+            *size,
+            scale=geometry.scale,
+            offset=(float(geometry.offset[0]), float(geometry.offset[1])),
+            content_width=right - left,
+            content_height=bottom - top,
+            objects=place_objects(sample.objects, geometry._replace(source=frame), self.contents, notes),
+            captions=sample.captions,
+            tokens=sample.tokens,
+            label=UNSET if sample.label is None else sample.label,
+            name=UNSET if sample.class_name is None else sample.class_name,
+        )
+        return EncodedRecord(annotation, self.settings.encoding, encoded, self._class_mask(sample, geometry, frame))
+
+    def _should_turn(self, image: SourceImage, stated: Size | None, notes: list[Note]) -> bool:
+        if image.upright_size != image.stored_size and stated in (image.upright_size, image.stored_size):
+            turn = stated == image.upright_size
+            why = f"the annotation states the {'upright' if turn else 'stored'} size"
+        else:
+            turn = self.settings.exif == "apply"
+            why = f"size can't settle it, and --exif is {self.settings.exif}"
+        reason, done = ("exif_applied", "turned upright") if turn else ("exif_ignored", "left as stored")
+        notes.append(Note("repaired", reason, f"EXIF orientation {image.orientation}, {done}: {why}"))
+        return turn
+
+    def _settle_mismatch(self, stated: Size, size: Size, notes: list[Note]) -> Size:
+        """The frame that the objects were drawn in."""
+        sizes = f"is {size[0]}x{size[1]}, but its annotation states {stated[0]}x{stated[1]}"
+        if self.settings.size_mismatch == "drop":
+            remedy = "use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's"
+            raise UnusableImageError("size_mismatch", f"{sizes}; {remedy}")
+        rescale = self.settings.size_mismatch == "rescale"
+        notes.append(Note("repaired", "size_rescaled" if rescale else "size_kept", f"the image {sizes}"))
+        return stated if rescale else size
+
+    def _encode(self, image: SourceImage, turn: bool, geometry: Geometry) -> bytes:
+        settings = self.settings
+        unchanged = geometry.is_identity and not turn
+        if unchanged and (copied := image.as_it_is(settings.encoding, settings.trust_images)):
+            return copied
+        pixels = image.decode_quickly(geometry.scaled, turn) if self._takes_shortcuts else None
+        if pixels is None:
+            pixels = resize(image.decode(turn), geometry, settings.interpolation)
+        if settings.encoding in FLOAT_ENCODINGS:
+            values = Normalization.of(settings).apply(geometry.place(pixels.astype(np.float32), settings.fill))
+            return values.astype(DTYPES[settings.encoding]).tobytes()
+        pixels = geometry.place(pixels, grey_level(settings.fill))
+        if settings.encoding == "jpeg":
+            return jpeg.encode(pixels, settings.quality)
+        return encode_png(pixels) if settings.encoding == "png" else pixels.tobytes()
+
+    @cached_property
+    def _takes_shortcuts(self) -> bool:
+        return (
+            self.settings.encoding == "jpeg" and self.settings.interpolation == "bilinear" and not self.settings.exact
+        )
+
+    def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size) -> bytes | None:
+        if not (self.contents.class_masks and sample.class_mask):
+            return None
+        try:
+            mask = SourceImage(storage.read(sample.class_mask.path), self.settings.max_pixels).class_indices()
+        except FileNotFoundError:
+            raise UnusableImageError("bad_class_mask", "has a class mask that is missing") from None
+        except UnusableImageError as error:
+            raise UnusableImageError("bad_class_mask", f"has a class mask that {error.detail}") from None
+        if mask.shape[::-1] not in (geometry.source, frame):
+            raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
+        return encode_png(map_mask(mask, geometry, VOID))

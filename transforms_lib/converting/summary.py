@@ -1,0 +1,40 @@
+"""What a conversion tells its caller, which is also what `convert --json` prints."""
+
+from typing import Any
+
+import msgspec
+
+from transforms_lib.converting.job import Job
+from transforms_lib.converting.plan import Plan
+from transforms_lib.converting.reasons import REMEDIES
+from transforms_lib.shards.manifest import Manifest
+
+Summary = dict[str, Any]
+
+
+def summarise_plan(job: Job, plan: Plan) -> Summary:
+    splits = {name: {"read": split.read, "objects": split.objects} for name, split in plan.identity.splits.items()}
+    planned = {name: layout.shards for name, layout in plan.layouts.items()}
+    return _summary(job, plan, splits, 0, 0, plan.warnings) | {"shards_planned": planned, "ledger": []}
+
+
+def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int, warnings: list[str]) -> Summary:
+    warnings = [*plan.warnings, *warnings]
+    if repeated := manifest.repeated_across_splits:
+        warnings.append(f"{repeated:,} images are in more than one split. `shardwright inspect --html` shows them.")
+    reused = sum(len(split.shards) for split in manifest.splits.values()) - written
+    ledger = [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in manifest.ledger]
+    return _summary(job, plan, msgspec.to_builtins(manifest.splits), written, reused, warnings) | {"ledger": ledger}
+
+
+def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warnings: list[str]) -> Summary:
+    return {
+        "output": job.output,
+        "dry_run": job.settings.dry_run,
+        "source_format": plan.source_format,
+        "classes": sum(item.index is not None for item in plan.classes.classes),
+        "splits": splits,
+        "shards_written": written,
+        "shards_reused": reused,
+        "warnings": warnings,
+    }
