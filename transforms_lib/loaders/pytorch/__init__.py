@@ -27,9 +27,7 @@ def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 3
     return Loader(kinds.Captions, path, split, batch_size, Options(**options))
 
 
-def image_captions_loader(
-    path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any
-) -> Loader:
+def image_captions_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """One item for each image, by ascending id: `(images, captions)`, with each image's lists of token ids.
 
     Evaluates by default, with a resize to 224×224.
@@ -42,8 +40,6 @@ def detection_loader(path: PathLike, split: str | None = None, batch_size: int =
     return Loader(kinds.Detection, path, split, batch_size, Options(**options))
 
 
-def classification_loader(
-    path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any
-) -> Loader:
+def classification_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, labels)` from a dataset of class folders."""
     return Loader(kinds.Classification, path, split, batch_size, Options(**options))

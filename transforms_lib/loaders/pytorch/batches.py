@@ -48,7 +48,7 @@ def _read(dataset: Dataset, positions: list[int]) -> dict[int, Record]:
         return dict(zip(positions, dataset.read(positions), strict=True))
     runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        fetched = pool.map(list, (dataset.read(run.tolist()) for run in runs))
+        fetched = pool.map(lambda run: list(dataset.read(run.tolist())), runs)
         return dict(zip(positions, itertools.chain.from_iterable(fetched), strict=True))
 
 

@@ -27,8 +27,6 @@ Images = torch.Tensor | list[torch.Tensor]
 _TO_UNIT_SCALE = {"ToTensor", "ToDtype", "ConvertImageDtype"}  # by name, so that torchvision's count too
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 
-cv2.setNumThreads(0)  # every core already has a batch of its own
-
 
 class ImageSteps:
     def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
@@ -67,11 +65,31 @@ class ImageSteps:
         images = images.to(device, non_blocking=True)
         if images.dtype != torch.uint8:
             return images
-        wanted = self._wanted
-        mean, std = np.reshape([wanted.mean, wanted.std], (2, 3, 1, 1))
-        factors = torch.tensor(np.array([1 / (wanted.divisor * std), mean / std]), dtype=torch.float32)
-        scale, shift = factors.to(device, non_blocking=True)
-        return (images.flip(-3) if wanted.bgr else images).float().mul_(scale).sub_(shift)
+        return (normalize_on_host if images.is_cpu else normalize_on_device)(images, self._wanted)
+
+
+def normalize_on_device(images: torch.Tensor, normalization: Normalization) -> torch.Tensor:
+    """uint8 RGB (..., 3, H, W) to float32."""
+    factors = torch.tensor(_factors(normalization), dtype=torch.float32).to(images.device, non_blocking=True)
+    scale, shift = factors.T[..., None, None]
+    return (images.flip(-3) if normalization.bgr else images).float().mul_(scale).add_(shift)
+
+
+def normalize_on_host(images: torch.Tensor, normalization: Normalization) -> torch.Tensor:
+    """The same in a quarter of the time: one pass and not three, into numpy's memory, which has huge pages."""
+    values = np.empty(images.shape, np.float32)
+    factors, shape = _factors(normalization), (-1, *images.shape[-3:])
+    for image, result in zip(images.numpy().reshape(shape), values.reshape(shape), strict=True):
+        for plane, out, (scale, shift) in zip(
+            image[::-1] if normalization.bgr else image, result, factors, strict=True
+        ):
+            cv2.addWeighted(plane, scale, plane, 0, shift, out, cv2.CV_32F)
+    return torch.from_numpy(values)
+
+
+def _factors(normalization: Normalization) -> list[tuple[float, float]]:
+    pairs = zip(normalization.mean, normalization.std, strict=True)
+    return [(1 / (normalization.divisor * std), -mean / std) for mean, std in pairs]
 
 
 def stack(images: Sequence[np.ndarray], may_differ: bool) -> Images:

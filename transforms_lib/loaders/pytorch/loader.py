@@ -41,9 +41,7 @@ class Options:
 class Loader:
     """Iterate it for one epoch. The batches are a function of the seed and of `set_epoch`."""
 
-    def __init__(
-        self, kind: type[Kind], path: PathLike, split: str | None, batch_size: int, options: Options
-    ) -> None:
+    def __init__(self, kind: type[Kind], path: PathLike, split: str | None, batch_size: int, options: Options) -> None:
         order.require_at_least(0, seed=options.seed, num_workers=options.num_workers)
         order.require_at_least(1, run_length=options.run_length)
         self.dataset = open_dataset(path, split, format=options.format)
@@ -98,9 +96,7 @@ class Loader:
     def ids(self) -> list[str]:
         """The image id of each item that this rank gets in this epoch, in order."""
         records, ids = self._order()[:, 0], self.dataset.ids.id
-        return [
-            ids[records[place % len(records)]] for batch in self._share.batches(len(records)) for place in batch
-        ]
+        return [ids[records[place % len(records)]] for batch in self._share.batches(len(records)) for place in batch]
 
     def set_epoch(self, epoch: int) -> None:
         """Setting the epoch of a state that was just loaded keeps the place in it."""
