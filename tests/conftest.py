@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parent.parent
+pytest_plugins = ["tests.stores"]
 
 # No cloud client may look for a metadata server, and TensorFlow need not list the CPU's features.
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2")
@@ -22,4 +23,32 @@ def data():
     if not folder.is_dir():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"No real data in {folder}. Set SHARDWRIGHT_DATA.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def converted(tmp_path_factory):
+    """`converted(source, **settings)` is the folder of that dataset, made once. Tests must leave it as it is."""
+    from beam_pipelines import convert
+
+    made = {}
+
+    def convert_once(source, **settings):
+        key = repr((str(source), sorted(settings.items())))
+        if key not in made:
+            output = tmp_path_factory.mktemp("converted")
+            convert(source, output, **{"workers": 1, **settings})
+            made[key] = output
+        return made[key]
+
+    return convert_once
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """The drawn COCO dataset: 32 images in train and 8 in val."""
+    from transforms_lib.drawing import draw_sample
+
+    folder = tmp_path_factory.mktemp("sample")
+    draw_sample(folder)
     return folder
