@@ -1,0 +1,33 @@
+# Build from the repository root:  docker build -f deploy/Dockerfile --target worker|gpu|launcher .
+# Both versions must be those of the machine that submits the job.
+ARG PYTHON_VERSION=3.11
+ARG BEAM_VERSION=2.78.0
+
+FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS base
+ARG BEAM_VERSION
+ENV PIP_NO_CACHE_DIR=1 RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+COPY pyproject.toml README.md /opt/shardwright/
+COPY beam_pipelines /opt/shardwright/beam_pipelines
+COPY transforms_lib /opt/shardwright/transforms_lib
+# Further requirements, such as "pillow==11.3.0 simplejpeg==1.9.0" for the bytes of an earlier run.
+ARG PINS=""
+RUN pip install "/opt/shardwright[gcp,aws]" "apache-beam==${BEAM_VERSION}" ${PINS}
+
+# For `evaluate`. torch brings the CUDA libraries, and the host mounts its driver.
+FROM base AS gpu
+ARG BEAM_VERSION
+ARG PINS=""
+RUN pip install "/opt/shardwright[torch]" "apache-beam==${BEAM_VERSION}" ${PINS}
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+
+FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS google-launcher
+
+# The Flex Template's image, which builds the job graph of `convert`.
+FROM base AS launcher
+COPY --from=google-launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/
+COPY deploy/flex_template/launch.py deploy/flex_template/metadata.json /template/
+ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/launch.py
+ENTRYPOINT ["/opt/google/dataflow/python_template_launcher"]
+
+# Last, so that it is the default target.
+FROM base AS worker
