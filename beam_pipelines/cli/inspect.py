@@ -50,7 +50,7 @@ def _print_figures(summary: dict[str, Any]) -> None:
     splits = summary["splits"]
     for key, title, basis in (
         ("box_sizes", "Box sizes, as the square root of the area in stored pixels", "records"),
-        ("caption_lengths", "Caption lengths in words", "records"),
+        ("caption_lengths", "Caption lengths in tokens", "records"),
         ("channels", "Channels R G B on the 0-1 scale, without padding", "pixels"),
     ):
         columns = ("mean", "std") if key == "channels" else ("min", "median", "max")

@@ -1,0 +1,61 @@
+"""Which images the page shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+from transforms_lib.reports.inspection.survey import Place, Survey
+from transforms_lib.shards.manifest import LedgerLine
+
+GALLERY_IMAGES = 48
+NOTED_IMAGES = 24
+NOTED_OF_A_REASON = 4
+REPEATED_IMAGES = 12
+
+
+def varied_places(survey: Survey) -> list[Place]:
+    """An equal number from each split, which between them show as many classes and kinds of label as they can."""
+    filled = {name: tally for name, tally in survey.tallies.items() if tally.records}
+    each = max(1, GALLERY_IMAGES // len(filled))
+    columns = [[Place(name, at) for at in _varied(dict(tally.candidates), each)] for name, tally in filled.items()]
+    return [column[row] for row in range(each) for column in columns if row < len(column)]
+
+
+def _varied(candidates: dict[int, set[Hashable]], count: int) -> list[int]:
+    """Each time, one with the trait shown least so far. Counting traits instead would pick only crowded scenes."""
+    holders: dict[Hashable, list[int]] = defaultdict(list)
+    for position, traits in candidates.items():
+        for trait in traits:
+            holders[trait].append(position)
+    shown: Counter[Hashable] = Counter()
+    chosen: list[int] = []
+    while holders and len(chosen) < count:
+        trait = min(holders, key=lambda trait: (shown[trait], isinstance(trait, int), len(holders[trait]), str(trait)))
+        chosen.append(holders[trait][0])
+        shown.update(candidates[chosen[-1]])
+        for held in candidates[chosen[-1]]:
+            holders[held].remove(chosen[-1])
+            if not holders[held]:
+                del holders[held]
+    return chosen
+
+
+def noted_places(survey: Survey, lines: list[LedgerLine]) -> dict[Place, list[LedgerLine]]:
+    """A few written images for each reason of the ledger, with their lines."""
+    notes: dict[tuple[str, str], list[LedgerLine]] = defaultdict(list)
+    for line in lines:
+        if line.action != "dropped_image":
+            notes[line.split, line.id].append(line)
+    places = {
+        (split, image_id): Place(split, position)
+        for split in {split for split, _ in notes}
+        for position, image_id in enumerate(survey.datasets[split].ids.id)
+        if (split, image_id) in notes
+    }
+    shown: Counter[str] = Counter()
+    chosen = []
+    for key in filter(places.__contains__, notes):
+        reasons = {line.reason for line in notes[key]}
+        if (turn := min(shown[reason] for reason in reasons)) < NOTED_OF_A_REASON:
+            shown.update(reasons)
+            chosen.append((turn, key))
+    return {places[key]: notes[key] for _, key in sorted(chosen)[:NOTED_IMAGES]}

@@ -1,0 +1,108 @@
+"""A survey as plain figures, each with a word on whether it is exact."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from transforms_lib.converting.reasons import REMEDIES
+from transforms_lib.reports.inspection.cautions import cautions
+from transforms_lib.reports.inspection.survey import Survey
+from transforms_lib.reports.inspection.tally import Tally
+from transforms_lib.shards.manifest import Counts, Manifest, Split
+
+Json = dict[str, Any]
+
+_LISTED_IMAGE_SIZES = 3
+_SMALL, _LARGE = 32, 96  # COCO's bounds on the square root of the area
+
+
+def summarise(survey: Survey) -> Json:
+    manifest, tallies = survey.manifest, survey.tallies
+    total = sum(split.written for split in manifest.splits.values())
+    return {
+        "path": survey.path,
+        "description": _describe(manifest, total),
+        "settings": manifest.settings,
+        "contents": msgspec.to_builtins(manifest.contents),
+        "basis": {
+            "records": _basis(sum(tally.records for tally in tallies.values()), total),
+            "pixels": _basis(sum(tally.decoded for tally in tallies.values()), total),
+        },
+        "splits": {name: _split(split, tallies[name]) for name, split in manifest.splits.items()},
+        "classes": _classes(survey),
+        "repeated_across_splits": manifest.repeated_across_splits,
+        "repeats": [[{"split": at.split, "id": survey.id_at(at)} for at in places] for places in survey.repeats],
+        "ledger": [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in manifest.ledger],
+        "warnings": cautions(survey),
+    }
+
+
+def _describe(manifest: Manifest, total: int) -> str:
+    contents, settings = manifest.contents, manifest.settings
+    kinds = {
+        "boxes": any(split.objects for split in manifest.splits.values()),
+        "instance masks": contents.masks,
+        "class masks": contents.class_masks,
+        "keypoints": contents.keypoints,
+        "captions": contents.captions,
+        "image labels": contents.image_labels,
+    }
+    held = ", ".join(kind for kind, present in kinds.items() if present) or "no labels"
+    return f"{total:,} {settings['encoding']} images with {held}, as {' and '.join(settings['format'])}"
+
+
+def _basis(read: int, total: int) -> str:
+    return "exact" if read == total else f"from a sample: {read:,} of {total:,} images"
+
+
+def _split(split: Split, tally: Tally) -> Json:
+    return {
+        **{name: getattr(split, name) for name in Counts.__struct_fields__},
+        "shards": len(split.shards),
+        "bytes": sum(shard.bytes for shard in split.shards),
+        "records_sampled": tally.records,
+        "images_decoded": tally.decoded,
+        "image_sizes": [
+            {"width": width, "height": height, "count": count}
+            for (width, height), count in tally.image_sizes.most_common(_LISTED_IMAGE_SIZES)
+        ],
+        "images_without_objects": tally.objects_per_image[0],
+        "box_sizes": _box_sizes(tally.box_sizes),
+        "caption_lengths": _spread(tally.caption_lengths),
+        "unknown_tokens": tally.unknown_words,
+        "channels": _channels(tally.levels) if tally.decoded else None,
+    }
+
+
+def _spread(counts: Counter[int]) -> Json | None:
+    if not counts:
+        return None
+    values = sorted(counts)
+    middle = np.searchsorted(np.cumsum([counts[value] for value in values]), counts.total() / 2)
+    return {"count": counts.total(), "min": values[0], "median": values[middle], "max": values[-1]}
+
+
+def _box_sizes(sizes: Counter[int]) -> Json | None:
+    spread = _spread(sizes)
+    small = sum(count for size, count in sizes.items() if size < _SMALL)
+    large = sum(count for size, count in sizes.items() if size >= _LARGE)
+    return spread and spread | {"small": small, "medium": sizes.total() - small - large, "large": large}
+
+
+def _channels(levels: np.ndarray) -> Json:
+    values, shares = np.arange(256) / 255, levels / levels.sum(axis=1, keepdims=True)
+    mean = shares @ values
+    std = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
+    return {"mean": mean.round(6).tolist(), "std": std.round(6).tolist()}
+
+
+def _classes(survey: Survey) -> list[Json]:
+    """A background or an unused parent is listed only if something carries its label."""
+    classes = []
+    for item in survey.manifest.classes:
+        counts = {name: tally.classes[item.label] for name, tally in survey.tallies.items()}
+        if item.index is not None or any(counts.values()):
+            classes.append(msgspec.to_builtins(item) | {"counts": counts})
+    return classes
