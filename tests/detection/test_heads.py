@@ -89,9 +89,7 @@ def test_published_cfgs(data, name, expected):
     assert [(head.stride, head.mask, head.scale_x_y) for head in heads] == expected
 
 
-CFG = (
-    "[net]\nwidth=64\nheight=32\n[maxpool]\nstride=8\n[yolo]\nanchors = 1,2, 3,4 # two\nclasses=3\nnew_coords=1\n"
-)
+CFG = "[net]\nwidth=64\nheight=32\n[maxpool]\nstride=8\n[yolo]\nanchors = 1,2, 3,4 # two\nclasses=3\nnew_coords=1\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -29,9 +29,7 @@ def torchvision_nms(rows, conf=0.001, iou=0.6, max_det=100, single_label=False, 
     box, label = box[order], label[order]
     boxes = torchvision.ops.box_convert(rows[box, :4], "cxcywh", "xyxy")
     kept = []
-    for members in (
-        [torch.arange(len(box))] if agnostic else [(label == c).nonzero()[:, 0] for c in label.unique()]
-    ):
+    for members in [torch.arange(len(box))] if agnostic else [(label == c).nonzero()[:, 0] for c in label.unique()]:
         kept += members[torchvision.ops.nms(boxes[members], -members.float(), iou)].tolist()
     kept = sorted(kept)[:max_det]
     return boxes[kept], scores[box, label][kept], label[kept]
@@ -102,9 +100,7 @@ def test_half_precision_areas_do_not_overflow(nms_device):
     assert nms(decoded.to(nms_device)).counts.tolist() == [1]
 
 
-@pytest.mark.parametrize(
-    ("column", "value"), [(0, np.nan), (2, np.inf), (4, np.nan), (6, np.nan), (5, 3), (4, -2)]
-)
+@pytest.mark.parametrize(("column", "value"), [(0, np.nan), (2, np.inf), (4, np.nan), (6, np.nan), (5, 3), (4, -2)])
 def test_unusable_values_name_the_image(nms_device, column, value):
     decoded = torch.zeros(3, 4, 7)
     decoded[1, 2, column] = value

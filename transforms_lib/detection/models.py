@@ -148,10 +148,6 @@ def _yolox_coding(boxes: int, input_size: Size, device: torch.device) -> BoxCodi
     grids = {stride: _grid(input_size, stride, max(_YOLOX_STRIDES)) for stride in _YOLOX_STRIDES}
     expected = sum(map(math.prod, grids.values()))
     if boxes != expected:
-        raise ValueError(
-            f"expected {expected} boxes for an input of {input_size[0]}x{input_size[1]}, but got {boxes}"
-        )
-    tables = [
-        grid_table(grid, (stride, stride), torch.full((1, 2), float(stride))) for stride, grid in grids.items()
-    ]
+        raise ValueError(f"expected {expected} boxes for an input of {input_size[0]}x{input_size[1]}, but got {boxes}")
+    tables = [grid_table(grid, (stride, stride), torch.full((1, 2), float(stride))) for stride, grid in grids.items()]
     return BoxCoding(torch.cat(tables).to(device), unchanged, torch.exp)

@@ -1,5 +1,6 @@
 """Read one file of saved model outputs. No file can run code, or ask for more memory than the limit."""
 
+import functools
 import io
 import math
 import pickle
@@ -15,6 +16,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 
 MAX_BYTES = 2 << 30  # of a file, and of the tensors in it once unpacked
+_LONGEST_HEADER = 10_000  # numpy's own limit
 
 
 class SavedImage(NamedTuple):
@@ -105,13 +107,18 @@ def _refusing_damage(reader: Callable[[bytes], dict[str, Any]]) -> Callable[[byt
 
 def _npy(data: bytes) -> np.ndarray:
     """A view of the bytes. `np.load` would first allocate whatever the header asks for."""
-    stream, npy = io.BytesIO(data), np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(stream)
+    header = data[: data.find(b"\n", 12, _LONGEST_HEADER) + 1]
+    shape, fortran_order, dtype = _npy_header(header)
     if dtype.hasobject:
         raise _Unfit("holds pickled objects, which are never loaded. Save plain arrays, with ids as text")
     _check_size(math.prod(shape) * dtype.itemsize)
-    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape, order="CF"[fortran_order])
+    return np.frombuffer(data, dtype, math.prod(shape), len(header)).reshape(shape, order="CF"[fortran_order])
+
+
+@functools.lru_cache(maxsize=16)  # every file of a folder has the same few
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream, npy = io.BytesIO(header), np.lib.format
+    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
 
 
 def _archive(data: bytes) -> zipfile.ZipFile:

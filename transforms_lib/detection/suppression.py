@@ -96,9 +96,7 @@ def _as_kept(rows: Tensor) -> Kept:
     return Kept(rows[..., :4], rows[..., 4], rows[..., 5].long(), (rows[..., 4] > 0).sum(1))
 
 
-def _one_pass(
-    predictions: Predictions, best: Tensor, rules: Rules, width: int, rounds: int
-) -> tuple[Tensor, Tensor]:
+def _one_pass(predictions: Predictions, best: Tensor, rules: Rules, width: int, rounds: int) -> tuple[Tensor, Tensor]:
     """The survivors (N × max_det × 6) among the best `width` candidates, and whether they are final."""
     candidates = _best_candidates(predictions, best, rules, width)
     if _on_host(candidates):
@@ -133,14 +131,18 @@ def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width
 def _top(scores: Tensor, ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The highest scores of each row, and their ranks. Of equal scores, the lower rank is the higher."""
     # `topk` leaves ties open, so the rank goes into the key. Floats above 0 sort as their bits do.
-    keys = torch.add(ranks, ~scores.view(torch.int32), alpha=_RANKS)
-    count = min(count, keys.shape[1])
-    if _on_host(keys):  # numpy selects with SIMD, and torch does not
-        keys.numpy().partition(count - 1)
-        keys = torch.from_numpy(np.sort(keys.numpy()[:, :count]))
+    inverted, count = ~scores.view(torch.int32), min(count, scores.shape[1])
+    if _on_host(scores):
+        keys = torch.from_numpy(np.stack([_lowest_keys(row, ranks.numpy(), count) for row in inverted.numpy()]))
     else:
-        keys = keys.topk(count, largest=False).values
+        keys = torch.add(ranks, inverted, alpha=_RANKS).topk(count, largest=False).values
     return (~(keys >> 32).int()).view(torch.float32), keys & (_RANKS - 1)
+
+
+def _lowest_keys(inverted: np.ndarray, ranks: np.ndarray, count: int) -> np.ndarray:
+    """numpy selects with SIMD, as torch does not, and one image at a time stays in the cache."""
+    low = np.flatnonzero(inverted <= np.partition(inverted, count - 1)[count - 1])
+    return np.sort(inverted[low].astype(np.int64) * _RANKS + ranks[low])[:count]
 
 
 def _on_host(values: Tensor) -> bool:

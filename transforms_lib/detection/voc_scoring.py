@@ -37,8 +37,5 @@ def _class_score(hits: np.ndarray, objects: int, recall_points: np.ndarray | Non
     found = np.arange(1, len(ranks) + 1)
     envelope = np.append(np.maximum.accumulate((found / ranks)[::-1])[::-1], 0)
     recalls = found / objects
-    if recall_points is None:
-        ap = envelope.sum() / objects
-    else:
-        ap = envelope[np.searchsorted(recalls, recall_points)].mean()
+    ap = envelope.sum() / objects if recall_points is None else envelope[np.searchsorted(recalls, recall_points)].mean()
     return ClassScore(float(ap), envelope[np.searchsorted(recalls, RECALLS)])

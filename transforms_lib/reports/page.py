@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -27,6 +27,22 @@ class Picture(NamedTuple):
     width: int
     height: int
     boxes: list[Box]
+
+    @property
+    def letter(self) -> float:
+        return max(self.width, self.height) / 26
+
+    def labels(self) -> Iterator[tuple[float, float, str]]:
+        """x, y and text of the labels that cover no earlier one. Every box also has its own as a tooltip."""
+        taken: list[tuple[float, float, float]] = []
+        for box in self.boxes:
+            left, top, _, bottom = box.corners
+            length = 0.6 * self.letter * len(box.label)
+            x = max(0, min(left + self.letter / 5, self.width - length))
+            y = max((bottom if box.dashed else top) - self.letter / 4, self.letter)
+            if all(abs(y - line) > self.letter or x > end or x + length < start for start, end, line in taken):
+                taken.append((x, x + length, y))
+                yield round(x, 1), round(y, 1), box.label
 
 
 def render(template: str, **values: Any) -> str:

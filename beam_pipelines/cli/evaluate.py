@@ -1,0 +1,46 @@
+import contextlib
+from typing import Any
+
+import click
+
+from beam_pipelines import progress
+from beam_pipelines.cli import common
+from transforms_lib.detection.evaluation.settings import EvaluationSettings, is_json
+
+
+@click.command("evaluate", epilog="Whatever follows -- goes to Beam as pipeline options.")
+@click.argument("outputs")
+@common.settings_options(EvaluationSettings)
+@common.no_wait_option
+@common.json_option
+def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+    """Score a YOLO model's saved outputs.
+
+    OUTPUTS is a folder of .npz, .npy, .pt or .safetensors files, or a COCO results file.
+    """
+    from transforms_lib import workers
+
+    flags = common.given(flags)
+    settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
+    with contextlib.ExitStack() as stack:
+        if not options and not is_json(outputs):  # the workers load torch while this process loads Beam
+            pool = stack.enter_context(workers.running(settings.processes))
+            pool.warm_up("transforms_lib.detection.evaluation.decoding")
+        stack.enter_context(progress.shown())
+        from beam_pipelines.evaluation import evaluate
+
+        metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)
+    common.print_warnings(metrics.get("warnings", ()))
+    if as_json:
+        common.print_json(metrics)
+    elif "submitted" in metrics:
+        common.print_submitted(metrics)
+    else:
+        _print_figures(metrics, settings.out)
+
+
+def _print_figures(metrics: dict[str, Any], out: str) -> None:
+    figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
+    common.print_table((metrics["metric"], ""), rows)
+    common.say(f"{metrics['detections']:,} detections in {metrics['images']:,} images: {out}/report.html")

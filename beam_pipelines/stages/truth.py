@@ -1,0 +1,79 @@
+"""A source, and the dataset converted from it if there is one, to the subject of an evaluation."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import msgspec
+from apache_beam.pvalue import AsDict, AsList
+
+from beam_pipelines import progress
+from beam_pipelines.faults import Mailbox
+from beam_pipelines.stages.reading import ReadSamples
+from transforms_lib import storage
+from transforms_lib.detection.evaluation import placement
+from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.detection.evaluation.subject import build_subject
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+
+
+class ReadTruth(beam.PTransform):
+    """The result holds one Subject."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, begin: Any) -> beam.PCollection:
+        job, mailbox = self._job, Mailbox.of(begin)
+        source = begin | ReadSamples(job.source, job.reading)
+        samples = source.samples | "FindSizes" >> beam.Map(_with_size, mailbox).with_output_types(Sample)
+        stored = (
+            begin
+            | "Shards" >> beam.Create(range(job.shards)).with_output_types(int)
+            | "ReadPlacements" >> beam.ParDo(_ReadPlacements(job, mailbox))
+        )
+        return source.catalog | "Gather" >> beam.ParDo(_Gather(job, mailbox), AsList(samples), AsDict(stored))
+
+
+def _with_size(sample: Sample, mailbox: Mailbox) -> Sample:
+    """From the image itself, where the annotation states none."""
+    if sample.image is None or (sample.width and sample.height):
+        return sample
+    from transforms_lib.images.decoding import SourceImage  # the codecs are slow to load, and seldom needed
+
+    with mailbox.faults(), contextlib.suppress(UnusableImageError, FileNotFoundError):
+        width, height = SourceImage(storage.read(sample.image.path), Settings.max_pixels).upright_size
+        return msgspec.structs.replace(sample, width=width, height=height)
+    return sample
+
+
+@dataclasses.dataclass
+class _ReadPlacements(beam.DoFn):
+    job: Job
+    mailbox: Mailbox
+
+    def process(self, shard: int) -> Iterator[Any]:
+        from transforms_lib.shards.dataset import open_dataset
+
+        with self.mailbox.faults():
+            dataset = open_dataset(str(self.job.settings.dataset), self.job.split)
+            for record in dataset.read(range(dataset.starts[shard], dataset.starts[shard + 1])):
+                yield record.id, placement.stored(record.annotation)
+
+
+@dataclasses.dataclass
+class _Gather(beam.DoFn):
+    job: Job
+    mailbox: Mailbox
+
+    def process(self, catalog: Any, samples: Any, stored: Any) -> Iterator[Any]:
+        with self.mailbox.faults():
+            subject = build_subject(self.job, samples, catalog, stored)
+        if not self.job.is_results_file:
+            progress.current().start(int(subject.members.sum()))
+        yield subject

@@ -1,0 +1,103 @@
+"""Files of saved outputs in, detections in network pixels out. The one step that needs torch."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from transforms_lib.detection.coding import Size
+from transforms_lib.detection.darknet import read_darknet_cfg
+from transforms_lib.detection.evaluation import placement
+from transforms_lib.detection.evaluation.batches import DecodedBatch, DecodingPlan, OutputFile
+from transforms_lib.detection.evaluation.settings import EvaluationSettings
+from transforms_lib.detection.heads import YoloHead
+from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
+from transforms_lib.detection.saved_outputs import SavedImage, read_outputs
+from transforms_lib.detection.suppression import UnusableValues, detect
+from transforms_lib.errors import InputError
+
+_BATCH_BYTES = 512 << 20
+_ANCHOR_FREE = {"yolox": YoloxModel, "yolov8": Yolov8Model, "decoded": DecodedModel}
+
+
+class Decoder:
+    def __init__(self, settings: EvaluationSettings, plan: DecodingPlan) -> None:
+        self._settings = settings
+        self._plan = plan
+        self._device = _device(settings.device)
+        self._model = _model(settings, plan.num_classes)
+
+    def decode(self, files: Iterable[OutputFile]) -> list[DecodedBatch]:
+        images = (image for file in files for image in read_outputs(file.file, file.name))
+        return [self._decode_batch(batch, size) for batch, size in self._batches(images)]
+
+    def _batches(self, images: Iterable[SavedImage]) -> Iterator[tuple[list[SavedImage], Size]]:
+        """Runs of images whose tensors can be stacked."""
+        for (size, _), run in itertools.groupby(images, self._kind):
+            for first in run:
+                room = _BATCH_BYTES // max(1, sum(tensor.nbytes for tensor in first.tensors))
+                more = max(0, min(self._settings.batch_size, room) - 1)
+                yield [first, *itertools.islice(run, more)], size  # noqa: B031  (the run is read once, in parts)
+
+    def _kind(self, image: SavedImage) -> tuple[Size, list[tuple[torch.Size, torch.dtype]]]:
+        if image.geometry is None:
+            size = self._plan.input_size(image.path, image.name)
+        else:
+            size = placement.input_size(image.geometry)
+        return size, [(tensor.shape, tensor.dtype) for tensor in image.tensors]
+
+    def _decode_batch(self, images: list[SavedImage], size: Size) -> DecodedBatch:
+        heads = zip(*(image.tensors for image in images), strict=True)
+        outputs = [torch.stack(tensors).to(self._device, non_blocking=True) for tensors in heads]
+        try:
+            kept = detect(self._model, outputs, size, **self._settings.nms_rules)
+        except UnusableValues as error:
+            raise InputError(
+                f"{images[error.image].path}: the outputs for {images[error.image].name!r} have NaN, an infinite "
+                "box or a probability outside 0 to 1. Check --head, and whether the model overflowed."
+            ) from None
+        except ValueError as error:
+            raise InputError(
+                f"{images[0].path} does not fit: {error}. Check --cfg or --head, and --size; if the model's "
+                "classes are not the truth's, list them with --names."
+            ) from None
+        rows = torch.cat([kept.boxes, kept.scores[..., None], kept.classes[..., None]], dim=2).numpy(force=True)
+        found = rows[..., 4] > 0
+        paths, names, _, geometries = zip(*images, strict=True)
+        return DecodedBatch(paths, names, geometries, found.sum(1), rows[found])
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(
+            f"--device {name} was asked for, but torch sees {count or 'no'} CUDA devices where the decoding "
+            "runs. Run on a machine with such a GPU, or give --device cpu."
+        )
+    return torch.device(name)
+
+
+def _model(settings: EvaluationSettings, num_classes: int) -> Model:
+    if settings.cfg:
+        heads = read_darknet_cfg(settings.cfg).heads
+        if heads[0].num_classes != num_classes:
+            raise InputError(
+                f"{settings.cfg} has {heads[0].num_classes} classes, but {settings.names or 'the truth'} has "
+                f"{num_classes}. List the model's classes in channel order with --names."
+            )
+        return AnchorModel(heads)
+    if not settings.anchors:
+        return _ANCHOR_FREE[str(settings.head)](num_classes)
+    count = len(settings.anchors) // 2
+    masks = settings.anchor_masks or [range(count)[start : start + 3] for start in range(0, count, 3)]
+    scale_x_y, new_coords = (2, True) if settings.head == "yolov5" else (1, False)
+    try:
+        return AnchorModel(
+            [
+                YoloHead(settings.anchors, mask, num_classes, scale_x_y=scale_x_y, new_coords=new_coords)
+                for mask in masks
+            ]
+        )
+    except ValueError as error:
+        raise InputError(f"--anchor-masks does not fit --anchors: {error}. Correct one of them.") from None
