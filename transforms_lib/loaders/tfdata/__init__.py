@@ -1,0 +1,101 @@
+"""Batches for TensorFlow, made of its own ops alone. Images are float32 (B, H, W, 3), normalised once."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from transforms_lib.errors import InputError
+from transforms_lib.images.transforms.geometric import Sides, width_and_height
+from transforms_lib.loaders import order
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, trains_by_default
+from transforms_lib.loaders.tfdata import files, reading
+from transforms_lib.loaders.tfdata.images import ImageOps
+from transforms_lib.loaders.tfdata.kinds import KINDS
+from transforms_lib.shards.dataset import Dataset, open_dataset
+from transforms_lib.storage import PathLike
+
+__all__ = ["load"]
+
+
+def load(
+    path: PathLike,
+    split: str | None = None,
+    batch_size: int = 32,
+    *,
+    kind: str | None = None,
+    train: bool | None = None,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    epoch: int = 0,
+    labels: str = "stored",
+    resize: Sides | None = None,
+    crop: Sides | None = None,
+    flip: bool = False,
+    normalize: bool = True,
+    drop_last: bool = False,
+    input_context: tf.distribute.InputContext | None = None,
+    local_copy: PathLike | None = None,
+) -> tf.data.Dataset:
+    """One epoch of `kind` batches: caption, image_captions, detection or classification.
+
+    Each new pass over a shuffled dataset has a new order; `seed` and `epoch` fix the series.
+    `resize`, `crop` and `flip` together replace the kind's default. `local_copy` is a folder
+    to fetch the shards into, for a store that TensorFlow can't read.
+    """
+    order.require_at_least(0, seed=seed, epoch=epoch)
+    order.require_at_least(1, batch_size=batch_size)
+    dataset = _open(path, split)
+    kind = _kind(dataset, kind)
+    train = trains_by_default(kind, dataset.split) if train is None else train
+    items = _share(ITEMS[kind](dataset), input_context, equal=train)
+    image_ops = ImageOps(dataset.manifest, normalize, **_moves(kind, train, resize, crop, flip))
+    maker = KINDS[kind](dataset, train, labels, image_ops)
+    mixed_seed = int(np.random.SeedSequence([seed, epoch, _pipeline(input_context)[0]]).generate_state(1)[0])
+    paths = files.readable_paths(dataset, local_copy)
+    records = reading.read(dataset, paths, items, mixed_seed, train if shuffle is None else shuffle)
+    examples = records.map(maker.example, num_parallel_calls=tf.data.AUTOTUNE)
+    options = tf.data.Options()
+    if input_context:
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return maker.batch(examples, batch_size, drop_last).prefetch(tf.data.AUTOTUNE).with_options(options)
+
+
+def _open(path: PathLike, split: str | None) -> Dataset:
+    if "tfrecord" not in open_dataset(path, split).manifest.settings["format"]:
+        raise InputError(f"{path} has no TFRecord shards, which tf.data needs. Convert with --format tfrecord.")
+    return open_dataset(path, split, format="tfrecord")
+
+
+def _kind(dataset: Dataset, kind: str | None) -> str:
+    if kind is None:
+        contents = dataset.manifest.contents
+        if contents.image_labels:
+            return "classification"
+        has_objects = any(split.objects for split in dataset.manifest.splits.values())
+        return "caption" if contents.captions and not has_objects else "detection"
+    if kind not in KINDS:
+        raise InputError(f"kind={kind!r} is not known. Give one of: {', '.join(KINDS)}.")
+    return kind
+
+
+def _pipeline(context: tf.distribute.InputContext | None) -> tuple[int, int]:
+    return (context.input_pipeline_id, context.num_input_pipelines) if context else (0, 1)
+
+
+def _share(items: Items, context: tf.distribute.InputContext | None, equal: bool) -> Items:
+    places = order.portion(len(items), *_pipeline(context), equal)
+    return items.take(np.arange(places.start, places.stop), axis=0, mode="wrap")
+
+
+def _moves(kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool) -> dict[str, Any]:
+    is_default = resize is None and crop is None and not flip
+    if kind == "detection" and not is_default:
+        raise InputError("tf.data gives detection images as they are stored. Convert with --resize and --size.")
+    if is_default and kind in ("caption", "image_captions"):
+        resize, crop, flip = (None, CAPTION_SIDE, True) if train else (CAPTION_SIDE, None, False)
+    return {
+        "resize": None if resize is None else width_and_height(resize),
+        "crop": None if crop is None else width_and_height(crop),
+        "flip": flip,
+    }

@@ -1,0 +1,93 @@
+"""From a stored image to normalised floats, with the same pixels as the PyTorch loaders give."""
+
+import tensorflow as tf
+
+from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS
+from transforms_lib.images.geometry import Size
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.shards.manifest import Manifest
+
+Features = dict[str, tf.Tensor]
+
+_WEIGHT_ONE = 1 << 22  # Pillow's filters are in fixed point, with this for 1
+
+
+class ImageOps:
+    def __init__(self, manifest: Manifest, normalize: bool, resize: Size | None, crop: Size | None, flip: bool) -> None:
+        self._encoding = manifest.settings["encoding"]
+        self._stored = manifest.normalization
+        self._wanted = self._stored if normalize else Normalization()
+        self._resize, self._crop, self._flip = resize, crop, flip
+        self.stored_shape = _stored_shape(manifest)
+
+    def __call__(self, features: Features, seed: tf.Tensor) -> tf.Tensor:
+        image = tf.ensure_shape(self._decode(features), (*self.stored_shape, 3))
+        if self._encoding in FLOAT_ENCODINGS:
+            if not (self._resize or self._crop or self._flip) and self._wanted == self._stored:
+                return tf.cast(image, tf.float32)
+            image = _undo(image, self._stored)
+        if self._resize:
+            image = _resize_axis(_resize_axis(image, 1, self._resize[0]), 0, self._resize[1])
+        if self._crop:
+            image = _random_crop(image, self._crop, tf.stack([seed, 0]))
+        if self._flip:
+            image = tf.image.stateless_random_flip_left_right(image, tf.stack([seed, 1]))
+        return _normalize(image, self._wanted)
+
+    def _decode(self, features: Features) -> tf.Tensor:
+        data = features["image/encoded"]
+        if self._encoding == "jpeg":
+            return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
+        if self._encoding == "png":
+            return tf.io.decode_png(data, channels=3)
+        values = tf.io.decode_raw(data, tf.as_dtype(DTYPES[self._encoding]))
+        return tf.reshape(values, [features["image/height"], features["image/width"], 3])
+
+
+def _stored_shape(manifest: Manifest) -> tuple[int | None, int | None]:
+    """Height and width, where all images share them. Keras and XLA want shapes known in advance."""
+    settings = manifest.settings
+    if settings["crop"]:
+        return settings["crop"], settings["crop"]
+    if settings["resize"] in ("stretch", "letterbox"):
+        return settings["size"][1], settings["size"][0]
+    return None, None
+
+
+def _normalize(pixels: tf.Tensor, normalization: Normalization) -> tf.Tensor:
+    values = tf.cast(tf.reverse(pixels, [2]) if normalization.bgr else pixels, tf.float32)
+    return (values / normalization.divisor - normalization.mean) / normalization.std
+
+
+def _undo(values: tf.Tensor, normalization: Normalization) -> tf.Tensor:
+    pixels = (tf.cast(values, tf.float32) * normalization.std + normalization.mean) * normalization.divisor
+    return tf.saturate_cast(tf.round(tf.reverse(pixels, [2]) if normalization.bgr else pixels), tf.uint8)
+
+
+def _random_crop(image: tf.Tensor, size: Size, seed: tf.Tensor) -> tf.Tensor:
+    """A side that is too short is padded at both ends, so that the image can land anywhere."""
+    shape = (size[1], size[0], 3)
+    lacking = tf.maximum(shape - tf.shape(image), 0)
+    padded = tf.pad(image, tf.stack([lacking, lacking], axis=1))
+    return tf.ensure_shape(tf.image.stateless_random_crop(padded, shape, seed), shape)
+
+
+def _resize_axis(image: tf.Tensor, axis: int, length: int) -> tf.Tensor:
+    """One pass of Pillow's bilinear filter. `tf.image.resize` rounds otherwise, and is a level off in places."""
+    taps, weights = _triangle_filter(tf.shape(image)[axis], length)
+    lines = tf.transpose(image, [1, 0, 2]) if axis else image
+    total = tf.reduce_sum(tf.cast(tf.gather(lines, taps), tf.int32) * weights[..., None, None], axis=0)
+    lines = tf.saturate_cast(tf.bitwise.right_shift(total + _WEIGHT_ONE // 2, 22), tf.uint8)
+    lines = tf.ensure_shape(lines, (length, None, 3))
+    return tf.transpose(lines, [1, 0, 2]) if axis else lines
+
+
+def _triangle_filter(source: tf.Tensor, length: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The source lines (taps, length) that make each output line, and their weights."""
+    side = tf.cast(source, tf.float64)
+    reach = tf.maximum(side / length, 1)
+    centres = (tf.range(length, dtype=tf.float64) + 0.5) * (side / length)
+    taps = tf.floor(centres - reach + 0.5) + tf.range(tf.math.ceil(2 * reach))[:, None]
+    inside = tf.clip_by_value(taps, 0, side - 1)
+    weights = tf.nn.relu(1 - tf.abs(taps + 0.5 - centres) / reach) * tf.cast(tf.equal(taps, inside), tf.float64)
+    return tf.cast(inside, tf.int32), tf.cast(weights / tf.reduce_sum(weights, 0) * _WEIGHT_ONE + 0.5, tf.int32)

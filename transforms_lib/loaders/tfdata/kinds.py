@@ -1,0 +1,149 @@
+"""From a serialised record to an example of each kind, and from examples to batches."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import tensorflow as tf
+
+from transforms_lib.images.resizing import VOID
+from transforms_lib.loaders.labels import detection_numbering, numbering
+from transforms_lib.loaders.tfdata.images import Features, ImageOps
+from transforms_lib.shards.dataset import Dataset
+from transforms_lib.shards.features import Feature, schema
+
+_DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
+_NO_LABEL = -1
+
+
+class Kind(ABC):
+    numbering = staticmethod(numbering)
+
+    def __init__(self, dataset: Dataset, train: bool, labels: str, image_ops: ImageOps) -> None:
+        self._contents = dataset.manifest.contents
+        self._train, self._image_ops = train, image_ops
+        self._numbers = self.numbering(dataset, labels)
+
+    def example(self, record: tf.Tensor, caption: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        specs = {key: _spec(feature) for key, feature in schema(self._contents).items()}
+        features = tf.io.parse_single_example(record, specs)
+        return self._image_ops(features, seed), self.label(features, caption)
+
+    @abstractmethod
+    def label(self, features: Features, caption: tf.Tensor) -> Any: ...
+
+    def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
+        return examples.batch(size, drop_last)
+
+    def _renumbered(self, stored: tf.Tensor) -> tf.Tensor:
+        """By search, since a lookup table is a resource, which ties a dataset to one process."""
+        known = sorted(self._numbers)
+        numbers = tf.constant([*map(self._numbers.get, known), _NO_LABEL], tf.int64)
+        places = tf.searchsorted(tf.constant(known, tf.int64), stored)
+        found = tf.equal(tf.gather(tf.constant([*known, _NO_LABEL], tf.int64), places), stored)
+        return tf.where(found, tf.gather(numbers, places), tf.constant(_NO_LABEL, tf.int64))
+
+
+def _spec(feature: Feature) -> Any:
+    if feature.length is None:
+        return tf.io.FixedLenSequenceFeature([], _DTYPES[feature.kind], allow_missing=True)
+    return tf.io.FixedLenFeature([] if feature.length == 1 else [feature.length], _DTYPES[feature.kind])
+
+
+class ImageCaptions(Kind):
+    def label(self, features: Features, caption: tf.Tensor) -> tf.RaggedTensor:
+        tokens, lengths = features["image/caption/tokens"], features["image/caption/lengths"]
+        return tf.RaggedTensor.from_row_lengths(tokens, lengths, validate=False)
+
+
+class Captions(Kind):
+    def label(self, features: Features, caption: tf.Tensor) -> tf.RaggedTensor:
+        """One row, and ragged so that captions of any lengths share a batch."""
+        lengths = features["image/caption/lengths"]
+        start = tf.reduce_sum(lengths[:caption])
+        tokens = features["image/caption/tokens"][start : start + lengths[caption]]
+        return tf.RaggedTensor.from_row_lengths(tokens, [lengths[caption]], validate=False)
+
+    def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
+        return examples.batch(size, drop_last).map(_pad_captions)
+
+
+def _pad_captions(images: tf.Tensor, rows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    size = images.shape[0]
+    return (
+        images,
+        tf.ensure_shape(rows.values.to_tensor(), [size, None]),
+        tf.ensure_shape(rows.values.row_lengths(), [size]),
+    )
+
+
+class Classification(Kind):
+    def label(self, features: Features, caption: tf.Tensor) -> tf.Tensor:
+        return self._renumbered(features["image/class/label"][None])[0]
+
+
+class Detection(Kind):
+    numbering = staticmethod(detection_numbering)
+
+    def label(self, features: Features, caption: tf.Tensor) -> Features:
+        objects = self._objects(features)
+        wanted = tf.not_equal(objects["labels"], _NO_LABEL)
+        if self._train:
+            wanted &= tf.equal(objects["iscrowd"], 0)
+        target = {key: tf.boolean_mask(values, wanted) for key, values in objects.items()}
+        if self._contents.masks:
+            target["masks"] = self._decoded(tf.boolean_mask(features["image/object/mask"], wanted), features)
+        if self._contents.class_masks:
+            stored = self._decoded(features["image/segmentation/class/encoded"], features)
+            target["class_mask"] = tf.reduce_min(stored, axis=0)  # all void where there is none
+        return target | _whole_image(features) | {"num_objects": tf.size(target["labels"], tf.int64)}
+
+    def _objects(self, features: Features) -> Features:
+        width, height = (tf.cast(features[f"image/{side}"], tf.float32) for side in ("width", "height"))
+        corners = [features[f"image/object/bbox/{corner}"] for corner in ("xmin", "ymin", "xmax", "ymax")]
+        objects = {
+            "boxes": tf.stack(corners, axis=1) * [width, height, width, height],
+            "labels": self._renumbered(features["image/object/class/label"]),
+            "area": features["image/object/area"],
+            "iscrowd": features["image/object/is_crowd"],
+        }
+        if self._contents.keypoints:
+            x, y, visibility = (features[f"image/object/keypoint/{name}"] for name in ("x", "y", "visibility"))
+            points = tf.stack([x * width, y * height, tf.cast(visibility, tf.float32)], axis=1)
+            objects["keypoints"] = tf.reshape(points, [-1, self._contents.keypoints, 3])
+        return objects
+
+    def _decoded(self, pngs: tf.Tensor, features: Features) -> tf.Tensor:
+        """uint8 (N, H, W), for any N."""
+        empty = tf.zeros([0, features["image/height"], features["image/width"]], tf.uint8)
+        masks = tf.cond(
+            tf.size(pngs) > 0,
+            lambda: tf.map_fn(lambda png: tf.io.decode_png(png, 1)[..., 0], pngs, fn_output_signature=tf.uint8),
+            lambda: empty,
+        )
+        return tf.ensure_shape(masks, (None, *self._image_ops.stored_shape))
+
+    def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
+        """Objects are padded to the most in the batch, and images at the right and bottom to the largest."""
+        special = {"id": "", "labels": _NO_LABEL, "class_mask": VOID}
+        fills = {key: tf.constant(special.get(key, 0), spec.dtype) for key, spec in examples.element_spec[1].items()}
+        return examples.padded_batch(size, padding_values=(0.0, fills), drop_remainder=drop_last)
+
+
+def _whole_image(features: Features) -> Features:
+    sizes = [features[f"image/{name}"] for name in ("source_width", "source_height", "width", "height")]
+    content = tf.cast([features["image/content_height"], features["image/content_width"]], tf.float32)
+    placement = tf.concat([features["image/scale"], features["image/offset"]], 0)
+    return {
+        "id": features["image/id"],
+        "image_id": tf.strings.to_number(features["image/source_id"], tf.int64),
+        "im_info": tf.concat([content, tf.reduce_max(features["image/scale"], keepdims=True)], 0),
+        "geometry": tf.concat([tf.cast(placement, tf.float64), tf.cast(sizes, tf.float64)], 0),
+    }
+
+
+KINDS: dict[str, type[Kind]] = {
+    "caption": Captions,
+    "image_captions": ImageCaptions,
+    "detection": Detection,
+    "classification": Classification,
+}

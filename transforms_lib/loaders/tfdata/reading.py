@@ -1,0 +1,52 @@
+"""Serialised records, in the order of the items or shuffled."""
+
+import numpy as np
+import tensorflow as tf
+
+from transforms_lib.loaders.items import Items
+from transforms_lib.shards.dataset import Dataset
+
+_LONGEST_RUN = 64 << 20  # bytes: what TensorFlow fetches from gs:// at a time, however little is wanted
+_FEWEST_RUNS = 256  # so that a small dataset is well mixed too
+_OPEN_RUNS = 16
+_SHUFFLE_BYTES = 256 << 20
+
+
+def read(dataset: Dataset, paths: list[str], items: Items, seed: int, shuffle: bool) -> tf.data.Dataset:
+    """Elements are a record, the number of a caption, and a seed for stateless random ops."""
+    record_bytes = max(1, sum(shard.bytes for shard in dataset.shards) // max(1, len(dataset)))
+    longest = max(1, min(_LONGEST_RUN // record_bytes, len(items) // _FEWEST_RUNS)) if shuffle else len(dataset)
+    if shuffle:  # a run then holds one caption of each of its images
+        items = items[np.lexsort(items.T)]
+    table = _runs(dataset, items, max(1, longest))
+    runs = tf.data.Dataset.from_tensor_slices(tuple(table.T))  # as rows to `tf.unstack`, TensorFlow 2.22 crashes
+    names = tf.constant(paths, tf.string)
+
+    def read_run(shard: tf.Tensor, offset: tf.Tensor, count: tf.Tensor, caption: tf.Tensor) -> tf.data.Dataset:
+        return _records_from(names[shard], offset).take(count).map(lambda record: (record, caption))
+
+    if shuffle:
+        runs = runs.shuffle(max(1, len(table)), seed)
+        records = runs.interleave(read_run, _OPEN_RUNS, num_parallel_calls=_OPEN_RUNS)
+        records = records.shuffle(max(1, _SHUFFLE_BYTES // record_bytes), seed + 1)
+    else:
+        records = runs.flat_map(read_run)
+    seeds = tf.data.Dataset.random(seed + 2, rerandomize_each_iteration=True)
+    counted = records.apply(tf.data.experimental.assert_cardinality(len(items)))
+    return tf.data.Dataset.zip(counted, seeds).map(lambda item, item_seed: (*item, item_seed))
+
+
+def _runs(dataset: Dataset, items: Items, longest: int) -> np.ndarray:
+    """Rows of shard, offset, count and caption, for items that follow each other in one file."""
+    records, captions = items.T
+    follows = (np.diff(records, prepend=-2) == 1) & (np.diff(captions, prepend=0) == 0)
+    firsts = np.flatnonzero(~follows | (records % longest == 0) | np.isin(records, dataset.starts))
+    places = map(dataset.locate, records[firsts].tolist())
+    starts = np.array([(shard, dataset.spans(shard)[number][0]) for shard, number in places], np.int64)
+    return np.column_stack([starts.reshape(-1, 2), np.diff(firsts, append=len(items)), captions[firsts]])
+
+
+def _records_from(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
+    """`tf.data.TFRecordDataset` can only start at the beginning of a file; the op beneath it can seek."""
+    variant = tf.raw_ops.TFRecordDatasetV2(filenames=path, compression_type="", buffer_size=0, byte_offsets=offset)
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
