@@ -71,7 +71,7 @@ def _split(split: Split, tally: Tally) -> Json:
         "images_without_objects": tally.objects_per_image[0],
         "box_sizes": _box_sizes(tally.box_sizes),
         "caption_lengths": _spread(tally.caption_lengths),
-        "unknown_tokens": tally.unknown_words,
+        "unknown_tokens": tally.unknown_tokens,
         "channels": _channels(tally.levels) if tally.decoded else None,
     }
 
