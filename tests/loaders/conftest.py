@@ -14,7 +14,7 @@ def coco(data, converted):
     """The COCO sample's val2017 with any settings: 79 images, 395 captions and 624 objects."""
 
     def convert(**settings):
-        return converted(data / "coco", **{"split": ["val2017"], "shards": 3, "workers": 1, **settings})
+        return converted(data / "coco", **{"split": ["val2017"], "shards": 3, **settings})
 
     return convert
 
@@ -44,7 +44,7 @@ def class_folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def colours(class_folders, converted):
     def convert(**settings):
-        return converted(class_folders, **{"encoding": "png", "workers": 1, **settings})
+        return converted(class_folders, **{"encoding": "png", **settings})
 
     return convert
 

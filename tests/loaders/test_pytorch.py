@@ -99,7 +99,7 @@ def test_images_without_captions_are_skipped(data, converted, tmp_path):
     kept = sorted(image["id"] for image in source["images"][1:3])
     source["annotations"] = [item for item in source["annotations"] if item["image_id"] in kept]
     (tmp_path / "captions_val.json").write_text(json.dumps(source))
-    path = converted(tmp_path / "captions_val.json", images=str(data / "coco/val2017"), workers=1)
+    path = converted(tmp_path / "captions_val.json", images=str(data / "coco/val2017"))
 
     assert image_captions_loader(path).ids() == list(map(str, kept))
     assert sum(len(lengths) for _, _, lengths in caption_loader(path)) == 10
@@ -208,7 +208,7 @@ def test_a_torchvision_detector_takes_the_batches(boxed):
 
 
 def test_a_real_class_with_label_0_must_be_renumbered(data, converted):
-    path = converted(data / "wild/label_studio_supplies", resize="stretch", size=32, workers=1)
+    path = converted(data / "wild/label_studio_supplies", resize="stretch", size=32)
     with pytest.raises(InputError, match=r'labels="index\+1"'):
         detection_loader(path)
     index, shifted = (

@@ -27,7 +27,7 @@ class ImageOps:
                 return tf.cast(image, tf.float32)
             image = _undo(image, self._stored)
         if self._resize:
-            image = _resize_axis(_resize_axis(image, 1, self._resize[0]), 0, self._resize[1])
+            image = _resize(image, self._resize)
         if self._crop:
             image = _random_crop(image, self._crop, tf.stack([seed, 0]))
         if self._flip:
@@ -72,13 +72,26 @@ def _random_crop(image: tf.Tensor, size: Size, seed: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.image.stateless_random_crop(padded, shape, seed), shape)
 
 
+def _resize(image: tf.Tensor, size: Size) -> tf.Tensor:
+    """Pillow's bilinear filter, to the bit. `tf.image.resize` rounds otherwise, and is a level off in places.
+
+    Each pass is rounded, so their order matters. Pillow 13 starts with the height if that shrinks much more.
+    """
+    width, height = size
+    rows_lost, columns_lost = tf.shape(image)[0] - height, tf.shape(image)[1] - width
+    resized = tf.cond(
+        rows_lost > tf.maximum(2 * columns_lost, 0),
+        lambda: _resize_axis(_resize_axis(image, 0, height), 1, width),
+        lambda: _resize_axis(_resize_axis(image, 1, width), 0, height),
+    )
+    return tf.ensure_shape(resized, (height, width, 3))
+
+
 def _resize_axis(image: tf.Tensor, axis: int, length: int) -> tf.Tensor:
-    """One pass of Pillow's bilinear filter. `tf.image.resize` rounds otherwise, and is a level off in places."""
     taps, weights = _triangle_filter(tf.shape(image)[axis], length)
     lines = tf.transpose(image, [1, 0, 2]) if axis else image
     total = tf.reduce_sum(tf.cast(tf.gather(lines, taps), tf.int32) * weights[..., None, None], axis=0)
     lines = tf.saturate_cast(tf.bitwise.right_shift(total + _WEIGHT_ONE // 2, 22), tf.uint8)
-    lines = tf.ensure_shape(lines, (length, None, 3))
     return tf.transpose(lines, [1, 0, 2]) if axis else lines
 
 
