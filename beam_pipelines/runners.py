@@ -8,7 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, GoogleCloudOptions, PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+)
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipelines import clusters
@@ -21,9 +26,19 @@ Options = Sequence[str] | PipelineOptions | None
 _LOCAL_NAMES = ("", "direct", "switchingdirect", "fnapi")
 
 
+class _Options(PipelineOptions):
+    """Keeps its views. Beam asks for hundreds and builds a parser for each, which is a third of a small run."""
+
+    def view_as(self, cls: type) -> Any:
+        views = self.__dict__.setdefault("_views", {})  # they all share this object's values
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def parse_options(options: Options) -> PipelineOptions:
     try:
-        parsed = options if isinstance(options, PipelineOptions) else PipelineOptions(list(options or ()))
+        parsed = options if isinstance(options, PipelineOptions) else _Options(list(options or ()))
         parsed.view_as(StandardOptions)
     except SystemExit:  # argparse has said why
         raise InputError(f"Beam can't read the pipeline options {options}. Correct them.") from None

@@ -29,9 +29,8 @@ class Commit(beam.PTransform):
             | "Digests" >> beam.ParDo(_ListDigests(mailbox), AsSingleton(plan))
             | "GroupDigests" >> beam.GroupByKey()
             | "FindRepeats" >> beam.Map(_repeats_in)
-            | "SumRepeats" >> beam.CombineGlobally(sum)
         )
-        return plan | "Commit" >> beam.ParDo(_Commit(self._job, mailbox), AsList(shards), AsSingleton(repeated))
+        return plan | "Commit" >> beam.ParDo(_Commit(self._job, mailbox), AsList(shards), AsList(repeated))
 
 
 @dataclasses.dataclass
@@ -53,9 +52,9 @@ class _Commit(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, plan: Any, shards: Any, repeated: int) -> Iterator[Any]:
+    def process(self, plan: Any, shards: Any, repeated: Any) -> Iterator[Any]:
         with self.mailbox.faults():
             dry = self.job.settings.dry_run
-            summary = summarise_plan(self.job, plan) if dry else commit(self.job, plan, shards, repeated)
+            summary = summarise_plan(self.job, plan) if dry else commit(self.job, plan, shards, sum(repeated))
             self.mailbox.send(summary)
         yield summary

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Optional
 
 import apache_beam as beam
-from apache_beam.pvalue import AsDict, AsSingleton
+from apache_beam.pvalue import AsDict, AsList, AsSingleton
 from msgspec.structs import replace
 
 from beam_pipelines import progress
@@ -47,11 +47,9 @@ class PlanShards(beam.PTransform):
         if job.old:
             samples = samples | FindHomes(job)
         catalog = Catalog() if self._catalog is None else AsSingleton(self._catalog)
-        plan = (
-            samples
-            | "Census" >> beam.CombineGlobally(_TakeCensus(job.settings))
-            | "Plan" >> beam.ParDo(_MakePlan(job, mailbox), catalog, AsDict(samples | CountWords()))
-        )
+        census = samples | "Census" >> beam.CombineGlobally(_TakeCensus(job.settings)).without_defaults()
+        planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(census), AsDict(samples | CountWords()))
+        plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards).with_output_types(_Addressed)]
         if not job.settings.dry_run:
             addressed.append(
@@ -126,9 +124,9 @@ class _MakePlan(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, census: Any, catalog: Any, words: Any) -> Iterator[Plan]:
+    def process(self, _: bytes, catalog: Any, censuses: Any, words: Any) -> Iterator[Plan]:
         with self.mailbox.faults():
-            plan = make_plan(self.job, catalog, census, words)
+            plan = make_plan(self.job, catalog, censuses[0] if censuses else Census(), words)
             if not self.job.settings.dry_run:
                 plan.folder = claim_output(self.job, plan.fingerprint, plan.identity, plan.files)
         if plan.folder:

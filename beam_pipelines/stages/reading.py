@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import TaggedOutput
+from apache_beam.pvalue import AsIter, TaggedOutput
 
 from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
@@ -13,8 +13,7 @@ from transforms_lib import sources, storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.catalog import Catalog, Part, merge_catalogs
-from transforms_lib.sources.splits import held_out_split, splits_to_carve
+from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 
 class Source(NamedTuple):
@@ -31,28 +30,16 @@ class ReadSamples(beam.PTransform):
             raise InputError("ReadSamples needs a source. Give its path.")
         self._source, self._settings = storage.absolute(source), settings or Settings()
 
-    def expand(self, begin: Any) -> Any:  # a Source, but Beam warns of any hint that is not a PCollection
+    def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
         mailbox = Mailbox.of(begin)
-        found = (
-            begin
-            | "Start" >> beam.Impulse()
-            | "Discover"
-            >> beam.ParDo(_Discover(self._source, self._settings, mailbox)).with_outputs("catalog", main="parts")
-        )
-        outline = found.catalog | "Outline" >> beam.CombineGlobally(merge_catalogs)
-        read = (
-            found.parts
-            | "Spread" >> beam.Reshuffle()
-            | "Read"
-            >> beam.ParDo(_Read(self._settings, mailbox), beam.pvalue.AsSingleton(outline)).with_outputs(
-                "catalog", main="samples"
-            )
-        )
+        start = begin | "Start" >> beam.Impulse()
+        discover = beam.ParDo(_Discover(self._source, self._settings, mailbox)).with_outputs("catalog", main="parts")
+        found = start | "Discover" >> discover
+        found.parts.element_type = beam.typehints.KV[int, beam.typehints.Any]
+        spread = found.parts | "Spread" >> beam.GroupByKey()
+        read = spread | "Read" >> beam.ParDo(_Read(mailbox)).with_outputs("catalog", main="samples")
         read.samples.element_type = Sample
-        catalog = (
-            (outline, read.catalog) | "Catalogs" >> beam.Flatten() | "Merge" >> beam.CombineGlobally(merge_catalogs)
-        )
-        return Source(read.samples, catalog)
+        return Source(read.samples, start | "Catalog" >> beam.Map(_merge, AsIter(found.catalog), AsIter(read.catalog)))
 
 
 @dataclasses.dataclass
@@ -63,27 +50,20 @@ class _Discover(beam.DoFn):
 
     def process(self, _: bytes) -> Iterator[Any]:
         with self.mailbox.faults():
-            for found in sources.discover(self.source, self.settings):
-                yield TaggedOutput("catalog", found) if isinstance(found, Catalog) else found
+            for number, found in enumerate(sources.discover(self.source, self.settings)):
+                yield TaggedOutput("catalog", found) if isinstance(found, Catalog) else (number, found)
 
 
 @dataclasses.dataclass
 class _Read(beam.DoFn):
-    settings: Settings
     mailbox: Mailbox
 
-    def process(self, part: Any, outline: Any) -> Iterator[Any]:
+    def process(self, numbered: Any) -> Iterator[Any]:
+        _, [part] = numbered
         with self.mailbox.faults():
-            yield from self._read(part, outline)
+            for item in part.read():
+                yield TaggedOutput("catalog", item) if isinstance(item, Catalog) else item
 
-    def _read(self, part: Part, outline: Catalog) -> Iterator[Sample | TaggedOutput]:
-        holdout = self.settings.holdout
-        carved = splits_to_carve(outline.splits, holdout)
-        yield TaggedOutput("catalog", Catalog(splits=[name for name, _ in holdout]))
-        for item in part.read():
-            if isinstance(item, Catalog):
-                yield TaggedOutput("catalog", item)
-                continue
-            if item.split in carved:
-                item.split = held_out_split(item.id, holdout) or item.split
-            yield item
+
+def _merge(_: bytes, discovered: Any, read: Any) -> Any:
+    return merge_catalogs([*discovered, *read])

@@ -32,6 +32,8 @@ class Identity(msgspec.Struct):
             for name, value in now.settings.items()
             if self.settings.get(name, value) != value  # an older release did not have every setting
         ]
+        if found:  # settings change what is read too, which would be reported as other annotations
+            return found
         for name in sorted(self.splits.keys() | now.splits.keys()):
             if change := _split_change(self.splits.get(name), now.splits.get(name)):
                 found.append(f"split {name!r} {change}")

@@ -8,6 +8,7 @@ from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources import coco, folder, voc
 from transforms_lib.sources.catalog import Catalog, Part, merge_catalogs
+from transforms_lib.sources.holdout import with_holdout
 from transforms_lib.sources.listing import Listing, extension, list_files
 
 _SOURCES = {"coco": coco, "voc": voc, "folder": folder}  # in the order in which they are recognised
@@ -16,6 +17,12 @@ _EXPECTED = "Give a COCO JSON file or its folder, a Pascal VOC folder, or a fold
 
 def discover(source: str, settings: Settings) -> Iterator[Part | Catalog]:
     """The parts of a source, and what its file names alone tell of it."""
+    found = _discover(source, settings)
+    return with_holdout(found, settings.holdout) if settings.holdout else found
+
+
+def _discover(source: str, settings: Settings) -> Iterator[Part | Catalog]:
+    """Every source names its splits before it gives a part."""
     if file := storage.stat(source):
         if settings.source_format != "coco" and (settings.source_format or extension(source) != ".json"):
             raise InputError(f"{source} is a file, but not a JSON one. {_EXPECTED}")

@@ -1,6 +1,5 @@
-"""The names of splits, and which images belong to a held-out one."""
+"""The names of splits."""
 
-import hashlib
 import re
 from collections.abc import Collection, Sequence
 
@@ -33,29 +32,3 @@ def choose_splits(wanted: Sequence[str], present: Collection[str], source: str) 
         if safe_split(name) not in present:
             raise InputError(f"{source} has no split {name!r}. Give --split one of: {', '.join(sorted(present))}.")
     return sorted({safe_split(name) for name in wanted} or present)
-
-
-def splits_to_carve(splits: Sequence[str], holdout: Sequence[tuple[str, float]]) -> list[str]:
-    """The splits that give up images to `holdout`."""
-    if not holdout:
-        return []
-    for name, _ in holdout:
-        if name in splits:
-            raise InputError(
-                f"--holdout {name} would mix with the source's own split {name!r}. "
-                "Choose another name, or leave that split out with --split."
-            )
-    training = list(splits) if len(splits) == 1 else list(filter(is_training, splits))
-    if not training:
-        raise InputError(f"--holdout needs a training split, and these are {', '.join(splits)}. Pick one with --split.")
-    return training
-
-
-def held_out_split(image_id: str, holdout: Sequence[tuple[str, float]]) -> str | None:
-    """From the id alone, so that an image never changes side as the dataset grows."""
-    point = int.from_bytes(hashlib.sha256(b"holdout:" + image_id.encode()).digest()[:8]) / 2**64
-    for name, fraction in sorted(holdout):
-        if point < fraction:
-            return name
-        point -= fraction
-    return None

@@ -71,6 +71,12 @@ def discover(root: str, listing: Listing, settings: Settings) -> Iterator[Part |
     years = [_Year(root, listing, collection, settings) for collection in found]
     present = {split for year in years for split in year.splits(bool(settings.split))}
     splits = choose_splits(settings.split, present, root)
+    yield Catalog(
+        "voc",
+        splits,
+        named_as_voc=all(re.search(r"(?:^|/)VOC\d{4}/$", f"{root}/{year.folder}") for year in found),
+        has_masks=any("SegmentationClass/" in name for name in listing),
+    )
     entries = (entry for year in years for entry in year.entries(splits))
     while batch := list(itertools.islice(entries, _PART_SIZE)):
         yield VocPart(batch)
@@ -83,13 +89,7 @@ def discover(root: str, listing: Listing, settings: Settings) -> Iterator[Part |
         f"Skipped {len(unlisted):,} annotated images that no chosen list names (see --split)": unlisted,
         f"Skipped {len(unannotated):,} images that have no XML ({remedy})": unannotated,
     }
-    yield Catalog(
-        "voc",
-        splits,
-        named_as_voc=all(re.search(r"(?:^|/)VOC\d{4}/$", f"{root}/{year.folder}") for year in found),
-        has_masks=any("SegmentationClass/" in name for name in listing),
-        notices=[f"{what}: {some_of(names)}." for what, names in notices.items() if names],
-    )
+    yield Catalog(notices=[f"{what}: {some_of(names)}." for what, names in notices.items() if names])
 
 
 class _Year:
