@@ -33,7 +33,7 @@ class DecodeOutputs(beam.PTransform):
         if settings.device != "cpu":
             decode = decode.with_resource_hints(accelerator=settings.accelerator)
         return (
-            plan | "List" >> beam.ParDo(_List(self._job, mailbox)) | "Spread" >> beam.Reshuffle() | "Decode" >> decode
+            plan | "List" >> beam.ParDo(_List(self._job, mailbox)) | "Spread" >> beam.GroupByKey() | "Decode" >> decode
         )
 
 
@@ -42,11 +42,11 @@ class _List(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, _: Any) -> Iterator[Any]:
+    def process(self, _: Any) -> Iterator[tuple[int, Any]]:
         with self.mailbox.faults():
             groups = list(group_files(list_outputs(self.job.outputs), self.job.settings.batch_size))
         # A cluster spreads elements over its workers. A local run spreads the groups of one element.
-        yield from [groups] if workers.current().count > 1 else ([group] for group in groups)
+        yield from enumerate([groups] if workers.current().count > 1 else ([group] for group in groups))
 
 
 @dataclasses.dataclass
@@ -55,7 +55,8 @@ class _Decode(beam.DoFn):
     mailbox: Mailbox
     _task: DecodingTask | None = None
 
-    def process(self, groups: Any, plan: Any) -> Iterator[Any]:
+    def process(self, numbered: Any, plan: Any) -> Iterator[Any]:
+        _, [groups] = numbered
         size = sum(item.file.size for group in groups for item in group)
         in_place = "torch" in sys.modules and size < _QUICKER_IN_PLACE_BYTES
         pool = workers.Workers() if in_place and workers.current().count > 1 else workers.current()

@@ -32,12 +32,11 @@ class ReadTruth(beam.PTransform):
         job, mailbox = self._job, Mailbox.of(begin)
         source = begin | ReadSamples(job.source, job.reading)
         samples = source.samples | "FindSizes" >> beam.Map(_with_size, mailbox).with_output_types(Sample)
-        stored = (
-            begin
-            | "Shards" >> beam.Create(range(job.shards)).with_output_types(int)
-            | "ReadPlacements" >> beam.ParDo(_ReadPlacements(job, mailbox))
-        )
-        return source.catalog | "Gather" >> beam.ParDo(_Gather(job, mailbox), AsList(samples), AsDict(stored))
+        stored = None
+        if job.shards:
+            shards = begin | "Shards" >> beam.Create(range(job.shards))
+            stored = AsDict(shards | "ReadPlacements" >> beam.ParDo(_ReadPlacements(job, mailbox)))
+        return source.catalog | "Gather" >> beam.ParDo(_Gather(job, mailbox), AsList(samples), stored)
 
 
 def _with_size(sample: Sample, mailbox: Mailbox) -> Sample:
@@ -73,7 +72,7 @@ class _Gather(beam.DoFn):
 
     def process(self, catalog: Any, samples: Any, stored: Any) -> Iterator[Any]:
         with self.mailbox.faults():
-            subject = build_subject(self.job, samples, catalog, stored)
+            subject = build_subject(self.job, samples, catalog, stored or {})
         if not self.job.is_results_file:
             progress.current().start(int(subject.members.sum()))
         yield subject

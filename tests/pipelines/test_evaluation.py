@@ -362,7 +362,7 @@ def test_the_whole_loop_on_a_held_out_split(data, tmp_path, fit, geometry, loadi
 
 def test_images_dropped_in_conversion_are_left_out_and_counted(data, tmp_path):
     source, dataset = tmp_path / "source", tmp_path / "dataset"
-    shutil.copytree(data / "wild/labelimg_flat_cards", source, copy_function=shutil.copyfile)
+    shutil.copytree(data / "wild/labelimg_flat_cards/test", source, copy_function=shutil.copyfile)
     source.chmod(0o755)
     damaged = sorted(source.glob("*.jpg"))[0]
     damaged.write_bytes(b"no image")

@@ -14,7 +14,7 @@ from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
 from transforms_lib.detection.saved_outputs import SavedImage, read_outputs
 from transforms_lib.detection.suppression import UnusableValues, detect
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, ShardwrightError
 
 _BATCH_BYTES = 512 << 20
 _ANCHOR_FREE = {"yolox": YoloxModel, "yolov8": Yolov8Model, "decoded": DecodedModel}
@@ -29,7 +29,10 @@ class Decoder:
 
     def decode(self, files: Iterable[OutputFile]) -> list[DecodedBatch]:
         images = (image for file in files for image in read_outputs(file.file, file.name))
-        return [self._decode_batch(batch, size) for batch, size in self._batches(images)]
+        try:
+            return [self._decode_batch(batch, size) for batch, size in self._batches(images)]
+        except torch.OutOfMemoryError:
+            raise ShardwrightError(f"{self._device} ran out of memory. Lower --batch-size or --workers.") from None
 
     def _batches(self, images: Iterable[SavedImage]) -> Iterator[tuple[list[SavedImage], Size]]:
         """Runs of images whose tensors can be stacked."""

@@ -12,7 +12,7 @@ from transforms_lib.detection.evaluation.channels import NO_CLASS
 from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
 from transforms_lib.detection.evaluation.job import Job
 from transforms_lib.detection.evaluation.setup_check import Unmapped
-from transforms_lib.detection.evaluation.subject import Subject, as_rle
+from transforms_lib.detection.evaluation.subject import Subject, as_rle, unknown_size
 from transforms_lib.detection.tables import Detections
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
@@ -58,13 +58,6 @@ def gather_results(job: Job, subject: Subject) -> Gathered:
     scored = subject.members & (np.isin(np.arange(len(subject.members)), images) | (not job.settings.subset))
     channels = np.arange(len(subject.labels))
     return Gathered(Unmapped(_in_order(detections[classes != NO_CLASS], scored), channels, None), scored)
-
-
-def unknown_size(job: Job, image_id: str) -> InputError:
-    return InputError(
-        f"{job.source} states no size for image {image_id}, and the image can't be read, so its boxes can't be "
-        "mapped back. State its width and height, or give --images."
-    )
 
 
 def _in_order(detections: Detections, scored: np.ndarray) -> Detections:

@@ -68,7 +68,8 @@ def _from_dataset(job: Job, manifest: Manifest) -> Job:
             "resized the images again, give its targets to OutputWriter."
         )
     shards = len(manifest.splits[split].shards) // len(converted["format"])
-    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, tuple(manifest.classes), shards)
+    classes = tuple(manifest.classes)
+    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, classes, shards)
 
 
 def _fit_of(converted: dict) -> Fit | None:

@@ -1,5 +1,6 @@
 """From gathered detections to figures."""
 
+import collections
 import dataclasses
 from typing import Any
 
@@ -31,7 +32,7 @@ class Evaluation:
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
         names = self.truth.class_names
-        shared = {name for name in names if names.count(name) > 1}
+        shared = {name for name, count in collections.Counter(names).items() if count > 1}
         keys = [
             f"{name} ({label})" if name in shared else name
             for name, label in zip(names, self.subject.labels, strict=True)

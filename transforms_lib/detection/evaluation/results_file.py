@@ -11,11 +11,11 @@ from transforms_lib.detection.tables import Detections, as_xywh
 from transforms_lib.errors import InputError
 
 
-class Result(msgspec.Struct, gc=False, omit_defaults=True, kw_only=True):
+class Result(msgspec.Struct, gc=False, omit_defaults=True):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, float, float] | None = None
     score: float
+    bbox: tuple[float, float, float, float] | None = None
     segmentation: Any = None
 
 
@@ -50,13 +50,9 @@ def boxes_and_scores(path: str, results: Sequence[Result]) -> tuple[np.ndarray, 
 
 
 def encode_results(detections: Detections, image_ids: Sequence[int | str], labels: Sequence[int]) -> bytes:
-    masks = [None] * len(detections) if detections.masks is None else detections.masks
-    # Columns, not rows: half a million lists would keep the garbage collector busy for seconds.
+    ids = np.array(image_ids, object)[detections.images].tolist()
+    categories = np.array(labels, object)[detections.classes].tolist()
+    # Tuples made from columns: half a million lists would keep the garbage collector busy for seconds.
     boxes = zip(*as_xywh(detections.boxes).round(4).T.tolist(), strict=True)
-    columns = detections.images.tolist(), detections.classes.tolist(), boxes, detections.scores.tolist(), masks
-    return msgspec.json.encode(
-        [
-            Result(image_id=image_ids[image], category_id=labels[index], bbox=box, score=score, segmentation=mask)
-            for image, index, box, score, mask in zip(*columns, strict=True)
-        ]
-    )
+    masks = [None] * len(detections) if detections.masks is None else detections.masks
+    return msgspec.json.encode(list(map(Result, ids, categories, detections.scores.tolist(), boxes, masks)))

@@ -139,6 +139,13 @@ def as_rle(segmentation: bytes | None, size: Size, path: str, image_id: str) -> 
         ) from None
 
 
+def unknown_size(job: Job, image_id: str) -> InputError:
+    return InputError(
+        f"{job.source} states no size for image {image_id}, and the image can't be read, so its boxes can't be "
+        "mapped back. State its width and height, or give --images."
+    )
+
+
 def _source_labels(table: ClassTable, catalog: Catalog) -> list[int]:
     """The source's own category ids, even where a conversion numbered the classes afresh."""
     own = build_classes(catalog, ()) if catalog.categories else table
@@ -149,8 +156,10 @@ def _source_labels(table: ClassTable, catalog: Catalog) -> list[int]:
 
 def _placements(job: Job, ids: list[str], sizes: np.ndarray, stored: Mapping[str, Sequence[float]]) -> np.ndarray:
     rows = np.array([stored.get(image_id, [np.nan] * 8) for image_id in ids], float)
-    if job.fit is None:
+    if job.fit is None or job.is_results_file:
         return np.full_like(rows, np.nan)
     if job.settings.fit is None:
         return rows
+    if not stored and not sizes.all(1).any():
+        raise unknown_size(job, ids[0])
     return placement.fitted(job.fit, np.nan_to_num(rows[:, placement.SOURCE]).astype(int) if stored else sizes)
