@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOCAL_FLINK_MASTERS
 
+from beam_pipelines import cluster_logs
 from beam_pipelines.worker_package import write_wheel
 
 # A cluster shares its files through an object store.
@@ -23,14 +24,18 @@ _STORE_EXTRAS = ("gcp", "aws")
 
 @contextlib.contextmanager
 def prepared(options: PipelineOptions, extras: Iterable[str] = ()) -> Iterator[None]:
-    """Complete `options` in place. Build and submit the pipeline inside the block, while its files exist.
+    """Complete `options` in place. Build, submit and await the pipeline inside the block.
 
     `extras` names the extras of shardwright that the workers need, such as "torch".
     """
-    if not _workers_are_containers(options) or _user_supplies_code(options):
+    with cluster_logs.filtered(), contextlib.ExitStack() as stack:
+        if _workers_are_containers(options) and not _user_supplies_code(options):
+            stack.enter_context(_with_package(options.view_as(SetupOptions), extras))
         yield
-        return
-    setup = options.view_as(SetupOptions)
+
+
+@contextlib.contextmanager
+def _with_package(setup: SetupOptions, extras: Iterable[str]) -> Iterator[None]:
     given = setup.extra_packages
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         wheel = write_wheel(Path(folder), (*_STORE_EXTRAS, *extras))

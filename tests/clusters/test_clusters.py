@@ -1,4 +1,5 @@
 import email
+import logging
 import subprocess
 import sys
 import zipfile
@@ -93,3 +94,12 @@ def test_wheel_passes_the_wheel_tools_checksum_test(tmp_path):
 
     assert list(tmp_path.glob("out/*/transforms_lib/settings.py"))
     assert not list(tmp_path.glob("out/**/*.pyc"))
+
+
+@pytest.mark.parametrize("logger", ["", "apache_beam.runners.dataflow.dataflow_runner"])
+def test_a_workers_traceback_is_shown_only_for_an_unforeseen_error(caplog, logger):
+    with clusters.prepared(PipelineOptions(["--runner=FlinkRunner"])):
+        for error in ("transforms_lib.errors.InputError: a.json is cut short", "KeyError: 7"):
+            logging.getLogger(logger).error("%s", f"Traceback (most recent call last):\n  ...\n{error}")
+
+    assert [message.splitlines()[-1] for message in caplog.messages] == ["KeyError: 7"]
