@@ -75,6 +75,9 @@ def _print_classes(summary: dict[str, Any]) -> None:
     common.print_table(("class", *summary["splits"]), rows)
     if len(classes) > _LISTED_CLASSES:
         common.say(f"and {len(classes) - _LISTED_CLASSES:,} more, which --json and --html list")
+    for name, split in summary["splits"].items():
+        if split["records_sampled"] < split["written"]:
+            common.say(f"{name}: counted in {split['records_sampled']:,} of {split['written']:,} images (see --all)")
 
 
 def _print_repeats(summary: dict[str, Any]) -> None:

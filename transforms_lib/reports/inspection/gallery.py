@@ -5,7 +5,7 @@ import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageFilter
 
 from transforms_lib.images import masks
 from transforms_lib.images.resizing import VOID
@@ -19,7 +19,9 @@ SIDE = 384
 MOST_OBJECTS = 100
 
 _CLEAR, _VOID_SHADE = len(page.PALETTE), len(page.PALETTE) + 1  # in a mask layer, after the class colours
-_SHADES = [*(f"{colour}8c" for colour in page.PALETTE), "#00000000", "#ffffff99"]
+# A light fill inside a solid edge, so that a mask is plain to see and the pixels keep their colour.
+_FILLS = [*(f"{colour}38" for colour in page.PALETTE), "#00000000", "#ffffff99"]
+_EDGES = [*(f"{colour}ff" for colour in page.PALETTE), *_FILLS[_CLEAR:]]
 
 
 class Keypoint(NamedTuple):
@@ -95,9 +97,11 @@ def _mask_layers(record: Record, objects: list[StoredObject]) -> list[str]:
 
 
 def _layer_uri(shades: np.ndarray) -> str:
-    layer = Image.fromarray(shades)
-    layer.putpalette([part for shade in _SHADES for part in ImageColor.getrgb(shade)], "RGBA")
-    layer.thumbnail((SIDE, SIDE), Image.Resampling.NEAREST, reducing_gap=None)
+    small = Image.fromarray(shades)
+    small.thumbnail((SIDE, SIDE), Image.Resampling.NEAREST, reducing_gap=None)
+    is_edge = np.asarray(small.filter(ImageFilter.MinFilter(5))) != np.asarray(small.filter(ImageFilter.MaxFilter(5)))
+    layer = Image.fromarray(np.asarray(small) + is_edge * np.uint8(len(_FILLS)))
+    layer.putpalette([part for shade in _FILLS + _EDGES for part in ImageColor.getrgb(shade)], "RGBA")
     encoded = io.BytesIO()
     layer.save(encoded, "PNG")
     return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
