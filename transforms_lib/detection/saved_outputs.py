@@ -112,7 +112,8 @@ def _npy(data: bytes) -> np.ndarray:
     if dtype.hasobject:
         raise _Unfit("holds pickled objects, which are never loaded. Save plain arrays, with ids as text")
     _check_size(math.prod(shape) * dtype.itemsize)
-    return np.frombuffer(data, dtype, math.prod(shape), len(header)).reshape(shape, order="CF"[fortran_order])
+    values = np.frombuffer(data, dtype, math.prod(shape), len(header))
+    return values.reshape(shape, order="F" if fortran_order else "C")
 
 
 @functools.lru_cache(maxsize=16)  # every file of a folder has the same few
@@ -141,7 +142,7 @@ def _pt(data: bytes) -> dict[str, Any]:
         content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise _Unfit("holds pickled objects, which are never loaded. Save tensors, in a list or dict") from None
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key, value in content.items() if isinstance(content, dict) else [("output", content)]:
         is_list = isinstance(value, list | tuple) and key not in ("ids", "geometry")
         arrays.update({f"{key}{index}": item for index, item in enumerate(value)} if is_list else {key: value})

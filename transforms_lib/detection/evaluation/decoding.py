@@ -1,7 +1,7 @@
 """Files of saved outputs in, detections in network pixels out. The one step that needs torch."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
@@ -17,7 +17,7 @@ from transforms_lib.detection.suppression import UnusableValues, detect
 from transforms_lib.errors import InputError, ShardwrightError
 
 _BATCH_BYTES = 512 << 20
-_ANCHOR_FREE = {"yolox": YoloxModel, "yolov8": Yolov8Model, "decoded": DecodedModel}
+_ANCHOR_FREE: dict[str, Callable[[int], Model]] = {"yolox": YoloxModel, "yolov8": Yolov8Model, "decoded": DecodedModel}
 
 
 class Decoder:
