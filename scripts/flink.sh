@@ -20,9 +20,10 @@ fetch_jars() {
 }
 
 start_flink() {
-  # Workers run the python3 that stands beside the command.
+  # Workers run the python3 that stands beside the command. The -XX flags suit a JVM that lives briefly.
   coproc flink {
-    PATH=$python_folder:$PATH TMPDIR=$scratch exec java -cp "$classpath/*" -Djava.io.tmpdir="$scratch" \
+    PATH=$python_folder:$PATH exec java -cp "$classpath/*" -Djava.io.tmpdir="$scratch" \
+      -XX:TieredStopAtLevel=1 -XX:+UseSerialGC \
       --add-opens=java.base/java.{lang,util}=ALL-UNNAMED "$parts/LoopbackJobServer.java" \
       --flink-master='[local]' --flink-conf-dir="$parts" --artifacts-dir="$scratch/artifacts" \
       --job-host=127.0.0.1 --job-port=0 --artifact-port=0 --expansion-port=-1 2>"$log"
@@ -70,6 +71,7 @@ fi
 [[ -e $classpath/complete ]] || fetch_jars
 
 scratch=$(mktemp -d)
+export TMPDIR=$scratch # Beam leaves its temporary files behind
 log=${FLINK_LOG:-$scratch/flink.log}
 trap stop_flink EXIT
 trap 'interrupt INT 130' INT
@@ -80,7 +82,8 @@ set -m # each child gets a process group, and does not ignore Ctrl-C
 start_flink
 "$shardwright" "${own_args[@]}" -- --runner=FlinkRunner --job_endpoint="$endpoint" --parallelism=2 \
   --environment_type=PROCESS --environment_option=process_command="$parts/worker.py" \
-  --sdk_worker_parallelism=2 --environment_cache_millis=600000 "${beam_args[@]}" &
+  --sdk_worker_parallelism=2 --environment_cache_millis=600000 \
+  --experiments=disable_logging_submission_environment "${beam_args[@]}" &
 command_pid=$!
 set +m
 wait "$command_pid"

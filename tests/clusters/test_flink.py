@@ -1,0 +1,112 @@
+import contextlib
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = ("--resize", "letterbox", "--size", "128", "--masks", "--shards", "3", "--holdout", "dev=0.2")
+
+
+@pytest.fixture(scope="module")
+def flink(root, offline):
+    for tool in ("java", "mvn"):
+        if not shutil.which(tool):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Flink needs {tool}.")
+    script = root / "scripts/flink.sh"
+    # The first run fetches the jars, so it alone may use the network.
+    subprocess.run([script, "--help"], env=os.environ | {"PATH": offline["PATH"]}, check=True)
+    return script
+
+
+@pytest.mark.parametrize("source", ["coco", "voc/VOCdevkit"])
+def test_convert_writes_the_bytes_of_a_local_run(flink, run, checksums, data, tmp_path, source):
+    log = tmp_path / "flink.log"
+    local = run("shardwright", "convert", data / source, tmp_path / "local", *SETTINGS, "--json")
+
+    remote = run(
+        *(flink, "convert", data / source, tmp_path / "on flink", *SETTINGS, "--json"),
+        *("--", "--job_name=given-by-the-user"),
+        env={"FLINK_LOG": str(log)},
+    )
+
+    expected = checksums(tmp_path / "local")
+    assert {"manifest.json", "webdataset/dev-00001.tar"} <= expected.keys()
+    assert checksums(tmp_path / "on flink") == expected
+    assert json.loads(remote.stdout)["splits"] == json.loads(local.stdout)["splits"]
+    assert re.search(r"Job given-by-the-user .* from state RUNNING to FINISHED", log.read_text())
+    assert re.search(r"Write.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
+
+
+def test_evaluate_gives_the_results_of_a_local_run(flink, run, evaluation, data, tmp_path):
+    log = tmp_path / "flink.log"
+    run("shardwright", *evaluation, "--out", tmp_path / "local")
+
+    remote = run(flink, *evaluation, "--out", tmp_path / "flink", "--json", env={"FLINK_LOG": str(log)})
+
+    assert json.loads(remote.stdout)["AP"] == pytest.approx(0.186224, abs=1e-5)  # pycocotools' figure
+    for name in ("metrics.json", "detections.json"):
+        assert (tmp_path / "flink" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+    assert re.search(r"Decode.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
+
+
+def test_bad_input_gives_the_exit_code_and_message_of_a_local_run(flink, run, data, tmp_path):
+    source = tmp_path / "instances_val.json"
+    source.write_bytes((data / "coco/annotations/instances_val2017.json").read_bytes()[:-100])
+    command = ("convert", source, tmp_path / "out", "--images", data / "coco/val2017")
+    local = run("shardwright", *command, exit_code=2)
+    shutil.rmtree(tmp_path / "out", ignore_errors=True)
+
+    remote = run(flink, *command, exit_code=2)
+
+    assert source.name in local.stderr
+    assert remote.stderr == local.stderr
+
+
+def test_no_wait_is_refused_since_the_job_would_be_lost(flink, run, data, tmp_path):
+    refused = run(flink, "convert", data / "voc/VOCdevkit", tmp_path / "out", "--no-wait", exit_code=2)
+
+    assert "--no-wait" in refused.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def processes_once_a_worker_runs(script):
+    while script.poll() is None:
+        processes = script.children(recursive=True)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if any("--provision_endpoint" in " ".join(process.cmdline()) for process in processes):
+                return processes
+        time.sleep(0.2)
+    pytest.fail("The run ended before Flink started a worker.")
+
+
+def listening_addresses(processes):
+    ids = {process.pid for process in processes}
+    sockets = (item for item in psutil.net_connections() if item.pid in ids and item.status == "LISTEN")
+    return [ipaddress.ip_address(item.laddr.ip.removeprefix("::ffff:")) for item in sockets]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+def test_flink_listens_on_loopback_and_a_signal_leaves_nothing(flink, offline, data, tmp_path, stop):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    command = [flink, "convert", data / "coco", tmp_path / "out"]
+    with psutil.Popen(command, env=offline | {"TMPDIR": str(scratch)}) as script:
+        processes = processes_once_a_worker_runs(script)
+        addresses = listening_addresses(processes)
+        script.send_signal(stop)
+
+    assert addresses and all(address.is_loopback for address in addresses)
+    assert script.returncode == 128 + stop
+    _, alive = psutil.wait_procs(processes, timeout=30)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert not list(scratch.iterdir())
+    assert not (tmp_path / "out/manifest.json").exists()
