@@ -1,0 +1,41 @@
+"""Race shardwright against its peers, and print the ratios. Run it with nothing else running."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+
+from scripts.benchmark.environments import ROOT
+from scripts.benchmark.rows import ROWS, Bench, Row
+
+
+def main() -> None:
+    data = os.environ.get("SHARDWRIGHT_DATA", ROOT.parent / "shared/data")
+    parser = argparse.ArgumentParser(prog="scripts/benchmark.sh", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (all)")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
+    parser.add_argument("--scale", type=float, default=1, help="a share of the full sizes, for a trial (1)")
+    parser.add_argument("--data", type=Path, default=data, help="the real samples (SHARDWRIGHT_DATA)")
+    parser.add_argument("--work", type=Path, default=ROOT / ".cache/benchmark", help="about 40 GB, kept between runs")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - ROWS.keys():
+        parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(ROWS)}")
+    if not (given.data / "coco").is_dir():
+        parser.error(f"{given.data} has no coco folder; give the real samples with --data")
+    given.work.mkdir(parents=True, exist_ok=True)
+    bench = Bench(given.data.resolve(), given.work.resolve(), given.rounds, given.scale)
+    for name in given.rows or ROWS:
+        print(f"\n{name}: {ROWS[name].__doc__}" + f", at {given.scale:g} of the size" * (given.scale != 1), flush=True)
+        show(ROWS[name](bench))
+
+
+def show(row: Row) -> None:
+    for name, run in row.runs.items():
+        print(f"  {name:30} {run.seconds:7.2f} s  spread {run.spread:4.0%}  peak {run.peak_mb:6.0f} MB")
+    for name, value, at_least, at_most in row.figures:
+        target = f"at least {at_least}" if at_least > -math.inf else f"at most {at_most}" if at_most < math.inf else ""
+        verdict = f"({target}: {'met' if at_least <= value <= at_most else 'MISSED'})" if target else ""
+        print(f"  {name}: {value:,.3f} {verdict}", flush=True)
+
+
+main()

@@ -1,0 +1,85 @@
+"""Large datasets from the real COCO sample. Each is made once and kept."""
+
+import io
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+SPLIT = "train2017"
+Json = dict[str, Any]
+
+
+def photographs(data: Path, work: Path, count: int, *, megapixels: int = 0, captions: bool = False) -> Path:
+    """A COCO folder of `count` copies, each with bytes of its own. Sizes share their files, stamps and all."""
+    folder = work / f"coco-{count}-{megapixels}mp{'-captions' * captions}"
+    if (folder / ".done").exists():
+        return folder
+    pool = work / f"pool-{megapixels}mp"
+    for path in (pool, folder / SPLIT, folder / "annotations"):
+        path.mkdir(parents=True, exist_ok=True)
+    for kind in ("instances", "captions") if captions else ("instances",):
+        document = _repeated(data, kind, count, megapixels)
+        (folder / f"annotations/{kind}_{SPLIT}.json").write_text(json.dumps(document))
+    originals: dict[str, bytes] = {}
+    for image in document["images"]:
+        shared = pool / image["file_name"]
+        if not shared.exists():
+            if image["original"] not in originals:
+                originals[image["original"]] = _resized(data / "coco" / image["original"], image)
+            content, comment = originals[image["original"]], b"copy %08d" % image["id"]
+            start = 4 + int.from_bytes(content[4:6])  # after the JFIF header
+            shared.write_bytes(content[:start] + b"\xff\xfe\0%c" % (len(comment) + 2) + comment + content[start:])
+        (folder / SPLIT / shared.name).unlink(missing_ok=True)
+        os.link(shared, folder / SPLIT / shared.name)
+    (folder / ".done").touch()
+    return folder
+
+
+def annotations_only(data: Path, work: Path, count: int) -> Path:
+    path = work / f"annotations-{count}" / f"instances_{SPLIT}.json"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(_repeated(data, "instances", count, 0), separators=(",", ":")))
+    return path
+
+
+def _repeated(data: Path, kind: str, count: int, megapixels: int) -> Json:
+    originals = []
+    for split in ("train2017", "val2017"):
+        document = json.loads((data / f"coco/annotations/{kind}_{split}.json").read_text())
+        for image in sorted(document["images"], key=lambda image: image["id"]):
+            own = [item for item in document["annotations"] if item["image_id"] == image["id"]]
+            image = image | {"original": f"{split}/{image['file_name']}"}
+            originals.append(_enlarged(image, own, megapixels) if megapixels else (image, own))
+    images: list[Json] = []
+    annotations: list[Json] = []
+    for number in range(1, count + 1):
+        image, own = originals[number % len(originals)]
+        images.append(image | {"id": number, "file_name": f"{number:012}.jpg"})
+        annotations += [
+            item | {"id": place, "image_id": number} for place, item in enumerate(own, len(annotations) + 1)
+        ]
+    return document | {"images": images, "annotations": annotations}
+
+
+def _enlarged(image: Json, annotations: list[Json], megapixels: int) -> tuple[Json, list[Json]]:
+    factor = math.sqrt(megapixels * 1e6 / (image["width"] * image["height"]))
+    sides = {side: round(image[side] * factor) for side in ("width", "height")}
+    return image | sides, [
+        item
+        | {"bbox": [value * factor for value in item["bbox"]], "area": item["area"] * factor**2, "segmentation": []}
+        for item in annotations
+    ]
+
+
+def _resized(path: Path, image: Json) -> bytes:
+    picture, size = Image.open(path), (image["width"], image["height"])
+    if picture.size == size:
+        return path.read_bytes()
+    buffer = io.BytesIO()
+    picture.resize(size, Image.Resampling.BICUBIC).save(buffer, "JPEG", quality=92)
+    return buffer.getvalue()

@@ -1,0 +1,81 @@
+"""Whole processes, run in turns and measured from outside."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_SECONDS_BETWEEN_SAMPLES = 0.5
+# The first keeps img2dataset off the network. The others are unset, so that every contender runs as it would anywhere.
+_ENVIRONMENT = {"NO_ALBUMENTATIONS_UPDATE": "1"} | {
+    name: value for name, value in os.environ.items() if name not in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+}
+
+
+class Contender(NamedTuple):
+    command: Sequence[object]
+    output: Path | None = None  # removed before each run
+
+
+@dataclasses.dataclass
+class Run:
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float  # all its processes together, with shared pages counted once
+    stdout: str
+    stderr: list[tuple[float, str]]  # each line, with the second at which it came
+    spread: float = 0  # (slowest - quickest) / median, over the rounds
+
+
+def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Run]:
+    """The run of median time of each."""
+    runs: dict[str, list[Run]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            runs[name].append(measure(contender))
+            print(f"  {name}: {runs[name][-1].seconds:.2f} s", file=sys.stderr, flush=True)
+    medians = {}
+    for name, own in runs.items():
+        times = [run.seconds for run in own]
+        median = own[times.index(statistics.median_low(times))]
+        medians[name] = dataclasses.replace(median, spread=(max(times) - min(times)) / median.seconds)
+    return medians
+
+
+def measure(contender: Contender) -> Run:
+    if contender.output:
+        shutil.rmtree(contender.output, ignore_errors=True)
+    os.sync()  # so that no one pays for writing out the last one's files
+    with tempfile.TemporaryFile("w+") as stdout:
+        start, peak, ended = time.perf_counter(), [0], threading.Event()
+        command = list(map(str, contender.command))
+        process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=_ENVIRONMENT)
+        threading.Thread(target=_watch_memory, args=(process.pid, peak, ended), daemon=True).start()
+        lines = [(time.perf_counter() - start, line) for line in process.stderr or ()]
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        ended.set()
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            raise RuntimeError(f"{command} failed:\n{''.join(line for _, line in lines[-20:])}")
+        stdout.seek(0)
+        return Run(seconds, usage.ru_utime + usage.ru_stime, peak[0] / 1e6, stdout.read(), lines)
+
+
+def _watch_memory(pid: int, peak: list[int], ended: threading.Event) -> None:
+    while not ended.wait(_SECONDS_BETWEEN_SAMPLES):
+        with contextlib.suppress(psutil.Error):
+            parent = psutil.Process(pid)
+            family = [parent, *parent.children(recursive=True)]
+            peak[0] = max(peak[0], sum(process.memory_full_info().pss for process in family))

@@ -1,0 +1,257 @@
+"""The comparisons. Each gives its runs, and its ratios with what they must reach."""
+
+import collections
+import csv
+import dataclasses
+import functools
+import json
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loky import cpu_count
+
+from scripts.benchmark import checking, detection, growing
+from scripts.benchmark.environments import environment
+from scripts.benchmark.racing import Contender, Run, measure, race
+
+HERE = Path(__file__).parent
+OURS = "shardwright"
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    at_least: float = -math.inf
+    at_most: float = math.inf
+
+
+class Row(NamedTuple):
+    runs: dict[str, Run]
+    figures: list[Figure]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    data: Path
+    work: Path
+    rounds: int
+    scale: float
+
+    def count(self, full: int) -> int:
+        return max(1, round(full * self.scale))
+
+    def photographs(self, count: int, **options: Any) -> Path:
+        return growing.photographs(self.data, self.work, self.count(count), **options)
+
+    def bin(self, name: str) -> Path:
+        return _environment(name, self.work)
+
+    def convert(self, source: Path, name: str, *flags: object) -> Contender:
+        output = self.work / "out" / name
+        return Contender([self.bin(OURS) / OURS, "convert", source, output, "--json", *flags], output)
+
+
+_environment = functools.cache(environment)
+
+
+def _letterbox(side: int, *formats: str) -> list[object]:
+    return ["--resize", "letterbox", "--size", side, *(f"--format={name}" for name in formats or ("webdataset",))]
+
+
+def _instances(source: Path) -> Path:
+    return source / f"annotations/instances_{growing.SPLIT}.json"
+
+
+def _faster(runs: dict[str, Run], peer: str, at_least: float, ours: str = OURS) -> Figure:
+    return Figure(f"{ours}: times as fast as {peer}", runs[peer].seconds / runs[ours].seconds, at_least)
+
+
+def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float, others: dict[str, Contender]) -> Row:
+    """img2dataset is handed a list with each image's objects ready, and the threads and shards that suit it best."""
+    document, images = json.loads(_instances(source).read_text()), source / growing.SPLIT
+    objects = collections.defaultdict(list)
+    for item in document["annotations"]:
+        objects[item["image_id"]].append([*item["bbox"], item["category_id"]])
+    listed = [(image["file_name"], objects[image["id"]]) for image in document["images"]]
+    with open(bench.work / "urls.csv", "w", newline="") as file:
+        rows = (((images / name).as_uri(), name, json.dumps(boxes)) for name, boxes in listed)
+        csv.writer(file).writerows([("url", "file_name", "objects"), *rows])
+    ours, theirs = bench.convert(source, "ours", *_letterbox(side)), bench.work / "out/img2dataset"
+    options = {
+        "url_list": bench.work / "urls.csv",
+        "input_format": "csv",
+        "save_additional_columns": '["file_name","objects"]',
+        "output_folder": theirs,
+        "output_format": "webdataset",
+        "image_size": side,
+        "resize_mode": "border",
+        "encode_quality": 95,
+        "processes_count": cpu_count(),
+        "thread_count": 4,
+        "number_sample_per_shard": math.ceil(len(listed) / (2 * cpu_count())),
+    }
+    peer = [bench.bin("img2dataset") / "img2dataset", *(f"--{name}={value}" for name, value in options.items())]
+    runs = race({OURS: ours, "img2dataset": Contender(peer, theirs), **others}, bench.rounds)
+    figures, counts = [_faster(runs, "img2dataset", at_least)], {name: len(boxes) for name, boxes in listed}
+    for name, shards in ((OURS, bench.work / "out/ours/webdataset"), ("img2dataset", theirs)):
+        quality = checking.letterboxed(shards, images, side, counts, centred=name != OURS)
+        figures += [Figure(f"{name}: {what}", value) for what, value in quality.items()]
+    return Row(runs, figures)
+
+
+def resize(bench: Bench) -> Row:
+    """10,000 COCO photographs, letterbox 256, JPEG 95, WebDataset"""
+    source = bench.photographs(10_000)
+    codecs = [bench.bin(OURS) / "python", "-P", HERE / "codecs_alone.py", source / growing.SPLIT, 256, cpu_count()]
+    others = {
+        "codecs alone": Contender(codecs),
+        "both formats": bench.convert(source, "both", *_letterbox(256, "webdataset", "tfrecord")),
+    }
+    runs, figures = _against_img2dataset(bench, source, 256, 1.8, others)
+    checking.require(int(runs["codecs alone"].stdout) == bench.count(10_000), "the codecs missed some images")
+    checking.require(len(checking.copied(bench.work / "out/both/tfrecord")) == bench.count(10_000), "TFRecord")
+    figures.append(Figure("time over the codecs'", runs[OURS].seconds / runs["codecs alone"].seconds, at_most=1.3))
+    figures.append(Figure("both formats over one", runs["both formats"].seconds / runs[OURS].seconds, at_most=1.1))
+    return Row(runs, figures)
+
+
+def large(bench: Bench) -> Row:
+    """2,000 photographs of 12 megapixels, letterbox 512"""
+    return _against_img2dataset(bench, bench.photographs(2_000, megapixels=12), 512, 3, {})
+
+
+def copy(bench: Bench) -> Row:
+    """10,000 photographs copied unchanged into TFRecord"""
+    source, theirs = bench.photographs(10_000), bench.work / "out/model-garden"
+    peer = [bench.bin("model-garden") / "python", "-P", HERE / "model_garden.py", "--num_shards=10"]
+    peer += [f"--image_dir={source / growing.SPLIT}", f"--object_annotations_file={_instances(source)}"]
+    contenders = {
+        OURS: bench.convert(source, "ours", "--format=tfrecord"),
+        "--trust-images": bench.convert(source, "trusting", "--format=tfrecord", "--trust-images"),
+        "Model Garden": Contender([*peer, f"--output_file_prefix={theirs}/train"], theirs),
+    }
+    runs = race(contenders, bench.rounds)
+    expected = checking.copied(theirs)
+    for name in ("ours", "trusting"):
+        checking.require(checking.copied(bench.work / f"out/{name}/tfrecord") == expected, "other images or labels")
+    return Row(runs, [_faster(runs, "Model Garden", 1.8), _faster(runs, "Model Garden", 4, "--trust-images")])
+
+
+def plan(bench: Bench) -> Row:
+    """--dry-run on a file the size of train2017's"""
+    file = growing.annotations_only(bench.data, bench.work, bench.count(118_000))
+    load = (
+        "import sys; from pycocotools.coco import COCO; coco = COCO(sys.argv[1]); print(len(coco.imgs), len(coco.anns))"
+    )
+    peer = Contender([bench.bin(OURS) / "python", "-c", load, file])
+    runs = race({OURS: bench.convert(file, "ours", "--dry-run"), "pycocotools": peer}, bench.rounds)
+    counts = list(json.loads(runs[OURS].stdout)["splits"][growing.SPLIT].values())
+    checking.require(counts == list(map(int, runs["pycocotools"].stdout.split()[-2:])), "other counts")
+    memory = Figure("share of pycocotools' memory", runs[OURS].peak_mb / runs["pycocotools"].peak_mb, at_most=0.4)
+    sizes = [Figure("objects", counts[1]), Figure("MB of JSON", file.stat().st_size / 1e6)]
+    return Row(runs, [_faster(runs, "pycocotools", 1.5), memory, *sizes])
+
+
+def reuse(bench: Bench) -> Row:
+    """1% more than 20,000 photographs, with --reuse"""
+    measure(old := bench.convert(bench.photographs(20_000), "old", *_letterbox(256, "webdataset", "tfrecord")))
+    source, flags = bench.photographs(20_200), _letterbox(256, "webdataset", "tfrecord")
+    again = bench.convert(source, "reusing", *flags, "--reuse", old.output)
+    runs = race({"full run": bench.convert(source, "ours", *flags), "--reuse": again}, bench.rounds)
+    same = checking.copied(bench.work / "out/ours/tfrecord") == checking.copied(bench.work / "out/reusing/tfrecord")
+    checking.require(same, "--reuse gave other records")
+    return Row(runs, [Figure("share of a full run", runs["--reuse"].seconds / runs["full run"].seconds, at_most=0.15)])
+
+
+def growth(bench: Bench) -> Row:
+    """From one worker to two, and from 10,000 photographs to 100,000"""
+    small, big = bench.photographs(10_000), bench.photographs(100_000)
+    contenders = {
+        "10,000": bench.convert(small, "ours", *_letterbox(256), "--workers=2"),
+        "10,000, one worker": bench.convert(small, "alone", *_letterbox(256), "--workers=1"),
+        "100,000": bench.convert(big, "big", *_letterbox(256), "--workers=2"),
+    }
+    runs = race(contenders, bench.rounds)
+    two, one, many = runs.values()
+    checking.require(json.loads(one.stdout)["splits"] == json.loads(two.stdout)["splits"], "other checksums")
+    figures = [
+        Figure("two workers: times as fast as one", one.seconds / two.seconds, 1.8),
+        Figure("time an image, 100,000 over 10,000", many.seconds / two.seconds / 10, at_most=1.1),
+        Figure("KB of memory for each further image", (many.peak_mb - two.peak_mb) * 1000 / bench.count(90_000)),
+        Figure("CPU milliseconds an image", 1000 * many.cpu_seconds / bench.count(100_000)),
+    ]
+    for name, run in (("10,000", two), ("100,000", many)):
+        planned, *_, written = (second for second, line in run.stderr if " images" in line and "Warning" not in line)
+        share = (planned + run.seconds - written) / run.cpu_seconds
+        figures.append(Figure(f"{name}: share of the work in a single thread", share, at_most=0.05))
+    return Row(runs, figures)
+
+
+def start(bench: Bench) -> Row:
+    """Start-up, where the target is a time and not a ratio"""
+    command, sample = bench.bin(OURS) / OURS, bench.work / "sample"
+    measure(Contender([command, "sample", sample], sample))
+    contenders = {
+        "--help": Contender([command, "--help"]),
+        "drawn sample": bench.convert(sample, "ours"),
+        "import apache_beam": Contender([bench.bin(OURS) / "python", "-c", "import apache_beam"]),
+    }
+    runs = race(contenders, bench.rounds)
+    limits = {"--help": 0.3, "drawn sample": 3}
+    return Row(runs, [Figure(f"{name}: seconds", runs[name].seconds, at_most=most) for name, most in limits.items()])
+
+
+def loaders(bench: Bench) -> Row:
+    """An epoch of the PyTorch loaders with 2 workers: 20,000 captions, and 10,000 images three times"""
+    runs, figures = {}, []
+    for ours, peer, count, epochs, target in (
+        ("caption-loader", "files", 4_000, 1, 2),
+        ("image-loader", "webdataset", 10_000, 3, 1.2),
+    ):
+        source = bench.photographs(count, captions=True)
+        measure(made := bench.convert(source, "ours", "--preset=captions", "--format=webdataset", "--shards=4"))
+        arguments = [made.output, growing.SPLIT, f"--epochs={epochs}", f"--images={source / growing.SPLIT}"]
+        arguments.append(f"--captions={source}/annotations/captions_{growing.SPLIT}.json")
+        module = [sys.executable, "-m", "scripts.benchmark.loaders"]
+        runs |= race({name: Contender([*module, name, *arguments]) for name in (ours, peer)}, bench.rounds)
+        mine, theirs = (json.loads(runs[name].stdout) for name in (ours, peer))
+        checking.require(all(mine[key] == theirs[key] for key in ("items", "shape", "token_sum")), "other items")
+        checking.require(abs(mine["mean"] - theirs["mean"]) < 0.1, "other pixels")
+        figures.append(_faster(runs, peer, target, ours))
+        figures.append(Figure(f"{ours}: the same for the loop alone", theirs["loop_seconds"] / mine["loop_seconds"]))
+    return Row(runs, figures)
+
+
+def evaluate(bench: Bench) -> Row:
+    """evaluate on 5,000 images, end to end"""
+    grown = detection.grow(bench.data, bench.work / "heads", bench.count(5_000))
+    ours, theirs = bench.work / "out/ours", bench.work / "out/script"
+    contenders = {
+        OURS: Contender(detection.our_command(bench.data, grown, ours), ours),
+        "torchvision and pycocotools": Contender(detection.peer_command(grown, theirs), theirs),
+    }
+    runs = race(contenders, bench.rounds)
+    detection.check_same_metrics(ours, theirs)
+    return Row(runs, [_faster(runs, "torchvision and pycocotools", 4)])
+
+
+def nms(bench: Bench) -> Row:
+    """Decoding and NMS of 5,000 images, within one process, on CUDA if there is one"""
+    times = {size: detection.time_nms(bench.data, size, bench.count(5_000), bench.rounds) for size in (1, 32, 256)}
+    name = "{device}, batches of {}: times as fast as torchvision, in {ours_s:.2f} s"
+    return Row({}, [Figure(name.format(size, **result), result["ratio"], 2) for size, result in times.items()])
+
+
+def scoring(bench: Bench) -> Row:
+    """Scoring 500,000 detections, within one process"""
+    grown = detection.grow(bench.data, bench.work / "heads", bench.count(5_000))
+    result = detection.time_scoring(bench.data, grown, bench.rounds)
+    return Row({}, [Figure(f"times as fast as pycocotools, in {result['ours_s']:.2f} s", result["ratio"], 20)])
+
+
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    row.__name__: row for row in (resize, large, copy, plan, reuse, growth, start, loaders, evaluate, nms, scoring)
+}

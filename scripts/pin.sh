@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Rewrites requirements.txt from pyproject.toml. ARGS go to `uv pip compile`, such as --upgrade.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+
+cd "$root"
+"$venv/bin/uv" pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
+  --quiet --no-header --no-annotate --output-file requirements.txt "$@"
+echo "tf-models-official==2.20.0" >>requirements.txt # without its dependencies: see environment.sh
