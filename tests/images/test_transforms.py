@@ -78,9 +78,7 @@ def test_normalize_refuses(std, value, error, message):
         Normalize(MEAN, std)(value)
 
 
-@given(
-    sides, sides, sides | st.tuples(sides, sides), st.sampled_from(MODES), st.sampled_from(["bilinear", "nearest"])
-)
+@given(sides, sides, sides | st.tuples(sides, sides), st.sampled_from(MODES), st.sampled_from(["bilinear", "nearest"]))
 def test_resize_agrees_with_torchvision(width, height, size, mode, interpolation):
     image = noise(width, height, mode)
     expected = reference.Resize(size, reference.InterpolationMode(interpolation))(image)

@@ -36,9 +36,7 @@ class Geometric(Transform):
         self._wanted = width_and_height(self.size)
         for name, choices in _CHOICES.items():
             if getattr(self, name, choices[0]) not in choices:
-                raise ValueError(
-                    f"{name}={getattr(self, name)!r} is not known. Give one of: {', '.join(choices)}."
-                )
+                raise ValueError(f"{name}={getattr(self, name)!r} is not known. Give one of: {', '.join(choices)}.")
 
     @abstractmethod
     def geometry(self, source: Size) -> Geometry: ...

@@ -42,9 +42,7 @@ def move(target: Target, geometry: Geometry) -> Target:
         moved["content"] = geometry.clip_boxes(geometry.map_boxes(moved["content"]))[0]
     if "geometry" in moved:
         scale, offset, source, _ = moved["geometry"].reshape(4, 2)
-        moved["geometry"] = np.hstack(
-            [scale * geometry.scale, geometry.map_points(offset), source, geometry.canvas]
-        )
+        moved["geometry"] = np.hstack([scale * geometry.scale, geometry.map_points(offset), source, geometry.canvas])
     return _move_boxes(moved, geometry) if "boxes" in moved else moved
 
 
