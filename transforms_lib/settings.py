@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import tomllib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.options import (
@@ -20,9 +20,6 @@ from transforms_lib.options import (
     switch,
     text,
 )
-
-if TYPE_CHECKING:
-    from transforms_lib.images.geometry import Fit
 
 FORMATS = ("tfrecord", "webdataset")
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
@@ -139,12 +136,6 @@ class Settings:
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
             raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
-
-    @property
-    def fit(self) -> "Fit":
-        from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
-
-        return Fit(self.resize, self.size, self.align, self.round, self.crop)
 
     def values(self, *effects: Effect) -> dict[str, Any]:
         """The settings that have one of these effects."""

@@ -1,10 +1,9 @@
-import contextlib
 from typing import Any
 
 import click
 
-from beam_pipelines import progress
 from beam_pipelines.cli import common
+from beam_pipelines.cli.starting import starting
 from transforms_lib.settings import Settings
 
 
@@ -19,14 +18,9 @@ def command(source: str, output: str, no_wait: bool, as_json: bool, **flags: Any
 
     SOURCE is a COCO JSON file or its folder, a Pascal VOC folder, or a folder of class folders.
     """
-    from transforms_lib import workers
-
     flags = common.given(flags)
     settings, options = Settings.of(**flags), common.pipeline_options()
-    with contextlib.ExitStack() as stack:
-        if not options and not settings.dry_run:  # the workers load their codecs while this process loads Beam
-            stack.enter_context(workers.running(settings.workers)).warm_up("transforms_lib.converting.chunks")
-        stack.enter_context(progress.shown())
+    with starting(options, settings.workers, None if settings.dry_run else "transforms_lib.converting.chunks"):
         from beam_pipelines.conversion import convert
 
         summary = convert(source, output, pipeline_options=options, wait=not no_wait, **flags)

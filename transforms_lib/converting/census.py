@@ -9,6 +9,7 @@ import msgspec
 
 from transforms_lib.classes import Use
 from transforms_lib.converting.layout import bucket_of
+from transforms_lib.images.geometry import Fit
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents
@@ -120,5 +121,5 @@ def stored_bytes(sample: Sample, settings: Settings) -> int:
     if settings.encoding == "jpeg" and not (settings.resize or settings.crop):
         return _BYTES_A_RECORD + file_size
     side = 1 + int((file_size * _PIXELS_A_BYTE) ** 0.5)
-    width, height = settings.fit.geometry((sample.width or side, sample.height or side)).canvas
+    width, height = Fit.of(settings).geometry((sample.width or side, sample.height or side)).canvas
     return _BYTES_A_RECORD + int(min(width * height, settings.max_pixels) * _BYTES_A_PIXEL[settings.encoding])

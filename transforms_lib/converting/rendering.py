@@ -12,7 +12,7 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.decoding import SourceImage, refuse_if_larger
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
-from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.images.resizing import VOID, grey_level, map_mask, resize
 from transforms_lib.records import Annotation, EncodedRecord, Note, Sample
@@ -32,7 +32,7 @@ class Renderer:
         turn = image.orientation != 1 and self._should_turn(image, stated, notes)
         size = image.upright_size if turn else image.stored_size
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
-        geometry = self.settings.fit.geometry(size)
+        geometry = Fit.of(self.settings).geometry(size)
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
         encoded = self._encode(image, turn, geometry)
         left, top, right, bottom = geometry.content

@@ -4,9 +4,10 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
@@ -36,20 +37,26 @@ class SourceImage:
         if not data:
             raise UnusableImageError("corrupt_image", "is an empty file")
         self._data = data
+        untagged_size = jpeg.untagged_size(data)
+        refuse_if_larger(untagged_size or self._image.size, max_pixels)
+        self.orientation = 1 if untagged_size else self._read_orientation()
+        self.stored_size: Size = untagged_size or self._image.size
+        self._format = "JPEG" if untagged_size else self._image.format
+        self._is_plain_jpeg = bool(untagged_size) or (
+            self._format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
+        )
+
+    @cached_property
+    def _image(self) -> ImageFile.ImageFile:
         with _decoder_errors():
-            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        refuse_if_larger(self._image.size, max_pixels)
-        self._is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
-        self._is_plain_png = self._image.format == "PNG" and self._image.tile[0].args == "RGB"
-        self.orientation = self._read_orientation()
-        self.stored_size: Size = self._image.size
+            return Image.open(io.BytesIO(self._data), formats=_FORMATS)
 
     def _read_orientation(self) -> int:
         if self._image.format == "TIFF":
             # Pillow turns a TIFF as it loads. Without the tag it is like the other formats.
             value = self._image.getexif().pop(ExifTags.Base.Orientation, 1)
             self._image._size = getattr(self._image, "_tile_size", self._image.size)
-        elif self._image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+        elif self._image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:  # else a PNG is decoded to look
             try:
                 value = self._image.getexif().get(ExifTags.Base.Orientation, 1)
             except Exception:  # unreadable EXIF turns the image in no viewer either
@@ -84,13 +91,18 @@ class SourceImage:
         if encoding == "jpeg" and self._is_plain_jpeg:
             if not trust and not jpeg.is_sound(self._data):
                 self._load()  # Pillow has the last word on a file that only draws a warning
-            tagged = self.orientation != 1 or self._image.format == "MPO"
+            tagged = self.orientation != 1 or self._format == "MPO"
             return jpeg.without_metadata(self._data) if tagged else self._data
-        if encoding == "png" and self._is_plain_png and self.orientation == 1:
+        if encoding == "png" and self._format == "PNG" and self.orientation == 1 and self._is_8_bit_rgb:
             if not trust:
                 self._load()
             return None if "transparency" in self._image.info else self._data
         return None
+
+    @property
+    def _is_8_bit_rgb(self) -> bool:
+        """By how the file stores it, since Pillow calls 16-bit colour RGB too."""
+        return [tile.args for tile in self._image.tile] == ["RGB"]
 
     def class_indices(self) -> np.ndarray:
         if self._image.mode not in ("P", "L"):

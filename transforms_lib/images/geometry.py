@@ -1,11 +1,13 @@
 """The one map from source pixels to output pixels, for images, boxes, masks and keypoints alike.
 
-Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs numpy alone.
+Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs no image codec.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+
+from transforms_lib.settings import Settings
 
 Size = tuple[int, int]
 
@@ -86,6 +88,10 @@ class Fit(NamedTuple):
     align: str = "top-left"
     round: str = "floor"
     crop: int | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Fit":
+        return cls(settings.resize, settings.size, settings.align, settings.round, settings.crop)
 
     def geometry(self, source: Size) -> Geometry:
         scaled = self._scaled(source)

@@ -1,6 +1,8 @@
 """The fast path for JPEG: decode at reduced scale, and copy without decoding."""
 
 import math
+import struct
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -11,7 +13,9 @@ from transforms_lib.images.geometry import Size
 
 cv2.setNumThreads(0)  # every core already has an image of its own
 
+_START_OF_IMAGE = b"\xff\xd8"
 _APP1, _APP2, _START_OF_SCAN = 0xE1, 0xE2, 0xDA
+_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 
 
 def decode_to(data: bytes, stored: Size, wanted: Size) -> np.ndarray | None:
@@ -51,15 +55,39 @@ def encode(pixels: np.ndarray, quality: int) -> bytes:
     return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling="420")
 
 
+def untagged_size(data: bytes) -> Size | None:
+    """The size of an ordinary grey or colour JPEG with no metadata to heed, at a tenth of Pillow's cost."""
+    size = None
+    for marker, start, _ in _segments(data):
+        if _is_metadata(data, marker, start):
+            return None
+        if marker in _FRAMES and len(data) >= start + 10:
+            bits, height, width, channels = struct.unpack_from(">BHHB", data, start + 4)
+            size = (width, height) if bits == 8 and channels in (1, 3) and width and height and not size else None
+        if marker == _START_OF_SCAN:
+            return size
+    return None
+
+
 def without_metadata(data: bytes) -> bytes | None:
     """The same pixels with no EXIF, XMP or multi-picture segment; None if the segments can't be followed."""
-    kept, position = [data[:2]], 2
-    while position + 4 <= len(data) and data[position] == 0xFF != data[position + 1]:
-        marker = data[position + 1]
+    kept = [_START_OF_IMAGE]
+    for marker, start, end in _segments(data):
         if marker == _START_OF_SCAN:
-            return b"".join([*kept, data[position:]])
-        end = position + 2 + int.from_bytes(data[position + 2 : position + 4])
-        if marker != _APP1 and not (marker == _APP2 and data.startswith(b"MPF\0", position + 4)):
-            kept.append(data[position:end])
-        position = end
+            return b"".join([*kept, data[start:]])
+        if not _is_metadata(data, marker, start):
+            kept.append(data[start:end])
     return None
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each, for as long as they follow one another."""
+    start = 2 if data.startswith(_START_OF_IMAGE) else len(data)
+    while start + 4 <= len(data) and data[start] == 0xFF != data[start + 1]:
+        end = start + 2 + (data[start + 2] << 8 | data[start + 3])
+        yield data[start + 1], start, end
+        start = end
+
+
+def _is_metadata(data: bytes, marker: int, start: int) -> bool:
+    return marker == _APP1 or (marker == _APP2 and data.startswith(b"MPF\0", start + 4))

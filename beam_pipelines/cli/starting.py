@@ -1,0 +1,38 @@
+"""A quick start for a command that runs a pipeline. Loading Beam is most of a small run."""
+
+import contextlib
+import importlib
+import logging
+import sys
+from collections.abc import Iterator
+
+from beam_pipelines import progress
+
+# Beam loads a connector for each of these that is installed, which doubles its time. It requires none of them.
+_UNUSED_LOCALLY = ("pandas", "boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")
+
+
+@contextlib.contextmanager
+def starting(pipeline_options: list[str], worker_count: int | None, worker_module: str | None) -> Iterator[None]:
+    """Show progress and, for a plain local run, have the workers load their module while this process loads Beam."""
+    from transforms_lib import workers
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(progress.shown())
+        if worker_module and not pipeline_options:
+            stack.enter_context(workers.running(worker_count)).warm_up(worker_module)
+        _load_beam(hiding=() if pipeline_options else _UNUSED_LOCALLY)
+        yield
+
+
+def _load_beam(hiding: tuple[str, ...]) -> None:
+    """Only a command may hide packages: in a user's process, their own pipeline might want them."""
+    hidden = [name for name in hiding if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    logging.disable(logging.WARNING)  # it warns of the BigQuery client that it lacks
+    try:
+        importlib.import_module("apache_beam")
+    finally:
+        logging.disable(logging.NOTSET)
+        for name in hidden:
+            del sys.modules[name]
