@@ -1,0 +1,23 @@
+import math
+import os
+
+import pytest
+
+from transforms_lib import workers
+from transforms_lib.errors import ShardwrightError
+
+
+def test_results_come_in_order_from_other_processes():
+    with workers.running(2) as pool:
+        assert list(pool.map(math.isqrt, [number**2 for number in range(50)])) == list(range(50))
+        assert os.getpid() not in set(map(int, pool.map(os.readlink, ["/proc/self"] * 4)))
+
+
+def test_work_that_kills_every_worker_fails_and_does_not_hang():
+    with workers.running(2) as pool, pytest.raises(ShardwrightError, match="died twice"):
+        list(pool.map(os._exit, [1]))
+
+
+def test_a_bug_in_a_worker_keeps_its_traceback():
+    with workers.running(2) as pool, pytest.raises(RuntimeError, match="ValueError"):
+        list(pool.map(math.isqrt, [-1]))
