@@ -13,10 +13,10 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
+from transforms_lib.errors import InputError, ShardwrightError, StorageError, TooManyDroppedError
 
 IN_MEMORY = "memory:"
-_ERRORS = {error.exit_code: error for error in (ShardwrightError, InputError, TooManyDroppedError)}
+_ERRORS = {error.__name__: error for error in (StorageError, InputError, TooManyDroppedError)}
 _letters: dict[str, bytes] = {}
 
 
@@ -45,19 +45,20 @@ class Mailbox:
             yield
         except ShardwrightError as error:
             with contextlib.suppress(ShardwrightError):  # the store may be the very fault
-                self._leave({"exit_code": error.exit_code, "error": str(error)})
+                self._leave({"exit_code": error.exit_code, "kind": type(error).__name__, "error": str(error)})
             raise
 
     def collect(self) -> dict[str, Any] | None:
         """Empty the mailbox: return the result, or raise the fault. None if the job left nothing."""
-        address = self.address or ""
+        address, content = self.address or "", None
         if address.startswith(IN_MEMORY):
             content = _letters.pop(address, None)
-        elif content := storage.stat(address) and storage.read(address):
+        elif storage.stat(address):
+            content = storage.read(address)
             storage.delete(address)
         letter = json.loads(content) if content else {}
         if "error" in letter:
-            raise _ERRORS[letter["exit_code"]](letter["error"]) from None
+            raise _ERRORS.get(letter["kind"], ShardwrightError)(letter["error"]) from None
         return letter.get("result")
 
     def _leave(self, letter: dict[str, Any]) -> None:

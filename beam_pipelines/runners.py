@@ -5,7 +5,7 @@ import logging
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -22,7 +22,7 @@ from transforms_lib import storage
 from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError
 
-Options = Sequence[str] | PipelineOptions | None
+Options: TypeAlias = Sequence[str] | PipelineOptions | None
 _LOCAL_NAMES = ("", "direct", "switchingdirect", "fnapi")
 
 

@@ -1,10 +1,9 @@
-import contextlib
 from typing import Any
 
 import click
 
-from beam_pipelines import progress
 from beam_pipelines.cli import common
+from beam_pipelines.cli.starting import starting
 from transforms_lib.detection.evaluation.settings import EvaluationSettings, is_json
 
 
@@ -18,15 +17,10 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
 
     OUTPUTS is a folder of .npz, .npy, .pt or .safetensors files, or a COCO results file.
     """
-    from transforms_lib import workers
-
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
-    with contextlib.ExitStack() as stack:
-        if not options and not is_json(outputs):  # the workers load torch while this process loads Beam
-            pool = stack.enter_context(workers.running(settings.processes))
-            pool.warm_up("transforms_lib.detection.evaluation.decoding")
-        stack.enter_context(progress.shown())
+    decoder = None if is_json(outputs) else "transforms_lib.detection.evaluation.decoding"
+    with starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 
         metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)

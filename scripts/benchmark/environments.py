@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 _PINS = ("--constraint", str(ROOT / "requirements.txt"))
-_INSTALLS = {
+_INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "shardwright": [(str(ROOT), "--reinstall-package", "shardwright", *_PINS)],  # the base install, as a user has it
     "img2dataset": [("img2dataset==1.47.0", "setuptools<81")],
     "model-garden": [("tensorflow", "pillow", "pycocotools", *_PINS), ("--no-deps", "tf-models-official", *_PINS)],

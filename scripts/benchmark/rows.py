@@ -206,7 +206,8 @@ def start(bench: Bench) -> Row:
 
 def loaders(bench: Bench) -> Row:
     """An epoch of the PyTorch loaders with 2 workers: 20,000 captions, and 10,000 images three times"""
-    runs, figures = {}, []
+    runs: dict[str, Run] = {}
+    figures = []
     for ours, peer, count, epochs, target in (
         ("caption-loader", "files", 4_000, 1, 2),
         ("image-loader", "webdataset", 10_000, 3, 1.2),

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from beam_pipelines import convert, evaluate
+from tests.making import coco, image_entry
 from transforms_lib import Letterbox, RandomHorizontalFlip
 from transforms_lib.detection import OutputWriter
 from transforms_lib.detection.coco_scoring import FIGURES
@@ -358,6 +359,15 @@ def test_the_whole_loop_on_a_held_out_split(data, tmp_path, fit, geometry, loadi
 
     assert metrics["AP"] > 0.99 and metrics["warnings"] == []
     assert metrics["images"] == json.loads((dataset / "manifest.json").read_text())["splits"]["dev"]["written"] > 8
+
+
+@pytest.mark.parametrize("geometry", [False, True])
+def test_a_truth_drawn_at_another_size_is_scored_in_its_own_frame(tmp_path, geometry):
+    source = coco(tmp_path / "source", [image_entry(1, width=120, height=80), image_entry(2)])
+    convert(source, tmp_path / "dataset", size_mismatch="rescale", resize="letterbox", size=64, workers=1)
+    save_perfect_outputs(tmp_path / "dataset", "train", tmp_path / "heads", 1, geometry)
+
+    assert evaluate(tmp_path / "heads", dataset=tmp_path / "dataset", out=tmp_path / "out", **PERFECT)["AP"] > 0.99
 
 
 def test_images_dropped_in_conversion_are_left_out_and_counted(data, tmp_path):

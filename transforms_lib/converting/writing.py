@@ -123,7 +123,7 @@ class ShardWriter:
             for chunk in self._render(samples):
                 for name, records in placed.items():
                     start = drafts[name].size
-                    records += [Placed(start + offset, *rest) for offset, *rest in chunk.records[name]]
+                    records += [Placed(start + offset, size, members) for offset, size, members in chunk.records[name]]
                     drafts[name].write(chunk.data[name])
                 counts.add(chunk.counts)
                 ids.extend(chunk.ids)

@@ -103,7 +103,8 @@ def _join_images(sources: list[_File]) -> dict[str, coco_json.Image]:
 
 def _annotate(sample: Sample, sources: list[_File]) -> Sample:
     """Move the image's annotations from the files to the sample, which frees their memory as we go."""
-    first_path, first_annotations = "", []
+    first_path = ""
+    first_annotations: list[Annotation] = []
     for file in sources:
         annotations = file.annotations.pop(sample.id, [])
         sample.captions += [str(item.caption) for item in annotations if item.caption is not None]

@@ -67,7 +67,7 @@ class ImageFinder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[File]]:
-        index = collections.defaultdict(list)
+        index: dict[str, list[File]] = collections.defaultdict(list)
         for name, files in self._by_name.items():
             if is_image(name):
                 index[name.rpartition(".")[0]] += files

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from transforms_lib.detection.evaluation import results_file
+from transforms_lib.detection.evaluation import placement, results_file
 from transforms_lib.detection.evaluation.batches import DecodedBatch, unknown_image
 from transforms_lib.detection.evaluation.channels import NO_CLASS
 from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
@@ -41,6 +41,8 @@ def gather_batches(job: Job, subject: Subject, batches: Sequence[DecodedBatch]) 
             placements[image], fit = geometry, None
     if unsized := np.flatnonzero(scored & np.isnan(placements[:, 0])).tolist():
         raise unknown_size(job, subject.truth.image_ids[unsized[0]])
+    if job.rescaled:
+        placements = placement.restated(placements, subject.sizes)
     rows = np.concatenate([batch.rows for batch in batches]).astype(float)
     owners = images.repeat(np.concatenate([batch.counts for batch in batches]))
     detections = _in_order(Detections(owners, rows[:, 5].astype(int), rows[:, :4], rows[:, 4]), scored)

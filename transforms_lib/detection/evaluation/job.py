@@ -19,6 +19,7 @@ class Job:
     fit: Fit | None  # None where only the outputs can say
     classes: tuple[ClassInfo, ...] = ()  # the dataset's
     shards: int = 0  # of the dataset's split, in one format
+    rescaled: bool = False  # whether the truth's boxes are in its stated frames, where those are not the images'
 
     @property
     def is_results_file(self) -> bool:
@@ -68,8 +69,8 @@ def _from_dataset(job: Job, manifest: Manifest) -> Job:
             "resized the images again, give its targets to OutputWriter."
         )
     shards = len(manifest.splits[split].shards) // len(converted["format"])
-    classes = tuple(manifest.classes)
-    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, classes, shards)
+    classes, rescaled = tuple(manifest.classes), converted["size_mismatch"] == "rescale"
+    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, classes, shards, rescaled)
 
 
 def _fit_of(converted: dict) -> Fit | None:

@@ -27,6 +27,14 @@ def stored(annotation: Annotation) -> tuple[float, ...]:
     return (*annotation.scale, *annotation.offset, *source, annotation.width, annotation.height)
 
 
+def restated(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The rows with these sizes (N × 2; 0 to leave one as it is) taken for the sources' own."""
+    rows, sizes = rows.copy(), np.where(sizes.all(1, keepdims=True), sizes, rows[:, SOURCE])
+    rows[:, SCALE] *= rows[:, SOURCE] / sizes
+    rows[:, SOURCE] = sizes
+    return rows
+
+
 def input_size(row: np.ndarray) -> Size:
     width, height = row[INPUT]
     return int(width), int(height)
