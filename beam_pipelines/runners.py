@@ -87,6 +87,7 @@ def run(
                 return {"submitted": not _is_only_built(options), "job_id": _job_id(result), "outcome": address}
             state = _wait(result)
         except Exception as error:
+            _raise_if_interrupted(error)
             Mailbox(address).collect()
             if is_local(options):
                 raise  # a bug, whose traceback is wanted
@@ -113,6 +114,14 @@ def _prepared(options: PipelineOptions, workers: int | None, extras: Sequence[st
         except ValueError as error:
             raise InputError(f"Beam refuses the pipeline options: {error}") from None
         yield remote
+
+
+def _raise_if_interrupted(error: BaseException | None) -> None:
+    """Beam reports a Ctrl-C that lands in a local step as that step's failure."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error from None
+        error = error.__context__
 
 
 def _is_only_built(options: PipelineOptions) -> bool:

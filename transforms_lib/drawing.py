@@ -56,7 +56,11 @@ def _draw_split(split: str, count: int, rng: random.Random, files: dict[str, byt
     ]
     for kind, annotations in (("instances", objects), ("captions", captions)):
         numbered = [{"id": number, **annotation} for number, annotation in enumerate(annotations, 1)]
-        document = {"images": images, "annotations": numbered, "categories": categories}
+        document = {
+            "images": images,
+            "annotations": numbered,
+            **({"categories": categories} if kind == "instances" else {}),
+        }
         files[f"annotations/{kind}_{split}.json"] = json.dumps(document).encode()
     return len(objects)
 

@@ -2,6 +2,8 @@
 
 import gc
 import importlib
+import io
+import json
 import signal
 import sys
 from types import FrameType
@@ -64,8 +66,6 @@ def _fail(arguments: list[str], message: str, exit_code: int, shown: bool = Fals
     if not shown:
         click.echo(f"Error: {printable(message)}", err=True)
     if "--json" in arguments:
-        import json
-
         click.echo(json.dumps({"error": message, "exit_code": exit_code}))
     return exit_code
 
@@ -73,6 +73,8 @@ def _fail(arguments: list[str], message: str, exit_code: int, shown: bool = Fals
 def main() -> None:
     # Loading Beam and reading annotations make millions of objects and next to no cycles.
     gc.set_threshold(200_000, 50, 100)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal can't show is no reason to fail
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     exit_code = run(sys.argv[1:])

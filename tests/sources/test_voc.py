@@ -37,12 +37,13 @@ def test_objects(source):
 
 
 def test_ways_of_saving_give_the_same_shards(source):
-    xml = voc_xml(voc_object("chât"))
+    xml = voc_xml(voc_object("un chât"))
     expected = shard_checksums(Result(voc(source, {"a": xml})).summary)
 
     for saved in (
         xml.replace("\n", "\r\n").encode("utf-8-sig"),
         xml.encode("utf-16"),
+        xml.replace("un ", "un\N{NO-BREAK SPACE}"),
         f'<?xml version="1.0" encoding="windows-1252"?>{xml}'.encode("cp1252"),
         xml.replace("chât", "ch<!-- x -->&#226;<![CDATA[t]]>").replace("<annotation>", '<annotation xmlns="urn:x">'),
     ):

@@ -61,9 +61,7 @@ class Dataset(Sequence[Record]):
         """Every record's id, number of captions and image digest, in order, without opening a shard."""
         joined = ShardIds()
         for shard in self.shards:
-            part = msgspec.json.decode(self._read_file(shard.ids), type=ShardIds)
-            for column in ShardIds.__struct_fields__:
-                getattr(joined, column).extend(getattr(part, column))
+            joined.extend(msgspec.json.decode(self._read_file(shard.ids), type=ShardIds))
         return joined
 
     @cached_property

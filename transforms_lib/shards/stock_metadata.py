@@ -18,7 +18,7 @@ _TFDS_DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "
 def label_map(manifest: Manifest) -> bytes:
     """For the Object Detection API, which has no item for the background."""
     return "".join(
-        f'item {{\n  id: {item.label}\n  name: "{text_encoding.CEscape(item.name, as_utf8=True)}"\n}}\n'
+        f'item {{\n  id: {item.label}\n  name: "{text_encoding.CEscape(item.name.encode(), as_utf8=True)}"\n}}\n'
         for item in manifest.classes
         if item.index is not None
     ).encode()

@@ -87,8 +87,8 @@ def _decode(data: bytes, masks: bool) -> tuple[Document[Any], bool]:
 def _why_not_json(data: bytes, error: Exception) -> str:
     if not data.strip():
         return "is empty. Export or download it again."
-    at_end = isinstance(error, json.JSONDecodeError) and not error.doc.rstrip().endswith(("}", "]"))
-    if at_end or "truncated" in str(error):
+    text = error.doc.strip() if isinstance(error, json.JSONDecodeError) else ""
+    if (text.startswith(("{", "[")) and not text.endswith(("}", "]"))) or "truncated" in str(error):
         return f"looks cut short: its JSON does not end ({error}). Export or download it again."
     return f"is not valid JSON ({error}). Correct it there, or export it again."
 

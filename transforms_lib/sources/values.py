@@ -31,5 +31,5 @@ def to_id(value: Any) -> str:
 
 
 def to_name(value: Any) -> str:
-    """Without the spaces round it, and with accents in one spelling, since macOS uses the other."""
-    return unicodedata.normalize("NFC", str(value).strip())
+    """Without the spaces round it, and in one spelling of accents and spaces that look alike."""
+    return unicodedata.normalize("NFC", str(value).replace("\N{NO-BREAK SPACE}", " ").strip())
