@@ -1,17 +1,17 @@
 """A run of samples to the bytes that each format appends. This is all the work that a worker process does."""
 
-import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+import google_crc32c
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.converting.rendering import Renderer
+from transforms_lib.converting.rendering import Picture, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
-from transforms_lib.shards.format import Placed
+from transforms_lib.shards.format import Framed, Placed
 from transforms_lib.shards.formats import FORMATS
 from transforms_lib.shards.manifest import Counts, LedgerLine, ShardIds
 
@@ -28,25 +28,19 @@ class Chunk(msgspec.Struct):
 
 
 def render_chunk(renderer: Renderer, packed_samples: bytes) -> Chunk:
+    """Each step runs for all the samples before the next: a codec in between would empty the CPU's caches."""
     samples = _SAMPLES.decode(packed_samples)
-    pieces: dict[str, list[bytes]] = {name: [] for name in renderer.settings.format}
-    chunk = Chunk(records={name: [] for name in pieces})
-    for sample, data in zip(samples, _fetch(samples), strict=True):
-        notes = list(sample.notes)
-        record = None if sample.dropped else _render(renderer, sample, data, notes)
-        _account(chunk, sample, record, notes)
-        if record is None:
-            continue
-        sha256 = hashlib.sha256(record.image).hexdigest()
-        chunk.ids.id.append(sample.id)
-        chunk.ids.captions.append(len(sample.captions))
-        chunk.ids.digest.append(sha256[:16])
-        for name, placed in chunk.records.items():
-            framed = FORMATS[name].encode(record, sample.split, renderer.contents, sha256)
-            offset = placed[-1].offset + placed[-1].length if placed else 0
-            placed.append(Placed(offset, sum(map(len, framed.pieces)), framed.members))
-            pieces[name] += framed.pieces
-    chunk.data = {name: b"".join(parts) for name, parts in pieces.items()}
+    notes = [list(sample.notes) for sample in samples]
+    pictures = [_picture(renderer, *item) for item in zip(samples, _fetch(samples), notes, strict=True)]
+    chunk, records = Chunk(), []
+    for sample, picture, own_notes in zip(samples, pictures, notes, strict=True):
+        record = picture and _record(renderer, sample, picture, own_notes)
+        _account(chunk, sample, record, own_notes)
+        if record:
+            records.append(record)
+    for name in renderer.settings.format:
+        framed = [FORMATS[name].encode(record, samples[0].split, renderer.contents) for record in records]
+        chunk.data[name], chunk.records[name] = _join(framed)
     return chunk
 
 
@@ -64,14 +58,20 @@ def _read_image(sample: Sample) -> bytes | None:
         return None
 
 
-def _render(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedRecord | None:
+def _picture(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> Picture | None:
+    if sample.dropped:
+        return None
     try:
         if data is None:
             raise UnusableImageError("missing_image", "is gone, or is a link to nothing")
-        record = renderer.render(sample, data, notes)
+        return renderer.picture(sample, data, notes)
     except UnusableImageError as error:
         notes[:] = [*sample.notes, Note("dropped_image", error.reason, f"{sample.file_name} {error.detail}")]
         return None
+
+
+def _record(renderer: Renderer, sample: Sample, picture: Picture, notes: list[Note]) -> EncodedRecord | None:
+    record = renderer.record(sample, picture, notes)
     if renderer.settings.drop_empty and is_empty(sample, record.annotation.objects):
         notes.append(Note("dropped_image", *NO_OBJECTS))
         return None
@@ -88,6 +88,9 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
         counts.objects += len(record.annotation.objects)
         counts.captions += len(sample.captions)
         counts.captioned_images += bool(sample.captions)
+        chunk.ids.id.append(sample.id)
+        chunk.ids.captions.append(len(sample.captions))
+        chunk.ids.digest.append(_digest(record.image))
     for position, note in enumerate(notes):
         line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail)
         if note.action == "dropped_image":
@@ -98,3 +101,16 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
         elif note.action == "dropped_object" and note.reason != "caption_of_unknown_image":
             counts.objects_dropped += 1
         chunk.ledger.append(line)
+
+
+def _digest(image: bytes) -> str:
+    """64 bits, which is enough to notice repeats, at a fraction of SHA-256's cost."""
+    return f"{google_crc32c.value(image):08x}{google_crc32c.value(image[: len(image) // 2]):08x}"
+
+
+def _join(framed: list[Framed]) -> tuple[bytes, list[Placed]]:
+    placed, offset = [], 0
+    for pieces, members in framed:
+        placed.append(Placed(offset, sum(map(len, pieces)), members))
+        offset += placed[-1].length
+    return b"".join(piece for pieces, _ in framed for piece in pieces), placed

@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import UNSET
@@ -20,13 +21,20 @@ from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents
 
 
+class Picture(NamedTuple):
+    encoded: bytes
+    class_mask: bytes | None
+    geometry: Geometry
+    frame: Size  # in which the objects were drawn
+
+
 @dataclasses.dataclass
 class Renderer:
     settings: Settings
     contents: Contents
 
-    def render(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedRecord:
-        """Adds the repairs and dropped objects to `notes`. Raises UnusableImageError."""
+    def picture(self, sample: Sample, data: bytes, notes: list[Note]) -> Picture:
+        """Adds the repairs to `notes`. Raises UnusableImageError."""
         image = SourceImage(data, self.settings.max_pixels)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
         turn = image.orientation != 1 and self._should_turn(image, stated, notes)
@@ -34,13 +42,17 @@ class Renderer:
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
         geometry = Fit.of(self.settings).geometry(size)
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
-        encoded = self._encode(image, turn, geometry)
+        return Picture(self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame), geometry, frame)
+
+    def record(self, sample: Sample, picture: Picture, notes: list[Note]) -> EncodedRecord:
+        """Adds the repairs and dropped objects to `notes`."""
+        encoded, class_mask, geometry, frame = picture
         left, top, right, bottom = geometry.content
         annotation = Annotation(
             sample.id,
             sample.file_name,
             *geometry.canvas,
-            *size,
+            *geometry.source,
             scale=geometry.scale,
             offset=(float(geometry.offset[0]), float(geometry.offset[1])),
             content_width=right - left,
@@ -51,7 +63,7 @@ class Renderer:
             label=UNSET if sample.label is None else sample.label,
             name=UNSET if sample.class_name is None else sample.class_name,
         )
-        return EncodedRecord(annotation, self.settings.encoding, encoded, self._class_mask(sample, geometry, frame))
+        return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
 
     def _should_turn(self, image: SourceImage, stated: Size | None, notes: list[Note]) -> bool:
         if image.upright_size != image.stored_size and stated in (image.upright_size, image.stored_size):

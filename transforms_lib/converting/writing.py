@@ -34,7 +34,7 @@ from transforms_lib.shards.formats import FORMATS
 from transforms_lib.shards.manifest import STATE, Counts, LedgerLine, ReasonCount, ShardIds
 
 _CHUNK_SAMPLES = 64
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES = 2 << 20
 
 
 class Draft:

@@ -1,5 +1,6 @@
 """A record as the features of TensorFlow's Object Detection API, and back."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -50,13 +51,13 @@ def schema(contents: Contents) -> dict[str, Feature]:
     return {key: item for key, item in _SCHEMA.items() if item.needs is None or getattr(contents, item.needs)}
 
 
-def to_features(record: EncodedRecord, contents: Contents, sha256: str) -> Features:
+def to_features(record: EncodedRecord, contents: Contents) -> Features:
     annotation = record.annotation
     features: Features = {
         "image/encoded": [record.image],
         "image/format": [record.encoding.encode()],
         "image/filename": [annotation.file_name.encode()],
-        "image/key/sha256": [sha256.encode()],
+        "image/key/sha256": [hashlib.sha256(record.image).hexdigest().encode()],
         "image/id": [annotation.id.encode()],
         "image/source_id": [b"%d" % source_id(annotation.id)],
         **{f"image/{name}": [getattr(annotation, name)] for name in _SIZES},

@@ -39,7 +39,7 @@ class Format(ABC):
         return f"{self.name}/index/{self.file_name(split, number, total).rpartition('.')[0]}.idx"
 
     @abstractmethod
-    def encode(self, record: EncodedRecord, split: str, contents: Contents, sha256: str) -> Framed: ...
+    def encode(self, record: EncodedRecord, split: str, contents: Contents) -> Framed: ...
 
     @abstractmethod
     def decode(self, data: bytes) -> EncodedRecord:

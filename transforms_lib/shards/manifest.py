@@ -50,7 +50,7 @@ class ShardIds(msgspec.Struct):
 
     id: list[str] = []
     captions: list[int] = []  # how many
-    digest: list[str] = []  # the first 64 bits of the stored image's SHA-256
+    digest: list[str] = []  # the CRC-32C of the stored image, then that of its first half
 
     def extend(self, other: "ShardIds") -> None:
         for column in self.__struct_fields__:

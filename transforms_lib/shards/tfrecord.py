@@ -23,8 +23,8 @@ class TFRecord(Format):
     def file_name(self, split: str, number: int, total: int) -> str:
         return f"{split}-{number:05}-of-{total:05}.tfrecord"
 
-    def encode(self, record: EncodedRecord, split: str, contents: Contents, sha256: str) -> Framed:
-        payload = example.serialize(features.to_features(record, contents, sha256), features.KINDS)
+    def encode(self, record: EncodedRecord, split: str, contents: Contents) -> Framed:
+        payload = example.serialize(features.to_features(record, contents), features.KINDS)
         length = struct.pack("<Q", len(payload))
         return Framed([length + _checksum(length), payload, _checksum(payload)], [])
 
