@@ -91,7 +91,8 @@ def run(
             Mailbox(address).collect()
             if is_local(options):
                 raise  # a bug, whose traceback is wanted
-            raise ShardwrightError(f"The job failed: {error}") from error
+            cause = str(error).strip().rpartition("\n")[2]  # the runner has logged the tracebacks above it
+            raise ShardwrightError(f"The job failed: {cause}") from error
         outcome = Mailbox(address).collect()
         if outcome is None:
             raise ShardwrightError(f"The job ended as {state} with no result. Can its workers write to {address}?")

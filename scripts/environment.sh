@@ -1,10 +1,9 @@
-# Sourced by the other scripts. `install NAME PIP_ARGUMENTS...` brings .venv up to date, once for each change.
+# Sourced by the other scripts. Each install_* brings .venv up to date, once for each change of the pins.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 
-install() {
-  local stamp=$venv/.installed-$1 wanted python=${PYTHON:-python3}
-  shift
+once() {
+  local stamp=$venv/.done-$1 wanted python=${PYTHON:-python3}
   wanted="$root $(cat "$root/pyproject.toml" "$root/requirements.txt" | cksum)"
   [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]] || return 0
   if [[ ! -x $venv/bin/pip ]]; then
@@ -15,15 +14,23 @@ install() {
     "$python" -m venv "$venv"
   fi
   echo "Installing into $venv (once)." >&2
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+  (cd "$root" && "$1") >&2
   echo "$wanted" >"$stamp"
 }
 
-install_base() {
-  install base --editable "$root" --constraint "$root/requirements.txt"
+pip_install() {
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --constraint requirements.txt "$@"
 }
 
-# The pins are complete, and the Model Garden would bring in far more than its one decoder needs.
-install_everything() {
-  install everything --no-deps --editable "$root" --requirement "$root/requirements.txt"
+base() {
+  pip_install --editable .
 }
+
+# By uv, since this is gigabytes. The pins are complete, and the Model Garden would bring far more than we need.
+everything() {
+  pip_install uv
+  "$venv/bin/uv" pip install --quiet --python "$venv" --compile-bytecode --no-deps -r requirements.txt --editable .
+}
+
+install_base() { once base; }
+install_everything() { once everything; }

@@ -1,19 +1,23 @@
-"""Samples cross Beam's shuffles as MessagePack, which is several times quicker than pickle."""
+"""Samples travel as MessagePack, which is several times quicker than pickle.
+
+Our shuffles take them already packed, since a runner decodes and encodes a value at each step of a shuffle.
+"""
 
 import apache_beam as beam
 import msgspec
 
 from transforms_lib.records import Sample
 
-_DECODER = msgspec.msgpack.Decoder(Sample)
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(Sample).decode
 
 
 class SampleCoder(beam.coders.Coder):
     def encode(self, value: Sample) -> bytes:
-        return msgspec.msgpack.encode(value)
+        return pack(value)
 
     def decode(self, encoded: bytes) -> Sample:
-        return _DECODER.decode(encoded)
+        return unpack(encoded)
 
     def to_type_hint(self) -> type:
         return Sample

@@ -1,32 +1,29 @@
 """Samples to shards. Only annotations are shuffled."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Optional
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
-from msgspec.structs import replace
 
 from beam_pipelines import progress
 from beam_pipelines.faults import Mailbox
-from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
+from beam_pipelines.stages.homes import FindHomes
 from transforms_lib.converting.census import Census
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import claim_output
 from transforms_lib.converting.plan import Plan, ShardKey, make_plan
-from transforms_lib.converting.reusing import old_members
 from transforms_lib.converting.screening import screen
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
 
-_Addressed = tuple[ShardKey, Optional[Sample]]  # noqa: UP045  (the spelling from which Beam infers a coder)
-
 
 class Planned(NamedTuple):
-    shards: beam.PCollection  # of ((split, number), the samples sent there)
+    shards: beam.PCollection  # of ((split, number), the packed samples sent there, and an empty value)
     plan: beam.PCollection  # of one Plan
 
 
@@ -50,52 +47,10 @@ class PlanShards(beam.PTransform):
         census = samples | "Census" >> beam.CombineGlobally(_TakeCensus(job.settings)).without_defaults()
         planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(census), AsDict(samples | CountWords()))
         plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
-        addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards).with_output_types(_Addressed)]
+        addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
-            addressed.append(
-                samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)).with_output_types(_Addressed)
-            )
+            addressed.append(samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)))
         return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
-
-
-class FindHomes(beam.PTransform):
-    """Tell each sample the shard that it has in the dataset being reused."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        counts = self._job.old_shard_counts
-        homes = (
-            samples.pipeline
-            | "OldShards" >> beam.Create([(split, number) for split in counts for number in range(counts[split])])
-            | "OldMembers" >> beam.ParDo(_ListOldMembers(self._job, Mailbox.of(samples)))
-        )
-        keyed = samples | "Key" >> beam.Map(_keyed).with_output_types(tuple[str, Sample])
-        return (keyed, homes) | "Join" >> beam.Flatten() | "Meet" >> beam.GroupByKey() | beam.FlatMapTuple(_at_home)
-
-
-def _keyed(sample: Sample) -> tuple[str, Sample]:
-    return f"{sample.split}/{sample.id}", sample
-
-
-@dataclasses.dataclass
-class _ListOldMembers(beam.DoFn):
-    job: Job
-    mailbox: Mailbox
-
-    def process(self, key: ShardKey) -> Iterator[tuple[str, Sample]]:
-        """As bare Samples, so that the join needs one coder and no pickling."""
-        with self.mailbox.faults():
-            for image_id in old_members(self.job, *key):
-                yield _keyed(Sample(key[0], image_id, "", None, home=key[1]))
-
-
-def _at_home(_: str, met: Iterable[Sample]) -> Iterator[Sample]:
-    samples: Sequence[Sample] = list(met)
-    home = next((sample.home for sample in samples if sample.home is not None), None)
-    return (replace(sample, home=home) for sample in samples if sample.home is None)
 
 
 @dataclasses.dataclass
@@ -134,13 +89,13 @@ class _MakePlan(beam.DoFn):
         yield plan
 
 
-def _open_shards(plan: Plan) -> list[tuple[ShardKey, None]]:
+def _open_shards(plan: Plan) -> list[tuple[ShardKey, bytes]]:
     """So that a shard whose every record has been removed is still written."""
-    return [(key, None) for key in plan.keys] if plan.folder else []
+    return [(key, b"") for key in plan.keys] if plan.folder else []
 
 
-def _address(sample: Sample, plan: Plan) -> list[tuple[ShardKey, Sample]]:
+def _address(sample: Sample, plan: Plan) -> list[tuple[ShardKey, bytes]]:
     if not plan.folder:
         return []
-    numbered = plan.numbered(sample)
-    return [((sample.split, number), numbered) for number in plan.layouts[sample.split].destinations(sample)]
+    packed = coders.pack(plan.numbered(sample))
+    return [((sample.split, number), packed) for number in plan.layouts[sample.split].destinations(sample)]

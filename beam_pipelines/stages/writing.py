@@ -12,6 +12,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from beam_pipelines import progress
 from beam_pipelines.faults import Mailbox
+from beam_pipelines.stages import coders
 from transforms_lib import workers
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.receipts import ShardDone
@@ -54,7 +55,7 @@ class _Write(beam.DoFn):
     def process(self, shard: Any, plan: Any) -> Iterator[ShardDone]:
         (split, number), arrived = shard
         with self.mailbox.faults():
-            samples = plan.layouts[split].arrange(number, filter(None, arrived))
+            samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
         writer = ShardWriter(self.job, plan, plan.folder, self._pool, progress.current().advance)
         self._under_way.append(self._threads.submit(writer.finish, split, number, samples))
         yield from self._collect(leave=self._lanes - 1)

@@ -9,7 +9,10 @@ _PINS = ("--constraint", str(ROOT / "requirements.txt"))
 _INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "shardwright": [(str(ROOT), "--reinstall-package", "shardwright", *_PINS)],  # the base install, as a user has it
     "img2dataset": [("img2dataset==1.47.0", "setuptools<81")],
-    "model-garden": [("tensorflow", "tf-keras", "pillow", "pycocotools", *_PINS), ("--no-deps", "tf-models-official", *_PINS)],
+    "model-garden": [
+        ("tensorflow", "tf-keras", "pillow", "pycocotools", *_PINS),
+        ("--no-deps", "tf-models-official", *_PINS),
+    ],
 }
 
 

@@ -5,10 +5,12 @@ import io
 import math
 import pickle
 import posixpath
+import struct
 import zipfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import deflate
 import numpy as np
 import torch
 
@@ -130,10 +132,18 @@ def _archive(data: bytes) -> zipfile.ZipFile:
 
 def _npz(data: bytes) -> dict[str, Any]:
     archive = _archive(data)
-    return {
-        member.filename.removesuffix(".npy"): _npy(archive.open(member).read(member.file_size))
-        for member in archive.infolist()
-    }
+    return {member.filename.removesuffix(".npy"): _npy(_unzip(archive, member, data)) for member in archive.infolist()}
+
+
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: bytes) -> bytes:
+    """With libdeflate, in half of zlib's time: inflating is the largest cost of an image."""
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        return archive.open(member).read(member.file_size)
+    start = member.header_offset + 30 + sum(struct.unpack_from("<HH", data, member.header_offset + 26))
+    content = bytes(deflate.deflate_decompress(data[start : start + member.compress_size], member.file_size))
+    if deflate.crc32(content) != member.CRC:
+        raise zipfile.BadZipFile(f"the checksum of {member.filename} is wrong")
+    return content
 
 
 def _pt(data: bytes) -> dict[str, Any]:
