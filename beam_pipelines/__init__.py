@@ -3,8 +3,9 @@
 Names are imported on first use, since Beam takes seconds to load and `--help` should not.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from transforms_lib.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from beam_pipelines.conversion import convert as convert
@@ -17,19 +18,14 @@ if TYPE_CHECKING:
     from transforms_lib.converting.job import Job as Job
 
 _HOMES = {
-    "convert": "beam_pipelines.conversion",
-    "evaluate": "beam_pipelines.evaluation",
-    "pipeline": "beam_pipelines.runners",
+    "convert": ".conversion",
+    "evaluate": ".evaluation",
+    "pipeline": ".runners",
     "Job": "transforms_lib.converting.job",
-    "ReadSamples": "beam_pipelines.stages.reading",
-    "PlanShards": "beam_pipelines.stages.planning",
-    "WriteShards": "beam_pipelines.stages.writing",
-    "Commit": "beam_pipelines.stages.committing",
+    "ReadSamples": ".stages.reading",
+    "PlanShards": ".stages.planning",
+    "WriteShards": ".stages.writing",
+    "Commit": ".stages.committing",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__ = lazy_getattr(__name__, _HOMES)

@@ -3,8 +3,9 @@
 Names are imported on first use, so that `transforms_lib.detection` needs no image codec.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from transforms_lib.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from transforms_lib.images.transforms import *  # noqa: F403
@@ -24,15 +25,10 @@ _TRANSFORMS = (
     "ToTensor",
 )
 _HOMES = {
-    "open_dataset": "shards.dataset",
-    "tokenize": "text.tokenizer",
-    "Vocabulary": "text.vocabulary",
-    **dict.fromkeys(_TRANSFORMS, "images.transforms"),
+    "open_dataset": ".shards.dataset",
+    "tokenize": ".text.tokenizer",
+    "Vocabulary": ".text.vocabulary",
+    **dict.fromkeys(_TRANSFORMS, ".images.transforms"),
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _HOMES)

@@ -7,6 +7,7 @@ hang on half a message, and they all exit with the parent however that ends.
 import collections
 import contextlib
 import contextvars
+import fcntl
 import gc
 import importlib
 import os
@@ -23,6 +24,8 @@ from transforms_lib.errors import ShardwrightError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_REPLY_PIPE_BYTES = 256 << 10
 
 
 class Workers:
@@ -137,14 +140,17 @@ class _Process:
 
 
 def _start_child() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
+    child = subprocess.Popen(
         [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-        pipesize=1 << 20 if sys.platform == "linux" else -1,
         process_group=0,  # Ctrl-C is for the parent, which stops them
     )
+    if sys.platform == "linux" and child.stdout:
+        with contextlib.suppress(OSError):  # a user's pipes have a quota, and a small one only costs time
+            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _REPLY_PIPE_BYTES)
+    return child
 
 
 def _import(module: str) -> None:

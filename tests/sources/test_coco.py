@@ -79,6 +79,12 @@ def test_ids_of_every_kind_are_joined(source):
     assert result.ledger == []
 
 
+def test_a_number_too_large_for_a_float_costs_one_object(source):
+    file = coco(source, None, [annotation(), annotation(bbox=[1, 1, 777, 1])]) / "annotations.json"
+    put(file, file.read_text().replace("777", "1e999"))
+    assert Result(source).reasons == {"1": ["dropped_object invalid_box"]}
+
+
 def test_only_images_are_required(source):
     put(source / "1.jpg", encoded())
     put(source / "a.json", json.dumps({"images": [{"id": 1, "file_name": "1.jpg", "extra": []}], "info": None}))

@@ -61,9 +61,10 @@ def load(path: str, masks: bool) -> tuple[Document[Any], bool]:
         try:
             return _decode(data, masks)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if isinstance(error, msgspec.ValidationError) or "truncated" in str(error):
+            wrong_shape = isinstance(error, msgspec.ValidationError) and "out of range" not in str(error)
+            if wrong_shape or "truncated" in str(error):
                 raise
-            # Python's own parser is slower, but takes NaN, as Python's own writer emits it, and any BOM.
+            # Python's own parser is slower, but takes any BOM, 1e999, and NaN as Python's own writer emits it.
             data = msgspec.json.encode(json.loads(data))
             return _decode(data, masks)
     except msgspec.ValidationError as error:
