@@ -4,6 +4,7 @@ import gc
 import importlib
 import io
 import json
+import os
 import signal
 import sys
 from types import FrameType
@@ -77,6 +78,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal can't show is no reason to fail
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    exit_code = run(sys.argv[1:])
+    try:
+        exit_code = run(sys.argv[1:])
+    except BrokenPipeError:  # as in `shardwright inspect out | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain
+        exit_code = 128 + signal.SIGPIPE
     gc.freeze()  # spares the exit a last, slow collection
     sys.exit(exit_code)

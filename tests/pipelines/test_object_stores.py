@@ -1,4 +1,5 @@
 import itertools
+import json
 import threading
 
 import pytest
@@ -49,6 +50,19 @@ def test_a_store_gives_the_local_bytes_despite_passing_failures(source, uploaded
     assert shard_checksums(summary) == shard_checksums(expected.summary)
     assert verify(f"{bucket}/out")["ok"]
     assert [record.id for record in open_dataset(f"{bucket}/out")] == [record.id for record in expected.splits["train"]]
+
+
+@pytest.mark.slow
+def test_real_coco_by_way_of_a_store_has_the_checksums_that_flink_is_held_to(data, converted, bucket):
+    settings = {"resize": "letterbox", "size": 128, "masks": True, "shards": 3, "holdout": "dev=0.2"}
+    expected = json.loads((converted(data / "coco", **settings) / "manifest.json").read_text())
+    for file in storage.walk(str(data / "coco")):
+        storage.copy(file.path, bucket + file.path.removeprefix(str(data)))
+
+    convert(f"{bucket}/coco", f"{bucket}/out", workers=2, **settings)
+
+    assert json.loads(storage.read(f"{bucket}/out/manifest.json")) == expected | {"source": f"{bucket}/coco"}
+    assert verify(f"{bucket}/out")["ok"]
 
 
 def test_a_lasting_failure_fails_the_run_and_is_no_drop(uploaded, bucket, proxy):
