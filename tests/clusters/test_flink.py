@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import ipaddress
 import json
 import os
@@ -99,7 +100,8 @@ def test_flink_listens_on_loopback_and_a_signal_leaves_nothing(flink, offline, d
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     command = [flink, "convert", data / "coco", tmp_path / "out"]
-    with psutil.Popen(command, env=offline | {"TMPDIR": str(scratch)}) as script:
+    heed = functools.partial(signal.signal, stop, signal.SIG_DFL)  # tests run in the background inherit an ignored one
+    with psutil.Popen(command, env=offline | {"TMPDIR": str(scratch)}, preexec_fn=heed) as script:
         processes = processes_once_a_worker_runs(script)
         addresses = listening_addresses(processes)
         script.send_signal(stop)
