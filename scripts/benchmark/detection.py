@@ -1,9 +1,5 @@
-"""The benchmarks of evaluation. Each checks that both sides give the same result before it reports a time.
+"""The rows on evaluation. Each checks that both sides give the same result before it reports a time."""
 
-python -m scripts.benchmark.detection DATA WORK [nms|scoring|whole ...] [--images N] [--rounds N]
-"""
-
-import argparse
 import contextlib
 import functools
 import io
@@ -11,17 +7,16 @@ import json
 import math
 import shutil
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 SAMPLE, CFG = "yolo/coco", "yolo/models/yolo-fastest-1.1-xl.cfg"
 
 
-def grow(data: Path, folder: Path, images: int = 5000) -> Path:
+def grow(data: Path, folder: Path, images: int) -> Path:
     """Repeat the real heads and their truth under new ids, as `folder`/heads and `folder`/instances.json."""
     document = json.loads((data / SAMPLE / "instances.json").read_text())
     shutil.rmtree(folder / "heads", ignore_errors=True)
@@ -56,14 +51,7 @@ def check_same_metrics(our_out: Path, peer_out: Path) -> None:
     _check_close(ours, theirs, 1e-4)
 
 
-def time_whole(data: Path, grown: Path, rounds: int = 3) -> dict[str, float]:
-    """`shardwright evaluate` against the peer script, each as a process."""
-    commands = our_command(data, grown, grown / "ours"), peer_command(grown, grown / "peer")
-    ours, peer = (functools.partial(subprocess.run, command, check=True, capture_output=True) for command in commands)
-    return _race(ours, peer, lambda *_: check_same_metrics(grown / "ours", grown / "peer"), rounds)
-
-
-def time_nms(data: Path, batch_size: int, images: int = 5000, rounds: int = 3) -> dict[str, Any]:
+def time_nms(data: Path, batch_size: int, images: int, rounds: int) -> dict[str, Any]:
     """Decoding and NMS of tensors that are already on the device: CUDA if there is one."""
     import torch
 
@@ -93,7 +81,7 @@ def time_nms(data: Path, batch_size: int, images: int = 5000, rounds: int = 3) -
     return {"device": device, **_race(ours, peer, check, rounds)}
 
 
-def time_scoring(data: Path, grown: Path, rounds: int = 3) -> dict[str, float]:
+def time_scoring(data: Path, grown: Path, rounds: int) -> dict[str, float]:
     """COCO's figures for 100 detections an image: the real ones, topped up with shifted copies of them."""
     import numpy as np
     from pycocotools.coco import COCO
@@ -169,25 +157,3 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="*", default=["nms", "scoring", "whole"])
-    parser.add_argument("--images", type=int, default=5000)
-    parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args(arguments)
-    grown = grow(given.data, given.work, given.images) if given.parts != ["nms"] else given.work
-    results: dict[str, Any] = {}
-    for batch_size in (1, 32, 256) if "nms" in given.parts else ():
-        results[f"nms at batch size {batch_size}"] = time_nms(given.data, batch_size, given.images, given.rounds)
-    for name, measure in (("scoring", time_scoring), ("whole", time_whole)):
-        if name in given.parts:
-            results[name] = measure(given.data, grown, given.rounds)
-    print(json.dumps(results, indent=1))
-
-
-if __name__ == "__main__":
-    main()
