@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from beam_pipelines import progress
 
 # Beam loads a connector for each of these that is installed, which doubles its time. It requires none of them.
-_UNUSED_LOCALLY = ("pandas", "boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")
+_UNUSED_CLOUDS = ("boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")
+_UNUSED_LOCALLY = ("pandas", "pyarrow", "bson", *_UNUSED_CLOUDS)
 
 
 @contextlib.contextmanager

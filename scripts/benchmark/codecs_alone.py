@@ -19,7 +19,8 @@ def letterbox(path: Path) -> int:
     data, side = path.read_bytes(), int(sys.argv[2])
     height, width, *_ = simplejpeg.decode_jpeg_header(data)
     longest = max(width, height)
-    eighths = min(8, math.ceil(8 * side / longest))
+    eighths = math.ceil(8 * side / longest)
+    eighths = eighths if eighths < 6 else 8
     smallest = {"min_width": math.ceil(width * eighths / 8), "min_height": math.ceil(height * eighths / 8)}
     pixels = simplejpeg.decode_jpeg(data, fastdct=True, fastupsample=True, **smallest)
     width, height = width * side // longest, height * side // longest

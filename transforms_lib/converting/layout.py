@@ -8,14 +8,17 @@ the shard keeps its own.
 import hashlib
 import itertools
 import math
+import struct
 from collections.abc import Iterable, Mapping
 
 import msgspec
+import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 
 SHARD_BYTES = 190_000_000  # at most, by estimate; so a split of two shards or more has at least half that in each
+_BUCKETS = 1 << 16
 _ASIDE_GROUP = 50_000
 _TYPED_FROM = 3  # readers that guess types look at no fewer records than this
 
@@ -36,15 +39,14 @@ class SplitLayout(msgspec.Struct):
     new_shards: int
     aside_groups: int
     new_samples: int
-    ranks: dict[int, tuple[int, int]]  # the first and last rank of each bucket
+    first_ranks: bytes  # of each bucket, packed: Beam weighs a side input by visiting every object in it
 
     @classmethod
     def of(cls, buckets: Mapping[int, int], aside: int, kept_shards: int, new_shards: int, seed: int) -> "SplitLayout":
-        ordered = sorted(buckets)
-        ends = list(itertools.accumulate(buckets[bucket] for bucket in ordered))
-        ranks = {bucket: (end - buckets[bucket], end - 1) for bucket, end in zip(ordered, ends, strict=True)}
-        total = sum(buckets.values())
-        return cls(seed, kept_shards, min(new_shards, total), math.ceil(aside / _ASIDE_GROUP), total, ranks)
+        counts = np.zeros(_BUCKETS + 1, "<u8")
+        counts[1:][list(buckets)] = list(buckets.values())
+        total, first_ranks = int(counts.sum()), counts.cumsum(out=counts).tobytes()
+        return cls(seed, kept_shards, min(new_shards, total), math.ceil(aside / _ASIDE_GROUP), total, first_ranks)
 
     @property
     def shards(self) -> int:
@@ -59,8 +61,8 @@ class SplitLayout(msgspec.Struct):
             return [-1 - bucket_of(sample.id, 0) % self.aside_groups]
         if sample.home is not None:
             return [sample.home]
-        first, last = self.ranks[bucket_of(sample.id, self.seed)]
-        return range(self._shard_of(first), self._shard_of(last) + 1)
+        first, end = self._bucket_ranks(sample)
+        return range(self._shard_of(first), self._shard_of(end - 1) + 1)
 
     def arrange(self, number: int, arrived: Iterable[Sample]) -> list[Sample]:
         """The shard's own samples, in order, from all that `destinations` sent to it."""
@@ -69,9 +71,13 @@ class SplitLayout(msgspec.Struct):
             return samples
         _refuse_repeats(samples)
         if number >= self.kept_shards:
-            first_rank = self.ranks[bucket_of(samples[0].id, self.seed)][0]
+            first_rank, _ = self._bucket_ranks(samples[0])
             samples = [sample for rank, sample in enumerate(samples, first_rank) if self._shard_of(rank) == number]
         return _lead_with_full_records(samples)
+
+    def _bucket_ranks(self, sample: Sample) -> tuple[int, ...]:
+        """The first rank of the sample's bucket, and that of the next."""
+        return struct.unpack_from("<2Q", self.first_ranks, 8 * bucket_of(sample.id, self.seed))
 
     def _shard_of(self, rank: int) -> int:
         return self.kept_shards + rank * self.new_shards // self.new_samples

@@ -20,7 +20,8 @@ _FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 
 def decode_to(data: bytes, stored: Size, wanted: Size) -> np.ndarray | None:
     """RGB pixels of the wanted size, or None if the file is unusual enough to leave to Pillow."""
-    eighths = min(8, math.ceil(8 * max(wanted[0] / stored[0], wanted[1] / stored[1])))
+    eighths = math.ceil(8 * max(wanted[0] / stored[0], wanted[1] / stored[1]))
+    eighths = eighths if eighths < 6 else 8  # 6/8 and 7/8 lack SIMD, and take a third longer than full scale
     width, height = stored[0] * eighths / 8, stored[1] * eighths / 8
     shortcuts = eighths < 8  # their small errors vanish in the reduction
     pixels = _decode(
