@@ -31,7 +31,8 @@ def main() -> None:
 
 def show(row: Row) -> None:
     for name, run in row.runs.items():
-        print(f"  {name:30} {run.seconds:7.2f} s  spread {run.spread:4.0%}  peak {run.peak_mb:6.0f} MB")
+        times = f"{run.seconds:7.2f} s  spread {run.spread:4.0%}  CPU {run.cpu_seconds:6.1f} s"
+        print(f"  {name:30} {times}  peak {run.peak_mb:6.0f} MB")
     for name, value, at_least, at_most in row.figures:
         target = f"at least {at_least}" if at_least > -math.inf else f"at most {at_most}" if at_most < math.inf else ""
         verdict = f"({target}: {'met' if at_least <= value <= at_most else 'MISSED'})" if target else ""

@@ -32,6 +32,7 @@ class Contender(NamedTuple):
 class Run:
     seconds: float
     cpu_seconds: float
+    main_cpu_seconds: float  # of the first process alone
     peak_mb: float  # all its processes together, with shared pages counted once
     stdout: str
     stderr: list[tuple[float, str]]  # each line, with the second at which it came
@@ -58,24 +59,35 @@ def measure(contender: Contender) -> Run:
         shutil.rmtree(contender.output, ignore_errors=True)
     os.sync()  # so that no one pays for writing out the last one's files
     with tempfile.TemporaryFile("w+") as stdout:
-        start, peak, ended = time.perf_counter(), [0], threading.Event()
+        start = time.perf_counter()
         command = list(map(str, contender.command))
         process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=_ENVIRONMENT)
-        threading.Thread(target=_watch_memory, args=(process.pid, peak, ended), daemon=True).start()
+        watch = _Watch(process.pid)
+        watch.start()
         lines = [(time.perf_counter() - start, line) for line in process.stderr or ()]
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-        ended.set()
+        watch.ended.set()
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             raise RuntimeError(f"{command} failed:\n{''.join(line for _, line in lines[-20:])}")
         stdout.seek(0)
-        return Run(seconds, usage.ru_utime + usage.ru_stime, peak[0] / 1e6, stdout.read(), lines)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Run(seconds, cpu_seconds, watch.cpu_seconds, watch.peak_bytes / 1e6, stdout.read(), lines)
 
 
-def _watch_memory(pid: int, peak: list[int], ended: threading.Event) -> None:
-    while not ended.wait(_SECONDS_BETWEEN_SAMPLES):
-        with contextlib.suppress(psutil.Error):
-            parent = psutil.Process(pid)
-            family = [parent, *parent.children(recursive=True)]
-            peak[0] = max(peak[0], sum(process.memory_full_info().pss for process in family))
+class _Watch(threading.Thread):
+    """Samples a process's own CPU time, and the memory that it and its children hold."""
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(daemon=True)
+        self._process = psutil.Process(pid)
+        self.ended = threading.Event()
+        self.cpu_seconds, self.peak_bytes = 0.0, 0
+
+    def run(self) -> None:
+        while not self.ended.wait(_SECONDS_BETWEEN_SAMPLES):
+            with contextlib.suppress(psutil.Error):
+                self.cpu_seconds = sum(self._process.cpu_times()[:2])
+                family = [self._process, *self._process.children(recursive=True)]
+                self.peak_bytes = max(self.peak_bytes, sum(process.memory_full_info().pss for process in family))

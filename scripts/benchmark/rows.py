@@ -53,6 +53,10 @@ class Bench:
         output = self.work / "out" / name
         return Contender([self.bin(OURS) / OURS, "convert", source, output, "--json", *flags], output)
 
+    def codecs(self, source: Path, workers: int) -> Contender:
+        script = [self.bin(OURS) / "python", "-P", HERE / "codecs_alone.py"]
+        return Contender([*script, source / growing.SPLIT, 256, workers])
+
 
 _environment = functools.cache(environment)
 
@@ -105,9 +109,8 @@ def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float,
 def resize(bench: Bench) -> Row:
     """10,000 COCO photographs, letterbox 256, JPEG 95, WebDataset"""
     source = bench.photographs(10_000)
-    codecs = [bench.bin(OURS) / "python", "-P", HERE / "codecs_alone.py", source / growing.SPLIT, 256, cpu_count()]
     others = {
-        "codecs alone": Contender(codecs),
+        "codecs alone": bench.codecs(source, cpu_count()),
         "both formats": bench.convert(source, "both", *_letterbox(256, "webdataset", "tfrecord")),
     }
     runs, figures = _against_img2dataset(bench, source, 256, 1.8, others)
@@ -173,20 +176,23 @@ def growth(bench: Bench) -> Row:
         "10,000": bench.convert(small, "ours", *_letterbox(256), "--workers=2"),
         "10,000, one worker": bench.convert(small, "alone", *_letterbox(256), "--workers=1"),
         "100,000": bench.convert(big, "big", *_letterbox(256), "--workers=2"),
+        "codecs alone": bench.codecs(small, 2),
+        "codecs alone, one worker": bench.codecs(small, 1),
     }
     runs = race(contenders, bench.rounds)
-    two, one, many = runs.values()
+    two, one, many, two_bare, one_bare = runs.values()
     checking.require(json.loads(one.stdout)["splits"] == json.loads(two.stdout)["splits"], "other checksums")
     figures = [
         Figure("two workers: times as fast as one", one.seconds / two.seconds, 1.8),
+        Figure("the same for the codecs alone", one_bare.seconds / two_bare.seconds),
         Figure("time an image, 100,000 over 10,000", many.seconds / two.seconds / 10, at_most=1.1),
         Figure("KB of memory for each further image", (many.peak_mb - two.peak_mb) * 1000 / bench.count(90_000)),
-        Figure("CPU milliseconds an image", 1000 * many.cpu_seconds / bench.count(100_000)),
     ]
     for name, run in (("10,000", two), ("100,000", many)):
         planned, *_, written = (second for second, line in run.stderr if " images" in line and "Warning" not in line)
         share = (planned + run.seconds - written) / run.cpu_seconds
         figures.append(Figure(f"{name}: share of the work in a single thread", share, at_most=0.05))
+        figures.append(Figure(f"{name}: share of the work in the main process", run.main_cpu_seconds / run.cpu_seconds))
     return Row(runs, figures)
 
 
