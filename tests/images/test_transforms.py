@@ -161,7 +161,16 @@ def test_random_crop_reaches_every_position():
     assert {RandomCrop(3)(pixels)[0, 0] for _ in range(200)} == {0, 1, 2, 5, 6, 7}
 
 
-@pytest.mark.parametrize("names", [["nose", "left_eye", "right_eye"], {1: ["Collar", "L_Paw", "R_Paw"]}])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["nose", "left_eye", "right_eye"],
+        {1: ["Collar", "L_Paw", "R_Paw"]},
+        ["Rear", "LShoulder", "RShoulder"],
+        ["tail", "earL", "earR"],
+        ["lip", "rear left wheel", "rear right wheel"],
+    ],
+)
 def test_a_flip_swaps_left_and_right(names):
     target = {"labels": [1], "keypoints": [[[10, 5, 2], [12, 3, 1], [0, 0, 0]]], "keypoint_names": names}
     _, flipped = RandomHorizontalFlip(1)(noise(), target)

@@ -19,7 +19,7 @@ Target = dict[str, Any]
 
 _PER_OBJECT = ("boxes", "labels", "area", "iscrowd", "masks", "keypoints")
 _ARRAYS = (*_PER_OBJECT, "class_mask", "content", "geometry")
-_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_SIDES = (r"left|right|(?<![a-z])[lr](?![a-z])", r"^[lr]", r"[lr]$")  # as in L_Paw, LShoulder and earL
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
@@ -92,8 +92,11 @@ def _mirror_keypoints(target: Target, width: int) -> np.ndarray:
 def _partners(names: tuple[str, ...]) -> list[int]:
     """For each keypoint, the position of its namesake on the other side, else its own."""
     positions = {name.lower(): position for position, name in enumerate(names)}
-    others = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name.lower()) for name in names)
-    return [positions.get(other, position) for position, other in enumerate(others)]
+    partners = []
+    for position, name in enumerate(map(str.lower, names)):
+        others = (re.sub(pattern, lambda side: _OTHER_SIDE[side[0]], name) for pattern in _SIDES)
+        partners.append(next((positions[other] for other in others if other != name and other in positions), position))
+    return partners
 
 
 def _with_arrays(target: Target) -> Target:
