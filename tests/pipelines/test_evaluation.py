@@ -229,6 +229,11 @@ def test_no_detections_score_zero(run, few, tmp_path):
         assert (metrics["detections"], metrics["AP"], metrics["AR100"], metrics["warnings"]) == (0, 0, 0, [])
 
 
+def test_the_report_states_a_setting_of_zero(run, few, tmp_path):
+    run(outputs=few, subset=True, conf=0)
+    assert "--conf</th><td>0" in (tmp_path / "out/report.html").read_text()
+
+
 def with_nan(folder):
     heads = dict(np.load(folder / "000000000139.npz"))
     heads["head1"][200, 3, 3] = np.nan

@@ -70,7 +70,7 @@ def render_report(evaluation: Evaluation) -> str:
 def _matters(evaluation: Evaluation, name: str) -> bool:
     """Only what bears on the figures, so that the page is the same wherever it is made."""
     settings = evaluation.job.settings
-    if name in ("out", "workers", "batch_size", "device", "accelerator") or getattr(settings, name) in (None, False):
+    if name in ("out", "workers", "batch_size", "device", "accelerator"):
         return False
     if name in ("conf", "iou", "max_det"):
         return not evaluation.job.is_results_file
