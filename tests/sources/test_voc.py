@@ -137,3 +137,15 @@ def test_a_class_mask_of_colours_is_not_taken_for_indices(source):
     voc(source, {"a": voc_xml(), "b": voc_xml()})
     put(source / "SegmentationClass/a.png", encoded(format="PNG"))
     assert Result(source, masks=True).reasons == {"a": ["dropped_image bad_class_mask"]}
+
+
+def test_workers_pair_many_xmls_that_are_not_named_after_their_images(source):
+    jpeg, stated = encoded(), {f"label{number}": f"photo{number * 7 % 300}.jpg" for number in range(300)}
+    for stem, name in stated.items():
+        put(source / f"{stem}.xml", voc_xml(file_name=name))
+        put(source / name, jpeg)
+    put(source / "damaged.xml", "<annotation>")
+    result = Result(source, workers=2)
+
+    assert {stem: record.annotation.file_name for stem, record in result.records.items()} == stated
+    assert result.reasons == {"damaged": ["dropped_image bad_xml"]}

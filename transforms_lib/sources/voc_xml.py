@@ -12,6 +12,7 @@ from transforms_lib.sources.values import to_flag, to_name, to_number, to_side
 from transforms_lib.storage import File
 
 MAX_XML_BYTES = 16 << 20  # libxml2 adds a limit of its own on nesting, at 256 levels
+XMLS_A_BATCH = 250  # for a local worker
 
 
 class VocAnnotation(NamedTuple):
