@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -31,7 +32,7 @@ def letterboxed(shards: Path, originals: Path, side: int, objects: dict[str, int
         if int(Path(about["file_name"]).stem) <= _JUDGED_FOR_QUALITY:
             ratios.append(_psnr(image, Image.open(originals / about["file_name"]), centred))
     require(found == objects, f"{shards} has other images or objects than the source")
-    return {"psnr_db": float(np.mean(ratios)), "kb_an_image": float(np.mean(sizes)) / 1000}
+    return {"PSNR in dB": float(np.mean(ratios)), "KB an image": float(np.mean(sizes)) / 1000}
 
 
 def _samples(shards: Path) -> Iterator[tuple[dict[str, Any], bytes]]:
@@ -54,6 +55,7 @@ def _psnr(stored: Image.Image, original: Image.Image, centred: bool) -> float:
 
 def copied(folder: Path) -> dict[bytes, tuple[int, list[int]]]:
     """The hash of each record's image, and its labels, as TensorFlow reads them."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or its notes would land among the figures
     import tensorflow as tf
 
     records = {}

@@ -170,8 +170,8 @@ def _publish(job: Job, plan: Plan, folder: str, manifest: Manifest, names: list[
             storage.delete(storage.join(root, MANIFEST))
             list(threads.map(lambda name: storage.copy(storage.join(folder, name), storage.join(root, name)), names))
         stale = set(claim.files).difference(names, [MANIFEST])
-        list(threads.map(storage.delete, [storage.join(root, name) for name in stale & output.listing(root).keys()]))
-    present = output.listing(root)
+        list(threads.map(storage.delete, [storage.join(root, name) for name in stale & storage.listing(root).keys()]))
+    present = storage.listing(root)
     finished = output.Finished(plan.fingerprint, plan.identity, {name: present[name].stamp for name in names})
     output.check_claim(root, plan.fingerprint)
     storage.write(storage.join(root, output.FINISHED), msgspec.json.encode(finished))
@@ -181,7 +181,7 @@ def _publish(job: Job, plan: Plan, folder: str, manifest: Manifest, names: list[
 
 def _tidy(root: str, plan: str, names: Iterable[str]) -> None:
     kept = set(names)
-    for name in output.listing(root):
+    for name in storage.listing(root):
         if name not in kept and (name.startswith(_PASSING_STATE) or output.is_draft(name)):
             storage.delete(storage.join(root, name))
     storage.prune(root)

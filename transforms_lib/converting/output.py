@@ -45,17 +45,13 @@ def refuse_unfit(job: Job) -> None:
             raise InputError(f"OUTPUT {job.output} holds the input {path}. Choose a new or empty folder.")
     if storage.stat(job.output):
         raise InputError(f"OUTPUT {job.output} is a file. Choose a new or empty folder.")
-    present = [name for name in listing(job.output) if not name.startswith(f"{STATE}/")]
+    present = [name for name in storage.listing(job.output) if not name.startswith(f"{STATE}/")]
     ours = _our_files(job.output) if present else set()
     if foreign := [name for name in present if name not in ours and not _is_litter(name)]:
         raise InputError(
             f"OUTPUT {job.output} holds files that shardwright did not write: {some_of(foreign)}. "
             "Move them, or choose a new or empty folder."
         )
-
-
-def listing(output: str) -> dict[str, storage.File]:
-    return {file.path[len(output) + 1 :]: file for file in storage.walk(output)}
 
 
 def is_draft(name: str) -> bool:
@@ -112,7 +108,7 @@ def _busy(output: str) -> InputError:
 
 
 def _is_untouched(output: str, finished: Finished) -> bool:
-    files = listing(output)
+    files = storage.listing(output)
     return all(name in files and files[name].stamp == stamp for name, stamp in finished.stamps.items())
 
 
@@ -180,6 +176,6 @@ def locked(output: str) -> Iterator[None]:
         try:
             yield
         finally:
-            for name in [*filter(is_draft, listing(output)), LOCK]:
+            for name in [*filter(is_draft, storage.listing(output)), LOCK]:
                 storage.delete(storage.join(output, name))
             storage.prune(os.path.dirname(path) if existed else output)

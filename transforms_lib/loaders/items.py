@@ -8,6 +8,7 @@ import numpy as np
 from transforms_lib.errors import InputError
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.manifest import ShardIds
+from transforms_lib.sources.splits import is_training
 
 Items = np.ndarray  # int64 (N, 2): the position of a record, and the number of one of its captions (else 0)
 
@@ -47,7 +48,7 @@ ITEMS: dict[str, Callable[[Dataset], Items]] = {
 
 
 def trains_by_default(kind: str, split: str) -> bool:
-    return {"caption": True, "image_captions": False}.get(kind, "train" in split.lower())
+    return {"caption": True, "image_captions": False}.get(kind, is_training(split))
 
 
 def _whole(records: np.ndarray) -> Items:

@@ -62,9 +62,13 @@ def thumbnail_uri(image: Image.Image, side: int = 400) -> str:
     """A JPEG data URI of the image, reduced to fit `side`."""
     small = image.convert("RGB")
     small.thumbnail((side, side))
+    return data_uri(small, "jpeg", quality=80)
+
+
+def data_uri(image: Image.Image, format: str, **options: Any) -> str:
     encoded = io.BytesIO()
-    small.save(encoded, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    image.save(encoded, format, **options)
+    return f"data:image/{format};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
 @functools.cache

@@ -22,7 +22,7 @@ def verify(path: storage.PathLike) -> dict[str, Any]:
     """What `shardwright verify --json` prints."""
     root = storage.absolute(path)
     manifest = load_manifest(root)
-    present = {file.path[len(root) + 1 :]: file for file in storage.walk(root)}
+    present = storage.listing(root)
     expected = manifest.all_files
     with ThreadPoolExecutor(_PARALLEL_FILES) as threads:
         damaged = list(filter(None, threads.map(lambda entry: _check(entry, present.get(entry.path)), expected)))

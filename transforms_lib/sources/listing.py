@@ -18,12 +18,10 @@ Listing = dict[str, File]  # by path below the root, in order
 
 
 def list_files(root: str) -> Listing:
-    files = storage.walk(root)
-    start = len(storage.join(root, ""))
-    converted = tuple({file.path.partition(_OUR_STATE)[0] + "/" for file in files if _OUR_STATE in file.path})
+    files = storage.listing(root)
+    converted = tuple({file.path.partition(_OUR_STATE)[0] + "/" for file in files.values() if _OUR_STATE in file.path})
     listing = {}
-    for file in files:
-        name = file.path[start:]
+    for name, file in files.items():
         if "/." in "/" + name or storage.is_system_file(name) or file.path.startswith(converted):
             continue
         if name.isascii() or not _UNDECODABLE.search(name):

@@ -89,6 +89,12 @@ def walk(folder: str) -> list[File]:
     return sorted(_call("list", folder, lambda store: store.walk(folder)), key=lambda file: file.path)
 
 
+def listing(folder: str) -> dict[str, File]:
+    """The files of `walk`, by their paths below the folder."""
+    start = len(join(folder, ""))
+    return {file.path[start:]: file for file in walk(folder)}
+
+
 @contextmanager
 def writing(path: str, *, scratch: str | None = None, exclusive: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes its name only if the block ends well.

@@ -21,7 +21,7 @@ from transforms_lib.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    train: bool | None = None  # for detection and classification: whether the split's name has "train" in it
+    train: bool | None = None  # for detection and classification: whether a word of the split's name starts "train"
     shuffle: bool | None = None  # as `train`
     seed: int = 0
     transform: Any = None  # replaces the loader's default, and gets 8-bit RGB whatever the encoding

@@ -1,7 +1,5 @@
 """One record as a picture, with its boxes, masks and keypoints as layers over it."""
 
-import base64
-import io
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +100,4 @@ def _layer_uri(shades: np.ndarray) -> str:
     is_edge = np.asarray(small.filter(ImageFilter.MinFilter(5))) != np.asarray(small.filter(ImageFilter.MaxFilter(5)))
     layer = Image.fromarray(np.asarray(small) + is_edge * np.uint8(len(_FILLS)))
     layer.putpalette([part for shade in _FILLS + _EDGES for part in ImageColor.getrgb(shade)], "RGBA")
-    encoded = io.BytesIO()
-    layer.save(encoded, "PNG")
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return page.data_uri(layer, "png")
