@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 Kind = Literal["bytes_list", "float_list", "int64_list"]
 
 
-def _example_class() -> Any:
+def _message_classes() -> list[Any]:
     """The features are a list of entries: a map on the wire, but in an order that no library version changes."""
     field = descriptor_pb2.FieldDescriptorProto
     one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
@@ -29,15 +29,32 @@ def _example_class() -> Any:
             message.field.add(name=field_name, number=number, label=label, **typed)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in ("Example", "Features")]
 
 
-_Example = _example_class()
+_Example, _Features = _message_classes()
 
 
-def serialize(features: Mapping[str, Sequence[Any]], kinds: Mapping[str, Kind]) -> bytes:
-    entries = [{"key": key, "value": {kinds[key]: {"value": values}}} for key, values in features.items()]
-    return _Example(features={"feature": entries}).SerializeToString()
+def serialize(features: Mapping[str, Sequence[Any]], kinds: Mapping[str, Kind]) -> list[bytes]:
+    """In pieces. The first feature, one large byte string, is framed here, since protobuf would copy it four times."""
+    (large_key, [large]), *others = features.items()
+    entries = [{"key": key, "value": {kinds[key]: {"value": values}}} for key, values in others]
+    rest = _Features(feature=entries).SerializeToString()
+    named = _opening(1, len(large_key.encode())) + large_key.encode()
+    head = b""
+    # From the inside out: Bytes, Feature, Entry, Features and Example.
+    for before, number, after in ((b"", 1, 0), (b"", 1, 0), (named, 2, 0), (b"", 1, 0), (b"", 1, len(rest))):
+        head = before + _opening(number, len(head) + len(large) + after) + head
+    return [head, large, rest]
+
+
+def _opening(number: int, length: int) -> bytes:
+    """What precedes the content of a field: its tag, and its length in groups of 7 bits."""
+    opening = [number << 3 | 2]
+    while length >= 0x80:
+        opening.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*opening, length])
 
 
 def parse(data: bytes, kinds: Mapping[str, Kind]) -> dict[str, Sequence[Any]]:

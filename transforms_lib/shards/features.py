@@ -54,7 +54,7 @@ def schema(contents: Contents) -> dict[str, Feature]:
 def to_features(record: EncodedRecord, contents: Contents) -> Features:
     annotation = record.annotation
     features: Features = {
-        "image/encoded": [record.image],
+        "image/encoded": [record.image],  # first, where `example.serialize` expects the large one
         "image/format": [record.encoding.encode()],
         "image/filename": [annotation.file_name.encode()],
         "image/key/sha256": [hashlib.sha256(record.image).hexdigest().encode()],

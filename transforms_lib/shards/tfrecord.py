@@ -1,5 +1,6 @@
 """Uncompressed TFRecord files of `tf.train.Example`."""
 
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -11,8 +12,8 @@ from transforms_lib.shards.format import Format, Framed, Placed, Span
 from transforms_lib.shards.manifest import Contents, Manifest
 
 
-def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
+def _checksum(*pieces: bytes) -> bytes:
+    crc = functools.reduce(google_crc32c.extend, pieces, 0)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -25,8 +26,8 @@ class TFRecord(Format):
 
     def encode(self, record: EncodedRecord, split: str, contents: Contents) -> Framed:
         payload = example.serialize(features.to_features(record, contents), features.KINDS)
-        length = struct.pack("<Q", len(payload))
-        return Framed([length + _checksum(length), payload, _checksum(payload)], [])
+        length = struct.pack("<Q", sum(map(len, payload)))
+        return Framed([length + _checksum(length), *payload, _checksum(*payload)], [])
 
     def decode(self, data: bytes) -> EncodedRecord:
         payload = data[12:-4]
