@@ -131,16 +131,20 @@ def copy(bench: Bench) -> Row:
     source, theirs = bench.photographs(10_000), bench.work / "out/model-garden"
     peer = [bench.bin("model-garden") / "python", "-P", HERE / "model_garden.py", "--num_shards=10"]
     peer += [f"--image_dir={source / growing.SPLIT}", f"--object_annotations_file={_instances(source)}"]
+    floor = [bench.bin(OURS) / "python", "-P", HERE / "checks_alone.py", source / growing.SPLIT, cpu_count()]
     contenders = {
         OURS: bench.convert(source, "ours", "--format=tfrecord"),
         "--trust-images": bench.convert(source, "trusting", "--format=tfrecord", "--trust-images"),
         "Model Garden": Contender([*peer, f"--output_file_prefix={theirs}/train"], theirs),
+        "checks alone": Contender(floor),
     }
     runs = race(contenders, bench.rounds)
     expected = checking.copied(theirs)
     for name in ("ours", "trusting"):
         checking.require(checking.copied(bench.work / f"out/{name}/tfrecord") == expected, "other images or labels")
-    return Row(runs, [_faster(runs, "Model Garden", 1.8), _faster(runs, "Model Garden", 4, "--trust-images")])
+    checking.require(int(runs["checks alone"].stdout) == bench.count(10_000), "the checks missed some images")
+    targets = {OURS: 1.8, "--trust-images": 4, "checks alone": -math.inf}
+    return Row(runs, [_faster(runs, "Model Garden", target, name) for name, target in targets.items()])
 
 
 def plan(bench: Bench) -> Row:
