@@ -1,9 +1,12 @@
 """For `--reuse`: tell each sample the shard that it already has."""
 
+import collections
 import dataclasses
+import zlib
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
+import msgspec
 
 from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages import coders
@@ -12,9 +15,13 @@ from transforms_lib.converting.plan import ShardKey
 from transforms_lib.converting.reusing import old_members
 from transforms_lib.records import Sample
 
+_GROUPS = 256  # a runner pays for each key, so one for each image is slow
+_SAMPLE = -1
+Keyed = tuple[str, tuple[int, bytes]]  # a group, and an old shard's number and ids, or _SAMPLE and a packed sample
+
 
 class FindHomes(beam.PTransform):
-    """A join by split and id. A value is a packed sample or, as digits, the number of an old shard."""
+    """A join by split and id, a group of ids at a time."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -31,8 +38,12 @@ class FindHomes(beam.PTransform):
         return (keyed, homes) | "Join" >> beam.Flatten() | "Meet" >> beam.GroupByKey() | beam.FlatMapTuple(_at_home)
 
 
-def _keyed(sample: Sample) -> tuple[str, bytes]:
-    return f"{sample.split}/{sample.id}", coders.pack(sample)
+def _group(split: str, image_id: str) -> str:
+    return f"{split}/{zlib.crc32(image_id.encode()) % _GROUPS}"
+
+
+def _keyed(sample: Sample) -> Keyed:
+    return _group(sample.split, sample.id), (_SAMPLE, coders.pack(sample))
 
 
 @dataclasses.dataclass
@@ -40,18 +51,21 @@ class _ListOldMembers(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, key: ShardKey) -> Iterator[tuple[str, bytes]]:
+    def process(self, key: ShardKey) -> Iterator[Keyed]:
         split, number = key
+        groups = collections.defaultdict(list)
         with self.mailbox.faults():
             for image_id in old_members(self.job, split, number):
-                yield f"{split}/{image_id}", b"%d" % number
+                groups[_group(split, image_id)].append(image_id)
+        for group, ids in groups.items():
+            yield group, (number, msgspec.msgpack.encode(ids))
 
 
-def _at_home(_: str, met: Iterable[bytes]) -> Iterator[Sample]:
+def _at_home(_: str, met: Iterable[tuple[int, bytes]]) -> Iterator[Sample]:
     values = list(met)
-    home = next(map(int, filter(bytes.isdigit, values)), None)
-    for packed in values:
-        if not packed.isdigit():
+    homes = {member: number for number, ids in values if number != _SAMPLE for member in msgspec.msgpack.decode(ids)}
+    for number, packed in values:
+        if number == _SAMPLE:
             sample = coders.unpack(packed)
-            sample.home = home
+            sample.home = homes.get(sample.id)
             yield sample
