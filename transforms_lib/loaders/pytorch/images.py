@@ -109,13 +109,14 @@ def stack(images: Sequence[np.ndarray], may_differ: bool) -> Images:
 def _stack(images: Sequence[np.ndarray]) -> torch.Tensor:
     height, width, channels = images[0].shape
     is_bytes = images[0].dtype == np.uint8
-    batch = torch.empty(len(images), channels, height, width, dtype=torch.uint8 if is_bytes else torch.float32)
-    for image, planes in zip(images, batch.numpy(), strict=True):
+    # Not `torch.empty`: glibc fails to reuse its aligned blocks, and a worker grows by a gigabyte.
+    batch = np.empty((len(images), channels, height, width), np.uint8 if is_bytes else np.float32)
+    for image, planes in zip(images, batch, strict=True):
         if is_bytes:  # OpenCV reorders bytes several times as fast as numpy
             cv2.split(cv2.flip(image[:, ::-1], 1) if image.strides[1] < 0 else image, list(planes))
         else:
             planes[:] = image.transpose(2, 0, 1)
-    return batch
+    return torch.from_numpy(batch)
 
 
 def _channels_last(image: Any) -> np.ndarray:
