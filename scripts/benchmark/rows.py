@@ -173,26 +173,33 @@ def reuse(bench: Bench) -> Row:
     return Row(runs, [Figure("share of a full run", runs["--reuse"].seconds / runs["full run"].seconds, at_most=0.15)])
 
 
-def growth(bench: Bench) -> Row:
-    """From one worker to two, and from 10,000 photographs to 100,000"""
-    small, big = bench.photographs(10_000), bench.photographs(100_000)
+def workers(bench: Bench) -> Row:
+    """From one worker to two, on 10,000 photographs"""
+    source = bench.photographs(10_000)
     contenders = {
-        "10,000": bench.convert(small, "ours", *_letterbox(256), "--workers=2"),
-        "10,000, one worker": bench.convert(small, "alone", *_letterbox(256), "--workers=1"),
-        "100,000": bench.convert(big, "big", *_letterbox(256), "--workers=2"),
-        "codecs alone": bench.codecs(small, 2),
-        "codecs alone, one worker": bench.codecs(small, 1),
+        "two workers": bench.convert(source, "ours", *_letterbox(256), "--workers=2"),
+        "one worker": bench.convert(source, "alone", *_letterbox(256), "--workers=1"),
+        "codecs alone, two workers": bench.codecs(source, 2),
+        "codecs alone, one worker": bench.codecs(source, 1),
     }
     runs = race(contenders, bench.rounds)
-    two, one, many, two_bare, one_bare = runs.values()
+    two, one, two_bare, one_bare = runs.values()
     checking.require(json.loads(one.stdout)["splits"] == json.loads(two.stdout)["splits"], "other checksums")
+    floor = Figure("the same for the codecs alone", one_bare.seconds / two_bare.seconds)
+    return Row(runs, [_faster(runs, "one worker", 1.8, "two workers"), floor])
+
+
+def growth(bench: Bench) -> Row:
+    """From 10,000 photographs to 100,000"""
+    sources = {f"{count:,}": bench.photographs(count) for count in (10_000, 100_000)}
+    contenders = {name: bench.convert(source, name, *_letterbox(256)) for name, source in sources.items()}
+    runs = race(contenders, bench.rounds)
+    few, many = runs.values()
     figures = [
-        Figure("two workers: times as fast as one", one.seconds / two.seconds, 1.8),
-        Figure("the same for the codecs alone", one_bare.seconds / two_bare.seconds),
-        Figure("time an image, 100,000 over 10,000", many.seconds / two.seconds / 10, at_most=1.1),
-        Figure("KB of memory for each further image", (many.peak_mb - two.peak_mb) * 1000 / bench.count(90_000)),
+        Figure("time an image, 100,000 over 10,000", many.seconds / few.seconds / 10, at_most=1.1),
+        Figure("KB of memory for each further image", (many.peak_mb - few.peak_mb) * 1000 / bench.count(90_000)),
     ]
-    for name, run in (("10,000", two), ("100,000", many)):
+    for name, run in runs.items():
         planned, *_, written = (second for second, line in run.stderr if " images" in line and "Warning" not in line)
         share = (planned + run.seconds - written) / run.cpu_seconds
         figures.append(Figure(f"{name}: share of the work in a single thread", share, at_most=0.05))
@@ -264,5 +271,6 @@ def scoring(bench: Bench) -> Row:
 
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
-    row.__name__: row for row in (resize, large, copy, plan, reuse, growth, start, loaders, evaluate, nms, scoring)
+    row.__name__: row
+    for row in (resize, large, copy, plan, reuse, workers, growth, start, loaders, evaluate, nms, scoring)
 }
