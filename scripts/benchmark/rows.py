@@ -191,15 +191,18 @@ def workers(bench: Bench) -> Row:
 
 def growth(bench: Bench) -> Row:
     """From 10,000 photographs to 100,000"""
-    sources = {f"{count:,}": bench.photographs(count) for count in (10_000, 100_000)}
-    contenders = {name: bench.convert(source, name, *_letterbox(256)) for name, source in sources.items()}
-    runs = race(contenders, bench.rounds)
-    few, many = runs.values()
+    runs: dict[str, Run] = {}
+    for count in (10_000, 100_000):  # not in turns: a small run is slowed by the large one before it, which flatters
+        source = bench.photographs(count)
+        ours, floor = bench.convert(source, "ours", *_letterbox(256)), bench.codecs(source, cpu_count())
+        runs |= race({f"{count:,}": ours, f"{count:,}, codecs alone": floor}, bench.rounds)
+    few, few_bare, many, many_bare = runs.values()
     figures = [
         Figure("time an image, 100,000 over 10,000", many.seconds / few.seconds / 10, at_most=1.1),
+        Figure("the same for the codecs alone", many_bare.seconds / few_bare.seconds / 10),
         Figure("KB of memory for each further image", (many.peak_mb - few.peak_mb) * 1000 / bench.count(90_000)),
     ]
-    for name, run in runs.items():
+    for name, run in (("10,000", few), ("100,000", many)):
         planned, *_, written = (second for second, line in run.stderr if " images" in line and "Warning" not in line)
         share = (planned + run.seconds - written) / run.cpu_seconds
         figures.append(Figure(f"{name}: share of the work in a single thread", share, at_most=0.05))
