@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import zlib
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
@@ -11,6 +10,7 @@ import msgspec
 from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib.converting.job import Job
+from transforms_lib.converting.layout import bucket_of
 from transforms_lib.converting.plan import ShardKey
 from transforms_lib.converting.reusing import old_members
 from transforms_lib.records import Sample
@@ -39,7 +39,7 @@ class FindHomes(beam.PTransform):
 
 
 def _group(split: str, image_id: str) -> str:
-    return f"{split}/{zlib.crc32(image_id.encode()) % _GROUPS}"
+    return f"{split}/{bucket_of(image_id, 0) % _GROUPS}"
 
 
 def _keyed(sample: Sample) -> Keyed:

@@ -36,15 +36,16 @@ _Example, _Features = _message_classes()
 
 
 def serialize(features: Mapping[str, Sequence[Any]], kinds: Mapping[str, Kind]) -> list[bytes]:
-    """In pieces. The first feature, one large byte string, is framed here, since protobuf would copy it four times."""
+    """In pieces. The first feature, one large byte string, is framed here, as protobuf copies it several times."""
     (large_key, [large]), *others = features.items()
     entries = [{"key": key, "value": {kinds[key]: {"value": values}}} for key, values in others]
     rest = _Features(feature=entries).SerializeToString()
-    named = _opening(1, len(large_key.encode())) + large_key.encode()
-    head = b""
-    # From the inside out: Bytes, Feature, Entry, Features and Example.
-    for before, number, after in ((b"", 1, 0), (b"", 1, 0), (named, 2, 0), (b"", 1, 0), (b"", 1, len(rest))):
-        head = before + _opening(number, len(head) + len(large) + after) + head
+    key, size = large_key.encode(), len(large)
+    head = _opening(1, size)  # Bytes.value; each line below wraps the one above
+    head = _opening(1, len(head) + size) + head  # Feature.bytes_list
+    head = _opening(1, len(key)) + key + _opening(2, len(head) + size) + head  # Entry.key and Entry.value
+    head = _opening(1, len(head) + size) + head  # Features.feature
+    head = _opening(1, len(head) + size + len(rest)) + head  # Example.features
     return [head, large, rest]
 
 
