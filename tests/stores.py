@@ -64,10 +64,10 @@ class Relay(BaseHTTPRequestHandler):
         headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
         if query.get("ifGenerationMatch") == "0" and self.exists(url.path, body):
             return 412, {}, b""
-        path = f"{self.path}&max-keys={PAGE}" if "list-type" in query else self.path
+        path = self.path.replace("max-keys=1000", f"max-keys={PAGE}")
         status, headers, content = self.server.ask(self.command, path, body, headers)
         if self.command == "GET" and url.path.endswith("/o") and status == 200:
-            content = page_of(json.loads(content), int(query.get("pageToken", 0)))
+            content = page_of(json.loads(content), query)
         return status, headers, content
 
     def exists(self, upload_path, body):
@@ -80,11 +80,14 @@ class Relay(BaseHTTPRequestHandler):
         pass
 
 
-def page_of(listing, start):
-    """The GCS emulator does not page."""
-    items = listing.get("items", [])
-    more = {"nextPageToken": str(start + PAGE)} if start + PAGE < len(items) else {}
-    return json.dumps({**listing, "items": items[start : start + PAGE], **more}).encode()
+def page_of(listing, query):
+    """The GCS emulator does not page, sort or heed `startOffset`."""
+    items = [item for item in listing.get("items", []) if item["name"] >= query.get("startOffset", "")]
+    items.sort(key=lambda item: item["name"])
+    start = int(query.get("pageToken", 0))
+    end = start + min(PAGE, int(query["maxResults"]))
+    more = {"nextPageToken": str(end)} if end < len(items) else {}
+    return json.dumps({**listing, "items": items[start:end], **more}).encode()
 
 
 def free_port():

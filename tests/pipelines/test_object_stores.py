@@ -18,7 +18,7 @@ SETTINGS = {"resize": "letterbox", "size": 32, "shards": 2, "workers": 1}
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(storage, "_WAIT", tenacity.wait_none())
+    monkeypatch.setattr(storage.base, "_WAIT", tenacity.wait_none())
 
 
 @pytest.fixture

@@ -7,25 +7,23 @@ raises StorageError. No file appears under its name before it is whole.
 import functools
 import importlib
 import json
+import operator
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
-import tenacity
-
 from transforms_lib.errors import InputError, StorageError
-from transforms_lib.storage.base import File, Store
+from transforms_lib.storage.base import Branch, File, Store
 
-__all__ = ["File", "PathLike"]
+__all__ = ["Branch", "File", "PathLike"]
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
-ATTEMPTS = 7  # with the waits below, about 13 seconds in all
-_WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
 _SYSTEM_FILE = re.compile(r"(?:^|/)(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 _STORES = {  # scheme: module, class, extra
     "": ("local", "LocalStore", ""),
@@ -65,10 +63,10 @@ def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     return _call("read", path, lambda store: store.read(path, start, length))
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, start: int = 0, length: int | None = None) -> str:
     """A text file that the user named, in any Unicode encoding."""
     try:
-        data = read(path)
+        data = read(path, start, length)
         return data.decode(json.detect_encoding(data))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
@@ -86,7 +84,19 @@ def stat(path: str) -> File | None:
 
 def walk(folder: str) -> list[File]:
     """Every file below a folder, sorted by path; none if there is no such folder."""
-    return sorted(_call("list", folder, lambda store: store.walk(folder)), key=lambda file: file.path)
+    files = (found for found in explore(Branch(folder), sys.maxsize, wholly=True) if isinstance(found, File))
+    return sorted(files, key=operator.attrgetter("path"))
+
+
+def explore(branch: Branch, most: int, *, wholly: bool) -> Iterator[File | Branch]:
+    """List a branch, `most` files at a time, until what is left can be shared out as other branches, or `wholly`."""
+    pending = [branch]
+    while len(pending) == 1 or (pending and wholly):
+        with _failures("list", branch.folder):
+            files, rest = _store(branch.folder).explore(pending.pop(), most)
+        yield from files
+        pending += rest
+    yield from pending
 
 
 def listing(folder: str) -> dict[str, File]:
@@ -166,18 +176,7 @@ def _connect(name: str, process: int) -> Store:
 def _call(verb: str, path: str, action: Callable[[Store], T]) -> T:
     store = _store(path)
     with _failures(verb, path):
-        try:
-            return action(store)  # most calls succeed, and setting up the retries costs more than a read
-        except Exception as error:
-            if not store.is_passing(error):
-                raise
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(store.is_passing),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=_WAIT,
-            reraise=True,
-        )
-        return retrying(action, store)
+        return store.retried(action, store)
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from transforms_lib.storage.base import File, Store
+from transforms_lib.storage.base import File
+from transforms_lib.storage.objects import ObjectStore
 
 
-class GcsStore(Store):
+class GcsStore(ObjectStore):
     """Every call passes `retry=None`, since the caller retries all stores alike."""
 
     def __init__(self) -> None:
@@ -38,10 +39,12 @@ class GcsStore(Store):
             blob.reload(retry=None)
         return _describe(blob)
 
-    def walk(self, folder: str) -> list[File]:
+    def page(self, folder: str, after: str, size: int, token: str | None) -> tuple[list[File], str | None]:
         bucket, prefix = _address(folder + "/")
-        blobs = self._client.list_blobs(bucket, prefix=prefix, retry=None)
-        return [_describe(blob) for blob in blobs if not blob.name.endswith("/")]
+        blobs = self._client.list_blobs(
+            bucket, prefix=prefix, start_offset=_address(after)[1] or None, page_size=size, page_token=token, retry=None
+        )
+        return list(map(_describe, next(blobs.pages))), blobs.next_page_token
 
     def publish(self, draft: IO[bytes], path: str, exclusive: bool) -> None:
         size = draft.seek(0, os.SEEK_END)

@@ -5,11 +5,11 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from transforms_lib.storage.base import File, Store
+from transforms_lib.storage.base import Branch, File, Store
 
 _PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET}
 _WRITE_BUFFER = 1 << 20
@@ -31,8 +31,11 @@ class LocalStore(Store):
             raise FileNotFoundError(path)
         return _describe(path, status)
 
-    def walk(self, folder: str) -> list[File]:
-        return list(_walk(folder, frozenset())) if os.path.isdir(folder) else []
+    def explore(self, branch: Branch, most: int) -> tuple[list[File], list[Branch]]:
+        """A folder's names can only be read in one go, but looking each one up is most of the work."""
+        paths, rest = (branch.paths, []) if branch.paths else self.retried(_entries, branch)
+        rest += [Branch(branch.folder, paths=paths[start : start + most]) for start in range(most, len(paths), most)]
+        return self.retried(lambda: list(_looked_up(paths[:most]))), rest
 
     @contextmanager
     def draft(self, path: str, scratch: str | None) -> Iterator[IO[bytes]]:
@@ -86,17 +89,25 @@ def _describe(path: str, status: os.stat_result) -> File:
     return File(path, status.st_size, str(status.st_mtime_ns))
 
 
-def _walk(folder: str, parents: frozenset[str]) -> Iterator[File]:
-    """Follow links, which is how people assemble datasets, but not round in a circle."""
-    real = os.path.realpath(folder)
-    if real in parents:
-        return
-    with os.scandir(folder) as entries:
+def _entries(branch: Branch) -> tuple[tuple[str, ...], list[Branch]]:
+    """A folder's files and folders. Follow links, which is how people assemble datasets, but not round in a circle."""
+    real = os.path.realpath(branch.folder)
+    if real in branch.parents or not os.path.isdir(real):
+        return (), []
+    paths, folders = [], []
+    with suppress(FileNotFoundError), os.scandir(branch.folder) as entries:  # deleted while we list
         for entry in entries:
-            with suppress(FileNotFoundError):  # deleted while we list
-                if entry.is_file():
-                    yield _describe(entry.path, entry.stat())
-                elif entry.is_dir() and entry.name != "lost+found":
-                    yield from _walk(entry.path, parents | {real})
-                elif entry.is_symlink() and not os.path.exists(entry.path):
-                    yield File(entry.path, 0, "")  # listed, so that its absence is noticed
+            if entry.is_file() or (entry.is_symlink() and not os.path.exists(entry.path)):
+                paths.append(entry.path)
+            elif entry.is_dir() and entry.name != "lost+found":
+                folders.append(Branch(entry.path, parents=(*branch.parents, real)))
+    return tuple(paths), folders
+
+
+def _looked_up(paths: Iterable[str]) -> Iterator[File]:
+    for path in paths:
+        try:
+            yield _describe(path, os.stat(path))
+        except FileNotFoundError:
+            if os.path.islink(path):
+                yield File(path, 0, "")  # listed, so that its absence is noticed

@@ -9,12 +9,13 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from transforms_lib.storage.base import File, Store
+from transforms_lib.storage.base import File
+from transforms_lib.storage.objects import ObjectStore
 
 _SINGLE_REQUEST_LIMIT = 5 << 30
 
 
-class S3Store(Store):
+class S3Store(ObjectStore):
     def __init__(self) -> None:
         # The caller retries, since it also covers a body that breaks off half way.
         config = Config(retries={"total_max_attempts": 1}, max_pool_connections=64, connect_timeout=10)
@@ -38,15 +39,13 @@ class S3Store(Store):
             head = self._client.head_object(**_address(path))
         return File(path, head["ContentLength"], head["ETag"])
 
-    def walk(self, folder: str) -> list[File]:
+    def page(self, folder: str, after: str, size: int, token: str | None) -> tuple[list[File], str | None]:
         bucket, prefix = _address(folder + "/").values()
-        pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-        return [
-            File(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry["ETag"])
-            for page in pages
-            for entry in page.get("Contents", ())
-            if not entry["Key"].endswith("/")
-        ]
+        start = {"ContinuationToken": token} if token else {"StartAfter": _address(after)["Key"]} if after else {}
+        answer = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=size, **start)
+        entries = answer.get("Contents", ())
+        files = [File(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry["ETag"]) for entry in entries]
+        return files, answer.get("NextContinuationToken")
 
     def publish(self, draft: IO[bytes], path: str, exclusive: bool) -> None:
         size = draft.seek(0, os.SEEK_END)
