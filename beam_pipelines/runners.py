@@ -18,6 +18,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipelines import clusters
 from beam_pipelines.faults import IN_MEMORY, Mailbox, MailboxOptions
+from beam_pipelines.locality import InProcessPipeline
 from transforms_lib import storage
 from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError
@@ -107,7 +108,7 @@ def _prepared(options: PipelineOptions, workers: int | None, extras: Sequence[st
         workers = workers or (direct.direct_num_workers if direct.direct_num_workers > 1 else None)
         direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
         with local_workers.running(workers), _quiet("apache_beam"):
-            yield beam.Pipeline(FnApiRunner(), options)
+            yield InProcessPipeline(FnApiRunner(), options)
         return
     with clusters.prepared(options, extras=extras):
         try:

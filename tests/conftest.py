@@ -52,3 +52,18 @@ def sample(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
     draw_sample(folder)
     return folder
+
+
+@pytest.fixture
+def as_on_a_cluster(monkeypatch):
+    """Once called, local runs have a cluster's steps, with so few files to a worker that every test needs several."""
+    from beam_pipelines import runners
+    from beam_pipelines.stages import listing
+    from transforms_lib import sources
+
+    def switch():
+        monkeypatch.setattr(runners, "InProcessPipeline", runners.beam.Pipeline)
+        monkeypatch.setattr(listing, "FILES_A_BATCH", 3)
+        monkeypatch.setattr(sources, "FILES_A_SHARE", 1)
+
+    return switch

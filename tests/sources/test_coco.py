@@ -5,6 +5,8 @@ import pytest
 from tests.making import CORNERS, Result, annotation, coco, encoded, image_entry, picture, put, shard_checksums
 from transforms_lib.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("either_runner")
+
 
 @pytest.fixture
 def source(tmp_path):

@@ -3,6 +3,8 @@ import pytest
 from tests.making import Result, encoded, picture, put
 from transforms_lib.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("either_runner")
+
 LITTER = (".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", "cat/.ipynb_checkpoints/a.jpg")
 
 

@@ -2,6 +2,8 @@ import pytest
 
 from tests.making import CORNERS, Result, encoded, picture, put, shard_checksums, voc, voc_object, voc_xml
 
+pytestmark = pytest.mark.usefixtures("either_runner")
+
 
 @pytest.fixture
 def source(tmp_path):

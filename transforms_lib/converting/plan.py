@@ -97,7 +97,7 @@ def make_plan(job: Job, catalog: Catalog, census: Census, words: WordCounts) -> 
     layouts = {name: _layout(job, name, split) for name, split in splits.items()}
     codecs = {name: importlib.metadata.version(name) for name in _CODECS}
     codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
-    warnings = [*catalog.notices, *classes.warnings(), *_warnings(job, catalog, splits)]
+    warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits)]
     labelling = classes, keypoint_names, vocabulary, contents
     return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings)
 

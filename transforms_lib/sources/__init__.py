@@ -1,59 +1,99 @@
-"""Files in, Samples out. A source is first cut into parts, which workers then read side by side."""
+"""Files in, Samples out. `reader` tells how the work is cut up, so that no worker needs all the files."""
 
-from collections.abc import Iterator
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources import coco, folder, voc
-from transforms_lib.sources.catalog import Catalog, Part, merge_catalogs
-from transforms_lib.sources.holdout import with_holdout
-from transforms_lib.sources.listing import Listing, extension, list_files
+from transforms_lib.sources.catalog import Catalog, merge_catalogs
+from transforms_lib.sources.coco import CocoReader
+from transforms_lib.sources.coco_layout import root_of
+from transforms_lib.sources.folder import FolderReader
+from transforms_lib.sources.holdout import Holdout, held_out_split, splits_to_carve
+from transforms_lib.sources.listing import Listings, Origin, converted_folders, extension
+from transforms_lib.sources.reader import Clue, Found, Reader
+from transforms_lib.sources.survey import EXPECTED, Survey
+from transforms_lib.sources.voc import VocReader
 
-_SOURCES = {"coco": coco, "voc": voc, "folder": folder}  # in the order in which they are recognised
-_EXPECTED = "Give a COCO JSON file or its folder, a Pascal VOC folder, or a folder of class folders."
-
-
-def discover(source: str, settings: Settings) -> Iterator[Part | Catalog]:
-    """The parts of a source, and what its file names alone tell of it."""
-    found = _discover(source, settings)
-    return with_holdout(found, settings.holdout) if settings.holdout else found
-
-
-def _discover(source: str, settings: Settings) -> Iterator[Part | Catalog]:
-    """Every source names its splits before it gives a part."""
-    if file := storage.stat(source):
-        if settings.source_format != "coco" and (settings.source_format or extension(source) != ".json"):
-            raise InputError(f"{source} is a file, but not a JSON one. {_EXPECTED}")
-        root = coco.root_of(source)
-        name = source[len(storage.join(root, "")) :]
-        return coco.discover(root, {name: file} if settings.images else list_files(root), settings, only=name)
-    listing = list_files(source)
-    if not listing:
-        raise InputError(f"{source} does not exist, or is empty. {_EXPECTED}")
-    return _SOURCES[settings.source_format or _recognise(source, listing)].discover(source, listing, settings)
+STEPS = ("join", "find")
+FILES_A_SHARE = 8000
+_JSON_BYTES_A_SHARE = 16 << 20
+_READERS: dict[str, Callable[[Origin, Survey, Settings], Reader]] = {
+    "coco": CocoReader,
+    "voc": VocReader,
+    "folder": FolderReader,
+}
 
 
-def read_source(source: str, settings: Settings) -> tuple[list[Sample], Catalog]:
-    """A whole source in this process, as its annotations state it."""
-    items: list[Sample | Catalog] = []
-    for found in discover(source, settings):
-        items += [found] if isinstance(found, Catalog) else found.read()
-    samples = [item for item in items if isinstance(item, Sample)]
-    return samples, merge_catalogs(item for item in items if isinstance(item, Catalog))
+def locate(source: str, settings: Settings) -> Origin:
+    if not (file := storage.stat(source)):
+        return Origin(source, settings.images)
+    if settings.source_format != "coco" and (settings.source_format or extension(source) != ".json"):
+        raise InputError(f"{source} is a file, but not a JSON one. {EXPECTED}")
+    root = root_of(source)
+    return Origin(root, settings.images, source[len(storage.join(root, "")) :], file.size)
 
 
-def _recognise(source: str, listing: Listing) -> str:
-    name = next((name for name, module in _SOURCES.items() if module.recognises(listing)), None)
-    if name in ("folder", None) and (labels := folder.label_files(listing)):
-        kind = "LabelMe" if extension(labels[0]) == ".json" else "YOLO text"
-        raise InputError(
-            f"{source} has a file for each image, such as {labels[0]}, which look like {kind} labels. "
-            "Export them as COCO or Pascal VOC, or ignore them with --source-format folder."
-        )
-    if name is None and (coco.json_files(listing) or voc.xml_files(listing)):
-        return "coco" if coco.json_files(listing) else "voc"  # whose reader says what is wrong with them
-    if name is None:
-        raise InputError(f"{source} has no annotations and no class folders. {_EXPECTED}")
-    return name
+def survey_of(listings: Listings, origin: Origin, settings: Settings) -> Survey:
+    if origin.only:  # which leaves nothing to recognise, and the files only to count
+        return Survey.merged([])._replace(image_files=len(listings.source) + len(listings.images))
+    return Survey.of(listings, settings.source_format)
+
+
+@dataclasses.dataclass
+class Reading:
+    """A source's reader, with what is the same for every format: the shares, and the splits that are held out."""
+
+    origin: Origin
+    reader: Reader
+    shares: int
+    holdout: Holdout
+    carved: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, origin: Origin, survey: Survey, settings: Settings) -> "Reading":
+        if not origin.only and not survey.source_files:
+            raise InputError(f"{origin.root} does not exist, or is empty. {EXPECTED}")
+        name = "coco" if origin.only else settings.source_format or survey.recognise(origin.root)
+        files, json_bytes = survey.source_files + survey.image_files, survey.jsons.size + origin.only_size
+        shares = files // FILES_A_SHARE + json_bytes // _JSON_BYTES_A_SHARE
+        return cls(origin, _READERS[name](origin, survey, settings), 1 + shares, settings.holdout)
+
+    def learn(self, seen: set[Any]) -> Catalog:
+        catalog = self.reader.learn(seen)
+        self.carved = splits_to_carve(catalog.splits, self.holdout) if self.holdout else ()
+        return merge_catalogs([catalog, Catalog(splits=[name for name, _ in self.holdout])])
+
+    def share_of(self, name: str) -> int:
+        return zlib.crc32(self.reader.key(name).encode(errors="replace")) % self.shares
+
+    def meet(self, step: str, listings: Listings, clues: Sequence[Clue[Any]]) -> Iterator[Found]:
+        for item in getattr(self.reader, step)(listings, clues):
+            if isinstance(item, Sample) and item.split in self.carved:
+                item.split = held_out_split(item.id, self.holdout) or item.split
+            yield item
+
+
+def read_whole(source: str, settings: Settings) -> Iterator[Sample | Catalog]:
+    """A source as one share, in this process: its samples, and last its catalog."""
+    origin = locate(source, settings)
+    files = [file for folder in origin.folders() for file in storage.walk(folder)]
+    listings = origin.listings(files, converted_folders(files))
+    reading = Reading.of(origin, survey_of(listings, origin, settings), settings)
+    catalogs = [reading.learn(reading.reader.look(listings))]
+    found: Iterator[Found] = (item for part in reading.reader.parts() for item in reading.reader.read(part))
+    for step in (*STEPS, None):
+        clues = []
+        for item in found:
+            if isinstance(item, Clue):
+                clues.append(item)
+            elif isinstance(item, Catalog):
+                catalogs.append(item)
+            else:
+                yield item
+        found = reading.meet(step, listings, clues) if step else iter(())
+    yield merge_catalogs(catalogs)

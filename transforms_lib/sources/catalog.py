@@ -1,11 +1,32 @@
-"""What a source says of itself as a whole, and the unit in which it is read."""
+"""What a source says of itself as a whole."""
 
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+import heapq
+from collections.abc import Collection, Iterable
 
 import msgspec
 
-from transforms_lib.records import Sample
+_MOST_EXAMPLES = 12
+
+
+class Examples(msgspec.Struct, frozen=True):
+    """How many names there are, and the first few."""
+
+    count: int = 0
+    first: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, names: Collection[str]) -> "Examples":
+        return cls(len(names), tuple(heapq.nsmallest(_MOST_EXAMPLES, names)))
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(self.count + other.count, Examples.of(self.first + other.first).first)
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def shown(self, most: int = 3) -> str:
+        names = self.first[:most]
+        return ", ".join(names) + (f" and {self.count - len(names):,} more" if self.count > len(names) else "")
 
 
 class Category(msgspec.Struct, frozen=True):
@@ -22,6 +43,11 @@ class Catalog(msgspec.Struct):
     named_as_voc: bool = False  # its folder is VOC<year>
     has_masks: bool = False
     notices: list[str] = []
+    skipped: dict[str, Examples] = {}  # by what they are
+
+    def warnings(self) -> list[str]:
+        counted = (f"Skipped {names.count:,} {what}: {names.shown()}." for what, names in self.skipped.items() if names)
+        return sorted([*self.notices, *counted])
 
 
 def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
@@ -34,16 +60,14 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
         named_as_voc=any(part.named_as_voc for part in parts),
         has_masks=any(part.has_masks for part in parts),
         notices=sorted({notice for part in parts for notice in part.notices}),
+        skipped={
+            what: sum((part.skipped.get(what, Examples()) for part in parts), Examples())
+            for what in sorted({what for part in parts for what in part.skipped})
+        },
     )
-
-
-class Part(Protocol):
-    """A share of a source that one worker reads."""
-
-    def read(self) -> Iterator[Sample | Catalog]: ...
 
 
 def some_of(names: Iterable[str], shown: int = 3) -> str:
     """For a message: the first few, and how many more there are."""
-    listed = list(names)
-    return ", ".join(listed[:shown]) + (f" and {len(listed) - shown:,} more" if len(listed) > shown else "")
+    listed = tuple(names)
+    return Examples(len(listed), listed).shown(shown)

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from transforms_lib.records import Note
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.listing import is_image, without_extension
+from transforms_lib.sources.listing import extension, is_image, without_extension
 from transforms_lib.sources.values import to_name
 from transforms_lib.storage import File
 
@@ -76,6 +76,14 @@ class ImageFinder:
 
 def base_name(stated: str) -> str:
     return posixpath.basename(_as_path(stated))
+
+
+def name_key(stated: str) -> str:
+    """The same for a stated name, its XML file, and every file that a finder could give for it."""
+    key = _fold(posixpath.basename(posixpath.normpath(_as_path(stated))))
+    while is_image(key) or extension(key) == ".xml":
+        key = key.rpartition(".")[0].rstrip()
+    return key
 
 
 def _as_path(stated: str) -> str:

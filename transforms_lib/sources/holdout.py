@@ -1,37 +1,12 @@
 """Splits carved out of the training split."""
 
-import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
-from transforms_lib.sources.catalog import Catalog, Part
 from transforms_lib.sources.splits import is_training
 
 Holdout = Sequence[tuple[str, float]]
-
-
-def with_holdout(found: Iterable[Part | Catalog], holdout: Holdout) -> Iterator[Part | Catalog]:
-    carved: list[str] = []
-    for item in found:
-        if isinstance(item, Catalog) and item.splits:
-            carved = _splits_to_carve(item.splits, holdout)
-        yield item if isinstance(item, Catalog) else _CarvedPart(item, carved, holdout)
-    yield Catalog(splits=[name for name, _ in holdout])
-
-
-@dataclasses.dataclass
-class _CarvedPart:
-    part: Part
-    carved: list[str]
-    holdout: Holdout
-
-    def read(self) -> Iterator[Sample | Catalog]:
-        for item in self.part.read():
-            if isinstance(item, Sample) and item.split in self.carved:
-                item.split = held_out_split(item.id, self.holdout) or item.split
-            yield item
 
 
 def held_out_split(image_id: str, holdout: Holdout) -> str | None:
@@ -44,7 +19,7 @@ def held_out_split(image_id: str, holdout: Holdout) -> str | None:
     return None
 
 
-def _splits_to_carve(splits: list[str], holdout: Holdout) -> list[str]:
+def splits_to_carve(splits: list[str], holdout: Holdout) -> list[str]:
     for name, _ in holdout:
         if name in splits:
             raise InputError(

@@ -1,7 +1,12 @@
 """The files of a source, less the litter that operating systems and tools leave among them."""
 
+import heapq
+import operator
 import posixpath
 import re
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
@@ -17,12 +22,51 @@ _OUR_STATE = "/.shardwright/"
 Listing = dict[str, File]  # by path below the root, in order
 
 
-def list_files(root: str) -> Listing:
-    files = storage.listing(root)
-    converted = tuple({file.path.partition(_OUR_STATE)[0] + "/" for file in files.values() if _OUR_STATE in file.path})
-    listing = {}
-    for name, file in files.items():
-        if "/." in "/" + name or storage.is_system_file(name) or file.path.startswith(converted):
+class Listings(NamedTuple):
+    """All of a source's files, or any share of them."""
+
+    source: Listing
+    images: Listing  # those of --images
+
+    def files(self) -> list[File]:
+        """One that lies in both folders comes twice."""
+        return [*self.source.values(), *self.images.values()]
+
+
+class Origin(NamedTuple):
+    """Where a source's files lie."""
+
+    root: str
+    images: str | None = None
+    only: str | None = None  # the JSON file that was given as the source, by its path below the root
+    only_size: int = 0
+
+    def folders(self) -> list[str]:
+        """Those to list, so that no file is listed twice."""
+        if not self.images or (_is_below(self.images, self.root) and not self.only):
+            return [self.root]
+        return [self.images] if self.only or _is_below(self.root, self.images) else [self.root, self.images]
+
+    def listings(self, files: Iterable[File], converted: Iterable[str] = ()) -> Listings:
+        """Those of `files` that count. `converted` is what `converted_folders` finds among all of them."""
+        left_out = tuple(converted)
+        kept = sorted((file for file in files if not file.path.startswith(left_out)), key=operator.attrgetter("path"))
+        return Listings(_listing(self.root, kept), _listing(self.images, kept) if self.images else {})
+
+
+def converted_folders(files: Iterable[File]) -> set[str]:
+    return {file.path.partition(_OUR_STATE)[0] + "/" for file in files if _OUR_STATE in file.path}
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return storage.join(path, "").startswith(storage.join(folder, ""))
+
+
+def _listing(root: str, files: Iterable[File]) -> Listing:
+    prefix, listing = storage.join(root, ""), {}
+    for file in files:
+        name = file.path[len(prefix) :]
+        if not file.path.startswith(prefix) or "/." in "/" + name or storage.is_system_file(name):
             continue
         if name.isascii() or not _UNDECODABLE.search(name):
             listing[name] = file
@@ -42,6 +86,11 @@ def is_image(name: str) -> bool:
 
 def without_extension(name: str) -> str:
     return posixpath.splitext(name)[0]
+
+
+def drawn_from(names: Iterable[str], count: int) -> list[str]:
+    """A fair sample, which is the same if it is drawn from the samples of shares."""
+    return heapq.nsmallest(count, names, key=lambda name: (zlib.crc32(name.encode()), name))
 
 
 def peek(file: File, length: int = 1 << 16) -> bytes:

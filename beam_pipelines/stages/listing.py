@@ -1,0 +1,61 @@
+"""Folders to their files, listed by many workers."""
+
+import dataclasses
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import TaggedOutput
+
+from beam_pipelines.faults import Mailbox
+from transforms_lib import storage
+from transforms_lib.storage import Branch, File
+
+FILES_A_BATCH = 10_000
+_ROUNDS = 5  # Beam has no loops. Each round cuts a range of keys into ten or more, or goes one folder deeper.
+_LISTERS = 4096  # small folders share one, which makes fuller batches
+
+
+class ListFiles(beam.PTransform):
+    """From folders' paths to lists of the Files below them, with each file once."""
+
+    def expand(self, folders: beam.PCollection) -> beam.PCollection:
+        mailbox, batches = Mailbox.of(folders), []
+        branches = folders | "Root" >> beam.Map(_whole_folder)
+        for number in range(1, _ROUNDS + 1):
+            explore = beam.ParDo(_Explore(mailbox, FILES_A_BATCH, wholly=number == _ROUNDS))
+            spread = branches | f"Spread{number}" >> beam.GroupByKey()
+            found = spread | f"List{number}" >> explore.with_outputs("branches", main="files")
+            branches = found.branches
+            branches.element_type = beam.typehints.KV[int, beam.typehints.Any]
+            batches.append(found.files)
+        return batches | "Join" >> beam.Flatten()
+
+
+def _whole_folder(folder: str) -> tuple[int, Any]:
+    return _keyed(Branch(folder))
+
+
+def _keyed(branch: Branch) -> tuple[int, Any]:
+    return zlib.crc32(ascii((branch.folder, branch.after, branch.paths[:1])).encode()) % _LISTERS, branch
+
+
+@dataclasses.dataclass
+class _Explore(beam.DoFn):
+    mailbox: Mailbox
+    most: int
+    wholly: bool
+
+    def process(self, group: Any) -> Iterator[Any]:
+        with self.mailbox.faults():
+            found = self._explore(group[1])
+            while batch := list(itertools.islice(found, self.most)):
+                yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))
+                if files := [item for item in batch if isinstance(item, File)]:
+                    yield files
+
+    def _explore(self, branches: Iterable[Branch]) -> Iterator[File | Branch]:
+        for branch in branches:
+            yield from storage.explore(branch, self.most, wholly=self.wholly)
