@@ -15,9 +15,9 @@ from transforms_lib.detection.evaluation.settings import EvaluationSettings
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
-    subject = pipeline | ReadTruth(job)
-    decoded = None if job.is_results_file else subject | DecodeOutputs(job)
-    return subject | ScoreDetections(job, decoded)
+    truth = pipeline | ReadTruth(job)
+    decoded = None if job.is_results_file else truth | DecodeOutputs(job)
+    return truth | ScoreDetections(job, decoded)
 
 
 def evaluate(

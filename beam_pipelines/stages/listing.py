@@ -10,6 +10,7 @@ import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
 from beam_pipelines.faults import Mailbox
+from beam_pipelines.locality import is_in_one_process
 from transforms_lib import storage
 from transforms_lib.storage import Branch, File
 
@@ -23,6 +24,8 @@ class ListFiles(beam.PTransform):
 
     def expand(self, folders: beam.PCollection) -> beam.PCollection:
         mailbox, batches = Mailbox.of(folders), []
+        if is_in_one_process(folders):
+            return folders | "List" >> beam.Map(_walk, mailbox)
         branches = folders | "Root" >> beam.Map(_whole_folder)
         for number in range(1, _ROUNDS + 1):
             explore = beam.ParDo(_Explore(mailbox, FILES_A_BATCH, wholly=number == _ROUNDS))
@@ -32,6 +35,11 @@ class ListFiles(beam.PTransform):
             branches.element_type = beam.typehints.KV[int, beam.typehints.Any]
             batches.append(found.files)
         return batches | "Join" >> beam.Flatten()
+
+
+def _walk(folder: str, mailbox: Mailbox) -> Any:
+    with mailbox.faults():
+        return storage.walk(folder)
 
 
 def _whole_folder(folder: str) -> tuple[int, Any]:

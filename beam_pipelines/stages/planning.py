@@ -12,13 +12,13 @@ from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
 from beam_pipelines.stages.homes import FindHomes
+from beam_pipelines.stages.sums import Summing
 from transforms_lib.converting.census import Census
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import claim_output
 from transforms_lib.converting.plan import Plan, ShardKey, make_plan
 from transforms_lib.converting.screening import screen
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
 
 
@@ -44,34 +44,13 @@ class PlanShards(beam.PTransform):
         if job.old:
             samples = samples | FindHomes(job)
         catalog = Catalog() if self._catalog is None else AsSingleton(self._catalog)
-        census = samples | "Census" >> beam.CombineGlobally(_TakeCensus(job.settings)).without_defaults()
+        census = samples | "Census" >> beam.CombineGlobally(Summing(Census, (job.settings,))).without_defaults()
         planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(census), AsDict(samples | CountWords()))
         plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
             addressed.append(samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)))
         return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
-
-
-@dataclasses.dataclass
-class _TakeCensus(beam.CombineFn):
-    settings: Settings
-
-    def create_accumulator(self) -> Any:
-        return Census()
-
-    def add_input(self, census: Any, sample: Any) -> Any:
-        census.add(sample, self.settings)
-        return census
-
-    def merge_accumulators(self, censuses: Any) -> Any:
-        total = Census()
-        for census in censuses:
-            total.merge(census)
-        return total
-
-    def extract_output(self, census: Any) -> Any:
-        return census
 
 
 @dataclasses.dataclass

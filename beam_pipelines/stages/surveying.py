@@ -9,6 +9,7 @@ from apache_beam.pvalue import AsSingleton, TaggedOutput
 
 from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages.listing import ListFiles
+from beam_pipelines.stages.sums import unite
 from transforms_lib import sources
 from transforms_lib.settings import Settings
 from transforms_lib.sources.listing import Origin, converted_folders
@@ -47,10 +48,6 @@ class SurveySource(beam.PTransform):
             | "Learn" >> beam.FlatMap(_learn, AsSingleton(reading), mailbox).with_outputs("catalog", main="reading")
         )
         return Surveyed(listings, learnt.reading, learnt.catalog)
-
-
-def unite(sets: Iterable[Any]) -> Any:
-    return set().union(*sets)
 
 
 def _locate(_: Any, source: str, settings: Settings, mailbox: Mailbox) -> Any:

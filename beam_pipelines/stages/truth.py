@@ -1,42 +1,48 @@
-"""A source, and the dataset converted from it if there is one, to the subject of an evaluation."""
+"""A source, and the dataset converted from it if there is one, to the truth of an evaluation."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import msgspec
-from apache_beam.pvalue import AsDict, AsList
+from apache_beam.pvalue import AsSingleton
 
 from beam_pipelines import progress
 from beam_pipelines.faults import Mailbox
 from beam_pipelines.stages.reading import ReadSamples
+from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
 from transforms_lib.detection.evaluation import placement
 from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.subject import build_subject
+from transforms_lib.detection.evaluation.outline import Tally, outline_truth
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 
 
+class Truth(NamedTuple):
+    outline: beam.PCollection  # of one Outline
+    samples: beam.PCollection  # of Sample
+    stored: beam.PCollection  # of an id and its placement, for each image of the job's dataset
+
+
 class ReadTruth(beam.PTransform):
-    """The result holds one Subject."""
+    """Gives a Truth."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
-    def expand(self, begin: Any) -> beam.PCollection:
+    def expand(self, begin: Any) -> Any:
         job, mailbox = self._job, Mailbox.of(begin)
         source = begin | ReadSamples(job.source, job.reading)
         samples = source.samples | "FindSizes" >> beam.Map(_with_size, mailbox).with_output_types(Sample)
-        stored = None
-        if job.shards:
-            shards = begin | "Shards" >> beam.Create(range(job.shards))
-            stored = AsDict(shards | "ReadPlacements" >> beam.ParDo(_ReadPlacements(job, mailbox)))
-        return source.catalog | "Gather" >> beam.ParDo(_Gather(job, mailbox), AsList(samples), stored)
+        tally = samples | "Tally" >> beam.CombineGlobally(Summing(Tally))
+        outline = source.catalog | "Outline" >> beam.ParDo(_Outline(job, mailbox), AsSingleton(tally))
+        shards = begin | "Shards" >> beam.Create(range(job.shards))
+        return Truth(outline, samples, shards | "ReadPlacements" >> beam.ParDo(_ReadPlacements(job, mailbox)))
 
 
 def _with_size(sample: Sample, mailbox: Mailbox) -> Sample:
@@ -66,13 +72,13 @@ class _ReadPlacements(beam.DoFn):
 
 
 @dataclasses.dataclass
-class _Gather(beam.DoFn):
+class _Outline(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, catalog: Any, samples: Any, stored: Any) -> Iterator[Any]:
+    def process(self, catalog: Any, tally: Any) -> Iterator[Any]:
         with self.mailbox.faults():
-            subject = build_subject(self.job, samples, catalog, stored or {})
+            outline = outline_truth(self.job, catalog, tally)
         if not self.job.is_results_file:
-            progress.current().start(int(subject.members.sum()))
-        yield subject
+            progress.current().start(outline.images)
+        yield outline

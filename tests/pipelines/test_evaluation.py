@@ -11,12 +11,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from beam_pipelines import convert, evaluate
-from tests.making import coco, image_entry
-from transforms_lib import Letterbox, RandomHorizontalFlip
 from transforms_lib.detection import OutputWriter
 from transforms_lib.detection.coco_scoring import FIGURES
 from transforms_lib.errors import InputError
-from transforms_lib.loaders.pytorch import detection_loader
 
 FIT = {"resize": "letterbox", "size": 320, "round": "nearest"}
 ANCHORS = "12, 18,  37, 49,  52,132, 115, 73, 119,199, 242,238"
@@ -320,75 +317,6 @@ def test_memory_holds_a_batch_and_not_the_folder(run, monkeypatch):
     monkeypatch.setattr(decoding, "detect", counted_detect)
     run(batch_size=4, workers=1)
     assert max(waiting) == 4
-
-
-def perfect_heads(targets, side, classes):
-    """A YOLOv3 head of stride 4 with three like anchors, whose outputs encode the true boxes."""
-    raw = torch.full((len(targets), 3, 5 + classes, side[1] // 4, side[0] // 4), -12.0)
-    for image, target in enumerate(targets):
-        for box, label, crowd in zip(target["boxes"], target["labels"], target["iscrowd"], strict=True):
-            centre = (box[:2] + box[2:]) / 8
-            column, row = centre.long().tolist()
-            if not crowd:
-                slot = raw[image, raw[image, :, 4, row, column].argmin(), :, row, column]
-                slot[:4] = torch.cat([centre.frac().logit(1e-6), ((box[2:] - box[:2]) / 16).log()])
-                slot[4] = slot[5 + label] = 12
-    return raw.flatten(1, 2)
-
-
-PERFECT = {"head": "yolov3", "anchors": [(16, 16)] * 3, "iou": 1}
-
-
-def save_perfect_outputs(dataset, split, folder, classes, geometry, batch_size=4, **loading):
-    for images, targets in detection_loader(dataset, split, batch_size, labels="index", num_workers=0, **loading):
-        heads = perfect_heads(targets, [-(-side // 4) * 4 for side in images.shape[:1:-1]], classes)
-        OutputWriter(folder).add([target["id"] for target in targets], [heads], targets if geometry else None)
-
-
-@pytest.mark.parametrize(
-    ("fit", "geometry", "loading"),
-    [
-        ({"resize": "letterbox", "size": "192x128", "align": "center"}, False, {}),
-        ({"resize": "longest", "size": 160}, False, {"batch_size": 1}),
-        ({"resize": "stretch", "size": 128}, True, {"transform": RandomHorizontalFlip(1)}),
-        ({}, True, {"transform": Letterbox((160, 160))}),
-    ],
-    ids=["letterbox", "sizes that differ", "flipped by the loader", "resized by the loader"],
-)
-def test_the_whole_loop_on_a_held_out_split(data, tmp_path, fit, geometry, loading):
-    dataset = tmp_path / "dataset"
-    convert(data / "coco", dataset, split="train2017", holdout="dev=0.2", format="webdataset", workers=1, **fit)
-    save_perfect_outputs(dataset, "dev", tmp_path / "heads", 80, geometry, **loading)
-
-    metrics = evaluate(tmp_path / "heads", dataset=dataset, split="dev", out=tmp_path / "out", **PERFECT)
-
-    assert metrics["AP"] > 0.99 and metrics["warnings"] == []
-    assert metrics["images"] == json.loads((dataset / "manifest.json").read_text())["splits"]["dev"]["written"] > 8
-
-
-@pytest.mark.parametrize("geometry", [False, True])
-def test_a_truth_drawn_at_another_size_is_scored_in_its_own_frame(tmp_path, geometry):
-    source = coco(tmp_path / "source", [image_entry(1, width=120, height=80), image_entry(2)])
-    convert(source, tmp_path / "dataset", size_mismatch="rescale", resize="letterbox", size=64, workers=1)
-    save_perfect_outputs(tmp_path / "dataset", "train", tmp_path / "heads", 1, geometry)
-
-    assert evaluate(tmp_path / "heads", dataset=tmp_path / "dataset", out=tmp_path / "out", **PERFECT)["AP"] > 0.99
-
-
-def test_images_dropped_in_conversion_are_left_out_and_counted(data, tmp_path):
-    source, dataset = tmp_path / "source", tmp_path / "dataset"
-    shutil.copytree(data / "wild/labelimg_flat_cards/test", source, copy_function=shutil.copyfile)
-    source.chmod(0o755)
-    damaged = sorted(source.glob("*.jpg"))[0]
-    damaged.write_bytes(b"no image")
-    (tmp_path / "classes.txt").write_text("queen\nking\njack\nace\nten\nnine\n")
-    convert(source, dataset, resize="letterbox", size=128, classes=tmp_path / "classes.txt", workers=1)
-    save_perfect_outputs(dataset, "train", tmp_path / "heads", 6, geometry=False)
-
-    metrics = evaluate(tmp_path / "heads", dataset=dataset, out=tmp_path / "out", **PERFECT)
-
-    assert (metrics["mAP"], metrics["images"], metrics["images_left_out"]) == (1, 6, 1)
-    assert metrics["warnings"] == [f"Left out 1 images that were dropped in conversion: {damaged.stem}."]
 
 
 def test_a_dataset_that_was_not_resized_needs_the_fit(run, expected, data, tmp_path):

@@ -1,5 +1,6 @@
 """Read one file of saved model outputs. No file can run code, or ask for more memory than the limit."""
 
+import contextlib
 import functools
 import io
 import math
@@ -7,7 +8,7 @@ import pickle
 import posixpath
 import struct
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import deflate
@@ -30,10 +31,26 @@ class SavedImage(NamedTuple):
 
 def read_outputs(file: storage.File, name: str) -> list[SavedImage]:
     """The images of a batch with `ids`, or else the one image called `name`."""
+    with _reading(file) as data:
+        return _images(file.path, name, _READERS[_suffix(file)](data))
+
+
+def read_names(file: storage.File, name: str) -> list[str]:
+    """Those that `read_outputs` gives, without unpacking the tensors of an .npz file."""
+    with _reading(file) as data:
+        ids = (_NPZ_IDS if _suffix(file) == ".npz" else _READERS[_suffix(file)])(data).get("ids")
+        return [name] if ids is None else _names(ids)
+
+
+def _suffix(file: storage.File) -> str:
+    return posixpath.splitext(file.path)[1].lower()
+
+
+@contextlib.contextmanager
+def _reading(file: storage.File) -> Iterator[bytes]:
     try:
         _check_size(file.size)
-        arrays = _READERS[posixpath.splitext(file.path)[1].lower()](storage.read(file.path))
-        return _images(file.path, name, arrays)
+        yield storage.read(file.path)
     except _Unfit as error:
         raise InputError(f"{file.path} {error}.") from None
     except FileNotFoundError:
@@ -130,9 +147,10 @@ def _archive(data: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def _npz(data: bytes) -> dict[str, Any]:
+def _npz(data: bytes, only: str | None = None) -> dict[str, Any]:
     archive = _archive(data)
-    return {member.filename.removesuffix(".npy"): _npy(_unzip(archive, member, data)) for member in archive.infolist()}
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    return {key: _npy(_unzip(archive, member, data)) for key, member in members.items() if only in (None, key)}
 
 
 def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: bytes) -> bytes:
@@ -166,6 +184,7 @@ def _safetensors(data: bytes) -> dict[str, Any]:
     return dict(sorted(safetensors.torch.load(data).items()))
 
 
+_NPZ_IDS = _refusing_damage(functools.partial(_npz, only="ids"))
 _READERS = {
     ".npz": _refusing_damage(_npz),
     ".npy": _refusing_damage(lambda data: {"output": _npy(data)}),

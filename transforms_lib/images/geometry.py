@@ -93,6 +93,13 @@ class Fit(NamedTuple):
     def of(cls, settings: Settings) -> "Fit":
         return cls(settings.resize, settings.size, settings.align, settings.round, settings.crop)
 
+    @property
+    def fixed_size(self) -> Size | None:
+        """That of every image once it is fitted, or None where that depends on the image."""
+        if self.crop:
+            return self.crop, self.crop
+        return self.size if self.resize in ("stretch", "letterbox") else None
+
     def geometry(self, source: Size) -> Geometry:
         scaled = self._scaled(source)
         geometry = Geometry(source, scaled, (0, 0), scaled)

@@ -1,16 +1,14 @@
 """What goes into the decoding step and what comes out of it, for the steps that have no torch."""
 
-import dataclasses
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.detection.evaluation.image_names import AMBIGUOUS, ImageNames
+from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
 from transforms_lib.detection.evaluation.settings import SUFFIXES
-from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Size
 
 _GROUP_BYTES = 128 << 20
@@ -19,6 +17,7 @@ _GROUP_BYTES = 128 << 20
 class OutputFile(NamedTuple):
     file: storage.File
     name: str  # its path below the folder, less the extension
+    sizes: Mapping[str, Size | str] | None = None  # where input sizes differ: by image name, or why there is none
 
 
 class DecodedBatch(NamedTuple):
@@ -29,50 +28,24 @@ class DecodedBatch(NamedTuple):
     rows: np.ndarray  # for each detection: x1, y1, x2, y2 in network pixels, score, channel
 
 
-@dataclasses.dataclass(frozen=True)
-class DecodingPlan:
-    """What decoding needs of the truth. It grows with the images only if their input sizes differ."""
-
-    num_classes: int
-    sizes: Sequence[Size | None]  # of the network's input: none, one for all images, or one for each of `names`
-    names: ImageNames | None = None
-
-    def input_size(self, path: str, name: str) -> Size:
-        if not self.sizes:
-            raise InputError(
-                f"{path} does not say how its image was fitted to the network, and a guess would give a wrong "
-                "score. Give --resize and --size, or a --dataset that was converted with them."
-            )
-        position = self.names.find(name) if self.names else 0
-        if position is None or position == AMBIGUOUS:
-            raise unknown_image(path, name, position)
-        if size := self.sizes[position]:
-            return size
-        raise InputError(f"{path} is for image {name!r}, whose size is unknown or which was dropped. Remove it.")
-
-
-def unknown_image(path: str, name: str, position: int | None) -> InputError:
+def unknown_image(name: str, position: int | None) -> str:
+    """To follow the path of the output."""
     if position == AMBIGUOUS:
-        return InputError(f"{path} is for {name!r}, which fits several images. Name outputs by image id.")
-    return InputError(
-        f"{path} is for image {name!r}, which the truth does not have. "
+        return f"is for {name!r}, which fits several images. Name outputs by image id."
+    return (
+        f"is for image {name!r}, which the truth does not have. "
         "Check --truth and --split, and name outputs by image id or file stem."
     )
 
 
-def list_outputs(outputs: str) -> list[OutputFile]:
-    """The tensor files at or below `outputs`. Hidden ones, such as macOS leaves beside each file, are not."""
-    single = storage.stat(outputs)
-    folder = posixpath.dirname(outputs) if single else outputs
+def output_files(outputs: str, files: Iterable[storage.File]) -> list[OutputFile]:
+    """The tensor files among those at or below `outputs`. Hidden ones, such as macOS leaves beside each, are not."""
     found = []
-    for file in [single] if single else storage.walk(outputs):
+    for file in sorted(files, key=lambda file: file.path):
+        folder = posixpath.dirname(outputs) if file.path == outputs else outputs
         name, suffix = posixpath.splitext(file.path.removeprefix(folder).lstrip("/"))
         if suffix.lower() in SUFFIXES and "/." not in f"/{name}":
             found.append(OutputFile(file, name))
-    if not found:
-        raise InputError(
-            f"{outputs} has no {', '.join(SUFFIXES)} file. Give a folder of saved outputs, or a COCO results file."
-        )
     return found
 
 

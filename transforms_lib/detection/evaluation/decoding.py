@@ -8,7 +8,7 @@ import torch
 from transforms_lib.detection.coding import Size
 from transforms_lib.detection.darknet import read_darknet_cfg
 from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.batches import DecodedBatch, DecodingPlan, OutputFile
+from transforms_lib.detection.evaluation.batches import DecodedBatch, OutputFile
 from transforms_lib.detection.evaluation.settings import EvaluationSettings
 from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
@@ -17,37 +17,45 @@ from transforms_lib.detection.suppression import UnusableValues, detect
 from transforms_lib.errors import InputError, ShardwrightError
 
 _BATCH_BYTES = 512 << 20
+_NO_FIT = (
+    "does not say how its image was fitted to the network, and a guess would give a wrong score. "
+    "Give --resize and --size, or a --dataset that was converted with them."
+)
 _ANCHOR_FREE: dict[str, Callable[[int], Model]] = {"yolox": YoloxModel, "yolov8": Yolov8Model, "decoded": DecodedModel}
 
 
 class Decoder:
-    def __init__(self, settings: EvaluationSettings, plan: DecodingPlan) -> None:
+    def __init__(self, settings: EvaluationSettings, num_classes: int, fixed_size: Size | None) -> None:
         self._settings = settings
-        self._plan = plan
+        self._fixed_size = fixed_size
         self._device = _device(settings.device)
-        self._model = _model(settings, plan.num_classes)
+        self._model = _model(settings, num_classes)
 
     def decode(self, files: Iterable[OutputFile]) -> list[DecodedBatch]:
-        images = (image for file in files for image in read_outputs(file.file, file.name))
+        images = (
+            (image, self._input_size(image, file)) for file in files for image in read_outputs(file.file, file.name)
+        )
         try:
             return [self._decode_batch(batch, size) for batch, size in self._batches(images)]
         except torch.OutOfMemoryError:
             raise ShardwrightError(f"{self._device} ran out of memory. Lower --batch-size or --workers.") from None
 
-    def _batches(self, images: Iterable[SavedImage]) -> Iterator[tuple[list[SavedImage], Size]]:
+    def _input_size(self, image: SavedImage, file: OutputFile) -> Size:
+        if image.geometry is not None:
+            return placement.input_size(image.geometry)
+        size = self._fixed_size or (file.sizes or {}).get(image.name, _NO_FIT)
+        if isinstance(size, str):
+            raise InputError(f"{image.path} {size}")
+        return size
+
+    def _batches(self, images: Iterable[tuple[SavedImage, Size]]) -> Iterator[tuple[list[SavedImage], Size]]:
         """Runs of images whose tensors can be stacked."""
-        for (size, _), run in itertools.groupby(images, self._kind):
+        for (size, _), sized in itertools.groupby(images, _kind):
+            run = (image for image, _ in sized)
             for first in run:
                 room = _BATCH_BYTES // max(1, sum(tensor.nbytes for tensor in first.tensors))
                 more = max(0, min(self._settings.batch_size, room) - 1)
-                yield [first, *itertools.islice(run, more)], size  # noqa: B031  (the run is read once, in parts)
-
-    def _kind(self, image: SavedImage) -> tuple[Size, list[tuple[torch.Size, torch.dtype]]]:
-        if image.geometry is None:
-            size = self._plan.input_size(image.path, image.name)
-        else:
-            size = placement.input_size(image.geometry)
-        return size, [(tensor.shape, tensor.dtype) for tensor in image.tensors]
+                yield [first, *itertools.islice(run, more)], size
 
     def _decode_batch(self, images: list[SavedImage], size: Size) -> DecodedBatch:
         heads = zip(*(image.tensors for image in images), strict=True)
@@ -68,6 +76,11 @@ class Decoder:
         found = rows[..., 4] > 0
         paths, names, _, geometries = zip(*images, strict=True)
         return DecodedBatch(paths, names, geometries, found.sum(1), rows[found])
+
+
+def _kind(sized: tuple[SavedImage, Size]) -> tuple[Size, list[tuple[torch.Size, torch.dtype]]]:
+    image, size = sized
+    return size, [(tensor.shape, tensor.dtype) for tensor in image.tensors]
 
 
 def _device(name: str | None) -> torch.device:

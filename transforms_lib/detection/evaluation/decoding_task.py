@@ -6,15 +6,17 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from transforms_lib.detection.evaluation.batches import DecodedBatch, DecodingPlan, OutputFile
+from transforms_lib.detection.evaluation.batches import DecodedBatch, OutputFile
 from transforms_lib.detection.evaluation.settings import EvaluationSettings
 from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Size
 
 
 @dataclasses.dataclass(frozen=True)
 class DecodingTask:
     settings: EvaluationSettings
-    plan: DecodingPlan = dataclasses.field(compare=False)
+    num_classes: int
+    fixed_size: Size | None
     shares_cores: bool
     run: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)  # a later run must read its cfg afresh
 
@@ -22,14 +24,27 @@ class DecodingTask:
         return _decoder(self).decode(files)
 
 
+def names_in(files: Sequence[OutputFile]) -> list[str]:
+    """Of the images that these files hold."""
+    _import_torch()
+    from transforms_lib.detection.saved_outputs import read_names
+
+    return [name for file in files for name in read_names(file.file, file.name)]
+
+
 @functools.lru_cache(maxsize=1)
 def _decoder(task: DecodingTask) -> Any:
-    try:
-        import torch
-    except ImportError as error:
-        raise InputError(f"Decoding outputs needs shardwright's `torch` extra ({error}). Install it.") from None
+    torch = _import_torch()
     from transforms_lib.detection.evaluation.decoding import Decoder
 
     if task.shares_cores:
         torch.set_num_threads(1)
-    return Decoder(task.settings, task.plan)
+    return Decoder(task.settings, task.num_classes, task.fixed_size)
+
+
+def _import_torch() -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError(f"Decoding outputs needs shardwright's `torch` extra ({error}). Install it.") from None
+    return torch

@@ -11,6 +11,7 @@ from transforms_lib.detection.evaluation.batches import DecodedBatch, unknown_im
 from transforms_lib.detection.evaluation.channels import NO_CLASS
 from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
 from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.detection.evaluation.settings import SUFFIXES
 from transforms_lib.detection.evaluation.setup_check import Unmapped
 from transforms_lib.detection.evaluation.subject import Subject, as_rle, unknown_size
 from transforms_lib.detection.tables import Detections
@@ -25,6 +26,10 @@ class Gathered(NamedTuple):
 
 
 def gather_batches(job: Job, subject: Subject, batches: Sequence[DecodedBatch]) -> Gathered:
+    if not batches:
+        raise InputError(
+            f"{job.outputs} has no {', '.join(SUFFIXES)} file. Give a folder of saved outputs, or a COCO results file."
+        )
     batches = sorted(batches, key=lambda batch: (batch.paths[0], batch.names[0]))  # the same on every runner
     paths = [path for batch in batches for path in batch.paths]
     images = _find_images(subject, paths, [name for batch in batches for name in batch.names])
@@ -71,7 +76,7 @@ def _find_images(subject: Subject, paths: Sequence[str], names: Sequence[str]) -
     images = subject.names.find_all(names)
     for path, name, image in zip(paths, names, images, strict=True):
         if image is None or image == AMBIGUOUS:
-            raise unknown_image(path, name, image)
+            raise InputError(f"{path} {unknown_image(name, image)}")
     return np.array(images, int)
 
 

@@ -1,7 +1,7 @@
 """Find the image that an output is named after."""
 
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from transforms_lib.records import source_id
 
@@ -30,21 +30,36 @@ class ImageNames:
                 for name in spell(image_id, file_name.replace("\\", "/")):
                     table[name] = position if table.get(name, position) == position else AMBIGUOUS
 
-    def find(self, name: str) -> int | None:
-        """The image's position, AMBIGUOUS, or None."""
-        last = posixpath.basename(name)
-        for spelling in (name, last, last.lstrip("0") if last.isdigit() else last):
-            for table in self._tables:
-                if spelling in table:
-                    return table[spelling]
-        return None
+    def readings(self, name: str) -> list[int | None]:
+        """The image's position, AMBIGUOUS or None: under each kind of name, and last under the surest that fits."""
+        surest = (table[spelling] for spelling in _tried(name) for table in self._tables if spelling in table)
+        return [*(table.get(name) for table in self._tables), next(surest, None)]
 
     def find_all(self, names: Sequence[str]) -> list[int | None]:
-        """By file stem if all names are stems, since the stem `2` may well belong to the image of id 1."""
-        by_id = [self._tables[0].get(name) for name in names]
-        if None in by_id:
-            for table in self._tables[1:]:
-                found = [table.get(name) for name in names]
-                if None not in found and AMBIGUOUS not in found:
-                    return found
-        return [self.find(name) for name in names]
+        readings = list(map(self.readings, names))
+        kind = kind_of_names(set().union(*map(kinds_ruled_out, readings)))
+        return [each[kind] for each in readings]
+
+
+def kinds_ruled_out(readings: Sequence[int | None]) -> set[int]:
+    return {kind for kind, found in enumerate(readings) if found is None or (kind and found == AMBIGUOUS)}
+
+
+def kind_of_names(ruled_out: Collection[int]) -> int:
+    """The first kind that all outputs' names are of, since the stem `2` may well belong to the image of id 1."""
+    return next((kind for kind in range(len(_SPELLINGS)) if kind not in ruled_out), len(_SPELLINGS))
+
+
+def name_key(name: str) -> str:
+    """The same for all the spellings that are tried for a name."""
+    return posixpath.basename(name).lstrip("0")
+
+
+def image_keys(image_id: str, file_name: str) -> set[str]:
+    """Those of every name that an image answers to."""
+    return {name_key(name) for spell in _SPELLINGS for name in spell(image_id, file_name.replace("\\", "/"))}
+
+
+def _tried(name: str) -> tuple[str, ...]:
+    last = posixpath.basename(name)
+    return name, last, last.lstrip("0") if last.isdigit() else last

@@ -20,6 +20,7 @@ class Job:
     classes: tuple[ClassInfo, ...] = ()  # the dataset's
     shards: int = 0  # of the dataset's split, in one format
     rescaled: bool = False  # whether the truth's boxes are in its stated frames, where those are not the images'
+    images: int = 0  # in the dataset's split
 
     @property
     def is_results_file(self) -> bool:
@@ -70,7 +71,8 @@ def _from_dataset(job: Job, manifest: Manifest) -> Job:
         )
     shards = len(manifest.splits[split].shards) // len(converted["format"])
     classes, rescaled = tuple(manifest.classes), converted["size_mismatch"] == "rescale"
-    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, classes, shards, rescaled)
+    images = manifest.splits[split].written
+    return Job(job.outputs, job.settings, source, reading, split, fit or job.fit, classes, shards, rescaled, images)
 
 
 def _fit_of(converted: dict) -> Fit | None:

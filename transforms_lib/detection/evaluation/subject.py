@@ -1,4 +1,4 @@
-"""All that an evaluation knows before it opens an output: the truth, its images and the model's classes."""
+"""What the detections are scored against: the truth, its images and the model's classes."""
 
 import dataclasses
 import math
@@ -9,18 +9,16 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.classes import ClassTable, build_classes
 from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.batches import DecodingPlan
-from transforms_lib.detection.evaluation.channels import Channels, read_channels
+from transforms_lib.detection.evaluation.channels import Channels
 from transforms_lib.detection.evaluation.image_names import ImageNames
 from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.detection.evaluation.outline import Outline, is_readable, is_usable, no_boxes, real_classes
 from transforms_lib.detection.tables import Truth, as_xywh
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Size
-from transforms_lib.records import Object, Sample
+from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, some_of
-
-_IMAGE_ONLY_FAULTS = ("missing_image", "ambiguous_image")  # which leave the annotations whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,25 +35,15 @@ class Subject:
     channels: Channels
     warnings: list[str]
 
-    def decoding_plan(self) -> DecodingPlan:
-        known = ~np.isnan(self.placements[:, 0])
-        sizes = [placement.input_size(row) for row in self.placements[known]]
-        if len(set(sizes)) <= 1:
-            return DecodingPlan(len(self.channels.classes), sizes[:1])
-        each = iter(sizes)
-        return DecodingPlan(len(self.channels.classes), [next(each) if has else None for has in known], self.names)
-
 
 def build_subject(
-    job: Job, samples: Sequence[Sample], catalog: Catalog, stored: Mapping[str, Sequence[float]]
+    job: Job, outline: Outline, samples: Sequence[Sample], stored: Mapping[str, Sequence[float]]
 ) -> Subject:
     """`stored` has the placement of each image of the converted dataset, if the job has one."""
-    used = {(item.name, item.label) for sample in samples for item in sample.objects if item.name is not None}
-    table = ClassTable(job.classes) if job.classes else build_classes(catalog, used)
-    samples = sorted(_of_the_split(job, samples, catalog), key=_as_pycocotools_ranks)
+    catalog, table = outline.catalog, outline.table
+    samples = sorted(filter(outline.includes, samples), key=_as_pycocotools_ranks)
     truth, warnings = _truth(job, samples, table)
-    readable = [all(note.reason in _IMAGE_ONLY_FAULTS for note in sample.notes) for sample in samples]
-    members = np.array([sample.id in stored for sample in samples] if job.classes else readable, bool)
+    members = np.array([sample.id in stored if job.classes else is_readable(sample) for sample in samples], bool)
     if strangers := sorted(stored.keys() - truth.image_ids):
         raise InputError(
             f"{job.settings.dataset} has images that {job.source} lacks: {some_of(strangers)}. "
@@ -76,17 +64,9 @@ def build_subject(
         placements=_placements(job, truth.image_ids, sizes, stored),
         labels=_source_labels(table, catalog),
         placeholder_labels=[item.label for item in table.classes if item.index is None],
-        channels=read_channels(job.settings.names, truth.class_names),
+        channels=outline.channels,
         warnings=warnings,
     )
-
-
-def _of_the_split(job: Job, samples: Sequence[Sample], catalog: Catalog) -> list[Sample]:
-    if not job.split and len(catalog.splits) > 1:
-        raise InputError(f"{job.source} has several splits. Give --split one of: {', '.join(catalog.splits)}.")
-    # A lone JSON file need not name its split as the dataset does.
-    wanted = {job.split} if job.split in catalog.splits else set(catalog.splits) - dict(job.reading.holdout).keys()
-    return [sample for sample in samples if sample.listed and sample.split in wanted]
 
 
 def _as_pycocotools_ranks(sample: Sample) -> tuple[int, str]:
@@ -95,18 +75,18 @@ def _as_pycocotools_ranks(sample: Sample) -> tuple[int, str]:
 
 
 def _truth(job: Job, samples: Sequence[Sample], table: ClassTable) -> tuple[Truth, list[str]]:
-    real = sorted((item.index, item.name, item.label) for item in table.classes if item.index is not None)
-    index_of, names = {label: index for index, _, label in real}, {name for _, name, _ in real}
+    real = real_classes(table)
+    index_of, names = {label: index for index, (_, label) in enumerate(real)}, {name for name, _ in real}
     stated = [(image, item) for image, sample in enumerate(samples) for item in sample.objects]
-    unusable = [samples[image].id for image, item in stated if not _is_usable(item)]
-    kept = [(image, item) for image, item in stated if item.name in names and _is_usable(item)]
+    unusable = [samples[image].id for image, item in stated if not is_usable(item)]
+    kept = [(image, item) for image, item in stated if item.name in names and is_usable(item)]
     if not kept:
-        raise InputError(f"{job.source} has no boxes to score against. Check --truth and --split.")
+        raise no_boxes(job)
     boxes = np.array([item.box for _, item in kept], float)
     areas = np.array([item.area for _, item in kept], float)
     truth = Truth(
         image_ids=[sample.id for sample in samples],
-        class_names=[name for _, name, _ in real],
+        class_names=[name for name, _ in real],
         images=np.array([image for image, _ in kept]),
         classes=np.array([index_of[table.label_of(str(item.name), item.label)] for _, item in kept]),
         boxes=boxes,
@@ -118,10 +98,6 @@ def _truth(job: Job, samples: Sequence[Sample], table: ClassTable) -> tuple[Trut
         truth = dataclasses.replace(truth, masks=np.array(rles))
     where = some_of(dict.fromkeys(unusable))
     return truth, [f"Left out {len(unusable):,} objects with no box or no class, in {where}."] if unusable else []
-
-
-def _is_usable(item: Object) -> bool:
-    return item.name is not None and item.box is not None and math.isfinite(sum(item.box))
 
 
 def _size(sample: Sample) -> Size:
@@ -150,8 +126,7 @@ def _source_labels(table: ClassTable, catalog: Catalog) -> list[int]:
     """The source's own category ids, even where a conversion numbered the classes afresh."""
     own = build_classes(catalog, ()) if catalog.categories else table
     names = {item.name for item in own.classes}
-    real = sorted((item.index, item.name, item.label) for item in table.classes if item.index is not None)
-    return [own.label_of(name, label) if name in names else label for _, name, label in real]
+    return [own.label_of(name, label) if name in names else label for name, label in real_classes(table)]
 
 
 def _placements(job: Job, ids: list[str], sizes: np.ndarray, stored: Mapping[str, Sequence[float]]) -> np.ndarray:
