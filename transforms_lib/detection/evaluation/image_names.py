@@ -42,6 +42,9 @@ class ImageNames:
 
 
 def kinds_ruled_out(readings: Sequence[int | None]) -> set[int]:
+    """A name that fits no image rules out none, so that it is the one that is reported."""
+    if readings[-1] is None:
+        return set()
     return {kind for kind, found in enumerate(readings) if found is None or (kind and found == AMBIGUOUS)}
 
 
