@@ -152,12 +152,6 @@ def test_a_tiny_models_loss_falls(colours):
     assert losses[-1] < losses[0] / 4
 
 
-def test_a_store_that_tensorflow_cannot_read_works_through_a_local_copy(boxed, uploaded, tmp_path):
-    with pytest.raises(InputError, match="local_copy=DIR"):
-        load(uploaded)
-    assert ids_of(load(uploaded, local_copy=tmp_path / "copy")) == ids_of(load(boxed))
-
-
 def test_a_damaged_shard_is_an_error_and_not_a_short_epoch(truncated):
     with pytest.raises(tf.errors.OpError, match=r"truncated|corrupted"):
         list(load(truncated))

@@ -41,7 +41,7 @@ def load(
 
     Each new pass over a shuffled dataset has a new order; `seed` and `epoch` fix the series.
     `resize`, `crop` and `flip` together replace the kind's default. `local_copy` is a folder
-    to fetch the shards into, for a store that TensorFlow can't read.
+    to fetch the shards into and keep. Without it, a store that TensorFlow can't read is fetched into a temporary one.
     """
     order.require_at_least(0, seed=seed, epoch=epoch)
     order.require_at_least(1, batch_size=batch_size)
@@ -52,7 +52,7 @@ def load(
     image_ops = ImageOps(dataset.manifest, normalize, **_moves(kind, train, resize, crop, flip))
     maker = KINDS[kind](dataset, train, labels, image_ops)
     mixed_seed = int(np.random.SeedSequence([seed, epoch, _pipeline(input_context)[0]]).generate_state(1)[0])
-    paths = files.readable_paths(dataset, local_copy)
+    paths = files.readable_paths(dataset, items[:, 0], local_copy)
     records = reading.read(dataset, paths, items, mixed_seed, train if shuffle is None else shuffle)
     examples = records.map(maker.example, num_parallel_calls=tf.data.AUTOTUNE)
     options = tf.data.Options()

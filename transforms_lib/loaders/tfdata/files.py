@@ -1,7 +1,13 @@
 """Shards at paths that TensorFlow's own file systems can open."""
 
+import functools
+import logging
 import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import tensorflow as tf
 
 from transforms_lib import storage
@@ -9,24 +15,43 @@ from transforms_lib.errors import InputError
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.manifest import ShardEntry
 
+_FETCHED_AT_ONCE = 8
 
-def readable_paths(dataset: Dataset, local_copy: storage.PathLike | None) -> list[str]:
-    if local_copy is not None:
-        return [_fetch(dataset, shard, storage.absolute(local_copy)) for shard in dataset.shards]
-    remedy = "Pass local_copy=DIR to fetch the shards first, or mount the bucket."
-    scheme = storage.scheme(dataset.path)
-    if scheme not in tf.io.gfile.get_registered_schemes():
-        raise InputError(f"This TensorFlow has no file system for {scheme}://. {remedy}")
+
+def readable_paths(dataset: Dataset, records: np.ndarray, local_copy: storage.PathLike | None) -> list[str]:
+    """One for each shard. Where they are copies, only the shards that hold `records` are fetched."""
+    if local_copy is None and _tensorflow_reads(storage.scheme(dataset.path)):
+        return [storage.join(dataset.path, shard.path) for shard in dataset.shards]
+    folder = _scratch(os.getpid()).name if local_copy is None else storage.absolute(local_copy)
+    # A copy is named by its checksum, so one of an earlier dataset is never taken for it.
+    paths = [storage.join(folder, f"{shard.sha256}.tfrecord") for shard in dataset.shards]
+    needed = np.unique(np.searchsorted(dataset.starts, records, side="right") - 1).tolist()
+    if absent := {paths[number]: dataset.shards[number] for number in needed if not storage.stat(paths[number])}:
+        _fetch(dataset, absent, folder)
+    return paths
+
+
+def _tensorflow_reads(scheme: str) -> bool:
     if scheme == "gs" and os.environ.get("STORAGE_EMULATOR_HOST"):
-        raise InputError(
-            f"TensorFlow ignores STORAGE_EMULATOR_HOST, and would look for {dataset.path} at Google. {remedy}"
-        )
-    return [storage.join(dataset.path, shard.path) for shard in dataset.shards]
+        return False  # it ignores that, and would ask Google
+    return scheme in tf.io.gfile.get_registered_schemes()
 
 
-def _fetch(dataset: Dataset, shard: ShardEntry, folder: str) -> str:
-    """A copy is named by its checksum, so one of an earlier dataset is never taken for it."""
-    path = storage.join(folder, f"{shard.sha256}.tfrecord")
-    if storage.stat(path) is None:
-        storage.copy(storage.join(dataset.path, shard.path), path)
-    return path
+@functools.cache
+def _scratch(process: int) -> tempfile.TemporaryDirectory[str]:
+    """It serves every epoch, and goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="shardwright-")
+
+
+def _fetch(dataset: Dataset, shards: dict[str, ShardEntry], folder: str) -> None:
+    size = sum(shard.bytes for shard in shards.values())
+    if storage.scheme(dataset.path) and not storage.scheme(folder):
+        os.makedirs(folder, exist_ok=True)
+        if size > (free := shutil.disk_usage(folder).free):
+            raise InputError(
+                f"tf.data needs a copy of {size / 1e6:,.0f} MB of {dataset.path}, and {folder} has room for "
+                f"{free / 1e6:,.0f} MB. Pass local_copy=DIR on a larger disk, or mount the bucket."
+            )
+    logging.getLogger(__name__).warning("Copying %s MB of %s to %s.", f"{size / 1e6:,.0f}", dataset.path, folder)
+    with ThreadPoolExecutor(_FETCHED_AT_ONCE) as threads:
+        list(threads.map(storage.copy, [storage.join(dataset.path, shard.path) for shard in shards.values()], shards))
