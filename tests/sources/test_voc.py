@@ -109,6 +109,18 @@ def test_split_folders_and_nested_ids(source, xml_folder, image_folder):
     assert {(split, r.id): r.encoded.image for split, records in result.splits.items() for r in records} == files
 
 
+def test_a_frame_that_is_missing_is_not_taken_from_another_video(source):
+    for video in ("a", "b"):
+        put(source / f"Annotations/{video}/1.xml", voc_xml(file_name="1.jpg"))
+    put(source / "Annotations/c/2.xml", voc_xml(file_name="2.jpg"))
+    for name in ("b/1.jpg", "2.jpg"):
+        put(source / "JPEGImages" / name, encoded())
+    result = Result(source)
+
+    assert result.ids == {"train": ["b/1", "c/2"]}
+    assert result.reasons == {"a/1": ["dropped_image missing_image"]}
+
+
 def test_images_with_no_xml(source):
     voc(source, {"a": voc_xml(), "bare": None})
 

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from transforms_lib.records import Note
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.listing import extension, is_image, without_extension
+from transforms_lib.sources.listing import extension, is_image
 from transforms_lib.sources.values import to_name
 from transforms_lib.storage import File
 
@@ -23,6 +23,7 @@ class ImageFinder:
     def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
         self._by_path = {file.path: file for file in files}
         self._roots = roots
+        self._by_ending: dict[int, dict[str, list[File]]] = {}  # by the number of parts
 
     def by_path(self, stated: str, folders: Sequence[str]) -> list[File]:
         """The file at this path below the first of the folders that has one."""
@@ -41,9 +42,17 @@ class ImageFinder:
         return [file for file in found if posixpath.basename(file.path) == name] or found
 
     def by_stem(self, stem: str, folder: str) -> list[File]:
+        """The images below a folder whose path ends in this, or failing that whose base name is like its."""
+        return self.by_ending(stem, folder) or _below(folder, self._by_stem.get(_fold(posixpath.basename(stem)), []))
+
+    def by_ending(self, stem: str, folder: str) -> list[File]:
         """The images below a folder whose path ends in this, whatever their extension."""
-        found = _below(folder, self._by_stem.get(_fold(posixpath.basename(stem)), []))
-        return [file for file in found if without_extension(file.path).endswith("/" + stem)] or found
+        depth = stem.count("/") + 1
+        if depth not in self._by_ending:  # an index, since the frames of thousands of videos may share a base name
+            index = self._by_ending.setdefault(depth, collections.defaultdict(list))
+            for path in filter(is_image, self._by_path):
+                index["/".join(path.rpartition(".")[0].split("/")[-depth:])].append(self._by_path[path])
+        return _below(folder, self._by_ending[depth].get(stem, []))
 
     def settle(self, found: Sequence[File], tried: str) -> tuple[File | None, list[Note]]:
         """The one file found, or the note that drops the image."""

@@ -11,7 +11,7 @@ from transforms_lib import workers
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.finding import ImageFinder
+from transforms_lib.sources.finding import ImageFinder, name_key
 from transforms_lib.sources.listing import Listings, Origin, is_image, without_extension
 from transforms_lib.sources.splits import is_training, safe_split
 from transforms_lib.sources.voc_layout import Collection, Xmls
@@ -74,23 +74,25 @@ class Pairing:
         """Make the entries that it can, and return what is left. `lines` are those of each split's list."""
         by_name = {name: Xml(name, self._listing[name], split, []) for (split, _), name in xmls.items()}
         claimed: set[File] = set()
+        owned = {file for _, image_id in xmls if "/" in image_id for file in self._by_ending(image_id)}
         for split in splits:
             for image_id, name in self._members(split, xmls, lines.get(split, ())):
                 if name:
                     by_name[name].members.append(self._member(split, image_id))
                 else:
-                    self._add([self._member(split, image_id)], None, self._by_stem(image_id), claimed)
+                    self._add([self._member(split, image_id)], None, self._by_stem(image_id, owned), claimed)
         if self._collection.uses_lists or self._collection.lists.keys() & set(splits):
             self.unlisted = [xml.name for xml in by_name.values() if not xml.members]
 
-        images = {name: self._nearest(self._by_stem(image_id), by_name[name]) for (_, image_id), name in xmls.items()}
+        images = {name: self._nearest(self._by_stem(key[1], owned), by_name[name]) for key, name in xmls.items()}
         stated = _stated_names([xml for xml in by_name.values() if any_images and len(images[xml.name]) != 1])
         left: list[Unpaired | Spare] = []
         for name, found in images.items():
-            if stated.get(name) and not found:
+            named = self._finder.by_name(stated[name], self._image_root) if name in stated else []
+            is_anothers = owned.intersection(named) and name_key(stated[name]) == name_key(name)
+            if stated.get(name) and not found and not is_anothers:
                 left.append(Unpaired(by_name[name], stated[name]))
                 continue
-            named = self._finder.by_name(stated[name], self._image_root) if name in stated else []
             self._add(by_name[name].members, by_name[name], [file for file in found if file in named] or found, claimed)
         ids = {image_id for _, image_id in xmls}
         return left + [Spare(image, _stem(image) in ids) for image in self._images if image not in claimed]
@@ -114,8 +116,14 @@ class Pairing:
         mask = f"{self._collection.folder}SegmentationClass/{image_id}.png"
         return Member(split, image_id, self._listing.get(mask) if self._settings.masks else None)
 
-    def _by_stem(self, image_id: str) -> list[File]:
-        return self._finder.by_stem(image_id, self._image_root)
+    def _by_ending(self, image_id: str) -> list[File]:
+        return self._finder.by_ending(image_id, self._image_root)
+
+    def _by_stem(self, image_id: str, owned: set[File]) -> list[File]:
+        """`a/1` may be `1.jpg` in any folder, but not one that is `owned`, as `b/1.jpg` is by `b/1.xml`."""
+        return self._by_ending(image_id) or [
+            file for file in self._finder.by_stem(image_id, self._image_root) if file not in owned
+        ]
 
     def _nearest(self, found: list[File], xml: Xml) -> list[File]:
         """Those beside the XML; else those of its split; never those of another split."""
