@@ -33,8 +33,13 @@ def uploaded(source, bucket):
     return f"{bucket}/source [1]"
 
 
-def test_a_store_gives_the_local_bytes_despite_passing_failures(source, uploaded, bucket, proxy):
+@pytest.mark.parametrize("cluster", [False, True])
+def test_a_store_gives_the_local_bytes_despite_passing_failures(
+    source, uploaded, bucket, proxy, as_on_a_cluster, cluster
+):
     expected = Result(source, **SETTINGS)
+    if cluster:
+        as_on_a_cluster()
     faults = itertools.cycle([503, None, None, None, "hang up", None, None, None, 429, None, None, "half", *[None] * 9])
     seen = set()
 
