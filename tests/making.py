@@ -98,6 +98,11 @@ def shard_checksums(summary):
     return {shard["path"]: shard["sha256"] for split in summary["splits"].values() for shard in split["shards"]}
 
 
+def ids_of(batches):
+    """Of tf.data's detection batches."""
+    return [name.decode() for _, targets in batches for name in targets["id"].numpy()]
+
+
 class Result:
     """A finished conversion."""
 

@@ -64,7 +64,9 @@ class Relay(BaseHTTPRequestHandler):
         headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
         if query.get("ifGenerationMatch") == "0" and self.exists(url.path, body):
             return 412, {}, b""
-        path = self.path.replace("max-keys=1000", f"max-keys={PAGE}")
+        path = self.path
+        if "list-type" in query:
+            path = path.replace(f"max-keys={query['max-keys']}", f"max-keys={min(PAGE, int(query['max-keys']))}")
         status, headers, content = self.server.ask(self.command, path, body, headers)
         if self.command == "GET" and url.path.endswith("/o") and status == 200:
             content = page_of(json.loads(content), query)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
 from transforms_lib.shards.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.values import to_name
@@ -58,6 +59,10 @@ class ClassTable:
                 labels[item.name].append(str(item.label))
         shared = [f"{name!r} ({', '.join(numbers)})" for name, numbers in labels.items() if len(numbers) > 1]
         return [f"Classes that share a name are kept apart by id: {some_of(shared)}."] if shared else []
+
+
+def uses_in(sample: Sample) -> set[Use]:
+    return {(item.name, item.label) for item in sample.objects if item.name is not None}
 
 
 def build_classes(

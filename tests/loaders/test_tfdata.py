@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.making import ids_of
 from transforms_lib import Resize
 from transforms_lib.errors import InputError
 from transforms_lib.loaders import pytorch
@@ -13,10 +14,6 @@ from transforms_lib.loaders.tfdata import load
 
 def assert_same_images(actual, expected):
     np.testing.assert_allclose(actual, expected.permute(0, 2, 3, 1), atol=1e-6, rtol=1e-6)
-
-
-def ids_of(batches):
-    return [name.decode() for _, targets in batches for name in targets["id"].numpy()]
 
 
 def test_captions_agree_with_pytorch(lossless):

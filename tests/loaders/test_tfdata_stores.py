@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from tests.loaders.tunnel import Tunnel
+from tests.making import ids_of
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.tfdata import load
 
@@ -23,10 +24,6 @@ del os.environ["STORAGE_EMULATOR_HOST"]  # our own client is connected by now
 batches = load(sys.argv[1], shuffle=True, seed=3)
 print(json.dumps([name.decode() for _, targets in batches for name in targets["id"].numpy()]))
 """
-
-
-def ids_of(batches):
-    return [name.decode() for _, targets in batches for name in targets["id"].numpy()]
 
 
 def shards_fetched(requests):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from transforms_lib.classes import Use
+from transforms_lib.classes import Use, uses_in
 from transforms_lib.converting.layout import bucket_of
 from transforms_lib.images.geometry import Fit
 from transforms_lib.records import Sample
@@ -48,7 +48,7 @@ class Census:
         annotations, images = identity(sample)
         split.annotations_digest += int.from_bytes(hashlib.blake2b(annotations, digest_size=16).digest())
         split.images_digest += int.from_bytes(hashlib.blake2b(images, digest_size=16).digest())
-        self.used |= {(item.name, item.label) for item in sample.objects if item.name is not None}
+        self.used |= uses_in(sample)
         if sample.dropped:
             split.aside += 1
             for note in sample.notes:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 from transforms_lib import storage
@@ -86,14 +86,21 @@ def read_whole(source: str, settings: Settings) -> Iterator[Sample | Catalog]:
     reading = Reading.of(origin, survey_of(listings, origin, settings), settings)
     catalogs = [reading.learn(reading.reader.look(listings))]
     found: Iterator[Found] = (item for part in reading.reader.parts() for item in reading.reader.read(part))
-    for step in (*STEPS, None):
-        clues = []
-        for item in found:
-            if isinstance(item, Clue):
-                clues.append(item)
-            elif isinstance(item, Catalog):
-                catalogs.append(item)
-            else:
-                yield item
-        found = reading.meet(step, listings, clues) if step else iter(())
+    for step in STEPS:
+        clues = yield from _samples_in(found, catalogs)
+        found = reading.meet(step, listings, clues)
+    yield from _samples_in(found, catalogs)
     yield merge_catalogs(catalogs)
+
+
+def _samples_in(found: Iterator[Found], catalogs: list[Catalog]) -> Generator[Sample, None, list[Clue[Any]]]:
+    """Adds the catalogs to `catalogs`, and returns the clues."""
+    clues = []
+    for item in found:
+        if isinstance(item, Clue):
+            clues.append(item)
+        elif isinstance(item, Catalog):
+            catalogs.append(item)
+        else:
+            yield item
+    return clues

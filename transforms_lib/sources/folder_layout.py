@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from transforms_lib.sources.catalog import Examples
-from transforms_lib.sources.listing import Listing, drawn_from, extension, is_image
+from transforms_lib.sources.listing import Listing, drawn_from, extension, is_image, stem_of
 from transforms_lib.sources.splits import is_usual_split, safe_split
 from transforms_lib.sources.values import to_name
 
@@ -76,11 +76,11 @@ class Stems(NamedTuple):
 
     @classmethod
     def of(cls, listing: Listing) -> "Stems":
-        images = {_stem(name) for name in listing if is_image(name)}
+        images = {stem_of(name) for name in listing if is_image(name)}
         texts = collections.defaultdict(list)
         for name in listing:
             if extension(name) in (".txt", ".json"):
-                texts[_stem(name)].append(name)
+                texts[stem_of(name)].append(name)
         drawn = set(drawn_from(images | texts.keys(), _STEMS_SAMPLED))
         return cls(frozenset(images & drawn), {stem: Examples.of(texts[stem]) for stem in drawn & texts.keys()})
 
@@ -94,8 +94,3 @@ class Stems(NamedTuple):
         """One of the files named after most of the images, which are labels of a kind that we do not read."""
         named = sum((self.texts[stem] for stem in self.images & self.texts.keys()), Examples())
         return named.first[0] if 2 * named.count > len(self.images) else None
-
-
-def _stem(name: str) -> str:
-    """Of a file that has an extension."""
-    return name.rpartition("/")[2].rpartition(".")[0]

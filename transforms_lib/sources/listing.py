@@ -43,9 +43,9 @@ class Origin(NamedTuple):
 
     def folders(self) -> list[str]:
         """Those to list, so that no file is listed twice."""
-        if not self.images or (_is_below(self.images, self.root) and not self.only):
+        if not self.images or (storage.is_below(self.images, self.root) and not self.only):
             return [self.root]
-        return [self.images] if self.only or _is_below(self.root, self.images) else [self.root, self.images]
+        return [self.images] if self.only or storage.is_below(self.root, self.images) else [self.root, self.images]
 
     def listings(self, files: Iterable[File], converted: Iterable[str] = ()) -> Listings:
         """Those of `files` that count. `converted` is what `converted_folders` finds among all of them."""
@@ -56,10 +56,6 @@ class Origin(NamedTuple):
 
 def converted_folders(files: Iterable[File]) -> set[str]:
     return {file.path.partition(_OUR_STATE)[0] + "/" for file in files if _OUR_STATE in file.path}
-
-
-def _is_below(path: str, folder: str) -> bool:
-    return storage.join(path, "").startswith(storage.join(folder, ""))
 
 
 def _listing(root: str, files: Iterable[File]) -> Listing:
@@ -86,6 +82,10 @@ def is_image(name: str) -> bool:
 
 def without_extension(name: str) -> str:
     return posixpath.splitext(name)[0]
+
+
+def stem_of(path: str) -> str:
+    return without_extension(posixpath.basename(path))
 
 
 def drawn_from(names: Iterable[str], count: int) -> list[str]:

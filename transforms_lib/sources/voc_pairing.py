@@ -12,7 +12,7 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.finding import ImageFinder, name_key
-from transforms_lib.sources.listing import Listings, Origin, is_image, without_extension
+from transforms_lib.sources.listing import Listings, Origin, is_image, stem_of
 from transforms_lib.sources.splits import is_training, safe_split
 from transforms_lib.sources.voc_layout import Collection, Xmls
 from transforms_lib.sources.voc_lists import ids_in
@@ -95,7 +95,7 @@ class Pairing:
                 continue
             self._add(by_name[name].members, by_name[name], [file for file in found if file in named] or found, claimed)
         ids = {image_id for _, image_id in xmls}
-        return left + [Spare(image, _stem(image) in ids) for image in self._images if image not in claimed]
+        return left + [Spare(image, stem_of(image.path) in ids) for image in self._images if image not in claimed]
 
     def pair_by_stated_name(self, left: Sequence[Unpaired | Spare], splits: list[str]) -> None:
         claimed: set[File] = set()
@@ -151,19 +151,15 @@ class Pairing:
 
     def _add_negatives(self, spares: list[Spare], splits: list[str]) -> None:
         training = next(filter(is_training, splits), None)
-        stems = collections.Counter(_stem(spare.image) for spare in spares)
+        stems = collections.Counter(stem_of(spare.image.path) for spare in spares)
         for image, stem_is_an_id in spares:
             split = self._split_folder(image) or training
             shown = self._finder.shown(image.path)
             if split in splits and split and self._settings.keep_unannotated:
-                image_id = shown if stem_is_an_id or stems[_stem(image)] > 1 else _stem(image)
+                image_id = shown if stem_is_an_id or stems[stem_of(image.path)] > 1 else stem_of(image.path)
                 self._add([self._member(split, image_id)], None, [image], set())
             elif split in splits or not self._split_folder(image):
                 self.unannotated.append(shown)
-
-
-def _stem(image: File) -> str:
-    return without_extension(posixpath.basename(image.path))
 
 
 def _stated_names(xmls: Sequence[Xml]) -> dict[str, str]:

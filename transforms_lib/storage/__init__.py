@@ -45,7 +45,11 @@ def absolute(path: PathLike) -> str:
 
 def lies_in(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or is below it, even by way of a link."""
-    path, folder = (name if scheme(name) else os.path.realpath(name) for name in (path, folder))
+    return is_below(*(name if scheme(name) else os.path.realpath(name) for name in (path, folder)))
+
+
+def is_below(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or is below it, as the two are spelt."""
     return join(path, "").startswith(join(folder, ""))
 
 

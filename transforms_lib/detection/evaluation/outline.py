@@ -5,7 +5,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from transforms_lib.classes import ClassTable, Use, build_classes
+from transforms_lib.classes import ClassTable, Use, build_classes, uses_in
 from transforms_lib.detection.evaluation.channels import Channels, read_channels
 from transforms_lib.detection.evaluation.job import Job
 from transforms_lib.errors import InputError
@@ -24,7 +24,7 @@ class Tally:
     boxed: set[str] = dataclasses.field(default_factory=set)  # the splits that have a box
 
     def add(self, sample: Sample) -> None:
-        self.used |= {(item.name, item.label) for item in sample.objects if item.name is not None}
+        self.used |= uses_in(sample)
         self.readable[sample.split] += sample.listed and is_readable(sample)
         if sample.listed and any(map(is_usable, sample.objects)):
             self.boxed.add(sample.split)
