@@ -10,22 +10,22 @@ from transforms_lib.lazy import lazy_getattr
 if TYPE_CHECKING:
     from beam_pipelines.conversion import convert as convert
     from beam_pipelines.evaluation import evaluate as evaluate
-    from beam_pipelines.runners import pipeline as pipeline
+    from beam_pipelines.runtime.runners import pipeline as pipeline
     from beam_pipelines.stages.committing import Commit as Commit
     from beam_pipelines.stages.planning import PlanShards as PlanShards
     from beam_pipelines.stages.reading import ReadSamples as ReadSamples
     from beam_pipelines.stages.writing import WriteShards as WriteShards
     from transforms_lib.converting.job import Job as Job
 
-_HOMES = {
+_MODULES = {
     "convert": ".conversion",
     "evaluate": ".evaluation",
-    "pipeline": ".runners",
+    "pipeline": ".runtime.runners",
     "Job": "transforms_lib.converting.job",
     "ReadSamples": ".stages.reading",
     "PlanShards": ".stages.planning",
     "WriteShards": ".stages.writing",
     "Commit": ".stages.committing",
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_getattr(__name__, _HOMES)
+__all__ = list(_MODULES)
+__getattr__ = lazy_getattr(__name__, _MODULES)

@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines import runners
+from beam_pipelines.runtime import runners
 from beam_pipelines.stages.committing import Commit
 from beam_pipelines.stages.planning import PlanShards
 from beam_pipelines.stages.reading import ReadSamples

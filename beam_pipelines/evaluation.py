@@ -5,13 +5,13 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines import runners
+from beam_pipelines.runtime import runners
 from beam_pipelines.stages.decoding import DecodeOutputs
 from beam_pipelines.stages.scoring import ScoreDetections
 from beam_pipelines.stages.truth import ReadTruth
 from transforms_lib import storage
-from transforms_lib.detection.evaluation.job import Job, plan_job
-from transforms_lib.detection.evaluation.settings import EvaluationSettings
+from transforms_lib.evaluation.job import Job, plan_job
+from transforms_lib.evaluation.settings import EvaluationSettings
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:

@@ -57,7 +57,7 @@ def sample(tmp_path_factory):
 @pytest.fixture
 def as_on_a_cluster(monkeypatch):
     """Once called, local runs have a cluster's steps, with so few files to a worker that every test needs several."""
-    from beam_pipelines import runners
+    from beam_pipelines.runtime import runners
     from beam_pipelines.stages import listing
     from transforms_lib import sources
 

@@ -24,11 +24,11 @@ _TRANSFORMS = (
     "ToRGB",
     "ToTensor",
 )
-_HOMES = {
+_MODULES = {
     "open_dataset": ".shards.dataset",
     "tokenize": ".text.tokenizer",
     "Vocabulary": ".text.vocabulary",
     **dict.fromkeys(_TRANSFORMS, ".images.transforms"),
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_getattr(__name__, _HOMES)
+__all__ = list(_MODULES)
+__getattr__ = lazy_getattr(__name__, _MODULES)

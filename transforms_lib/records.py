@@ -19,7 +19,7 @@ class Note(msgspec.Struct, frozen=True, array_like=True, gc=False):
     detail: str
 
 
-class Object(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class Object(msgspec.Struct, array_like=True, gc=False):
     """One annotated object as the source states it, in source pixels and unrepaired."""
 
     name: str | None  # None for a category that the source does not define
@@ -32,6 +32,7 @@ class Object(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     pose: str = "Unspecified"
     segmentation: bytes | None = None  # COCO's polygons or RLE, as JSON
     keypoints: list[float] | None = None  # flat x, y, visibility
+    fields: dict[str, Any] | None = None  # the user's own
 
 
 class Sample(msgspec.Struct, array_like=True, gc=False):
@@ -50,10 +51,12 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     notes: list[Note] = []
     listed: bool = True  # False where this only carries annotations of an image that the source lacks
     objects_read: int | None = None  # planning fills in the rest
-    home: int | None = None  # its shard in the dataset that is reused
+    previous_shard: int | None = None  # in the dataset that is reused
     words: list[list[str]] = []
     tokens: list[list[int]] = []
     label: int | None = None
+    fields: dict[str, Any] = {}  # the user's own
+    normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
 
     @property
     def dropped(self) -> bool:

@@ -20,6 +20,7 @@ from transforms_lib.options import (
     switch,
     text,
 )
+from transforms_lib.registry import SOURCES, source_name
 
 FORMATS = ("tfrecord", "webdataset")
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
@@ -31,6 +32,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "vgg": {"resize": "stretch", "size": 256, "crop": 224, "normalize": "vgg"},
 }
 _OWN_NORMALIZATION = ("mean", "std", "bgr")
+# Any other setting is stated only where it is not at its default, so that a new one makes no stored shard stale.
+_FORMAT_1 = frozenset(
+    """format split holdout images source_format resize size align fill round crop interpolation encoding quality
+    normalize mean std bgr preset classes masks drop_empty keep_unannotated vocab min_count shards seed exif
+    size_mismatch max_pixels exact trust_images""".split()  # noqa: SIM905
+)
 
 
 def _one_of(default: str | None, names: tuple[str, ...], help: str, effect: Effect = "records") -> Any:
@@ -58,6 +65,11 @@ def _allowance(value: Any) -> str:
     return str(integer(0)(value))
 
 
+def _names(value: Any) -> tuple[str, ...]:
+    names = {text(name).strip() for name in (value.split(",") if isinstance(value, str) else value)}
+    return ("all",) if "all" in names else tuple(sorted(names))
+
+
 def _classes(value: Any) -> str:
     return "voc" if value == "voc" else path(value)
 
@@ -74,7 +86,7 @@ class Settings:
         (), _holdout, "Carve a split out of the training split.", "NAME=FRACTION", effect="plan", repeatable=True
     )
     images: str | None = option(None, path, "Where the images are, if they can't be found.", "DIR", effect="path")
-    source_format: str | None = _one_of(None, ("coco", "voc", "folder"), "If it can't be told.", "path")
+    source_format: str | None = option(None, source_name, "If it can't be told.", "|".join(SOURCES), effect="path")
     resize: str | None = _one_of(None, RESIZES, "How to bring images to --size (no resize).")
     size: tuple[int, int] | None = option(None, size, "Size to resize to.", "N|WxH")
     align: str = _one_of("top-left", ("top-left", "center"), "Position in the letterbox (top-left).")
@@ -93,6 +105,7 @@ class Settings:
         None, _classes, "Classes to keep: one name a line, or an earlier manifest.", "FILE|voc", effect="path"
     )
     masks: bool = option(False, switch, "Carry instance and class masks.")
+    fields: tuple[str, ...] = option((), _names, "The source's own fields to carry (none).", "A,B|all", effect="plan")
     drop_empty: bool = option(False, switch, "Leave out images with no objects.")
     keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
     vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
@@ -138,8 +151,9 @@ class Settings:
             raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
 
     def values(self, *effects: Effect) -> dict[str, Any]:
-        """The settings that have one of these effects."""
-        return {name: getattr(self, name) for name, item in options_of(self).items() if item.effect in effects}
+        """The settings that have one of these effects, as manifests and fingerprints state them."""
+        values = {name: getattr(self, name) for name, item in options_of(self).items() if item.effect in effects}
+        return {name: value for name, value in values.items() if name in _FORMAT_1 or value != getattr(Settings, name)}
 
     def drops_allowed(self, images_read: int) -> float:
         if self.max_dropped is None:

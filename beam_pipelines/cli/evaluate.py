@@ -4,7 +4,7 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
-from transforms_lib.detection.evaluation.settings import EvaluationSettings, is_json
+from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 
 
 @click.command("evaluate", epilog="Whatever follows -- goes to Beam as pipeline options.")
@@ -19,7 +19,7 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
     """
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
-    decoder = None if is_json(outputs) else "transforms_lib.detection.evaluation.decoding"
+    decoder = None if is_json(outputs) else "transforms_lib.evaluation.decoding"
     with starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Iterator
 
-from beam_pipelines import progress
+from beam_pipelines.runtime import progress
 
 # Beam loads a connector for each of these that is installed, which doubles its time. It requires none of them.
 _UNUSED_CLOUDS = ("boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")

@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from transforms_lib.converting.commit import commit
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.repeats import count_repeats, grouped_digests

@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from beam_pipelines import progress
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime import progress
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages.input_sizes import AddInputSizes
 from beam_pipelines.stages.outputs import ListOutputs, Spread, pool_for
-from transforms_lib.detection.evaluation.decoding_task import DecodingTask
-from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.evaluation.decoding_task import DecodingTask
+from transforms_lib.evaluation.job import Job
 
 
 class DecodeOutputs(beam.PTransform):

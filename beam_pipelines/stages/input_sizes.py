@@ -6,14 +6,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages.outputs import Spread, key_of, pool_for
 from beam_pipelines.stages.sums import unite
 from beam_pipelines.stages.truth import Truth
-from transforms_lib.detection.evaluation.decoding_task import names_in
-from transforms_lib.detection.evaluation.image_names import image_keys, kind_of_names, name_key
-from transforms_lib.detection.evaluation.input_sizes import candidates_for, sized_image
-from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.evaluation.decoding_task import names_in
+from transforms_lib.evaluation.image_names import image_keys, kind_of_names, name_key
+from transforms_lib.evaluation.input_sizes import candidates_for, sized_image
+from transforms_lib.evaluation.job import Job
 
 
 class AddInputSizes(beam.PTransform):

@@ -9,8 +9,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_pipelines.faults import Mailbox
-from beam_pipelines.locality import is_in_one_process
+from beam_pipelines.runtime.faults import Mailbox
+from beam_pipelines.runtime.locality import is_in_one_process
 from transforms_lib import storage
 from transforms_lib.storage import Branch, File
 

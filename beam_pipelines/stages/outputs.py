@@ -7,12 +7,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines.faults import Mailbox
-from beam_pipelines.locality import is_in_one_process
+from beam_pipelines.runtime.faults import Mailbox
+from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages.listing import ListFiles
 from transforms_lib import storage, workers
-from transforms_lib.detection.evaluation.batches import OutputFile, group_files, output_files
-from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.evaluation.batches import OutputFile, group_files, output_files
+from transforms_lib.evaluation.job import Job
 
 _QUICKER_IN_PLACE_BYTES = 128 << 20  # less is decoded before a new process has loaded torch
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
-from beam_pipelines import progress
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime import progress
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
-from beam_pipelines.stages.homes import FindHomes
+from beam_pipelines.stages.reusing import FindPreviousShards
 from beam_pipelines.stages.sums import Summing
-from transforms_lib.converting.census import Census
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import claim_output
 from transforms_lib.converting.plan import Plan, ShardKey, make_plan
 from transforms_lib.converting.screening import screen
+from transforms_lib.converting.statistics import DatasetStatistics
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 
@@ -42,10 +42,13 @@ class PlanShards(beam.PTransform):
         names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
         samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty) | TokenizeCaptions()
         if job.old:
-            samples = samples | FindHomes(job)
+            samples = samples | FindPreviousShards(job)
         catalog = Catalog() if self._catalog is None else AsSingleton(self._catalog)
-        census = samples | "Census" >> beam.CombineGlobally(Summing(Census, (job.settings,))).without_defaults()
-        planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(census), AsDict(samples | CountWords()))
+        statistics = (
+            samples
+            | "Statistics" >> beam.CombineGlobally(Summing(DatasetStatistics, (job.settings,))).without_defaults()
+        )
+        planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(statistics), AsDict(samples | CountWords()))
         plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
@@ -58,9 +61,9 @@ class _MakePlan(beam.DoFn):
     job: Job
     mailbox: Mailbox
 
-    def process(self, _: bytes, catalog: Any, censuses: Any, words: Any) -> Iterator[Plan]:
+    def process(self, _: bytes, catalog: Any, totals: Any, words: Any) -> Iterator[Plan]:
         with self.mailbox.faults():
-            plan = make_plan(self.job, catalog, censuses[0] if censuses else Census(), words)
+            plan = make_plan(self.job, catalog, totals[0] if totals else DatasetStatistics(), words)
             if not self.job.settings.dry_run:
                 plan.folder = claim_output(self.job, plan.fingerprint, plan.identity, plan.files)
         if plan.folder:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_pipelines.faults import Mailbox
-from beam_pipelines.locality import is_in_one_process
+from beam_pipelines.runtime.faults import Mailbox
+from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
 from beam_pipelines.stages.sharing import ReadInShares
 from beam_pipelines.stages.surveying import SurveySource

@@ -8,13 +8,13 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib import storage
-from transforms_lib.detection.evaluation.gathering import gather_batches, gather_results
-from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.judging import Evaluation, judge
-from transforms_lib.detection.evaluation.subject import build_subject
+from transforms_lib.evaluation.gathering import gather_batches, gather_results
+from transforms_lib.evaluation.job import Job
+from transforms_lib.evaluation.judging import Evaluation, judge
+from transforms_lib.evaluation.subject import build_subject
 from transforms_lib.reports.evaluation import render_report
 
 

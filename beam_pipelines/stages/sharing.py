@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, TaggedOutput
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from transforms_lib.records import Sample
 from transforms_lib.sources import STEPS, Reading
 from transforms_lib.sources.catalog import Catalog, merge_catalogs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, TaggedOutput
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages.listing import ListFiles
 from beam_pipelines.stages.sums import unite
 from transforms_lib import sources

@@ -9,15 +9,15 @@ import apache_beam as beam
 import msgspec
 from apache_beam.pvalue import AsSingleton
 
-from beam_pipelines import progress
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime import progress
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages.reading import ReadSamples
 from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
-from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.outline import Tally, outline_truth
 from transforms_lib.errors import UnusableImageError
+from transforms_lib.evaluation import placement
+from transforms_lib.evaluation.job import Job
+from transforms_lib.evaluation.outline import Tally, outline_truth
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 
@@ -52,7 +52,7 @@ def _with_size(sample: Sample, mailbox: Mailbox) -> Sample:
     from transforms_lib.images.decoding import SourceImage  # the codecs are slow to load, and seldom needed
 
     with mailbox.faults(), contextlib.suppress(UnusableImageError, FileNotFoundError):
-        width, height = SourceImage(storage.read(sample.image.path), Settings.max_pixels).upright_size
+        width, height = SourceImage(storage.content(sample.image), Settings.max_pixels).upright_size
         return msgspec.structs.replace(sample, width=width, height=height)
     return sample
 

@@ -10,8 +10,8 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
-from beam_pipelines import progress
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime import progress
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib import workers
 from transforms_lib.converting.job import Job

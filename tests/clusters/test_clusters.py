@@ -10,8 +10,8 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from packaging.requirements import Requirement
 
-from beam_pipelines import clusters
-from beam_pipelines.worker_package import write_wheel
+from beam_pipelines.runtime import clusters
+from beam_pipelines.runtime.worker_package import write_wheel
 
 DATAFLOW = "--runner=DataflowRunner"
 FLINK_CLUSTER = "--runner=FlinkRunner --flink_master=localhost:8081"

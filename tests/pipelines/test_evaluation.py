@@ -301,7 +301,7 @@ def test_bad_results_files(run, tmp_path, entry, message):
 
 
 def test_memory_holds_a_batch_and_not_the_folder(run, monkeypatch):
-    from transforms_lib.detection.evaluation import decoding
+    from transforms_lib.evaluation import decoding
 
     read, detect, waiting = decoding.read_outputs, decoding.detect, [0]
 

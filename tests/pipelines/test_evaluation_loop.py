@@ -16,9 +16,9 @@ from beam_pipelines import convert, evaluate, evaluation
 from tests.making import CORNERS, coco, image_entry
 from transforms_lib import Letterbox, RandomHorizontalFlip
 from transforms_lib.detection import OutputWriter
-from transforms_lib.detection.evaluation.job import plan_job
-from transforms_lib.detection.evaluation.settings import EvaluationSettings
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.job import plan_job
+from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.loaders.pytorch import detection_loader
 
 

@@ -53,7 +53,7 @@ def _fetch(samples: list[Sample]) -> Iterable[bytes | None]:
 
 def _read_image(sample: Sample) -> bytes | None:
     try:
-        return storage.read(sample.image.path) if sample.image and not sample.dropped else None
+        return storage.content(sample.image) if sample.image and not sample.dropped else None
     except FileNotFoundError:
         return None
 

@@ -59,8 +59,8 @@ class SplitLayout(msgspec.Struct):
     def destinations(self, sample: Sample) -> Iterable[int]:
         if sample.dropped:
             return [-1 - bucket_of(sample.id, 0) % self.aside_groups]
-        if sample.home is not None:
-            return [sample.home]
+        if sample.previous_shard is not None:
+            return [sample.previous_shard]
         first, end = self._bucket_ranks(sample)
         return range(self._shard_of(first), self._shard_of(end - 1) + 1)
 

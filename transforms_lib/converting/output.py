@@ -10,7 +10,7 @@ from typing import Literal, NoReturn, TypeVar
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.converting.identity import Identity
+from transforms_lib.converting.fingerprints import Identity
 from transforms_lib.converting.job import Job
 from transforms_lib.errors import InputError, ShardwrightError, StorageError
 from transforms_lib.shards.manifest import MANIFEST, STATE, find_manifest

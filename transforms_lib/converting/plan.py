@@ -1,4 +1,4 @@
-"""From the census to the plan: the classes, the vocabulary and the shards of every split."""
+"""From the statistics to the plan: the classes, the vocabulary and the shards of every split."""
 
 import dataclasses
 import importlib.metadata
@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.classes import ClassTable, build_classes
-from transforms_lib.converting.census import Census, SplitCensus
-from transforms_lib.converting.identity import Identity, SplitIdentity, digest
+from transforms_lib.converting.fingerprints import Identity, SplitIdentity, digest
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.layout import SHARD_BYTES, SplitLayout
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.converting.receipts import shard_paths
+from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.shards.formats import FORMATS
@@ -79,14 +79,14 @@ class Plan:
         return replace(sample, objects=objects, words=[], tokens=tokens, label=image_label)
 
 
-def make_plan(job: Job, catalog: Catalog, census: Census, words: WordCounts) -> Plan:
-    _refuse_unusable(job, census)
-    settings, contents = job.settings, census.contents
+def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: WordCounts) -> Plan:
+    _refuse_unusable(job, statistics)
+    settings, contents = job.settings, statistics.contents
     earlier = job.old.classes if job.old else ()
-    classes = build_classes(catalog, census.used, job.chosen_classes, earlier, contents.image_labels)
+    classes = build_classes(catalog, statistics.used, job.chosen_classes, earlier, contents.image_labels)
     vocabulary = _vocabulary(job, words) if contents.captions else None
-    names = sorted({*catalog.splits, *census.splits})
-    splits = {name: census.splits.get(name, SplitCensus()) for name in names}
+    names = sorted({*catalog.splits, *statistics.splits})
+    splits = {name: statistics.splits.get(name, SplitStatistics()) for name in names}
     keypoint_names = _keypoint_names(catalog, classes) if contents.keypoints else {}
     identity = Identity(
         msgspec.json.decode(msgspec.json.encode(settings.values("records", "plan"))),
@@ -102,12 +102,12 @@ def make_plan(job: Job, catalog: Catalog, census: Census, words: WordCounts) -> 
     return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings)
 
 
-def _refuse_unusable(job: Job, census: Census) -> None:
-    source, splits = job.source or "The source", census.splits.values()
-    for name in census.splits:
+def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
+    source, splits = job.source or "The source", statistics.splits.values()
+    for name in statistics.splits:
         if name != safe_split(name):
             raise InputError(f"{name!r} can't name a split, as it goes into file names. Use letters, digits, - and _.")
-    if census.looks_normalised:
+    if statistics.looks_normalised:
         raise InputError(
             f"Every box in {source} lies within 0-1, so they look normalised, and pixels are expected. "
             "Multiply them by each image's width and height, or export them again."
@@ -116,12 +116,12 @@ def _refuse_unusable(job: Job, census: Census) -> None:
         raise InputError(f"{source} lists no images in the chosen splits. Check the path and --split.")
     if job.settings.dry_run or any(split.buckets or split.kept for split in splits):
         return
-    if "missing_image" in census.drops and not any(split.found for split in splits):
+    if "missing_image" in statistics.drops and not any(split.found for split in splits):
         raise InputError(
             f"None of the images of {source} was found below {job.settings.images or 'it'}; for example "
-            f"{census.drops['missing_image']}. Give their folder with --images DIR."
+            f"{statistics.drops['missing_image']}. Give their folder with --images DIR."
         )
-    reason, example = min(census.drops.items())
+    reason, example = min(statistics.drops.items())
     raise InputError(f"Every image of {source} would be dropped; for example {example}. {REMEDIES.get(reason, '')}")
 
 
@@ -139,18 +139,18 @@ def _keypoint_names(catalog: Catalog, classes: ClassTable) -> dict[int, list[str
     return dict(sorted((classes.label_of(item.name, item.label), list(item.keypoints)) for item in named))
 
 
-def _split_identity(split: SplitCensus) -> SplitIdentity:
+def _split_identity(split: SplitStatistics) -> SplitIdentity:
     return SplitIdentity(split.read, split.objects, f"{split.annotations_digest:x}", f"{split.images_digest:x}")
 
 
-def _layout(job: Job, name: str, split: SplitCensus) -> SplitLayout:
+def _layout(job: Job, name: str, split: SplitStatistics) -> SplitLayout:
     kept = job.old_shard_counts.get(name, 0) if split.kept else 0
     wanted = None if kept else job.settings.shards
     new = wanted or math.ceil(split.new_bytes / SHARD_BYTES)
     return SplitLayout.of(split.buckets, split.aside, kept, new, job.settings.seed)
 
 
-def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitCensus]) -> list[str]:
+def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitStatistics]) -> list[str]:
     settings = job.settings
     warnings = [f"Split {name!r} has no images." for name, split in splits.items() if not split.read]
     if catalog.has_masks and not settings.masks:

@@ -112,7 +112,7 @@ class Renderer:
         if not (self.contents.class_masks and sample.class_mask):
             return None
         try:
-            mask = SourceImage(storage.read(sample.class_mask.path), self.settings.max_pixels).class_indices()
+            mask = SourceImage(storage.content(sample.class_mask), self.settings.max_pixels).class_indices()
         except FileNotFoundError:
             raise UnusableImageError("bad_class_mask", "has a class mask that is missing") from None
         except UnusableImageError as error:

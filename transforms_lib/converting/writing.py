@@ -10,9 +10,9 @@ from typing import IO
 import msgspec
 
 from transforms_lib import storage, workers
-from transforms_lib.converting import census
+from transforms_lib.converting import statistics
 from transforms_lib.converting.chunks import Chunk, render_chunk
-from transforms_lib.converting.identity import digest
+from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import check_claim
 from transforms_lib.converting.plan import Plan
@@ -89,7 +89,7 @@ class ShardWriter:
         recipe = digest([self.job.settings.values("records"), self.plan.codecs, self.plan.contents])
         fingerprint = hashlib.blake2b(recipe.encode(), digest_size=16)
         for sample in samples:
-            fingerprint.update(b"".join(census.identity(sample)))
+            fingerprint.update(b"".join(encode_sample(sample)))
         return fingerprint.hexdigest()
 
     def _adopt(self, split: str, number: int, fingerprint: str) -> Receipt | None:
@@ -142,7 +142,7 @@ class ShardWriter:
 
     def _render(self, samples: list[Sample]) -> Iterator[Chunk]:
         """In chunks small enough to keep every worker busy, and to keep little in memory."""
-        typical = max((census.stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
+        typical = max((statistics.stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
         size = max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // typical, len(samples) // (4 * self.pool.count)))
         packed = (msgspec.msgpack.encode(samples[start : start + size]) for start in range(0, len(samples), size))
         return self.pool.map(functools.partial(render_chunk, Renderer(self.job.settings, self.plan.contents)), packed)

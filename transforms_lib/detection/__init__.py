@@ -5,7 +5,7 @@ Names load on first use, so that scoring works where torch is not installed.
 
 from transforms_lib.lazy import lazy_getattr
 
-_HOMES = {
+_MODULES = {
     "YoloHead": ".heads",
     "read_darknet_cfg": ".darknet",
     "AnchorModel": ".models",
@@ -20,5 +20,5 @@ _HOMES = {
     "score_coco": ".coco_scoring",
     "score_voc": ".voc_scoring",
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_getattr(__name__, _HOMES)
+__all__ = list(_MODULES)
+__getattr__ = lazy_getattr(__name__, _MODULES)

@@ -8,9 +8,9 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.detection.confusion import CONFIDENT, Outcomes, outcomes
-from transforms_lib.detection.evaluation.judging import Evaluation
 from transforms_lib.detection.tables import RECALLS
 from transforms_lib.errors import UnusableImageError
+from transforms_lib.evaluation.judging import Evaluation
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.options import flag, options_of
 from transforms_lib.reports import page

@@ -67,6 +67,10 @@ def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     return _call("read", path, lambda store: store.read(path, start, length))
 
 
+def content(file: File) -> bytes:
+    return read(file.path) if file.offset is None else read(file.path, file.offset, file.size)
+
+
 def read_text(path: str, start: int = 0, length: int | None = None) -> str:
     """A text file that the user named, in any Unicode encoding."""
     try:

@@ -16,9 +16,12 @@ _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A file, or with an `offset` the range of `size` bytes that starts there, such as an image in a tar file."""
+
     path: str
     size: int
     stamp: str  # changes whenever the content does
+    offset: int | None = None
 
 
 class Branch(NamedTuple):

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from transforms_lib.detection.evaluation import placement, results_file
-from transforms_lib.detection.evaluation.batches import DecodedBatch, unknown_image
-from transforms_lib.detection.evaluation.channels import NO_CLASS
-from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
-from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.settings import SUFFIXES
-from transforms_lib.detection.evaluation.setup_check import Unmapped
-from transforms_lib.detection.evaluation.subject import Subject, as_rle, unknown_size
 from transforms_lib.detection.tables import Detections
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation import placement, results_file
+from transforms_lib.evaluation.batches import DecodedBatch, unknown_image
+from transforms_lib.evaluation.channels import NO_CLASS
+from transforms_lib.evaluation.image_names import AMBIGUOUS
+from transforms_lib.evaluation.job import Job
+from transforms_lib.evaluation.settings import SUFFIXES
+from transforms_lib.evaluation.setup_check import Unmapped
+from transforms_lib.evaluation.subject import Subject, as_rle, unknown_size
 from transforms_lib.images import masks
 from transforms_lib.sources.catalog import some_of
 

@@ -15,8 +15,8 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOCAL_FLINK_MASTERS
 
-from beam_pipelines import cluster_logs
-from beam_pipelines.worker_package import write_wheel
+from beam_pipelines.runtime import cluster_logs
+from beam_pipelines.runtime.worker_package import write_wheel
 
 # A cluster shares its files through an object store.
 _STORE_EXTRAS = ("gcp", "aws")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 import msgspec
 
-from beam_pipelines.faults import Mailbox
+from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.layout import bucket_of
@@ -20,7 +20,7 @@ _SAMPLE = -1
 Keyed = tuple[str, tuple[int, bytes]]  # a group, and an old shard's number and ids, or _SAMPLE and a packed sample
 
 
-class FindHomes(beam.PTransform):
+class FindPreviousShards(beam.PTransform):
     """A join by split and id, a group of ids at a time."""
 
     def __init__(self, job: Job) -> None:
@@ -29,13 +29,18 @@ class FindHomes(beam.PTransform):
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         counts = self._job.old_shard_counts
-        homes = (
+        previous = (
             samples.pipeline
             | "OldShards" >> beam.Create([(split, number) for split in counts for number in range(counts[split])])
             | "OldMembers" >> beam.ParDo(_ListOldMembers(self._job, Mailbox.of(samples)))
         )
         keyed = samples | "Key" >> beam.Map(_keyed)
-        return (keyed, homes) | "Join" >> beam.Flatten() | "Meet" >> beam.GroupByKey() | beam.FlatMapTuple(_at_home)
+        return (
+            (keyed, previous)
+            | "Join" >> beam.Flatten()
+            | "Meet" >> beam.GroupByKey()
+            | beam.FlatMapTuple(_with_previous_shards)
+        )
 
 
 def _group(split: str, image_id: str) -> str:
@@ -61,11 +66,11 @@ class _ListOldMembers(beam.DoFn):
             yield group, (number, msgspec.msgpack.encode(ids))
 
 
-def _at_home(_: str, met: Iterable[tuple[int, bytes]]) -> Iterator[Sample]:
+def _with_previous_shards(_: str, met: Iterable[tuple[int, bytes]]) -> Iterator[Sample]:
     values = list(met)
-    homes = {member: number for number, ids in values if number != _SAMPLE for member in msgspec.msgpack.decode(ids)}
+    previous = {member: number for number, ids in values if number != _SAMPLE for member in msgspec.msgpack.decode(ids)}
     for number, packed in values:
         if number == _SAMPLE:
             sample = coders.unpack(packed)
-            sample.home = homes.get(sample.id)
+            sample.previous_shard = previous.get(sample.id)
             yield sample

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.detection.evaluation.image_names import AMBIGUOUS
-from transforms_lib.detection.evaluation.settings import SUFFIXES
+from transforms_lib.evaluation.image_names import AMBIGUOUS
+from transforms_lib.evaluation.settings import SUFFIXES
 from transforms_lib.images.geometry import Size
 
 _GROUP_BYTES = 128 << 20

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.detection.coco_scoring import score_coco
-from transforms_lib.detection.evaluation import results_file
-from transforms_lib.detection.evaluation.channels import NO_CLASS
-from transforms_lib.detection.evaluation.gathering import Gathered
-from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.setup_check import check_setup
-from transforms_lib.detection.evaluation.subject import Subject
 from transforms_lib.detection.tables import Detections, Scores, Truth
 from transforms_lib.detection.voc_scoring import score_voc
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation import results_file
+from transforms_lib.evaluation.channels import NO_CLASS
+from transforms_lib.evaluation.gathering import Gathered
+from transforms_lib.evaluation.job import Job
+from transforms_lib.evaluation.setup_check import check_setup
+from transforms_lib.evaluation.subject import Subject
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from transforms_lib.detection.confusion import outcomes
-from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.channels import NO_CLASS
 from transforms_lib.detection.tables import Detections, Truth
 from transforms_lib.detection.voc_scoring import score_voc
+from transforms_lib.evaluation import placement
+from transforms_lib.evaluation.channels import NO_CLASS
 from transforms_lib.images.geometry import Fit
 from transforms_lib.sources.catalog import some_of
 

@@ -5,9 +5,8 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator
 
-import msgspec
-
 from transforms_lib.classes import Use, uses_in
+from transforms_lib.converting.fingerprints import encode_sample
 from transforms_lib.converting.layout import bucket_of
 from transforms_lib.images.geometry import Fit
 from transforms_lib.records import Sample
@@ -20,7 +19,7 @@ _PIXELS_A_BYTE = 3  # of a photograph as it usually comes
 
 
 @dataclasses.dataclass
-class SplitCensus:
+class SplitStatistics:
     read: int = 0
     objects: int = 0
     aside: int = 0  # already dropped
@@ -33,19 +32,19 @@ class SplitCensus:
 
 
 @dataclasses.dataclass
-class Census:
-    splits: dict[str, SplitCensus] = dataclasses.field(default_factory=dict)
+class DatasetStatistics:
+    splits: dict[str, SplitStatistics] = dataclasses.field(default_factory=dict)
     used: set[Use] = dataclasses.field(default_factory=set)
     present: set[str] = dataclasses.field(default_factory=set)  # "boxes", "pixel boxes" and the fields of Contents
     keypoints: int = 0
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
 
     def add(self, sample: Sample, settings: Settings) -> None:
-        split = self.splits.get(sample.split) or self.splits.setdefault(sample.split, SplitCensus())
+        split = self.splits.get(sample.split) or self.splits.setdefault(sample.split, SplitStatistics())
         split.read += sample.listed
         split.objects += sample.objects_read or 0
         split.found += sample.image is not None
-        annotations, images = identity(sample)
+        annotations, images = encode_sample(sample)
         split.annotations_digest += int.from_bytes(hashlib.blake2b(annotations, digest_size=16).digest())
         split.images_digest += int.from_bytes(hashlib.blake2b(images, digest_size=16).digest())
         self.used |= uses_in(sample)
@@ -55,7 +54,7 @@ class Census:
                 if note.action == "dropped_image":
                     self._add_drop(note.reason, f"{sample.split}/{sample.id}: {note.detail}")
             return
-        if sample.home is None:
+        if sample.previous_shard is None:
             split.buckets[bucket_of(sample.id, settings.seed)] += 1
             split.new_bytes += stored_bytes(sample, settings)
         else:
@@ -82,10 +81,10 @@ class Census:
     def _add_drop(self, reason: str, example: str) -> None:
         self.drops[reason] = min(example, self.drops.get(reason, example))
 
-    def merge(self, other: "Census") -> None:
+    def merge(self, other: "DatasetStatistics") -> None:
         for name, theirs in other.splits.items():
-            ours = self.splits.setdefault(name, SplitCensus())
-            for field in dataclasses.fields(SplitCensus):
+            ours = self.splits.setdefault(name, SplitStatistics())
+            for field in dataclasses.fields(SplitStatistics):
                 setattr(ours, field.name, getattr(ours, field.name) + getattr(theirs, field.name))
         self.used |= other.used
         self.present |= other.present
@@ -106,13 +105,6 @@ class Census:
 def _within_one(box: tuple[float, float, float, float]) -> bool:
     """As corner and size, since a normalised COCO box may end past 1, and with room for a box over the edge."""
     return max(box[0], box[1], box[2] - box[0], box[3] - box[1]) <= 1.01
-
-
-def identity(sample: Sample) -> tuple[bytes, bytes]:
-    """The annotations, and the files' sizes and stamps. Neither says where the source lies."""
-    files = [(file.size, file.stamp) for file in (sample.image, sample.class_mask) if file]
-    bare = msgspec.structs.replace(sample, image=None, class_mask=None, home=None)
-    return msgspec.msgpack.encode(bare), msgspec.msgpack.encode((sample.id, files))
 
 
 def stored_bytes(sample: Sample, settings: Settings) -> int:

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from transforms_lib.detection.evaluation.settings import EvaluationSettings, is_json
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 from transforms_lib.images.geometry import Fit
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import ClassInfo, Manifest, load_manifest

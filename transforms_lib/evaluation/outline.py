@@ -6,9 +6,9 @@ import math
 from typing import NamedTuple
 
 from transforms_lib.classes import ClassTable, Use, build_classes, uses_in
-from transforms_lib.detection.evaluation.channels import Channels, read_channels
-from transforms_lib.detection.evaluation.job import Job
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.channels import Channels, read_channels
+from transforms_lib.evaluation.job import Job
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.catalog import Catalog
 

@@ -16,9 +16,9 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from beam_pipelines import clusters
-from beam_pipelines.faults import IN_MEMORY, Mailbox, MailboxOptions
-from beam_pipelines.locality import InProcessPipeline
+from beam_pipelines.runtime import clusters
+from beam_pipelines.runtime.faults import IN_MEMORY, Mailbox, MailboxOptions
+from beam_pipelines.runtime.locality import InProcessPipeline
 from transforms_lib import storage
 from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError

@@ -7,14 +7,14 @@ import torch
 
 from transforms_lib.detection.coding import Size
 from transforms_lib.detection.darknet import read_darknet_cfg
-from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.batches import DecodedBatch, OutputFile
-from transforms_lib.detection.evaluation.settings import EvaluationSettings
 from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
 from transforms_lib.detection.saved_outputs import SavedImage, read_outputs
 from transforms_lib.detection.suppression import UnusableValues, detect
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.evaluation import placement
+from transforms_lib.evaluation.batches import DecodedBatch, OutputFile
+from transforms_lib.evaluation.settings import EvaluationSettings
 
 _BATCH_BYTES = 512 << 20
 _NO_FIT = (

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.batches import unknown_image
-from transforms_lib.detection.evaluation.image_names import AMBIGUOUS, ImageNames, kinds_ruled_out
-from transforms_lib.detection.evaluation.job import Job
+from transforms_lib.evaluation import placement
+from transforms_lib.evaluation.batches import unknown_image
+from transforms_lib.evaluation.image_names import AMBIGUOUS, ImageNames, kinds_ruled_out
+from transforms_lib.evaluation.job import Job
 from transforms_lib.images.geometry import Size
 from transforms_lib.records import Sample
 

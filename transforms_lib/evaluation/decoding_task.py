@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from transforms_lib.detection.evaluation.batches import DecodedBatch, OutputFile
-from transforms_lib.detection.evaluation.settings import EvaluationSettings
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.batches import DecodedBatch, OutputFile
+from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.images.geometry import Size
 
 
@@ -35,7 +35,7 @@ def names_in(files: Sequence[OutputFile]) -> list[str]:
 @functools.lru_cache(maxsize=1)
 def _decoder(task: DecodingTask) -> Any:
     torch = _import_torch()
-    from transforms_lib.detection.evaluation.decoding import Decoder
+    from transforms_lib.evaluation.decoding import Decoder
 
     if task.shares_cores:
         torch.set_num_threads(1)

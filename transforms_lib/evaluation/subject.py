@@ -8,13 +8,13 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.classes import ClassTable, build_classes
-from transforms_lib.detection.evaluation import placement
-from transforms_lib.detection.evaluation.channels import Channels
-from transforms_lib.detection.evaluation.image_names import ImageNames
-from transforms_lib.detection.evaluation.job import Job
-from transforms_lib.detection.evaluation.outline import Outline, is_readable, is_usable, no_boxes, real_classes
 from transforms_lib.detection.tables import Truth, as_xywh
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation import placement
+from transforms_lib.evaluation.channels import Channels
+from transforms_lib.evaluation.image_names import ImageNames
+from transforms_lib.evaluation.job import Job
+from transforms_lib.evaluation.outline import Outline, is_readable, is_usable, no_boxes, real_classes
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Size
 from transforms_lib.records import Sample

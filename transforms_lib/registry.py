@@ -1,0 +1,33 @@
+"""The table of sources. It holds names and not classes, so that `--help` loads none of them."""
+
+import functools
+import pkgutil
+from typing import Any
+
+ENTRY_POINTS = "shardwright.sources"  # the group through which other packages add to the table
+
+# In order of precedence, for a folder that several could read. Those of other packages come first.
+SOURCES = {
+    "coco": "transforms_lib.sources.coco:Coco",
+    "voc": "transforms_lib.sources.voc:Voc",
+    "folder": "transforms_lib.sources.folder:ClassFolders",
+}
+
+
+@functools.cache
+def sources() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    added = {point.name: point.value for point in entry_points(group=ENTRY_POINTS) if point.name not in SOURCES}
+    return dict(sorted(added.items())) | SOURCES
+
+
+def source_class(name: str) -> Any:
+    return pkgutil.resolve_name(sources()[name])
+
+
+def source_name(value: Any) -> str:
+    """Parses `--source-format`."""
+    if value not in SOURCES and value not in sources():
+        raise ValueError(f"expected one of {', '.join(sources())}")
+    return value
