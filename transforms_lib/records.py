@@ -5,10 +5,13 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from transforms_lib.storage import File
 
 Action = Literal["repaired", "dropped_object", "dropped_image"]
+
+_POLYGONS = msgspec.json.Decoder(list[list[float] | float], strict=False)
 
 
 class Note(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -33,6 +36,34 @@ class Object(msgspec.Struct, array_like=True, gc=False):
     segmentation: bytes | None = None  # COCO's polygons or RLE, as JSON
     keypoints: list[float] | None = None  # flat x, y, visibility
     fields: dict[str, Any] | None = None  # the user's own
+
+    def in_pixels(self, width: int, height: int) -> "Object":
+        """From fractions of an image of this size."""
+        sides = width, height
+        return replace(
+            self,
+            box=self.box and tuple(map(_pixel, self.box, sides * 2)),
+            area=self.area and self.area * width * height,
+            segmentation=self.segmentation and _scale_polygons(self.segmentation, sides),
+            keypoints=self.keypoints
+            and [value if at % 3 == 2 else _pixel(value, sides[at % 3]) for at, value in enumerate(self.keypoints)],
+        )
+
+
+def _pixel(fraction: float, side: int) -> float:
+    """What is past an edge by under half a pixel, or by what rounding to three decimals explains, is on the edge."""
+    inside = min(max(fraction, 0.0), 1.0)
+    return (inside if abs(fraction - inside) < max(0.5 / side, 0.001) else fraction) * side
+
+
+def _scale_polygons(segmentation: bytes, sides: tuple[int, int]) -> bytes:
+    def scaled(parts: list[Any]) -> list[Any]:
+        return [scaled(part) if isinstance(part, list) else part * sides[at % 2] for at, part in enumerate(parts)]
+
+    try:
+        return msgspec.json.encode(scaled(_POLYGONS.decode(segmentation)))
+    except msgspec.DecodeError:  # RLE, which has a size of its own, or a fault that drawing will report
+        return segmentation
 
 
 class Sample(msgspec.Struct, array_like=True, gc=False):
@@ -63,7 +94,18 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
         return not self.listed or (bool(self.notes) and any(note.action == "dropped_image" for note in self.notes))
 
     def with_drop(self, reason: str, detail: str) -> "Sample":
-        return msgspec.structs.replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
+        return replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
+
+    def with_fields(self, /, **values: Any) -> "Sample":
+        """With these added to its own fields. A value is a bool, int, float or str, a list of one of those, or None."""
+        return replace(self, fields=self.fields | values)
+
+    def in_pixels(self, width: int, height: int) -> "Sample":
+        """With its fractions turned into pixels of an image of this size. One that is in pixels stays as it is."""
+        if not self.normalized:
+            return self
+        objects = [item.in_pixels(width, height) for item in self.objects]
+        return replace(self, width=width, height=height, objects=objects, normalized=False)
 
 
 class StoredObject(msgspec.Struct, gc=False):

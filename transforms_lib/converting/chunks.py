@@ -7,7 +7,7 @@ import google_crc32c
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.converting.rendering import Picture, Renderer
+from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
@@ -31,10 +31,10 @@ def render_chunk(renderer: Renderer, packed_samples: bytes) -> Chunk:
     """Each step runs for all the samples before the next: a codec in between would empty the CPU's caches."""
     samples = _SAMPLES.decode(packed_samples)
     notes = [list(sample.notes) for sample in samples]
-    pictures = [_picture(renderer, *item) for item in zip(samples, _fetch(samples), notes, strict=True)]
+    images = [_image(renderer, *item) for item in zip(samples, _fetch(samples), notes, strict=True)]
     chunk, records = Chunk(), []
-    for sample, picture, own_notes in zip(samples, pictures, notes, strict=True):
-        record = picture and _record(renderer, sample, picture, own_notes)
+    for sample, image, own_notes in zip(samples, images, notes, strict=True):
+        record = image and _record(renderer, sample, image, own_notes)
         _account(chunk, sample, record, own_notes)
         if record:
             records.append(record)
@@ -58,20 +58,20 @@ def _read_image(sample: Sample) -> bytes | None:
         return None
 
 
-def _picture(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> Picture | None:
+def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedImage | None:
     if sample.dropped:
         return None
     try:
         if data is None:
             raise UnusableImageError("missing_image", "is gone, or is a link to nothing")
-        return renderer.picture(sample, data, notes)
+        return renderer.image(sample, data, notes)
     except UnusableImageError as error:
         notes[:] = [*sample.notes, Note("dropped_image", error.reason, f"{sample.file_name} {error.detail}")]
         return None
 
 
-def _record(renderer: Renderer, sample: Sample, picture: Picture, notes: list[Note]) -> EncodedRecord | None:
-    record = renderer.record(sample, picture, notes)
+def _record(renderer: Renderer, sample: Sample, image: EncodedImage, notes: list[Note]) -> EncodedRecord | None:
+    record = renderer.record(sample, image, notes)
     if renderer.settings.drop_empty and is_empty(sample, record.annotation.objects):
         notes.append(Note("dropped_image", *NO_OBJECTS))
         return None

@@ -21,7 +21,7 @@ from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents
 
 
-class Picture(NamedTuple):
+class EncodedImage(NamedTuple):
     encoded: bytes
     class_mask: bytes | None
     geometry: Geometry
@@ -33,7 +33,7 @@ class Renderer:
     settings: Settings
     contents: Contents
 
-    def picture(self, sample: Sample, data: bytes, notes: list[Note]) -> Picture:
+    def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
         image = SourceImage(data, self.settings.max_pixels)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
@@ -42,11 +42,14 @@ class Renderer:
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
         geometry = Fit.of(self.settings).geometry(size)
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
-        return Picture(self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame), geometry, frame)
+        return EncodedImage(
+            self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame), geometry, frame
+        )
 
-    def record(self, sample: Sample, picture: Picture, notes: list[Note]) -> EncodedRecord:
+    def record(self, sample: Sample, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
         """Adds the repairs and dropped objects to `notes`."""
-        encoded, class_mask, geometry, frame = picture
+        encoded, class_mask, geometry, frame = image
+        objects = sample.in_pixels(*frame).objects
         left, top, right, bottom = geometry.content
         annotation = Annotation(
             sample.id,
@@ -57,7 +60,7 @@ class Renderer:
             offset=(float(geometry.offset[0]), float(geometry.offset[1])),
             content_width=right - left,
             content_height=bottom - top,
-            objects=place_objects(sample.objects, geometry._replace(source=frame), self.contents, notes),
+            objects=place_objects(objects, geometry._replace(source=frame), self.contents, notes),
             captions=sample.captions,
             tokens=sample.tokens,
             label=UNSET if sample.label is None else sample.label,

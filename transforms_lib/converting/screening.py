@@ -22,7 +22,7 @@ def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: boo
     if chosen_names is not None and sample.class_name is not None and sample.class_name not in chosen_names:
         return sample.with_drop("class_not_chosen", f"{sample.class_name!r} is not among --classes")
     notes = list(sample.notes)
-    objects = [kept for item in sample.objects if (kept := _screen_object(item, chosen_names, notes))]
+    objects = [kept for item in sample.objects if (kept := _screen_object(item, sample, chosen_names, notes))]
     sample = replace(sample, objects=objects, notes=notes)
     return sample.with_drop(*NO_OBJECTS) if drop_empty and is_empty(sample, objects) else sample
 
@@ -44,15 +44,17 @@ def _orphan_notes(sample: Sample) -> list[Note]:
     ]
 
 
-def _screen_object(item: Object, chosen_names: Collection[str] | None, notes: list[Note]) -> Object | None:
+def _screen_object(
+    item: Object, sample: Sample, chosen_names: Collection[str] | None, notes: list[Note]
+) -> Object | None:
     box = item.box
     if item.name is None:
         fault = "unknown_category", "has no class that the source defines"
     elif chosen_names is not None and item.name not in chosen_names:
         fault = "class_not_chosen", "is not among --classes"
-    elif box is None and (bounded := _with_box_from_mask(item)):
+    elif box is None and (bounded := _with_box_from_mask(item, sample.normalized)):
         notes.append(Note("repaired", "box_from_mask", f"{describe(bounded)} had a segmentation but no box"))
-        return _screen_object(bounded, chosen_names, notes)
+        return _screen_object(bounded, sample, chosen_names, notes)
     elif box is None or not math.isfinite(box[0] + box[1] + box[2] + box[3]):
         fault = "invalid_box", "does not have four finite coordinates"
     elif box[0] < box[2] and box[1] < box[3]:
@@ -62,14 +64,14 @@ def _screen_object(item: Object, chosen_names: Collection[str] | None, notes: li
     else:
         notes.append(Note("repaired", "corners_swapped", f"{describe(item)} had its corners swapped"))
         (x1, x2), (y1, y2) = sorted(box[0::2]), sorted(box[1::2])
-        return _screen_object(replace(item, box=(x1, y1, x2, y2)), chosen_names, notes)
+        return _screen_object(replace(item, box=(x1, y1, x2, y2)), sample, chosen_names, notes)
     notes.append(Note("dropped_object", fault[0], f"{describe(item)} {fault[1]}"))
     return None
 
 
-def _with_box_from_mask(item: Object) -> Object | None:
+def _with_box_from_mask(item: Object, normalized: bool) -> Object | None:
     try:
-        return replace(item, box=masks.bounds(item.segmentation or b"null"))
+        return replace(item, box=masks.bounds(item.segmentation or b"null", normalized))
     except masks.BadMaskError:
         return None
 

@@ -72,7 +72,7 @@ class DatasetStatistics:
             yield "class_masks"
         if settings.masks and any(item.segmentation for item in sample.objects):
             yield "masks"
-        if sample.objects and "pixel boxes" not in self.present:
+        if sample.objects and not sample.normalized and "pixel boxes" not in self.present:
             yield "boxes" if all(_within_one(item.box) for item in sample.objects if item.box) else "pixel boxes"
         for item in sample.objects:
             if item.keypoints:

@@ -40,11 +40,13 @@ def draw(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
     return decode_rle(coco_mask.merge(parts)), left_out
 
 
-def bounds(segmentation: bytes) -> tuple[float, float, float, float]:
+def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float, float, float]:
+    """The enclosing box. With `normalized`, polygons are in fractions, so that of an RLE is given in fractions too."""
     shape = _parse(segmentation)
     if isinstance(shape, _Rle):
         x, y, width, height = coco_mask.toBbox(_checked(shape)).tolist()
-        return x, y, x + width, y + height
+        rows, columns = shape.size if normalized else (1, 1)
+        return x / columns, y / rows, (x + width) / columns, (y + height) / rows
     points = np.concatenate(shape[0])
     (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
     return x1, y1, x2, y2
