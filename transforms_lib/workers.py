@@ -178,12 +178,12 @@ def serve() -> None:
 
 
 _IN_PLACE = Workers()
-_active: list[Workers] = []  # for every thread, since Beam runs steps in threads of its own
-_started: contextvars.ContextVar[Workers | None] = contextvars.ContextVar("started", default=None)
+_started: contextvars.ContextVar[Workers | None] = contextvars.ContextVar("workers", default=None)
 
 
 def current() -> Workers:
-    return _active[-1] if _active else _IN_PLACE
+    """Those of the run that this thread is in. A local run takes all its steps in the thread that started it."""
+    return _started.get() or _IN_PLACE
 
 
 @contextlib.contextmanager
@@ -197,11 +197,9 @@ def running(count: int | None = None) -> Iterator[Workers]:
 
         count = cpu_count()
     workers = _Processes(count) if count > 1 else Workers()
-    _active.append(workers)
     token = _started.set(workers)
     try:
         yield workers
     finally:
         _started.reset(token)
-        _active.remove(workers)
         workers.stop()

@@ -1,1 +1,1 @@
-"""How a pipeline is run: runners, clusters, faults, progress and the package that workers install."""
+"""How a pipeline is run: runners, clusters, a job's outcome, progress and the package that workers install."""

@@ -15,7 +15,7 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOCAL_FLINK_MASTERS
 
-from beam_pipelines.runtime import cluster_logs
+from beam_pipelines.runtime import logs
 from beam_pipelines.runtime.worker_package import write_wheel
 
 # A cluster shares its files through an object store.
@@ -28,7 +28,7 @@ def prepared(options: PipelineOptions, extras: Iterable[str] = ()) -> Iterator[N
 
     `extras` names the extras of shardwright that the workers need, such as "torch".
     """
-    with cluster_logs.filtered(), contextlib.ExitStack() as stack:
+    with logs.quiet_about_clusters(), contextlib.ExitStack() as stack:
         if _workers_are_containers(options) and not _user_supplies_code(options):
             stack.enter_context(_with_package(options.view_as(SetupOptions), extras))
         yield

@@ -1,6 +1,7 @@
 """How far a local run has come: a bar on a terminal, and plain lines in a log."""
 
 import contextlib
+import contextvars
 import datetime
 import sys
 import threading
@@ -72,17 +73,20 @@ class _Bar(Progress):
         self._bar.stop()
 
 
-_shown = [Progress()]
+_HIDDEN = Progress()
+_current = contextvars.ContextVar("progress", default=_HIDDEN)
 
 
 def current() -> Progress:
-    return _shown[-1]
+    """That of the run which this thread is in."""
+    return _current.get()
 
 
 @contextlib.contextmanager
 def shown() -> Iterator[None]:
-    _shown.append(_Bar() if sys.stderr.isatty() else _Lines())
+    token = _current.set(_Bar() if sys.stderr.isatty() else _Lines())
     try:
         yield
     finally:
-        _shown.pop().close()
+        current().close()
+        _current.reset(token)

@@ -1,7 +1,7 @@
 """Runs a pipeline: here by default, or on the runner that the pipeline options name."""
 
 import contextlib
-import logging
+import copy
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,11 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
 )
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.runner import PipelineResult
 
-from beam_pipelines.runtime import clusters
-from beam_pipelines.runtime.faults import IN_MEMORY, Mailbox, MailboxOptions
+from beam_pipelines.runtime import clusters, logs
 from beam_pipelines.runtime.locality import InProcessPipeline
+from beam_pipelines.runtime.outcome import JobOutcome, as_raised, guard_steps
 from transforms_lib import storage
 from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError
@@ -38,8 +39,9 @@ class _Options(PipelineOptions):
 
 
 def parse_options(options: Options) -> PipelineOptions:
+    """The run's own, to complete. Those that were given may be another run's too."""
     try:
-        parsed = options if isinstance(options, PipelineOptions) else _Options(list(options or ()))
+        parsed = copy.deepcopy(options) if isinstance(options, PipelineOptions) else _Options(list(options or ()))
         parsed.view_as(StandardOptions)
     except SystemExit:  # argparse has said why
         raise InputError(f"Beam can't read the pipeline options {options}. Correct them.") from None
@@ -54,14 +56,20 @@ def is_local(options: PipelineOptions) -> bool:
 
 @contextlib.contextmanager
 def pipeline(options: Options = None, *, workers: int | None = None) -> Iterator[beam.Pipeline]:
-    """Like `with beam.Pipeline() as p`, with the defaults of the command: offline, and on every core."""
-    with _prepared(parse_options(options), workers, ()) as prepared:
+    """Like `with beam.Pipeline() as p`, with the defaults of the command: offline, and a worker for each core.
+
+    A ShardwrightError that a step raises is raised here, from any runner.
+    """
+    parsed = parse_options(options)
+    with _outcome(parsed, None) as outcome, _prepared(parsed, workers, ()) as prepared:
         yield prepared
-        prepared.run().wait_until_finish()
+        with _raising_faults(outcome):
+            _wait(_start(prepared, parsed, outcome))
+        outcome.collect()  # a fault that a retry overcame
 
 
 def run(
-    build: Callable[[beam.Pipeline], object],
+    build: Callable[[beam.Pipeline], beam.PCollection],
     options: PipelineOptions,
     *,
     state_folder: str | None,
@@ -69,35 +77,30 @@ def run(
     wait: bool = True,
     extras: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Build and run a pipeline, and return what it sent to its Mailbox, or raise the fault that it left there.
+    """Build and run a pipeline. Return the one element of what `build` returns, as JSON, or raise a step's fault.
 
-    On a cluster the mailbox is a file in `state_folder`, or in the job's temporary location if that is None.
+    On a cluster these come back through a file in `state_folder`, or in the job's temporary location if that is None.
     """
-    with contextlib.ExitStack() as stack:
-        address = IN_MEMORY + uuid.uuid4().hex
-        if not is_local(options):
-            folder = state_folder or options.view_as(GoogleCloudOptions).temp_location
-            folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
-            address = storage.join(folder, f"outcome-{uuid.uuid4().hex}.json")
-        options.view_as(MailboxOptions).shardwright_mailbox = address
-        prepared = stack.enter_context(_prepared(options, workers, extras))
-        build(prepared)
-        try:
-            result = prepared.run()
+    with _outcome(options, state_folder) as outcome, _prepared(options, workers, extras) as prepared:
+        build(prepared) | "Report" >> beam.Map(outcome.succeed)
+        with _raising_faults(outcome, briefly=not is_local(options)):
+            job = _start(prepared, options, outcome)
             if not is_local(options) and (not wait or _is_only_built(options)):
-                return {"submitted": not _is_only_built(options), "job_id": _job_id(result), "outcome": address}
-            state = _wait(result)
-        except Exception as error:
-            _raise_if_interrupted(error)
-            Mailbox(address).collect()
-            if is_local(options):
-                raise  # a bug, whose traceback is wanted
-            cause = str(error).strip().rpartition("\n")[2]  # the runner has logged the tracebacks above it
-            raise ShardwrightError(f"The job failed: {cause}") from error
-        outcome = Mailbox(address).collect()
-        if outcome is None:
-            raise ShardwrightError(f"The job ended as {state} with no result. Can its workers write to {address}?")
-        return outcome
+                return {"submitted": not _is_only_built(options), "job_id": _job_id(job), "outcome": outcome.path}
+            state = _wait(job)
+        result = outcome.collect()
+        if isinstance(result, ShardwrightError):
+            raise result
+        if result is None:
+            raise ShardwrightError(f"The job ended as {state} with no result. Can its workers write to {outcome.path}?")
+        return result
+
+
+@contextlib.contextmanager
+def _outcome(options: PipelineOptions, folder: str | None) -> Iterator[JobOutcome]:
+    shared = None if is_local(options) else folder or options.view_as(GoogleCloudOptions).temp_location
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as here:
+        yield JobOutcome(storage.join(shared or here, f"outcome-{uuid.uuid4().hex}.json"))
 
 
 @contextlib.contextmanager
@@ -107,7 +110,7 @@ def _prepared(options: PipelineOptions, workers: int | None, extras: Sequence[st
         direct = options.view_as(DirectOptions)
         workers = workers or (direct.direct_num_workers if direct.direct_num_workers > 1 else None)
         direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
-        with local_workers.running(workers), _quiet("apache_beam"):
+        with local_workers.running(workers), logs.quiet_locally():
             yield InProcessPipeline(FnApiRunner(), options)
         return
     with clusters.prepared(options, extras=extras):
@@ -116,6 +119,27 @@ def _prepared(options: PipelineOptions, workers: int | None, extras: Sequence[st
         except ValueError as error:
             raise InputError(f"Beam refuses the pipeline options: {error}") from None
         yield remote
+
+
+def _start(prepared: beam.Pipeline, options: PipelineOptions, outcome: JobOutcome) -> PipelineResult:
+    if not is_local(options):
+        guard_steps(prepared, outcome)
+    return prepared.run()
+
+
+@contextlib.contextmanager
+def _raising_faults(outcome: JobOutcome, briefly: bool = False) -> Iterator[None]:
+    """Any other failure is a bug. It keeps its traceback unless `briefly`, for when the runner has logged that."""
+    try:
+        yield
+    except Exception as error:
+        _raise_if_interrupted(error)
+        if isinstance(fault := outcome.collect() or as_raised(error), ShardwrightError):
+            raise fault from None
+        if briefly:
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise ShardwrightError(f"The job failed: {last_line}") from error
+        raise
 
 
 def _raise_if_interrupted(error: BaseException | None) -> None:
@@ -132,26 +156,15 @@ def _is_only_built(options: PipelineOptions) -> bool:
     return bool(given.get("dry_run") or given.get("template_location"))
 
 
-def _job_id(result: Any) -> str | None:
-    return result.job_id() if getattr(result, "has_job", False) else getattr(result, "_job_id", None)
+def _job_id(job: PipelineResult) -> str | None:
+    """Only Dataflow's result offers it. The portable runners keep theirs in a private attribute."""
+    return job.job_id() if getattr(job, "has_job", False) else getattr(job, "_job_id", None)
 
 
-def _wait(result: Any) -> str:
+def _wait(job: PipelineResult) -> str:
     try:
-        return result.wait_until_finish()
+        return job.wait_until_finish()
     except KeyboardInterrupt:
         with contextlib.suppress(Exception):
-            result.cancel()
+            job.cancel()
         raise
-
-
-@contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    """Beam logs the traceback of each error that it then raises."""
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

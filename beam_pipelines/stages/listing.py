@@ -1,15 +1,13 @@
 """Folders to their files, listed by many workers."""
 
-import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.runtime.locality import is_in_one_process
 from transforms_lib import storage
 from transforms_lib.storage import Branch, File
@@ -23,12 +21,12 @@ class ListFiles(beam.PTransform):
     """From folders' paths to lists of the Files below them, with each file once."""
 
     def expand(self, folders: beam.PCollection) -> beam.PCollection:
-        mailbox, batches = Mailbox.of(folders), []
         if is_in_one_process(folders):
-            return folders | "List" >> beam.Map(_walk, mailbox)
+            return folders | "List" >> beam.Map(_walk)
+        batches = []
         branches = folders | "Root" >> beam.Map(_whole_folder)
         for number in range(1, _ROUNDS + 1):
-            explore = beam.ParDo(_Explore(mailbox, FILES_A_BATCH, wholly=number == _ROUNDS))
+            explore = beam.FlatMap(_explore, FILES_A_BATCH, wholly=number == _ROUNDS)
             spread = branches | f"Spread{number}" >> beam.GroupByKey()
             found = spread | f"List{number}" >> explore.with_outputs("branches", main="files")
             branches = found.branches
@@ -37,9 +35,8 @@ class ListFiles(beam.PTransform):
         return batches | "Join" >> beam.Flatten()
 
 
-def _walk(folder: str, mailbox: Mailbox) -> Any:
-    with mailbox.faults():
-        return storage.walk(folder)
+def _walk(folder: str) -> Any:
+    return storage.walk(folder)
 
 
 def _whole_folder(folder: str) -> tuple[int, Any]:
@@ -50,20 +47,9 @@ def _keyed(branch: Branch) -> tuple[int, Any]:
     return zlib.crc32(ascii((branch.folder, branch.after, branch.paths[:1])).encode()) % _LISTERS, branch
 
 
-@dataclasses.dataclass
-class _Explore(beam.DoFn):
-    mailbox: Mailbox
-    most: int
-    wholly: bool
-
-    def process(self, group: Any) -> Iterator[Any]:
-        with self.mailbox.faults():
-            found = self._explore(group[1])
-            while batch := list(itertools.islice(found, self.most)):
-                yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))
-                if files := [item for item in batch if isinstance(item, File)]:
-                    yield files
-
-    def _explore(self, branches: Iterable[Branch]) -> Iterator[File | Branch]:
-        for branch in branches:
-            yield from storage.explore(branch, self.most, wholly=self.wholly)
+def _explore(group: Any, most: int, wholly: bool) -> Iterator[Any]:
+    found = (item for branch in group[1] for item in storage.explore(branch, most, wholly=wholly))
+    while batch := list(itertools.islice(found, most)):
+        yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))
+        if files := [item for item in batch if isinstance(item, File)]:
+            yield files

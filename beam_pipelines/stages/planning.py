@@ -1,14 +1,11 @@
 """Samples to shards. Only annotations are shuffled."""
 
-import dataclasses
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsList, AsSingleton
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
 from beam_pipelines.stages.reusing import FindPreviousShards
@@ -38,7 +35,7 @@ class PlanShards(beam.PTransform):
         self._job, self._catalog = job, catalog
 
     def expand(self, samples: beam.PCollection) -> Any:
-        job, mailbox = self._job, Mailbox.of(samples)
+        job = self._job
         names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
         samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty) | TokenizeCaptions()
         if job.old:
@@ -48,7 +45,7 @@ class PlanShards(beam.PTransform):
             samples
             | "Statistics" >> beam.CombineGlobally(Summing(DatasetStatistics, (job.settings,))).without_defaults()
         )
-        planning = beam.ParDo(_MakePlan(job, mailbox), catalog, AsList(statistics), AsDict(samples | CountWords()))
+        planning = beam.Map(_plan, job, catalog, AsList(statistics), AsDict(samples | CountWords()))
         plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
@@ -56,19 +53,13 @@ class PlanShards(beam.PTransform):
         return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
 
 
-@dataclasses.dataclass
-class _MakePlan(beam.DoFn):
-    job: Job
-    mailbox: Mailbox
-
-    def process(self, _: bytes, catalog: Any, totals: Any, words: Any) -> Iterator[Plan]:
-        with self.mailbox.faults():
-            plan = make_plan(self.job, catalog, totals[0] if totals else DatasetStatistics(), words)
-            if not self.job.settings.dry_run:
-                plan.folder = claim_output(self.job, plan.fingerprint, plan.identity, plan.files)
-        if plan.folder:
-            progress.current().start(sum(split.read for split in plan.identity.splits.values()))
-        yield plan
+def _plan(_: bytes, job: Job, catalog: Any, totals: Any, words: Any) -> Plan:
+    plan = make_plan(job, catalog, totals[0] if totals else DatasetStatistics(), words)
+    if not job.settings.dry_run:
+        plan.folder = claim_output(job, plan.fingerprint, plan.identity, plan.files)
+    if plan.folder:
+        progress.current().start(sum(split.read for split in plan.identity.splits.values()))
+    return plan
 
 
 def _open_shards(plan: Plan) -> list[tuple[ShardKey, bytes]]:

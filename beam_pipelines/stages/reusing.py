@@ -1,13 +1,11 @@
 """For `--reuse`: tell each sample the shard that it already has."""
 
 import collections
-import dataclasses
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
 import msgspec
 
-from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.layout import bucket_of
@@ -32,7 +30,7 @@ class FindPreviousShards(beam.PTransform):
         previous = (
             samples.pipeline
             | "OldShards" >> beam.Create([(split, number) for split in counts for number in range(counts[split])])
-            | "OldMembers" >> beam.ParDo(_ListOldMembers(self._job, Mailbox.of(samples)))
+            | "OldMembers" >> beam.FlatMap(_old_members, self._job)
         )
         keyed = samples | "Key" >> beam.Map(_keyed)
         return (
@@ -51,19 +49,13 @@ def _keyed(sample: Sample) -> Keyed:
     return _group(sample.split, sample.id), (_SAMPLE, coders.pack(sample))
 
 
-@dataclasses.dataclass
-class _ListOldMembers(beam.DoFn):
-    job: Job
-    mailbox: Mailbox
-
-    def process(self, key: ShardKey) -> Iterator[Keyed]:
-        split, number = key
-        groups = collections.defaultdict(list)
-        with self.mailbox.faults():
-            for image_id in old_members(self.job, split, number):
-                groups[_group(split, image_id)].append(image_id)
-        for group, ids in groups.items():
-            yield group, (number, msgspec.msgpack.encode(ids))
+def _old_members(key: ShardKey, job: Job) -> Iterator[Keyed]:
+    split, number = key
+    groups = collections.defaultdict(list)
+    for image_id in old_members(job, split, number):
+        groups[_group(split, image_id)].append(image_id)
+    for group, ids in groups.items():
+        yield group, (number, msgspec.msgpack.encode(ids))
 
 
 def _with_previous_shards(_: str, met: Iterable[tuple[int, bytes]]) -> Iterator[Sample]:

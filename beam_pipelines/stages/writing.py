@@ -11,7 +11,6 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.stages import coders
 from transforms_lib import workers
 from transforms_lib.converting.job import Job
@@ -35,7 +34,7 @@ class WriteShards(beam.PTransform):
 
     def expand(self, planned: Any) -> Any:
         shards, plan = planned
-        write = beam.ParDo(_Write(self._job, Mailbox.of(shards)), beam.pvalue.AsSingleton(plan))
+        write = beam.ParDo(_Write(self._job), beam.pvalue.AsSingleton(plan))
         return Written(shards | "Write" >> write, plan)
 
 
@@ -44,7 +43,6 @@ class _Write(beam.DoFn):
     """With local workers, keeps a few shards under way, so that no core waits while one is closed or summed."""
 
     job: Job
-    mailbox: Mailbox
 
     def start_bundle(self) -> None:
         self._pool = workers.current()
@@ -54,8 +52,7 @@ class _Write(beam.DoFn):
 
     def process(self, shard: Any, plan: Any) -> Iterator[ShardDone]:
         (split, number), arrived = shard
-        with self.mailbox.faults():
-            samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
+        samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
         writer = ShardWriter(self.job, plan, plan.folder, self._pool, progress.current().advance)
         self._under_way.append(self._threads.submit(writer.finish, split, number, samples))
         yield from self._collect(leave=self._lanes - 1)
@@ -66,8 +63,7 @@ class _Write(beam.DoFn):
 
     def _collect(self, leave: int) -> Iterator[ShardDone]:
         while len(self._under_way) > leave:
-            with self.mailbox.faults():
-                done = self._under_way.popleft().result()
+            done = self._under_way.popleft().result()
             _count(done)
             yield done
 
