@@ -6,8 +6,8 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.reports.inspection.html import render_page
+from transforms_lib.reports.inspection.reading import Inspection
 from transforms_lib.reports.inspection.summary import summarise
-from transforms_lib.reports.inspection.survey import Survey
 
 __all__ = ["inspect"]
 
@@ -16,10 +16,10 @@ def inspect(path: storage.PathLike, *, html: storage.PathLike | None = None, rea
     """What `shardwright inspect --json` prints. With `html`, also writes the page there."""
     root = storage.absolute(path)
     target = None if html is None else _page_path(html, root)
-    survey = Survey.of(root, read_all)
-    summary = summarise(survey) | {"html": target}
+    inspection = Inspection.of(root, read_all)
+    summary = summarise(inspection) | {"html": target}
     if target:
-        storage.write(target, render_page(survey, summary).encode(errors="backslashreplace"))
+        storage.write(target, render_page(inspection, summary).encode(errors="backslashreplace"))
     return summary
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from transforms_lib.reports.inspection.tally import Tally
+from transforms_lib.reports.inspection.counting import SplitCounts
 
 _MOST_CAPTION_BINS = 16
 
@@ -22,7 +22,7 @@ class Chart(NamedTuple):
     tallest: float
 
 
-def charts(tallies: dict[str, Tally]) -> list[Chart]:
+def charts(tallies: dict[str, SplitCounts]) -> list[Chart]:
     drawn = []
     if any(tally.box_sizes for tally in tallies.values()):
         drawn += [
@@ -38,7 +38,7 @@ def charts(tallies: dict[str, Tally]) -> list[Chart]:
 
 
 def _chart(
-    tallies: dict[str, Tally], name: str, title: str, bin_of: Callable[[int], int], label: Callable[[int], str]
+    tallies: dict[str, SplitCounts], name: str, title: str, bin_of: Callable[[int], int], label: Callable[[int], str]
 ) -> Chart:
     binned: dict[str, Counter[int]] = {split: Counter() for split in tallies}
     for split, tally in tallies.items():

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from transforms_lib.reports.inspection.survey import Place, Survey
+from transforms_lib.reports.inspection.reading import Inspection, RecordRef
 from transforms_lib.shards.manifest import LedgerLine
 
 GALLERY_IMAGES = 48
@@ -12,11 +12,11 @@ NOTED_OF_A_REASON = 4
 REPEATED_IMAGES = 12
 
 
-def varied_places(survey: Survey) -> list[Place]:
+def varied_places(inspection: Inspection) -> list[RecordRef]:
     """An equal number from each split, which between them show as many classes and kinds of label as they can."""
-    filled = {name: tally for name, tally in survey.tallies.items() if tally.records}
+    filled = {name: tally for name, tally in inspection.tallies.items() if tally.records}
     each = max(1, GALLERY_IMAGES // len(filled))
-    columns = [[Place(name, at) for at in _varied(dict(tally.candidates), each)] for name, tally in filled.items()]
+    columns = [[RecordRef(name, at) for at in _varied(dict(tally.candidates), each)] for name, tally in filled.items()]
     return [column[row] for row in range(each) for column in columns if row < len(column)]
 
 
@@ -39,16 +39,16 @@ def _varied(candidates: dict[int, set[Hashable]], count: int) -> list[int]:
     return chosen
 
 
-def noted_places(survey: Survey, lines: list[LedgerLine]) -> dict[Place, list[LedgerLine]]:
+def noted_places(inspection: Inspection, lines: list[LedgerLine]) -> dict[RecordRef, list[LedgerLine]]:
     """A few written images for each reason of the ledger, with their lines."""
     notes: dict[tuple[str, str], list[LedgerLine]] = defaultdict(list)
     for line in lines:
         if line.action != "dropped_image":
             notes[line.split, line.id].append(line)
     places = {
-        (split, image_id): Place(split, position)
+        (split, image_id): RecordRef(split, position)
         for split in {split for split, _ in notes}
-        for position, image_id in enumerate(survey.datasets[split].ids.id)
+        for position, image_id in enumerate(inspection.datasets[split].ids.id)
         if (split, image_id) in notes
     }
     shown: Counter[str] = Counter()

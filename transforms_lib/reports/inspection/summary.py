@@ -1,4 +1,4 @@
-"""A survey as plain figures, each with a word on whether it is exact."""
+"""An inspection as plain figures, each with a word on whether it is exact."""
 
 from collections import Counter
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.reports.inspection.cautions import cautions
-from transforms_lib.reports.inspection.survey import Survey
-from transforms_lib.reports.inspection.tally import Tally
+from transforms_lib.reports.inspection.counting import SplitCounts
+from transforms_lib.reports.inspection.reading import Inspection
 from transforms_lib.shards.manifest import Counts, Manifest, Split
 
 Json = dict[str, Any]
@@ -18,11 +18,11 @@ _LISTED_IMAGE_SIZES = 3
 _SMALL, _LARGE = 32, 96  # COCO's bounds on the square root of the area
 
 
-def summarise(survey: Survey) -> Json:
-    manifest, tallies = survey.manifest, survey.tallies
+def summarise(inspection: Inspection) -> Json:
+    manifest, tallies = inspection.manifest, inspection.tallies
     total = sum(split.written for split in manifest.splits.values())
     return {
-        "path": survey.path,
+        "path": inspection.path,
         "description": _describe(manifest, total),
         "settings": manifest.settings,
         "contents": msgspec.to_builtins(manifest.contents),
@@ -31,11 +31,13 @@ def summarise(survey: Survey) -> Json:
             "pixels": _basis(sum(tally.decoded for tally in tallies.values()), total),
         },
         "splits": {name: _split(split, tallies[name]) for name, split in manifest.splits.items()},
-        "classes": _classes(survey),
+        "classes": _classes(inspection),
         "repeated_across_splits": manifest.repeated_across_splits,
-        "repeats": [[{"split": at.split, "id": survey.id_at(at)} for at in places] for places in survey.repeats],
+        "repeats": [
+            [{"split": at.split, "id": inspection.id_at(at)} for at in places] for places in inspection.repeats
+        ],
         "ledger": [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in manifest.ledger],
-        "warnings": cautions(survey),
+        "warnings": cautions(inspection),
     }
 
 
@@ -48,6 +50,7 @@ def _describe(manifest: Manifest, total: int) -> str:
         "keypoints": contents.keypoints,
         "captions": contents.captions,
         "image labels": contents.image_labels,
+        "fields": contents.fields or contents.object_fields,
     }
     held = ", ".join(kind for kind, present in kinds.items() if present) or "no labels"
     return f"{total:,} {settings['encoding']} images with {held}, as {' and '.join(settings['format'])}"
@@ -57,7 +60,7 @@ def _basis(read: int, total: int) -> str:
     return "exact" if read == total else f"from a sample: {read:,} of {total:,} images"
 
 
-def _split(split: Split, tally: Tally) -> Json:
+def _split(split: Split, tally: SplitCounts) -> Json:
     return {
         **{name: getattr(split, name) for name in Counts.__struct_fields__},
         "shards": len(split.shards),
@@ -98,11 +101,11 @@ def _channels(levels: np.ndarray) -> Json:
     return {"mean": mean.round(6).tolist(), "std": std.round(6).tolist()}
 
 
-def _classes(survey: Survey) -> list[Json]:
+def _classes(inspection: Inspection) -> list[Json]:
     """A background or an unused parent is listed only if something carries its label."""
     classes = []
-    for item in survey.manifest.classes:
-        counts = {name: tally.classes[item.label] for name, tally in survey.tallies.items()}
+    for item in inspection.manifest.classes:
+        counts = {name: tally.classes[item.label] for name, tally in inspection.tallies.items()}
         if item.index is not None or any(counts.values()):
             classes.append(msgspec.to_builtins(item) | {"counts": counts})
     return classes

@@ -18,7 +18,7 @@ _CANDIDATES_IN_A_RUN = 40
 
 
 @dataclasses.dataclass
-class Tally:
+class SplitCounts:
     records: int = 0
     decoded: int = 0
     unknown_tokens: int = 0
@@ -32,7 +32,7 @@ class Tally:
     candidates: list[tuple[int, set[Hashable]]] = field(default_factory=list)  # a position, and what it would show
 
     @classmethod
-    def of(cls, dataset: Dataset, run: Run) -> "Tally":
+    def of(cls, dataset: Dataset, run: Run) -> "SplitCounts":
         tally = cls(records=len(run.positions), decoded=run.decoded)
         for number, record in enumerate(dataset.read(run.positions)):
             tally._count(record)
@@ -42,8 +42,8 @@ class Tally:
                 tally.candidates.append((run.positions[number], _traits(record)))
         return tally
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, item.name) + getattr(other, item.name) for item in dataclasses.fields(self)))
+    def __add__(self, other: "SplitCounts") -> "SplitCounts":
+        return SplitCounts(*(getattr(self, item.name) + getattr(other, item.name) for item in dataclasses.fields(self)))
 
     def _count(self, record: Record) -> None:
         about = record.annotation
