@@ -1,7 +1,8 @@
 """What flows through the pipeline (a Sample, with no pixels) and what a shard stores (a Record)."""
 
 import hashlib
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from transforms_lib.storage import File
 
 Action = Literal["repaired", "dropped_object", "dropped_image"]
+ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the type of a list's items], or a struct's
 
 _POLYGONS = msgspec.json.Decoder(list[list[float] | float], strict=False)
 
@@ -93,12 +95,12 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     def dropped(self) -> bool:
         return not self.listed or (bool(self.notes) and any(note.action == "dropped_image" for note in self.notes))
 
-    def with_drop(self, reason: str, detail: str) -> "Sample":
+    def with_drop(self, reason: str, detail: str = "") -> "Sample":
         return replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
 
     def with_fields(self, /, **values: Any) -> "Sample":
         """With these added to its own fields. A value is a bool, int, float or str, a list of one of those, or None."""
-        return replace(self, fields=self.fields | values)
+        return replace(self, fields=self.fields | builtin(values))
 
     def in_pixels(self, width: int, height: int) -> "Sample":
         """With its fractions turned into pixels of an image of this size. One that is in pixels stays as it is."""
@@ -108,41 +110,68 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
         return replace(self, width=width, height=height, objects=objects, normalized=False)
 
 
-class StoredObject(msgspec.Struct, gc=False):
-    box: list[float]  # x1, y1, x2, y2 in stored pixels
-    label: int
-    name: str
-    area: float
-    crowd: bool
-    difficult: bool
-    truncated: bool
-    pose: str
-    mask: dict[str, Any] | UnsetType = UNSET  # COCO RLE: {"size": [height, width], "counts": "..."}
-    keypoints: list[float] | UnsetType = UNSET  # flat x, y, visibility
+def builtin(value: Any) -> Any:
+    """With arrays, tensors, their scalars, tuples and mappings as Python's own values, which a shuffle can carry."""
+    if isinstance(value, Mapping):
+        return {key: builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(builtin, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
-class Annotation(msgspec.Struct, gc=False):
-    """All of a record but its pixels, which is also WebDataset's KEY.json."""
+class Stored(NamedTuple):
+    """Declares a stored field. Every format, and what its stock readers are told, follows from the two tables below."""
 
-    id: str
-    file_name: str
-    width: int
-    height: int
-    source_width: int
-    source_height: int
-    scale: tuple[float, float]  # stored = source × scale + offset
-    offset: tuple[float, float]
-    content_width: int
-    content_height: int
-    objects: list[StoredObject]
-    captions: list[str]
-    tokens: list[list[int]]
-    label: int | UnsetType = UNSET  # class folders only
-    name: str | UnsetType = UNSET
+    type: ArrowType | None  # None where it depends on the dataset
+    key: str = ""  # in a TFRecord; none for a field that `shards/features.py` spreads over several
+    needs: str | None = None  # the field of Contents without which a dataset lacks it
+    length: int | None = None  # of a list that always has the same
+
+    @property
+    def value_type(self) -> str:
+        return str(self.type[0] if isinstance(self.type, list) else self.type)
+
+
+_RLE = {"size": ["int64"], "counts": "string"}  # COCO's, with the height first
+
+
+class StoredObject(msgspec.Struct, gc=False, omit_defaults=True):
+    box: Annotated[list[float], Stored(["float64"])]  # x1, y1, x2, y2 in stored pixels
+    label: Annotated[int, Stored("int64", "image/object/class/label")]
+    name: Annotated[str, Stored("string", "image/object/class/text")]
+    area: Annotated[float, Stored("float64", "image/object/area")]
+    crowd: Annotated[bool, Stored("bool", "image/object/is_crowd")]
+    difficult: Annotated[bool, Stored("bool", "image/object/difficult")]
+    truncated: Annotated[bool, Stored("bool", "image/object/truncated")]
+    pose: Annotated[str, Stored("string", "image/object/view")]
+    mask: Annotated[dict[str, Any] | UnsetType, Stored(_RLE, needs="masks")] = UNSET
+    keypoints: Annotated[list[float] | UnsetType, Stored(["float64"], needs="keypoints")] = UNSET  # x, y, visibility
+    fields: Annotated[dict[str, Any], Stored(None, needs="object_fields")] = {}
+
+
+class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
+    """All of a record but its pixels, which is also WebDataset's KEY.json. Stored = source × scale + offset."""
+
+    id: Annotated[str, Stored("string", "image/id")]
+    file_name: Annotated[str, Stored("string", "image/filename")]
+    width: Annotated[int, Stored("int64", "image/width")]
+    height: Annotated[int, Stored("int64", "image/height")]
+    source_width: Annotated[int, Stored("int64", "image/source_width")]
+    source_height: Annotated[int, Stored("int64", "image/source_height")]
+    scale: Annotated[tuple[float, float], Stored(["float64"], "image/scale", length=2)]
+    offset: Annotated[tuple[float, float], Stored(["float64"], "image/offset", length=2)]
+    content_width: Annotated[int, Stored("int64", "image/content_width")]
+    content_height: Annotated[int, Stored("int64", "image/content_height")]
+    objects: Annotated[list[StoredObject], Stored(None)]
+    captions: Annotated[list[str], Stored(["string"])]
+    tokens: Annotated[list[list[int]], Stored([["int64"]])]
+    label: Annotated[int | UnsetType, Stored("int64", "image/class/label", "image_labels")] = UNSET
+    name: Annotated[str | UnsetType, Stored("string", "image/class/text", "image_labels")] = UNSET
+    fields: Annotated[dict[str, Any], Stored(None, needs="fields")] = {}
 
 
 class EncodedRecord(msgspec.Struct, gc=False):
-    """A record as both formats hold it."""
+    """A record as every format holds it."""
 
     annotation: Annotation
     encoding: str

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import tomllib
-from typing import Any
+from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.options import (
@@ -22,8 +22,20 @@ from transforms_lib.options import (
 )
 from transforms_lib.registry import SOURCES, source_name
 
-FORMATS = ("tfrecord", "webdataset")
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
+
+
+class FormatEntry(NamedTuple):
+    location: str  # of its class, by name, so that `--help` loads no format and a run only those that it writes
+    encodings: tuple[str, ...] = ENCODINGS
+
+
+# A dataset is read from the first of these that it has. The last holds boxes in only 32 bits.
+FORMATS = {
+    "webdataset": FormatEntry("transforms_lib.shards.webdataset:WebDataset"),
+    "parquet": FormatEntry("transforms_lib.shards.parquet:Parquet", ("jpeg", "png")),
+    "tfrecord": FormatEntry("transforms_lib.shards.tfrecord:TFRecord"),
+}
 RESIZES = ("stretch", "letterbox", "longest", "shortest")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 PRESETS: dict[str, dict[str, Any]] = {
@@ -79,7 +91,11 @@ class Settings:
     """Build one with `Settings.of(...)`, which checks the values and applies `preset` and `config`."""
 
     format: tuple[str, ...] = option(
-        FORMATS, choice(*FORMATS), "Format to write (both).", "|".join(FORMATS), repeatable=True
+        ("tfrecord", "webdataset"),
+        choice(*FORMATS),
+        "Format to write (tfrecord and webdataset).",
+        "|".join(FORMATS),
+        repeatable=True,
     )
     split: tuple[str, ...] = option((), text, "Split to convert (all).", "NAME", effect="plan", repeatable=True)
     holdout: tuple[tuple[str, float], ...] = option(
@@ -137,6 +153,12 @@ class Settings:
         object.__setattr__(self, "format", tuple(sorted(self.format)))
         if not self.format:
             raise InputError(f"--format names no format. Give {' or '.join(FORMATS)}.")
+        for name in self.format:
+            if self.encoding not in FORMATS[name].encodings:
+                raise InputError(
+                    f"--format {name} can't hold --encoding {self.encoding}. "
+                    f"Give {' or '.join(FORMATS[name].encodings)}, or another format."
+                )
         if self.resize and not self.size:
             raise InputError(f"--resize {self.resize} needs a size. Add --size N or --size WxH.")
         if self.size and not self.resize:

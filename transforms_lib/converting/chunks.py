@@ -1,46 +1,88 @@
-"""A run of samples to the bytes that each format appends. This is all the work that a worker process does."""
+"""A run of samples to a batch for each format. This is all the work that a worker process does."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import google_crc32c
 import msgspec
 
 from transforms_lib import storage
+from transforms_lib.converting.fields import FieldKinds
+from transforms_lib.converting.reasons import ASKED_FOR
 from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
-from transforms_lib.shards.format import Framed, Placed
-from transforms_lib.shards.formats import FORMATS
-from transforms_lib.shards.manifest import Counts, LedgerLine, ShardIds
+from transforms_lib.settings import Settings
+from transforms_lib.shards.field_types import store_fields
+from transforms_lib.shards.format import Format, format_class
+from transforms_lib.shards.manifest import Contents, Counts, LedgerLine, ShardIds
+
+Batches = dict[str, Any]  # by format, for its writer
 
 _PARALLEL_FETCHES = 16
 _SAMPLES = msgspec.msgpack.Decoder(list[Sample])
+_RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    formats: dict[str, Format]
+    contents: Contents
+    split: str
+
+    @classmethod
+    def of(cls, settings: Settings, contents: Contents, split: str) -> "Encoder":
+        return cls({name: format_class(name)(contents, settings.encoding) for name in settings.format}, contents, split)
+
+    def encode(self, records: Sequence[EncodedRecord]) -> Batches:
+        for record in records:
+            store_fields(record.annotation, self.contents)
+        return {name: format.encode(records, self.split) for name, format in self.formats.items()}
+
+    def encode_packed(self, records: bytes) -> Batches:
+        return self.encode(_RECORDS.decode(records))
 
 
 class Chunk(msgspec.Struct):
-    data: dict[str, bytes] = {}  # by format
-    records: dict[str, list[Placed]] = {}  # by format, with offsets within `data`
+    batches: Batches = {}
+    records: bytes = b""  # packed, in place of the batches, where there is no encoder yet
+    fields: FieldKinds = msgspec.field(default_factory=FieldKinds)  # of those records
     ids: ShardIds = msgspec.field(default_factory=ShardIds)
     counts: Counts = msgspec.field(default_factory=Counts)
     ledger: list[LedgerLine] = []
+    step_drops: int = 0
+
+    def add(self, other: "Chunk") -> None:
+        """All but its records."""
+        self.fields.merge(other.fields)
+        self.ids.extend(other.ids)
+        self.counts.add(other.counts)
+        self.ledger += other.ledger
+        self.step_drops += other.step_drops
 
 
-def render_chunk(renderer: Renderer, packed_samples: bytes) -> Chunk:
-    """Each step runs for all the samples before the next: a codec in between would empty the CPU's caches."""
+def render_chunk(renderer: Renderer, encoder: Encoder | None, packed_samples: bytes) -> Chunk:
+    """Each stage runs for all the samples before the next: a codec in between would empty the CPU's caches."""
     samples = _SAMPLES.decode(packed_samples)
     notes = [list(sample.notes) for sample in samples]
     images = [_image(renderer, *item) for item in zip(samples, _fetch(samples), notes, strict=True)]
     chunk, records = Chunk(), []
     for sample, image, own_notes in zip(samples, images, notes, strict=True):
-        record = image and _record(renderer, sample, image, own_notes)
+        record = image and _record(renderer, image, own_notes)
         _account(chunk, sample, record, own_notes)
         if record:
             records.append(record)
-    for name in renderer.settings.format:
-        framed = [FORMATS[name].encode(record, samples[0].split, renderer.contents) for record in records]
-        chunk.data[name], chunk.records[name] = _join(framed)
+        elif image and image.sample.dropped:
+            chunk.step_drops += own_notes[-1].reason not in ASKED_FOR
+    if encoder:
+        chunk.batches = encoder.encode(records)
+    else:
+        chunk.records = msgspec.msgpack.encode(records)
+        for record in records:
+            chunk.fields.add(samples[0].split, record.annotation)
     return chunk
 
 
@@ -70,9 +112,11 @@ def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[N
         return None
 
 
-def _record(renderer: Renderer, sample: Sample, image: EncodedImage, notes: list[Note]) -> EncodedRecord | None:
-    record = renderer.record(sample, image, notes)
-    if renderer.settings.drop_empty and is_empty(sample, record.annotation.objects):
+def _record(renderer: Renderer, image: EncodedImage, notes: list[Note]) -> EncodedRecord | None:
+    if image.sample.dropped:
+        return None
+    record = renderer.record(image, notes)
+    if renderer.settings.drop_empty and is_empty(image.sample, record.annotation.objects):
         notes.append(Note("dropped_image", *NO_OBJECTS))
         return None
     return record
@@ -106,11 +150,3 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
 def _digest(image: bytes) -> str:
     """64 bits, which is enough to notice repeats, at a fraction of SHA-256's cost."""
     return f"{google_crc32c.value(image):08x}{google_crc32c.value(image[: len(image) // 2]):08x}"
-
-
-def _join(framed: list[Framed]) -> tuple[bytes, list[Placed]]:
-    placed, offset = [], 0
-    for pieces, members in framed:
-        placed.append(Placed(offset, sum(map(len, pieces)), members))
-        offset += placed[-1].length
-    return b"".join(piece for pieces, _ in framed for piece in pieces), placed

@@ -7,29 +7,32 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.converting import output
+from transforms_lib.converting.drafts import drafting
+from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.reasons import ASKED_FOR, REMEDIES, merge_reasons
-from transforms_lib.converting.receipts import IDS, Receipt, ShardDone, find_receipt, index_role, receipt_path
+from transforms_lib.converting.receipts import Receipt, ShardDone, receipt_path
+from transforms_lib.converting.shard_files import ShardFiles
 from transforms_lib.converting.summary import Summary, summarise_dataset
-from transforms_lib.converting.writing import drafting
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.shards.formats import FORMATS
+from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     LEDGER,
     MANIFEST,
     STATE,
     VOCABULARY,
+    Contents,
     FileEntry,
     Manifest,
-    ShardEntry,
     Split,
     load_manifest,
 )
 from transforms_lib.text.vocabulary import Vocabulary
 
 _PARALLEL_REQUESTS = 16
+_PARALLEL_RETYPES = 4
 _PASSING_STATE = (f"{STATE}/next-", f"{STATE}/receipts/")
 
 
@@ -39,10 +42,16 @@ def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Su
         return summarise_dataset(job, plan, load_manifest(job.output), 0, [])
     claim = output.check_claim(job.output, plan.fingerprint)
     shards = {(shard.receipt.split, shard.receipt.number): shard for shard in done if shard.plan == plan.fingerprint}
+    files, contents = ShardFiles(job, plan, plan.folder), plan.contents
+    if job.step:
+        contents = _with_step_fields(job, contents, shards.values(), claim)
+        with ThreadPoolExecutor(_PARALLEL_RETYPES) as threads:
+            retyped = threads.map(lambda shard: files.retype(shard, contents), shards.values())
+            shards = dict(zip(shards, retyped, strict=True))
     receipts = _checked_receipts(plan, plan.folder, shards)
-    manifest = _manifest(job, plan, receipts, repeated)
-    manifest.files.append(_write(plan.folder, LEDGER, _ledger(plan.folder, receipts)))
-    if excess := _too_many_dropped(job, manifest):
+    manifest = _manifest(job, plan, contents, receipts, repeated)
+    manifest.files.append(_write(plan.folder, LEDGER, _ledger(files, receipts)))
+    if excess := _too_many_dropped(job, manifest, sum(receipt.step_drops for receipt in receipts)):
         output.end_claim(job.output, claim)
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(plan.folder, LEDGER)}.")
     manifest.files += _write_metadata(plan, plan.folder, manifest)
@@ -51,6 +60,17 @@ def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Su
     _publish(job, plan, plan.folder, manifest, names)
     written = sum(len(plan.formats) for shard in shards.values() if shard.receipt.files and not shard.reused)
     return summarise_dataset(job, plan, manifest, written, warnings)
+
+
+def _with_step_fields(job: Job, contents: Contents, shards: Iterable[ShardDone], claim: output.Claim) -> Contents:
+    kinds = FieldKinds()
+    for shard in shards:
+        kinds.merge(shard.receipt.fields)
+    try:
+        return kinds.typed(contents)
+    except InputError:
+        output.end_claim(job.output, claim)
+        raise
 
 
 def _checked_receipts(plan: Plan, folder: str, shards: dict[tuple[str, int], ShardDone]) -> list[Receipt]:
@@ -65,18 +85,16 @@ def _checked_receipts(plan: Plan, folder: str, shards: dict[tuple[str, int], Sha
     return receipts
 
 
-def _manifest(job: Job, plan: Plan, receipts: list[Receipt], repeated: int) -> Manifest:
+def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt], repeated: int) -> Manifest:
     splits = {name: Split() for name in plan.layouts}
     files = []
     for receipt in receipts:
         splits[receipt.split].add(receipt.counts)
         for role, file in receipt.files.items():
-            entry = file.path, file.bytes, file.sha256
             if role in plan.formats:
-                beside = receipt.files[index_role(role)].path, receipt.files[IDS].path
-                splits[receipt.split].shards.append(ShardEntry(*entry, role, receipt.counts.written, *beside))
+                splits[receipt.split].shards.append(receipt.entry(role))
             else:
-                files.append(FileEntry(*entry))
+                files.append(FileEntry(file.path, file.bytes, file.sha256))
     for name, split in splits.items():
         split.shards.sort(key=lambda shard: shard.path)
         read = plan.identity.splits[name]
@@ -86,9 +104,10 @@ def _manifest(job: Job, plan: Plan, receipts: list[Receipt], repeated: int) -> M
         source=job.source,
         source_format=plan.source_format,
         settings=job.settings.values("records", "plan", "path"),
+        step=plan.identity.step,
         codecs=plan.codecs,
         normalization=Normalization.of(job.settings),
-        contents=plan.contents,
+        contents=contents,
         classes=plan.classes.classes,
         keypoint_names=plan.keypoint_names,
         splits=splits,
@@ -98,20 +117,18 @@ def _manifest(job: Job, plan: Plan, receipts: list[Receipt], repeated: int) -> M
     )
 
 
-def _ledger(folder: str, receipts: list[Receipt]) -> Iterable[bytes]:
+def _ledger(files: ShardFiles, receipts: list[Receipt]) -> Iterable[bytes]:
     """One shard's lines at a time."""
     for brief in receipts:
         if brief.reasons:
-            whole = find_receipt(folder, brief.split, brief.number)
-            if whole is None or whole.fingerprint != brief.fingerprint:
-                raise ShardwrightError(f"Something else changed the receipts in {folder} during this run. Run again.")
-            yield msgspec.json.Encoder().encode_lines(whole.ledger)
+            yield msgspec.json.Encoder().encode_lines(files.whole_receipt(brief).ledger)
 
 
-def _too_many_dropped(job: Job, manifest: Manifest) -> str | None:
+def _too_many_dropped(job: Job, manifest: Manifest, step_drops: int) -> str | None:
     drops = [item for item in manifest.ledger if item.action == "dropped_image"]
     unusable = [item for item in drops if item.reason not in ASKED_FOR]
-    read, count = sum(split.read for split in manifest.splits.values()), sum(item.count for item in unusable)
+    read = sum(split.read for split in manifest.splits.values())
+    count = sum(item.count for item in unusable) - step_drops
     allowed = job.settings.drops_allowed(read)
     if count > allowed:
         problem = f"{count:,} of {read:,} images are unusable, and --max-dropped allows {int(allowed):,}."
@@ -125,9 +142,8 @@ def _too_many_dropped(job: Job, manifest: Manifest) -> str | None:
 
 def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEntry]:
     contents = {VOCABULARY: plan.vocabulary.to_json()} if plan.vocabulary else {}
-    for format in map(FORMATS.__getitem__, plan.formats):
-        names = (f"{format.name}/{name}" for name in format.metadata_names)
-        contents.update(zip(names, format.metadata(manifest), strict=True))
+    for format in (Format.of(name, manifest) for name in plan.formats):
+        contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
     return [_write(folder, name, [data]) for name, data in contents.items()]
 
 

@@ -5,9 +5,11 @@ import operator
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from transforms_lib.options import flag
 from transforms_lib.records import Object, Sample
+from transforms_lib.shards.manifest import StepInfo
 
 # Stored receipts rest on these rows, so they never change. An attribute that came later is added by name, and only
 # where it is set, which leaves the fingerprints of all that does not use it as they were.
@@ -56,6 +58,7 @@ class Identity(msgspec.Struct):
     splits: dict[str, SplitIdentity]
     classes: str
     vocabulary: str
+    step: StepInfo | UnsetType = UNSET
 
     def differences(self, now: "Identity") -> list[str]:
         found = [
@@ -68,6 +71,8 @@ class Identity(msgspec.Struct):
         for name in sorted(self.splits.keys() | now.splits.keys()):
             if change := _split_change(self.splits.get(name), now.splits.get(name)):
                 found.append(f"split {name!r} {change}")
+        if self.step != now.step:
+            found.append("the step, what it binds or its step_version differs")
         if self.classes != now.classes:
             found.append("the classes differ")
         if self.vocabulary != now.vocabulary:

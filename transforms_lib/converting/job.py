@@ -5,6 +5,7 @@ from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.classes import ChosenClasses, read_chosen_classes
+from transforms_lib.converting.step import Step, StepFunction
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import VOCABULARY, Manifest, find_manifest
@@ -20,9 +21,19 @@ class Job:
     vocabulary: Vocabulary | None = None  # of --vocab, else of the dataset that is reused
     old: Manifest | None = None  # of the dataset that is reused
     has_lock: bool = False  # whether the launcher keeps every other run out of the output
+    step: Step | None = None
 
     @classmethod
-    def of(cls, source: storage.PathLike | None, output: storage.PathLike, **given: Any) -> "Job":
+    def of(
+        cls,
+        source: storage.PathLike | None,
+        output: storage.PathLike,
+        *,
+        step: StepFunction | None = None,
+        step_version: str | int | None = None,
+        **given: Any,
+    ) -> "Job":
+        """`step(image, sample)` is called for each decoded image, and returns the sample. The rest are settings."""
         settings = Settings.of(**given)
         source, output = None if source is None else storage.absolute(source), storage.absolute(output)
         if settings.reuse and storage.lies_in(output, settings.reuse):
@@ -35,7 +46,8 @@ class Job:
         if settings.reuse and old and old.contents.captions:
             vocabulary = vocabulary or storage.join(settings.reuse, VOCABULARY)
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
-        return cls(source, output, settings, chosen, Vocabulary.load(vocabulary) if vocabulary else None, old)
+        words = Vocabulary.load(vocabulary) if vocabulary else None
+        return cls(source, output, settings, chosen, words, old, step=Step.of(step, step_version))
 
     @property
     def old_shard_counts(self) -> dict[str, int]:

@@ -46,6 +46,8 @@ def place_objects(
             box, item.label or 0, item.name or "", round(area, _DECIMALS),
             bool(item.crowd), bool(item.difficult), bool(item.truncated), item.pose,
         )  # fmt: skip
+        if item.fields:
+            stored.fields = item.fields
         if contents.masks:
             stored.mask = masks.encode_rle(_mask(item, geometry, notes))
         if contents.keypoints:

@@ -18,7 +18,7 @@ from transforms_lib.converting.receipts import shard_paths
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.shards.formats import FORMATS
+from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import FORMAT_VERSION, LEDGER, MANIFEST, VOCABULARY, Contents
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.splits import safe_split
@@ -40,7 +40,7 @@ class Plan:
     classes: ClassTable
     keypoint_names: dict[int, list[str]]
     vocabulary: Vocabulary | None
-    contents: Contents
+    contents: Contents  # with a step, less the types of the fields, which only the commit knows
     layouts: dict[str, SplitLayout]
     identity: Identity
     codecs: dict[str, str]
@@ -62,7 +62,7 @@ class Plan:
     def files(self) -> list[str]:
         """Every name that the dataset will have."""
         shards = [path for key in self.keys for path in self.paths(*key).values()]
-        metadata = [f"{name}/{file}" for name in self.formats for file in FORMATS[name].metadata_names]
+        metadata = [path for name in self.formats for path in format_class(name).metadata_paths]
         return [*shards, *metadata, *([VOCABULARY] if self.vocabulary else []), LEDGER, MANIFEST]
 
     def numbered(self, sample: Sample) -> Sample:
@@ -81,7 +81,8 @@ class Plan:
 
 def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: WordCounts) -> Plan:
     _refuse_unusable(job, statistics)
-    settings, contents = job.settings, statistics.contents
+    settings = job.settings
+    contents = statistics.contents if job.step else statistics.fields.typed(statistics.contents)
     earlier = job.old.classes if job.old else ()
     classes = build_classes(catalog, statistics.used, job.chosen_classes, earlier, contents.image_labels)
     vocabulary = _vocabulary(job, words) if contents.captions else None
@@ -93,11 +94,15 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
         {name: _split_identity(split) for name, split in splits.items()},
         classes=digest([classes.classes, keypoint_names]),
         vocabulary=digest(vocabulary.tokens if vocabulary else None),
+        step=job.step.info if job.step else msgspec.UNSET,
     )
     layouts = {name: _layout(job, name, split) for name, split in splits.items()}
-    codecs = {name: importlib.metadata.version(name) for name in _CODECS}
+    libraries = [*_CODECS, *(library for name in settings.format for library in format_class(name).libraries)]
+    codecs = {name: importlib.metadata.version(name) for name in libraries}
     codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
     warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits)]
+    lacking = statistics.fields.lacking(name for name in settings.fields if name != "all")
+    warnings += [f"No image or object has a field {name!r}. Check --fields." for name in lacking]
     labelling = classes, keypoint_names, vocabulary, contents
     return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings)
 

@@ -29,6 +29,7 @@ REMEDIES = {
     "polygon_left_out": "Give each polygon three whole points or more.",
     "keypoints_left_out": "Give x, y and visibility as finite numbers for each keypoint.",
     "keypoint_outside": "None needed, unless there are many: then check the stated sizes.",
+    "field_not_finite": "None needed, if NaN or infinity stands for no value.",
     "exif_applied": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif ignore.",
     "exif_ignored": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif apply.",
     "size_rescaled": "None needed.",

@@ -3,8 +3,9 @@
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.shards.formats import FORMATS
-from transforms_lib.shards.manifest import STATE, Counts, FileEntry, LedgerLine, ReasonCount
+from transforms_lib.converting.fields import FieldKinds
+from transforms_lib.shards.format import format_class
+from transforms_lib.shards.manifest import STATE, Contents, Counts, FileEntry, LedgerLine, ReasonCount, ShardEntry
 from transforms_lib.shards.verifying import sha256_of
 
 IDS = "ids"
@@ -30,10 +31,24 @@ class Receipt(msgspec.Struct):
     files: dict[str, WrittenFile]  # by role, as in `shard_paths`
     members: list[str] = []  # the ids planned here, written or not
     ledger: list[LedgerLine] = []
+    contents: Contents | None = None  # that the files were written for
+    fields: FieldKinds = msgspec.field(default_factory=FieldKinds)  # as a step left them
+    step_drops: int = 0  # under reasons that `max_dropped` would otherwise count
+
+    def brief(self) -> "Receipt":
+        """Less all that grows with the number of records."""
+        return msgspec.structs.replace(self, members=[], ledger=[])
+
+    def is_at(self, folder: str) -> bool:
+        return all(file.is_at(storage.join(folder, file.path)) for file in self.files.values())
+
+    def entry(self, format: str) -> ShardEntry:
+        file, beside = self.files[format], (self.files[index_role(format)].path, self.files[IDS].path)
+        return ShardEntry(file.path, file.bytes, file.sha256, format, self.counts.written, *beside)
 
 
 class ShardDone(msgspec.Struct):
-    """What the commit hears of a shard: its receipt, less all that grows with the number of records."""
+    """What the commit hears of a shard: its brief receipt."""
 
     plan: str
     receipt: Receipt
@@ -49,8 +64,8 @@ def shard_paths(formats: tuple[str, ...], split: str, number: int, total: int) -
     if number < 0:
         return {}
     return {
-        **{name: FORMATS[name].shard_path(split, number, total) for name in formats},
-        **{index_role(name): FORMATS[name].index_path(split, number, total) for name in formats},
+        **{name: format_class(name).shard_path(split, number, total) for name in formats},
+        **{index_role(name): format_class(name).index_path(split, number, total) for name in formats},
         IDS: f"ids/{split}-{number:05}.json",
     }
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.placing import place_objects
+from transforms_lib.converting.step import Step
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.decoding import SourceImage, refuse_if_larger
@@ -26,12 +28,14 @@ class EncodedImage(NamedTuple):
     class_mask: bytes | None
     geometry: Geometry
     frame: Size  # in which the objects were drawn
+    sample: Sample  # in pixels of that frame, and as any step left it
 
 
 @dataclasses.dataclass
 class Renderer:
     settings: Settings
     contents: Contents
+    step: Step | None = None
 
     def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
@@ -42,14 +46,18 @@ class Renderer:
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
         geometry = Fit.of(self.settings).geometry(size)
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
-        return EncodedImage(
-            self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame), geometry, frame
-        )
+        encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame)
+        sample = sample.in_pixels(*frame)
+        if self.step:  # after the encoding, so that nothing it does to the image is stored
+            pixels, earlier = image.decode(turn), len(sample.notes)
+            pixels = pixels if pixels.size == frame else pixels.resize(frame)
+            sample = self.step(pixels, replace(sample, width=frame[0], height=frame[1]))
+            notes += sample.notes[earlier:]
+        return EncodedImage(encoded, class_mask, geometry, frame, sample)
 
-    def record(self, sample: Sample, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
+    def record(self, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
         """Adds the repairs and dropped objects to `notes`."""
-        encoded, class_mask, geometry, frame = image
-        objects = sample.in_pixels(*frame).objects
+        encoded, class_mask, geometry, frame, sample = image
         left, top, right, bottom = geometry.content
         annotation = Annotation(
             sample.id,
@@ -60,11 +68,12 @@ class Renderer:
             offset=(float(geometry.offset[0]), float(geometry.offset[1])),
             content_width=right - left,
             content_height=bottom - top,
-            objects=place_objects(objects, geometry._replace(source=frame), self.contents, notes),
+            objects=place_objects(sample.objects, geometry._replace(source=frame), self.contents, notes),
             captions=sample.captions,
             tokens=sample.tokens,
             label=UNSET if sample.label is None else sample.label,
             name=UNSET if sample.class_name is None else sample.class_name,
+            fields=sample.fields,
         )
         return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from transforms_lib.converting.fields import clean_fields
 from transforms_lib.images import masks
 from transforms_lib.records import Note, Object, Sample
 
@@ -12,7 +13,8 @@ NO_OBJECTS = "no_objects", "it has no objects"
 
 
 def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: bool) -> Sample:
-    """Afterwards every object has a chosen name and a finite, ordered box with an area."""
+    """Afterwards every object has a chosen name and a finite, ordered box with an area, and fields are clean."""
+    sample = clean_fields(sample)
     if sample.objects_read is None:
         sample = replace(sample, objects_read=len(sample.objects))
     if not sample.listed:

@@ -4,8 +4,10 @@ import collections
 import dataclasses
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 from transforms_lib.classes import Use, uses_in
+from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.fingerprints import encode_sample
 from transforms_lib.converting.layout import bucket_of
 from transforms_lib.images.geometry import Fit
@@ -37,6 +39,7 @@ class DatasetStatistics:
     used: set[Use] = dataclasses.field(default_factory=set)
     present: set[str] = dataclasses.field(default_factory=set)  # "boxes", "pixel boxes" and the fields of Contents
     keypoints: int = 0
+    fields: FieldKinds = dataclasses.field(default_factory=FieldKinds)
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
 
     def add(self, sample: Sample, settings: Settings) -> None:
@@ -61,6 +64,7 @@ class DatasetStatistics:
             split.kept += 1
         if sample.class_name is not None:
             self.used.add((sample.class_name, None))
+        self.fields.add(sample.split, sample)
         self.present.update(self._traits(sample, settings))
 
     def _traits(self, sample: Sample, settings: Settings) -> Iterator[str]:
@@ -88,13 +92,15 @@ class DatasetStatistics:
                 setattr(ours, field.name, getattr(ours, field.name) + getattr(theirs, field.name))
         self.used |= other.used
         self.present |= other.present
+        self.fields.merge(other.fields)
         self.keypoints = max(self.keypoints, other.keypoints)
         for reason, example in other.drops.items():
             self._add_drop(reason, example)
 
     @property
     def contents(self) -> Contents:
-        switches = dict.fromkeys(self.present.intersection(Contents.__struct_fields__), True)
+        """Less the types of the fields."""
+        switches: dict[str, Any] = dict.fromkeys(self.present.intersection(Contents.__struct_fields__), True)
         return Contents(**switches, keypoints=self.keypoints)
 
     @property

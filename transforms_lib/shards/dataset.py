@@ -1,23 +1,25 @@
-"""Read a converted dataset, in order or at random, from either format."""
+"""Read a converted dataset, in order or at random, from any format."""
 
 import bisect
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import msgspec
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.shards.format import Span
-from transforms_lib.shards.formats import FORMATS
+from transforms_lib.settings import FORMATS
+from transforms_lib.shards.field_types import restore_fields
+from transforms_lib.shards.format import Format, Reader, Shard, damaged, read_file
 from transforms_lib.shards.manifest import VOCABULARY, ShardIds, load_manifest
 from transforms_lib.shards.record import Record
 from transforms_lib.text.vocabulary import Vocabulary
 
-_LONGEST_READ = 16 << 20
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def open_dataset(path: storage.PathLike, split: str | None = None, *, format: str | None = None) -> "Dataset":
@@ -36,7 +38,7 @@ class Dataset(Sequence[Record]):
         self.format = _choose("format", format or stored[0], stored, path)
         self.shards = [shard for shard in self.manifest.splits[self.split].shards if shard.format == self.format]
         self.starts = [0, *itertools.accumulate(shard.records for shard in self.shards)]  # and the end
-        self._indexes: dict[int, list[Span]] = {}
+        self._readers: dict[int, Reader] = {}
 
     def __repr__(self) -> str:
         return f"Dataset({self.path!r}, {self.split!r}, {len(self)} records)"
@@ -61,27 +63,48 @@ class Dataset(Sequence[Record]):
         """Every record's id, number of captions and image digest, in order, without opening a shard."""
         joined = ShardIds()
         for shard in self.shards:
-            joined.extend(msgspec.json.decode(self._read_file(shard.ids), type=ShardIds))
+            joined.extend(msgspec.json.decode(read_file(self.path, shard.ids), type=ShardIds))
         return joined
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
         return Vocabulary.load(storage.join(self.path, VOCABULARY)) if self.manifest.contents.captions else None
 
+    def get(self, id: str | int) -> Record:
+        """The record with this id. Raises KeyError if the split has none."""
+        if str(id) not in self._positions:
+            raise KeyError(f"Split {self.split!r} of {self.path} has no record with id {id!r}.")
+        return self[self._positions[str(id)]]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {image_id: position for position, image_id in enumerate(self.ids.id)}
+
+    def to_arrow(self) -> "pa.Table":
+        """A row for each record, in order, with all but its pixels and its class mask."""
+        import pyarrow as pa
+
+        from transforms_lib.shards.arrow import annotation_table
+
+        tables = (self.reader(shard).to_arrow() for shard in range(len(self.shards)))
+        return pa.concat_tables([annotation_table([], self.manifest.contents), *tables])
+
     def read(self, positions: Iterable[int]) -> Iterator[Record]:
         """The records at these positions, in this order. Neighbours are fetched in one request."""
-        run: list[Span] = []
-        run_shard = run_last = 0
-        for position in positions:
-            shard, number = self.locate(position)
-            span = self.spans(shard)[number]
-            if run and ((shard, number) != (run_shard, run_last + 1) or span[0] - run[0][0] > _LONGEST_READ):
-                yield from self._read_run(run_shard, run)
-                run = []
-            run.append(span)
-            run_shard, run_last = shard, number
+        for shard, numbers in self._runs(positions):
+            for encoded in self.reader(shard).read(numbers):
+                restore_fields(encoded.annotation, self.manifest.contents)
+                yield Record(encoded, self.manifest.contents)
+
+    def _runs(self, positions: Iterable[int]) -> Iterator[tuple[int, range]]:
+        run_shard, run = 0, range(0)
+        for shard, number in map(self.locate, positions):
+            if run and (shard, number) != (run_shard, run.stop):
+                yield run_shard, run
+                run = range(0)
+            run_shard, run = shard, range(run.start if run else number, number + 1)
         if run:
-            yield from self._read_run(run_shard, run)
+            yield run_shard, run
 
     def locate(self, position: int) -> tuple[int, int]:
         """The number of a record's shard, and its number within that shard."""
@@ -91,42 +114,14 @@ class Dataset(Sequence[Record]):
         shard = bisect.bisect_right(self.starts, position) - 1
         return shard, position - self.starts[shard]
 
-    def spans(self, shard: int) -> list[Span]:
-        """Where each record of a shard lies in its file."""
-        if shard not in self._indexes:
+    def reader(self, shard: int) -> Reader:
+        if shard not in self._readers:
             entry = self.shards[shard]
-            try:
-                spans = FORMATS[self.format].read_index(self._read_file(entry.index))
-            except InputError:
-                raise
-            except (ValueError, IndexError):
-                spans = []
-            if len(spans) != entry.records:
-                raise self._damaged(entry.index, f"it does not list {entry.records} records")
-            self._indexes[shard] = spans
-        return self._indexes[shard]
-
-    def _read_run(self, shard: int, spans: list[Span]) -> Iterator[Record]:
-        name, start = self.shards[shard].path, spans[0][0]
-        length = sum(spans[-1]) - start
-        data = self._read_file(name, start, length)
-        if len(data) < length:
-            raise self._damaged(name, "it is cut short")
-        for offset, size in spans:
-            try:
-                encoded = FORMATS[self.format].decode(data[offset - start : offset - start + size])
-            except ValueError as error:
-                raise self._damaged(name, str(error)) from error
-            yield Record(encoded, self.manifest.contents)
-
-    def _read_file(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        try:
-            return storage.read(storage.join(self.path, name), start, length)
-        except FileNotFoundError:
-            raise self._damaged(name, "it is missing") from None
-
-    def _damaged(self, name: str, cause: str) -> InputError:
-        return InputError(f"{storage.join(self.path, name)} can't be read: {cause}. Run `shardwright verify`.")
+            reader = Format.of(self.format, self.manifest).reader(Shard(self.path, entry))
+            if len(reader) != entry.records:
+                raise damaged(self.path, entry.index, f"it does not list {entry.records} records")
+            self._readers[shard] = reader
+        return self._readers[shard]
 
 
 def _choose(what: str, wanted: str | None, present: list[str], path: str) -> str:

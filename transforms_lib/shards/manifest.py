@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
@@ -30,6 +31,18 @@ class Contents(msgspec.Struct, frozen=True):
     class_masks: bool = False
     keypoints: int = 0  # for each object
     image_labels: bool = False
+    fields: dict[str, str] | UnsetType = UNSET  # the type of each of the user's own
+    object_fields: dict[str, str] | UnsetType = UNSET
+
+    def has(self, name: str | None) -> bool:
+        return name is None or bool(getattr(self, name))
+
+
+class StepInfo(msgspec.Struct, frozen=True):
+    """The user's own function that each image went through."""
+
+    code: str  # a digest
+    version: str | None
 
 
 class FileEntry(msgspec.Struct):
@@ -97,6 +110,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     source: str | None
     source_format: str | None
     settings: dict[str, Any]
+    step: StepInfo | UnsetType = UNSET
     codecs: dict[str, str]
     normalization: Normalization  # baked in by the float encodings, else for the reader to apply
     contents: Contents

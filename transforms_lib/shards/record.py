@@ -1,6 +1,7 @@
 """A stored record, as arrays."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -20,6 +21,7 @@ class Record:
         self.id = self.annotation.id
         self.captions = self.annotation.captions
         self.tokens = self.annotation.tokens
+        self.fields = self.annotation.fields  # the user's own, with None for those that this image lacks
         self._contents = contents
 
     def __repr__(self) -> str:
@@ -52,6 +54,12 @@ class Record:
         """int64: one for each box, or the one `label` in a dataset of class folders."""
         labels = [item.label for item in self.annotation.objects]
         return np.array(labels if labels or self.label is None else [self.label], np.int64)
+
+    @cached_property
+    def object_fields(self) -> dict[str, list[Any]]:
+        """For each of the objects' own fields, a value for each box."""
+        objects = self.annotation.objects
+        return {name: [item.fields[name] for item in objects] for name in self._contents.object_fields or ()}
 
     @cached_property
     def masks(self) -> np.ndarray | None:

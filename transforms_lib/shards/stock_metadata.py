@@ -6,10 +6,10 @@ from typing import Any
 from google.protobuf import text_encoding
 
 from transforms_lib.images.encoding import DTYPES
+from transforms_lib.records import ArrowType
 from transforms_lib.shards import features
 from transforms_lib.shards.manifest import Manifest
-
-IMAGE_EXTENSIONS = {"jpeg": "jpg", "png": "png", **dict.fromkeys(DTYPES, "npy")}
+from transforms_lib.shards.released_order import IN_TFDS, in_order
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 _TFDS_DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
@@ -41,7 +41,8 @@ def tfds_info(manifest: Manifest) -> bytes:
 
 
 def tfds_features(manifest: Manifest) -> bytes:
-    described = {key: _tfds_tensor(feature) for key, feature in features.schema(manifest.contents).items()}
+    schema = in_order(features.schema(manifest.contents), IN_TFDS)
+    described = {key: _tfds_tensor(key, feature) for key, feature in schema.items()}
     if manifest.settings["encoding"] not in DTYPES:
         image = {"dtype": "uint8", "shape": {"dimensions": ["-1", "-1", "3"]}}
         described["image/encoded"] = {"pythonClassName": f"{_TFDS_FEATURES}.image_feature.Image", "image": image}
@@ -53,60 +54,25 @@ def tfds_features(manifest: Manifest) -> bytes:
     )
 
 
-def _tfds_tensor(feature: features.Feature) -> dict[str, Any]:
+def _tfds_tensor(key: str, feature: features.Feature) -> dict[str, Any]:
     shape = {} if feature.length == 1 else {"dimensions": [str(feature.length or -1)]}
-    tensor = {"dtype": _TFDS_DTYPES[feature.kind], "encoding": "none", "shape": shape}
+    is_bool = feature.type == "bool" and key not in IN_TFDS  # format 1 has its own flags as numbers
+    tensor = {"dtype": "bool" if is_bool else _TFDS_DTYPES[feature.kind], "encoding": "none", "shape": shape}
     return {"pythonClassName": f"{_TFDS_FEATURES}.tensor_feature.Tensor", "tensor": tensor}
 
 
-def dataset_card(manifest: Manifest) -> bytes:
-    """For Hugging Face `datasets`, which otherwise guesses the types from the first five records."""
+def dataset_card(manifest: Manifest, pattern: str, columns: dict[str, ArrowType], text: str) -> bytes:
+    """Gives Hugging Face `datasets` the splits and the types. `pattern` has a shard's `{split}` and `{number}`."""
     files = [
-        {"split": name.replace("-", "_"), "path": f"{name}-{'[0-9]' * 5}.tar"}
+        {"split": name.replace("-", "_"), "path": pattern.format(split=name, number="[0-9]" * 5)}
         for name, split in manifest.splits.items()
         if split.written
     ]
     header = {
         "configs": [{"config_name": "default", "data_files": files}],
-        "dataset_info": {"features": _card_fields(_record_types(manifest))},
+        "dataset_info": {"features": _card_fields(columns)},
     }
-    return b"---\n" + _json(header) + b"---\n\nWebDataset shards, described by `../manifest.json`.\n"  # JSON is YAML
-
-
-def _record_types(manifest: Manifest) -> dict[str, Any]:
-    contents, encoding = manifest.contents, manifest.settings["encoding"]
-    item = {
-        "box": ["float64"],
-        "label": "int64",
-        "name": "string",
-        "area": "float64",
-        "crowd": "bool",
-        "difficult": "bool",
-        "truncated": "bool",
-        "pose": "string",
-        **({"mask": {"size": ["int64"], "counts": "string"}} if contents.masks else {}),
-        **({"keypoints": ["float64"]} if contents.keypoints else {}),
-    }
-    annotation = {
-        "id": "string",
-        "file_name": "string",
-        "scale": ["float64"],
-        "offset": ["float64"],
-        **{prefix + side: "int64" for prefix in ("", "source_", "content_") for side in ("width", "height")},
-        "objects": [item],
-        "captions": ["string"],
-        "tokens": [["int64"]],
-        **({"label": "int64", "name": "string"} if contents.image_labels else {}),
-    }
-    return {
-        IMAGE_EXTENSIONS[encoding]: [[[DTYPES[encoding].name]]] if encoding in DTYPES else "image",
-        "json": annotation,
-        **({"txt": "string"} if contents.captions else {}),
-        **({"cls": "int64"} if contents.image_labels else {}),
-        **({"seg.png": "image"} if contents.class_masks else {}),
-        "__key__": "string",
-        "__url__": "string",
-    }
+    return b"---\n" + _json(header) + f"---\n\n{text}\n".encode()  # JSON is YAML
 
 
 def _card_fields(types: dict[str, Any]) -> list[dict[str, Any]]:

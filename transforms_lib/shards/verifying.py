@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
-from transforms_lib.shards.formats import FORMATS
+from transforms_lib.shards.format import Format, Shard
 from transforms_lib.shards.manifest import MANIFEST, STATE, FileEntry, Manifest, ShardEntry, load_manifest
 
 _PARALLEL_FILES = 8
@@ -29,7 +29,7 @@ def verify(path: storage.PathLike) -> dict[str, Any]:
         unsound = {problem.path for problem in damaged}
         shards = [entry for entry in expected if isinstance(entry, ShardEntry)]
         countable = [shard for shard in shards if not unsound & {shard.path, shard.index}]
-        miscounted = list(filter(None, threads.map(lambda shard: _count(root, shard), countable)))
+        miscounted = list(filter(None, threads.map(lambda shard: _count(root, shard, manifest), countable)))
     known = {MANIFEST, *(entry.path for entry in expected)}
     strays = [
         Problem(name, "stray", "the manifest does not list it")
@@ -63,9 +63,9 @@ def _check(entry: FileEntry, file: storage.File | None) -> Problem | None:
     return None
 
 
-def _count(root: str, shard: ShardEntry) -> Problem | None:
+def _count(root: str, shard: ShardEntry, manifest: Manifest) -> Problem | None:
     """The index was written with the shard, and both have passed their checksums, so it counts for the shard."""
-    records = len(FORMATS[shard.format].read_index(storage.read(storage.join(root, shard.index))))
+    records = len(Format.of(shard.format, manifest).reader(Shard(root, shard)))
     if records == shard.records:
         return None
     return Problem(shard.path, "miscounted", f"has {records:,} records, expected {shard.records:,}")

@@ -10,11 +10,16 @@ import msgspec
 import numpy as np
 
 from transforms_lib.images.encoding import DTYPES
-from transforms_lib.records import Annotation, EncodedRecord
+from transforms_lib.records import Annotation, ArrowType, EncodedRecord
 from transforms_lib.shards import stock_metadata
-from transforms_lib.shards.format import Format, Framed, Placed, Span
+from transforms_lib.shards.format import Format, Reader, Shard, Sink, Span, Writer
 from transforms_lib.shards.manifest import Contents, Manifest
+from transforms_lib.shards.released_order import IN_WEBDATASET_CARD, in_order
+from transforms_lib.shards.schema import annotation_type
 
+Batch = tuple[bytes, list[list[tuple[str, int, int]]]]  # the records, and the name, offset and size of their members
+
+_IMAGE_EXTENSIONS = {"jpeg": "jpg", "png": "png", **dict.fromkeys(DTYPES, "npy")}
 _BLOCK = tarfile.BLOCKSIZE
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)  # in a member's header
 _BLANK_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
@@ -35,23 +40,68 @@ def record_key(split: str, image_id: str) -> str:
 
 class WebDataset(Format):
     name = "webdataset"
-    trailer = bytes(2 * _BLOCK)
-    metadata_names = ("README.md",)
+    metadata_paths = ("webdataset/README.md",)
 
-    def file_name(self, split: str, number: int, total: int) -> str:
+    @staticmethod
+    def file_name(split: str, number: int, total: int) -> str:
         return f"{split}-{number:05}.tar"
 
-    def encode(self, record: EncodedRecord, split: str, contents: Contents) -> Framed:
-        key = record_key(split, record.annotation.id)
-        framed, offset = Framed([], []), 0
-        for extension, data in _members(record, contents).items():
-            name, padding = f"{key}.{extension}", bytes(-len(data) % _BLOCK)
-            framed.pieces.extend((_header(name, len(data)), data, padding))
-            framed.members.append((name, offset + _BLOCK, len(data)))
-            offset += _BLOCK + len(data) + len(padding)
-        return framed
+    def encode(self, records: Sequence[EncodedRecord], split: str) -> Batch:
+        pieces: list[bytes] = []
+        placed, offset = [], 0
+        for record in records:
+            key, members = record_key(split, record.annotation.id), []
+            for extension, data in _members(record, self.contents).items():
+                name, padding = f"{key}.{extension}", bytes(-len(data) % _BLOCK)
+                pieces += _header(name, len(data)), data, padding
+                members.append((name, offset + _BLOCK, len(data)))
+                offset += _BLOCK + len(data) + len(padding)
+            placed.append(members)
+        return b"".join(pieces), placed
 
-    def decode(self, data: bytes) -> EncodedRecord:
+    def writer(self, sink: Sink) -> Writer:
+        return _Writer(sink)
+
+    def reader(self, shard: Shard) -> Reader:
+        return _Reader(self, shard)
+
+    def metadata(self, manifest: Manifest) -> list[bytes]:
+        contents, encoding = self.contents, self.encoding
+        columns: dict[str, ArrowType] = {
+            _IMAGE_EXTENSIONS[encoding]: [[[DTYPES[encoding].name]]] if encoding in DTYPES else "image",
+            "json": in_order(annotation_type(contents), IN_WEBDATASET_CARD),
+            **({"txt": "string"} if contents.captions else {}),
+            **({"cls": "int64"} if contents.image_labels else {}),
+            **({"seg.png": "image"} if contents.class_masks else {}),
+            "__key__": "string",
+            "__url__": "string",
+        }
+        text = "WebDataset shards, described by `../manifest.json`."
+        return [stock_metadata.dataset_card(manifest, "{split}-{number}.tar", columns, text)]
+
+
+class _Writer(Writer):
+    def __init__(self, sink: Sink) -> None:
+        self._sink, self._size = sink, 0
+        self._lines: list[str] = []
+
+    def add(self, batch: Batch) -> None:
+        data, records = batch
+        self._lines += (
+            " ".join(f"{name.partition('.')[2]} {self._size + offset} {size} {name}" for name, offset, size in members)
+            for members in records
+        )
+        self._sink(data)
+        self._size += len(data)
+
+    def close(self) -> bytes:
+        """The index is in the form that NVIDIA DALI reads."""
+        self._sink(bytes(2 * _BLOCK))
+        return "\n".join([f"v1.2 {len(self._lines)}", *self._lines, ""]).encode()
+
+
+class _Reader(Reader):
+    def decode(self, number: int, data: bytes) -> EncodedRecord:
         members, offset = {}, 0
         while offset < len(data):  # by hand, since `tarfile` takes longer over a header than a loader can spare
             header, offset = data[offset : offset + _BLOCK], offset + _BLOCK
@@ -65,22 +115,12 @@ class WebDataset(Format):
             raise ValueError(f"a record's members are damaged ({error})") from None
         return EncodedRecord(annotation, encoding, image, members.get("seg.png"))
 
-    def write_index(self, records: Sequence[Placed]) -> bytes:
-        lines = [
-            " ".join(f"{name.partition('.')[2]} {start + offset} {size} {name}" for name, offset, size in members)
-            for start, _, members in records
-        ]
-        return "\n".join([f"v1.2 {len(records)}", *lines, ""]).encode()
-
-    def read_index(self, index: bytes) -> list[Span]:
+    def parse_index(self, index: bytes) -> list[Span]:
         spans = []
         for fields in map(bytes.split, index.splitlines()[1:]):
             start = int(fields[1]) - _BLOCK
             spans.append((start, int(fields[-3]) + int(fields[-2]) - start))
         return spans
-
-    def metadata(self, manifest: Manifest) -> list[bytes]:
-        return [stock_metadata.dataset_card(manifest)]
 
 
 def _header(name: str, size: int) -> bytes:
@@ -94,7 +134,7 @@ def _header(name: str, size: int) -> bytes:
 def _members(record: EncodedRecord, contents: Contents) -> dict[str, bytes]:
     annotation = record.annotation
     members = {
-        stock_metadata.IMAGE_EXTENSIONS[record.encoding]: _with_header(record),
+        _IMAGE_EXTENSIONS[record.encoding]: _with_header(record),
         "json": msgspec.json.encode(annotation),
     }
     if contents.captions:  # even where it is empty, since readers want the same members in every record

@@ -1,5 +1,6 @@
 """From a serialised record to an example of each kind, and from examples to batches."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,6 +14,7 @@ from transforms_lib.shards.features import Feature, schema
 
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _NO_LABEL = -1
+_OWN_FIELD = re.compile(r"image/(object/)?(field|field_present|field_length)/(.+)", re.DOTALL)
 
 
 class Kind(ABC):
@@ -95,7 +97,23 @@ class Detection(Kind):
         if self._contents.class_masks:
             stored = self._decoded(features["image/segmentation/class/encoded"], features)
             target["class_mask"] = tf.reduce_min(stored, axis=0)  # all void where there is none
+        target |= self._own_fields(features, wanted)
         return target | _whole_image(features) | {"num_objects": tf.size(target["labels"], tf.int64)}
+
+    def _own_fields(self, features: Features, wanted: tf.Tensor) -> Features:
+        """Under their keys in a TFRecord, with `image/` left out and `object/` as `object_`."""
+        own = {}
+        for key, feature in schema(self._contents).items():
+            if not (match := _OWN_FIELD.fullmatch(key)):
+                continue
+            values = tf.cast(features[key], tf.bool) if feature.type == "bool" else features[key]
+            of_objects, role, name = match.groups()
+            if of_objects and role == "field" and (lengths := f"image/object/field_length/{name}") in features:
+                values = tf.RaggedTensor.from_row_lengths(values, features[lengths]).to_tensor()
+            own[f"object_{role}/{name}" if of_objects else f"{role}/{name}"] = (
+                tf.boolean_mask(values, wanted) if of_objects else values
+            )
+        return own
 
     def _objects(self, features: Features) -> Features:
         width, height = (tf.cast(features[f"image/{side}"], tf.float32) for side in ("width", "height"))
@@ -124,8 +142,11 @@ class Detection(Kind):
 
     def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
         """Objects are padded to the most in the batch, and images at the right and bottom to the largest."""
-        special = {"id": "", "labels": _NO_LABEL, "class_mask": VOID}
-        fills = {key: tf.constant(special.get(key, 0), spec.dtype) for key, spec in examples.element_spec[1].items()}
+        special = {"labels": _NO_LABEL, "class_mask": VOID}
+        fills = {
+            key: tf.constant(special[key], spec.dtype) if key in special else tf.zeros([], spec.dtype)
+            for key, spec in examples.element_spec[1].items()
+        }
         return examples.padded_batch(size, padding_values=(0.0, fills), drop_remainder=drop_last)
 
 

@@ -42,7 +42,7 @@ def _runs(dataset: Dataset, items: Items, longest: int) -> np.ndarray:
     follows = (np.diff(records, prepend=-2) == 1) & (np.diff(captions, prepend=0) == 0)
     firsts = np.flatnonzero(~follows | (records % longest == 0) | np.isin(records, dataset.starts))
     places = map(dataset.locate, records[firsts].tolist())
-    starts = np.array([(shard, dataset.spans(shard)[number][0]) for shard, number in places], np.int64)
+    starts = np.array([(shard, dataset.reader(shard).spans[number][0]) for shard, number in places], np.int64)
     return np.column_stack([starts.reshape(-1, 2), np.diff(firsts, append=len(items)), captions[firsts]])
 
 
