@@ -20,7 +20,8 @@ from transforms_lib.shards.manifest import STATE
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
-    source = pipeline | ReadSamples(job.source, job.settings)
+    reading = dataclasses.replace(job.settings, holdout=())  # which PlanShards carves out
+    source = pipeline | "ReadSamples" >> ReadSamples(job.source, reading, recorded_format=job.recorded_format)
     return source.samples | PlanShards(job, source.catalog) | WriteShards(job) | Commit(job)
 
 

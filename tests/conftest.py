@@ -59,11 +59,11 @@ def as_on_a_cluster(monkeypatch):
     """Once called, local runs have a cluster's steps, with so few files to a worker that every test needs several."""
     from beam_pipelines.runtime import runners
     from beam_pipelines.stages import listing
-    from transforms_lib import sources
+    from transforms_lib.sources import reading
 
     def switch():
         monkeypatch.setattr(runners, "InProcessPipeline", runners.beam.Pipeline)
         monkeypatch.setattr(listing, "FILES_A_BATCH", 3)
-        monkeypatch.setattr(sources, "FILES_A_SHARE", 1)
+        monkeypatch.setattr(reading, "FILES_A_SHARE", 1)
 
     return switch

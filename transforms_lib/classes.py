@@ -73,7 +73,7 @@ def build_classes(
     image_labels: bool = False,
 ) -> ClassTable:
     """Number the classes. Those of an `earlier` table keep their numbers, unless others were `chosen`."""
-    first = 0 if image_labels or catalog.format == "folder" else 1
+    first = 0 if image_labels or catalog.numbered_from_zero else 1
     if chosen:
         listed = list(enumerate(chosen.names, first))
         return ClassTable(chosen.table or _with_indexes(listed, _unreal(listed, catalog, used, by_name=True)))
@@ -103,7 +103,7 @@ def _with_indexes(labelled: list[tuple[int, str]], unreal: Collection[int]) -> l
 
 def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[Use], by_name: bool) -> set[int]:
     """The labels of a background, or of a parent of all the others, that no object has."""
-    if catalog.format == "folder":
+    if catalog.numbered_from_zero:
         return set()
     used_names = {name for name, label in used if by_name or label is None}
     return {

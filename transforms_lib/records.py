@@ -90,6 +90,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     label: int | None = None
     fields: dict[str, Any] = {}  # the user's own
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
+    keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
 
     @property
     def dropped(self) -> bool:

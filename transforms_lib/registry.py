@@ -8,9 +8,9 @@ ENTRY_POINTS = "shardwright.sources"  # the group through which other packages a
 
 # In order of precedence, for a folder that several could read. Those of other packages come first.
 SOURCES = {
-    "coco": "transforms_lib.sources.coco:Coco",
-    "voc": "transforms_lib.sources.voc:Voc",
-    "folder": "transforms_lib.sources.folder:ClassFolders",
+    "coco": "transforms_lib.sources.formats.coco:Coco",
+    "voc": "transforms_lib.sources.formats.voc:Voc",
+    "folder": "transforms_lib.sources.formats.folder:ClassFolders",
 }
 
 

@@ -8,6 +8,7 @@ from apache_beam.pvalue import AsDict, AsList, AsSingleton
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
+from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.reusing import FindPreviousShards
 from beam_pipelines.stages.sums import Summing
 from transforms_lib.converting.job import Job
@@ -16,7 +17,7 @@ from transforms_lib.converting.plan import Plan, ShardKey, make_plan
 from transforms_lib.converting.screening import screen
 from transforms_lib.converting.statistics import DatasetStatistics
 from transforms_lib.records import Sample
-from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 
 class Planned(NamedTuple):
@@ -27,7 +28,8 @@ class Planned(NamedTuple):
 class PlanShards(beam.PTransform):
     """Screen and count the samples, number their classes and words, claim the output, and group them by shard.
 
-    `catalog` is that of ReadSamples. Without one, the classes are those that the samples use. Gives a Planned.
+    `catalog` is that of ReadSamples, or several flattened. Without one, the classes are those that the samples use.
+    The job's `holdout` is carved out here, unless ReadSamples has done that. Gives a Planned.
     """
 
     def __init__(self, job: Job, catalog: beam.PCollection | None = None) -> None:
@@ -35,26 +37,32 @@ class PlanShards(beam.PTransform):
         self._job, self._catalog = job, catalog
 
     def expand(self, samples: beam.PCollection) -> Any:
-        job = self._job
+        job, start = self._job, samples.pipeline | "Start" >> beam.Impulse()
+        catalogs = start | "NoCatalog" >> beam.Map(_no_catalog) if self._catalog is None else self._catalog
+        if job.settings.holdout:
+            samples, catalogs = (samples, catalogs) | HoldOut(job.settings.holdout)
         names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
         samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty) | TokenizeCaptions()
         if job.old:
             samples = samples | FindPreviousShards(job)
-        catalog = Catalog() if self._catalog is None else AsSingleton(self._catalog)
         statistics = (
             samples
             | "Statistics" >> beam.CombineGlobally(Summing(DatasetStatistics, (job.settings,))).without_defaults()
         )
-        planning = beam.Map(_plan, job, catalog, AsList(statistics), AsDict(samples | CountWords()))
-        plan = samples.pipeline | "Start" >> beam.Impulse() | "Plan" >> planning
+        planning = beam.Map(_plan, job, AsList(catalogs), AsList(statistics), AsDict(samples | CountWords()))
+        plan = start | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
             addressed.append(samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)))
         return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
 
 
-def _plan(_: bytes, job: Job, catalog: Any, totals: Any, words: Any) -> Plan:
-    plan = make_plan(job, catalog, totals[0] if totals else DatasetStatistics(), words)
+def _no_catalog(_: bytes) -> Catalog:
+    return Catalog()
+
+
+def _plan(_: bytes, job: Job, catalogs: Any, totals: Any, words: Any) -> Plan:
+    plan = make_plan(job, merge_catalogs(catalogs), totals[0] if totals else DatasetStatistics(), words)
     if not job.settings.dry_run:
         plan.folder = claim_output(job, plan.fingerprint, plan.identity, plan.files)
     if plan.folder:

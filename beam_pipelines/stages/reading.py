@@ -1,55 +1,57 @@
 """A source to Samples: annotations only, and no pixels."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_pipelines.runtime.faults import Mailbox
 from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.sharing import ReadInShares
-from beam_pipelines.stages.surveying import SurveySource
-from transforms_lib import sources, storage
+from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.reading import Request, read_whole
 
 
-class Source(NamedTuple):
+class SourceSamples(NamedTuple):
     samples: beam.PCollection  # of Sample, as the annotations state them
     catalog: beam.PCollection  # of one Catalog
 
 
 class ReadSamples(beam.PTransform):
-    """Read the splits of a source, and carve out those of `settings.holdout`. Gives a Source."""
+    """Read the splits of a source, and carve out those of `settings.holdout`. Gives a SourceSamples.
 
-    def __init__(self, source: storage.PathLike | None, settings: Settings | None = None) -> None:
+    `recorded_format` is that of an earlier run on this source, which wins where the files fit several.
+    """
+
+    def __init__(
+        self, source: storage.PathLike | None, settings: Settings | None = None, *, recorded_format: str | None = None
+    ) -> None:
         super().__init__()
         if source is None:
             raise InputError("ReadSamples needs a source. Give its path.")
-        self._source, self._settings = storage.absolute(source), settings or Settings()
+        self._request = Request(storage.absolute(source), settings or Settings(), recorded_format)
+
+    def default_label(self) -> str:
+        """With the path, so that one pipeline can read several sources."""
+        return f"ReadSamples({self._request.source.replace('/', ' ').strip()})"
 
     def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
-        start = begin | "Start" >> beam.Impulse()
-        if not is_in_one_process(begin):
-            return Source(*(start | SurveySource(self._source, self._settings) | ReadInShares()))
-        read_whole = beam.ParDo(_ReadWhole(self._source, self._settings, Mailbox.of(begin)))
-        read = start | "Read" >> read_whole.with_outputs("catalog", main="samples")
-        read.samples.element_type = Sample
-        return Source(read.samples, read.catalog)
+        request = begin | "Request" >> beam.Create([self._request], reshuffle=False)
+        if is_in_one_process(begin):
+            read = request | "Read" >> beam.FlatMap(_read_whole).with_outputs("catalog", main="samples")
+            read.samples.element_type = Sample
+            samples, catalog = read.samples, read.catalog
+        else:
+            samples, catalog = request | ReadInShares()
+        holdout = self._request.settings.holdout
+        return SourceSamples(*((samples, catalog) | HoldOut(holdout) if holdout else (samples, catalog)))
 
 
-@dataclasses.dataclass
-class _ReadWhole(beam.DoFn):
-    source: str
-    settings: Settings
-    mailbox: Mailbox
-
-    def process(self, _: bytes) -> Iterator[Any]:
-        with self.mailbox.faults():
-            for item in sources.read_whole(self.source, self.settings):
-                yield TaggedOutput("catalog", item) if isinstance(item, Catalog) else item
+def _read_whole(request: Any) -> Iterator[Any]:
+    return (TaggedOutput("catalog", item) if isinstance(item, Catalog) else item for item in read_whole(request))

@@ -1,103 +1,161 @@
-"""A surveyed source to Samples. Files and annotations meet by name, a share of them in each worker."""
+"""The steps of `sources.reading` on a cluster. Each worker sees a batch of the files, or a share of the keys."""
 
 import collections
-import dataclasses
 import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, TaggedOutput
+from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
-from beam_pipelines.runtime.faults import Mailbox
+from beam_pipelines.stages.listing import ListFiles
+from beam_pipelines.stages.sums import unite
 from transforms_lib.records import Sample
-from transforms_lib.sources import STEPS, Reading
+from transforms_lib.sources import detecting
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
-from transforms_lib.sources.reader import Clue, Found
+from transforms_lib.sources.listing import Listings, converted_folders
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.reading import Reading
+from transforms_lib.sources.source import Row
 from transforms_lib.storage import File
 
 _HELD_FOR_PARCELS = 50_000
-_PARCEL = beam.typehints.KV[int, bytes]  # a share's number, and some of its clues or files
+_PARCEL = beam.typehints.KV[int, bytes]  # a share's number, and some of its rows or files
 
 
 class ReadInShares(beam.PTransform):
-    """From Surveyed to the Samples and the one Catalog."""
+    """From one Request to the Samples and the one Catalog."""
 
-    def expand(self, surveyed: Any) -> Any:
-        mailbox, reading = Mailbox.of(surveyed.reading), AsSingleton(surveyed.reading)
-        parts = surveyed.reading | "Parts" >> beam.FlatMap(_parts, mailbox) | "Spread" >> beam.GroupByKey()
-        files = surveyed.listings | "Deal" >> beam.FlatMap(_deal, reading).with_outputs(*STEPS)
-        results = [parts | "Read" >> _with_outputs(_Read(mailbox), reading)]
-        for step in STEPS:
-            parcels = results[-1].clues, files[step]
-            for collection in parcels:
-                collection.element_type = _PARCEL
-            shares = parcels | f"{step.title()}Parcels" >> beam.Flatten() | f"{step.title()}Shares" >> beam.GroupByKey()
-            results.append(shares | step.title() >> _with_outputs(_Meet(step, mailbox), reading))
-            results[-1].samples.element_type = Sample
-        samples = [result.samples for result in results[1:]] | "Samples" >> beam.Flatten()
-        catalogs = [surveyed.catalog, *(result.catalogs for result in results)] | "Catalogs" >> beam.Flatten()
-        return samples, catalogs | "Catalog" >> beam.CombineGlobally(_merge).without_defaults()
+    def expand(self, request: beam.PCollection) -> Any:
+        listings, prepared = request | _Prepare()
+        reading = AsSingleton(prepared)
 
+        def step(function: Any) -> Any:
+            return beam.FlatMap(function, reading).with_outputs("rows", "catalogs", main="samples")
 
-def _with_outputs(function: beam.DoFn, reading: AsSingleton) -> Any:
-    return beam.ParDo(function, reading).with_outputs("clues", "catalogs", main="samples")
+        files = listings | "Deal" >> beam.FlatMap(_deal, reading).with_outputs("join", "find")
+        read = prepared | "Parts" >> beam.FlatMap(_parts) | "Spread" >> beam.GroupByKey() | "Read" >> step(_read)
+        joined = _shares("Join", read.rows, files.join) | "Join" >> step(_join)
+        found = _shares("Find", joined.rows, files.find) | "Find" >> step(_find)
+        read.samples.element_type = found.samples.element_type = Sample
+        said = (read.catalogs, joined.catalogs, found.catalogs) | "Catalogs" >> beam.Flatten()
+        merged = said | "Merge" >> beam.CombineGlobally(_merge_catalogs).without_defaults()
+        catalog = prepared | "Catalog" >> beam.Map(Reading.catalog, AsList(merged))
+        return (read.samples, found.samples) | "Samples" >> beam.Flatten(), catalog
 
 
-def _parts(reading: Any, mailbox: Mailbox) -> list[tuple[int, Any]]:
-    with mailbox.faults():
-        return list(enumerate(reading.reader.parts()))
+class _Prepare(beam.PTransform):
+    """From one Request to batches of its files, as Listings, and the one Reading."""
+
+    def expand(self, requests: beam.PCollection) -> Any:
+        request = AsSingleton(requests)
+        origins = requests | "Locate" >> beam.Map(_locate)
+        origin = AsSingleton(origins)
+        files = origins | "Folders" >> beam.FlatMap(_folders, request) | ListFiles()
+        converted = files | "FindConverted" >> beam.Map(converted_folders) | "Converted" >> beam.CombineGlobally(unite)
+        listed = files | "Sift" >> beam.Map(_sift, origin, AsSingleton(converted))
+        listings = (listed, origins | "NoFiles" >> beam.Map(_no_files)) | "Listings" >> beam.Flatten()
+        overviews = listings | "Overview" >> beam.Map(_overview, origin)
+        overview = overviews | "Overviews" >> beam.CombineGlobally(_merge_overviews).without_defaults()
+        detected = AsSingleton(overview | "Detect" >> beam.Map(_detect, request))
+        indexes = listings | "Index" >> beam.Map(_indexes, origin, detected) | "Indexes" >> beam.CombineGlobally(unite)
+        return listings, overview | "Open" >> beam.Map(_open, detected, AsSingleton(indexes), request)
+
+
+def _locate(request: Any) -> Any:
+    return detecting.locate(request.source, request.settings)
+
+
+def _folders(origin: Any, request: Any) -> list[str]:
+    return detecting.folders_to_list(origin, request.settings)
+
+
+def _sift(files: Any, origin: Any, converted: Any) -> Any:
+    return origin.listings(files, converted)
+
+
+def _no_files(_: Any) -> Any:
+    """So that an empty source has an overview too."""
+    return Listings({}, {})
+
+
+def _overview(listings: Any, origin: Any) -> Any:
+    return Overview.of(origin, listings)
+
+
+def _merge_overviews(overviews: Iterable[Any]) -> Any:
+    present = list(filter(None, overviews))
+    return Overview.merged(present) if present else None
+
+
+def _detect(overview: Any, request: Any) -> Any:
+    return detecting.detect(overview, request.settings, request.recorded_format)
+
+
+def _indexes(listings: Any, origin: Any, detected: Any) -> Any:
+    return detected.indexes_in(origin, listings)
+
+
+def _open(overview: Any, detected: Any, indexes: Any, request: Any) -> Any:
+    return Reading.of(detected, overview, indexes, request.settings)
+
+
+def _parts(reading: Any) -> list[tuple[int, Any]]:
+    return list(enumerate(reading.source.parts()))
 
 
 def _deal(listings: Any, reading: Any) -> Iterator[Any]:
-    wanted = reading.reader.joins_files, reading.reader.finds_files
-    for parcel in _parcels(listings.files(), reading):
-        yield from (TaggedOutput(step, parcel) for step, wants in zip(STEPS, wanted, strict=True) if wants)
+    for parcel in _parcels(listings.files(), reading, "find"):
+        yield TaggedOutput("find", parcel)
+        if reading.source.joins_files:
+            yield TaggedOutput("join", parcel)
 
 
-def _parcels(items: Iterable[File | Clue[Any]], reading: Reading) -> list[tuple[int, bytes]]:
+def _shares(step: str, *parcels: beam.PCollection) -> beam.PCollection:
+    for collection in parcels:
+        collection.element_type = _PARCEL
+    return parcels | f"{step}Parcels" >> beam.Flatten() | f"{step}Shares" >> beam.GroupByKey()
+
+
+def _read(numbered: Any, reading: Any) -> Iterator[Any]:
+    _, [part] = numbered
+    return _sent_on(reading.read(part), reading, "join")
+
+
+def _join(share: Any, reading: Any) -> Iterator[Any]:
+    return _sent_on(reading.join(*_opened(share[1], reading)), reading, "find")
+
+
+def _find(share: Any, reading: Any) -> Iterator[Any]:
+    return _sent_on(reading.find(*_opened(share[1], reading)), reading, "")
+
+
+def _merge_catalogs(catalogs: Iterable[Any]) -> Any:
+    return merge_catalogs(catalogs)
+
+
+def _sent_on(items: Iterable[Row | Sample | Catalog], reading: Reading, next_step: str) -> Iterator[Any]:
+    rows = []
+    for item in items:
+        if isinstance(item, Row):
+            rows.append(item)
+        else:
+            yield TaggedOutput("catalogs", item) if isinstance(item, Catalog) else item
+        if len(rows) == _HELD_FOR_PARCELS:
+            yield from (TaggedOutput("rows", parcel) for parcel in _parcels(rows, reading, next_step))
+            rows = []
+    yield from (TaggedOutput("rows", parcel) for parcel in _parcels(rows, reading, next_step))
+
+
+def _parcels(items: Iterable[File | Row], reading: Reading, step: str) -> list[tuple[int, bytes]]:
     """A runner pays for each element, so those for one share travel together."""
     shares = collections.defaultdict(list)
     for item in items:
-        shares[reading.share_of(item.path if isinstance(item, File) else item.name)].append(item)
+        shares[reading.share_of(item, step)].append(item)
     return [(number, pickle.dumps(share, pickle.HIGHEST_PROTOCOL)) for number, share in shares.items()]
 
 
-def _sent_on(found: Iterable[Found], reading: Reading) -> Iterator[Any]:
-    clues = []
-    for item in found:
-        if isinstance(item, Clue):
-            clues.append(item)
-        else:
-            yield TaggedOutput("catalogs", item) if isinstance(item, Catalog) else item
-        if len(clues) == _HELD_FOR_PARCELS:
-            yield from (TaggedOutput("clues", parcel) for parcel in _parcels(clues, reading))
-            clues = []
-    yield from (TaggedOutput("clues", parcel) for parcel in _parcels(clues, reading))
-
-
-@dataclasses.dataclass
-class _Read(beam.DoFn):
-    mailbox: Mailbox
-
-    def process(self, numbered: Any, reading: Any) -> Iterator[Any]:
-        _, [part] = numbered
-        with self.mailbox.faults():
-            yield from _sent_on(reading.reader.read(part), reading)
-
-
-@dataclasses.dataclass
-class _Meet(beam.DoFn):
-    step: str
-    mailbox: Mailbox
-
-    def process(self, share: Any, reading: Any) -> Iterator[Any]:
-        items = [item for parcel in share[1] for item in pickle.loads(parcel)]
-        listings = reading.origin.listings(item for item in items if isinstance(item, File))
-        clues = [item for item in items if isinstance(item, Clue)]
-        with self.mailbox.faults():
-            yield from _sent_on(reading.meet(self.step, listings, clues), reading)
-
-
-def _merge(catalogs: Iterable[Any]) -> Any:
-    return merge_catalogs(catalogs)
+def _opened(parcels: Iterable[bytes], reading: Reading) -> tuple[list[Row], Listings]:
+    items = [item for parcel in parcels for item in pickle.loads(parcel)]
+    files = (item for item in items if isinstance(item, File))
+    return [item for item in items if isinstance(item, Row)], reading.source.origin.listings(files)

@@ -101,7 +101,5 @@ def tangle(random, folder):
         images(random, folder / "apart", ["", "train"])
     if random.random() < 0.2:
         settings["split"] = (random.choice(["train", "val", "cat_val"]),)
-    if random.random() < 0.2:
-        settings["holdout"] = (("dev", 0.5),)
     lone = sorted(root.rglob("*.json")) if random.random() < 0.2 else []
     return str(lone[0] if lone else root), settings

@@ -53,8 +53,8 @@ def test_an_output_inside_the_source_is_not_read_back(tmp_path):
     [
         (["a.jpg", "b.jpg"], "no annotations and no class folders"),
         (["train/a.jpg", "val/b.jpg"], "no annotations and no class folders"),
-        (["images/train/a.jpg", "labels/train/a.txt"], "YOLO text labels"),
-        (["cat/a.jpg", "cat/a.json"], "LabelMe"),
+        (["images/train/a.jpg", "labels/train/a.txt"], "a file for each image, such as labels/train/a.txt"),
+        (["cat/a.jpg", "cat/a.json"], "a file for each image, such as cat/a.json"),
         ([], "does not exist, or is empty"),
     ],
 )

@@ -1,5 +1,6 @@
 """On a cluster no worker gets a whole source, and the result is that of reading it whole."""
 
+import contextlib
 import random
 
 import apache_beam as beam
@@ -11,12 +12,12 @@ from beam_pipelines import ReadSamples
 from beam_pipelines.stages import listing
 from tests.making import annotation, coco, image_entry, put, voc_xml
 from tests.sources.tangles import tangle
-from transforms_lib import sources
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
-from transforms_lib.sources import voc_lists
+from transforms_lib.sources import part, reading
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.listing import Origin
+from transforms_lib.sources.sidecar import Sidecar
 
 collected = []
 
@@ -38,27 +39,49 @@ def encoded(items):
     return sorted(map(msgspec.json.encode, items))
 
 
-@pytest.mark.parametrize("seed", range(40))
+def readable_tangle(seed, folder):
+    """The first of this seed's tangles that gives samples, so that no test passes by both sides refusing."""
+    draws = random.Random(seed)
+    for attempt in range(20):
+        source, settings = tangle(draws, folder / str(attempt))
+        with contextlib.suppress(InputError):
+            whole = list(reading.read_whole(reading.Request(source, Settings(**settings))))
+            if len(whole) > 3:
+                return source, Settings(**settings), whole
+    raise AssertionError("No tangle could be read.")
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_shares_give_what_the_whole_gives(tmp_path, monkeypatch, as_on_a_cluster, seed):
-    source, settings = tangle(random.Random(seed), tmp_path)
-    settings = Settings(**settings)
+    source, settings, whole = readable_tangle(seed, tmp_path)
     as_on_a_cluster()
-    try:
-        expected = encoded(sources.read_whole(source, settings))
-    except InputError as error:
-        with pytest.raises(Exception) as caught:
-            read_in_shares(source, settings)
-        assert str(error) in str(caught.value)
-    else:
-        monkeypatch.setattr(voc_lists, "PIECE_BYTES", 10)
-        assert encoded(read_in_shares(source, settings)) == expected
+    monkeypatch.setattr(part, "PIECE_BYTES", 10)
+    assert encoded(read_in_shares(source, settings)) == encoded(whole)
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "message"),
+    [
+        ({}, {}, "does not exist, or is empty"),
+        ({"notes.md": ""}, {}, "no annotations and no class folders"),
+        ({"a.xml": voc_xml()}, {"split": ("val",)}, "has no split 'val'"),
+        ({"a.json": '{"images": [{"id": 1'}, {}, "looks cut short"),
+    ],
+)
+def test_a_fault_is_the_same_in_shares(tmp_path, files, settings, message):
+    for name, content in files.items():
+        put(tmp_path / name, content)
+    with pytest.raises(InputError, match=message):
+        list(reading.read_whole(reading.Request(str(tmp_path), Settings(**settings))))
+    with pytest.raises(InputError, match=message):
+        read_in_shares(str(tmp_path), Settings(**settings))
 
 
 def large_coco(root, count):
-    for part in range(10):
-        images = [image_entry(number) for number in range(part, count, 10)]
+    for first in range(10):
+        images = [image_entry(number) for number in range(first, count, 10)]
         files = {f"train/{image['file_name']}": b"" for image in images}
-        coco(root, images, [annotation(image["id"]) for image in images], files=files, name=f"train/{part}.json")
+        coco(root, images, [annotation(image["id"]) for image in images], files=files, name=f"train/{first}.json")
 
 
 def large_voc(root, count):
@@ -78,26 +101,30 @@ def test_no_step_is_handed_much_of_a_large_source(tmp_path, monkeypatch, make):
     count, handed, shared = 2000, [], []
     make(tmp_path, count)
     monkeypatch.setattr(listing, "FILES_A_BATCH", 100)
-    monkeypatch.setattr(sources, "FILES_A_SHARE", 100)
-    monkeypatch.setattr(voc_lists, "PIECE_BYTES", 1000)
-    listings, meet, read_lines = Origin.listings, sources.Reading.meet, voc_lists.read_lines
+    monkeypatch.setattr(reading, "FILES_A_SHARE", 100)
+    monkeypatch.setattr(part, "PIECE_BYTES", 1000)
+    listings, join, find, read = Origin.listings, reading.Reading.join, reading.Reading.find, Sidecar.read
 
     def counting_listings(origin, files, *rest):
         handed.append(len(files := list(files)))
         return listings(origin, files, *rest)
 
-    def counting_meet(reading, step, files, clues):
-        handed.append(len(clues))
-        shared.append(len(beam.coders.PickleCoder().encode(reading)))
-        return meet(reading, step, files, clues)
+    def counting(step):
+        def counted(self, rows, files):
+            handed.append(len(rows))
+            shared.append(len(beam.coders.PickleCoder().encode(self)))
+            return step(self, rows, files)
 
-    def counting_lines(*arguments):
-        handed.append(len(lines := read_lines(*arguments)))
+        return counted
+
+    def counting_read(*arguments):
+        handed.append(len(lines := list(read(*arguments))))
         return lines
 
     monkeypatch.setattr(Origin, "listings", counting_listings)
-    monkeypatch.setattr(sources.Reading, "meet", counting_meet)
-    monkeypatch.setattr(voc_lists, "read_lines", counting_lines)
+    monkeypatch.setattr(reading.Reading, "join", counting(join))
+    monkeypatch.setattr(reading.Reading, "find", counting(find))
+    monkeypatch.setattr(Sidecar, "read", counting_read)
     samples = [item for item in read_in_shares(str(tmp_path), Settings()) if not isinstance(item, Catalog)]
 
     assert len({sample.image.path for sample in samples}) == len(samples) == count

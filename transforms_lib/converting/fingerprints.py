@@ -20,7 +20,7 @@ _SAMPLE_ROW = (
 _OBJECT_ROW = ("name", "box", "label", "area", "crowd", "difficult", "truncated", "pose", "segmentation", "keypoints")
 _OBJECTS_AT = _SAMPLE_ROW.index("objects")
 _sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.attrgetter(*_OBJECT_ROW)
-_LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW))
+_LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, ["keypoint_names"]))  # in no shard
 _LATER_IN_OBJECT = sorted(set(Object.__struct_fields__).difference(_OBJECT_ROW))
 _pack = msgspec.msgpack.Encoder(order="deterministic").encode
 

@@ -1,5 +1,6 @@
 """One conversion: its settings, and the small files that they name, read once by the launcher."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -48,6 +49,14 @@ class Job:
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
         words = Vocabulary.load(vocabulary) if vocabulary else None
         return cls(source, output, settings, chosen, words, old, step=Step.of(step, step_version))
+
+    @property
+    def recorded_format(self) -> str | None:
+        """The source's format when the output, or the dataset that is reused, was written."""
+        with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
+            if earlier := find_manifest(self.output) or self.old:
+                return earlier.source_format
+        return None
 
     @property
     def old_shard_counts(self) -> dict[str, int]:

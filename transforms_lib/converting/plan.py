@@ -20,7 +20,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import FORMAT_VERSION, LEDGER, MANIFEST, VOCABULARY, Contents
-from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.splits import safe_split
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -76,7 +76,7 @@ class Plan:
         ]
         tokens = [self.vocabulary.encode(words) for words in sample.words] if self.vocabulary else []
         image_label = None if sample.class_name is None else label_of(sample.class_name)
-        return replace(sample, objects=objects, words=[], tokens=tokens, label=image_label)
+        return replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens, label=image_label)
 
 
 def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: WordCounts) -> Plan:
@@ -88,7 +88,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
     vocabulary = _vocabulary(job, words) if contents.captions else None
     names = sorted({*catalog.splits, *statistics.splits})
     splits = {name: statistics.splits.get(name, SplitStatistics()) for name in names}
-    keypoint_names = _keypoint_names(catalog, classes) if contents.keypoints else {}
+    keypoint_names = _keypoint_names(catalog, statistics, classes) if contents.keypoints else {}
     identity = Identity(
         msgspec.json.decode(msgspec.json.encode(settings.values("records", "plan"))),
         {name: _split_identity(split) for name, split in splits.items()},
@@ -138,9 +138,18 @@ def _vocabulary(job: Job, words: WordCounts) -> Vocabulary:
     return (job.vocabulary or Vocabulary()).extended(counts, job.settings.min_count)
 
 
-def _keypoint_names(catalog: Catalog, classes: ClassTable) -> dict[int, list[str]]:
+def _keypoint_names(catalog: Catalog, statistics: DatasetStatistics, classes: ClassTable) -> dict[int, list[str]]:
+    """As the source declares them, or else as its samples carry them."""
+    declared = [category for category in catalog.categories if category.keypoints]
+    carried: dict[str, Category] = {}
+    for name, keypoints in sorted(statistics.keypoint_names.difference((c.name, c.keypoints) for c in declared)):
+        if carried.setdefault(name, Category(name, keypoints=keypoints)).keypoints != keypoints:
+            raise InputError(
+                f"The keypoints of {name!r} are {', '.join(carried[name].keypoints)} in some samples and "
+                f"{', '.join(keypoints)} in others. Put them in one order, or give the classes different names."
+            )
     names = {item.name for item in classes.classes}
-    named = (category for category in catalog.categories if category.keypoints and category.name in names)
+    named = (category for category in (*declared, *carried.values()) if category.name in names)
     return dict(sorted((classes.label_of(item.name, item.label), list(item.keypoints)) for item in named))
 
 

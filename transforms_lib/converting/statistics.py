@@ -40,6 +40,7 @@ class DatasetStatistics:
     present: set[str] = dataclasses.field(default_factory=set)  # "boxes", "pixel boxes" and the fields of Contents
     keypoints: int = 0
     fields: FieldKinds = dataclasses.field(default_factory=FieldKinds)
+    keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
 
     def add(self, sample: Sample, settings: Settings) -> None:
@@ -65,6 +66,7 @@ class DatasetStatistics:
         if sample.class_name is not None:
             self.used.add((sample.class_name, None))
         self.fields.add(sample.split, sample)
+        self.keypoint_names.update(sample.keypoint_names.items())
         self.present.update(self._traits(sample, settings))
 
     def _traits(self, sample: Sample, settings: Settings) -> Iterator[str]:
@@ -93,6 +95,7 @@ class DatasetStatistics:
         self.used |= other.used
         self.present |= other.present
         self.fields.merge(other.fields)
+        self.keypoint_names |= other.keypoint_names
         self.keypoints = max(self.keypoints, other.keypoints)
         for reason, example in other.drops.items():
             self._add_drop(reason, example)

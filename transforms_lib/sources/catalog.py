@@ -39,8 +39,10 @@ class Category(msgspec.Struct, frozen=True):
 class Catalog(msgspec.Struct):
     format: str | None = None
     splits: list[str] = []
+    held_out: list[str] = []  # those of the splits that --holdout carved
     categories: list[Category] = []  # those that the source declares, used or not
     named_as_voc: bool = False  # its folder is VOC<year>
+    numbered_from_zero: bool = False  # with no background class, as for class folders
     has_masks: bool = False
     notices: list[str] = []
     skipped: dict[str, Examples] = {}  # by what they are
@@ -54,10 +56,12 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
     """The same whatever the order."""
     parts = list(catalogs)
     return Catalog(
-        format=next((part.format for part in parts if part.format), None),
+        format=min((part.format for part in parts if part.format), default=None),
         splits=sorted({split for part in parts for split in part.splits}),
+        held_out=sorted({split for part in parts for split in part.held_out}),
         categories=sorted({category for part in parts for category in part.categories}, key=repr),
         named_as_voc=any(part.named_as_voc for part in parts),
+        numbered_from_zero=any(part.numbered_from_zero for part in parts),
         has_masks=any(part.has_masks for part in parts),
         notices=sorted({notice for part in parts for notice in part.notices}),
         skipped={

@@ -10,9 +10,9 @@ import urllib.parse
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transforms_lib.records import Note
+from transforms_lib.records import Note, Sample
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.listing import extension, is_image
+from transforms_lib.sources.listing import extension, is_image, stem_of
 from transforms_lib.sources.values import to_name
 from transforms_lib.storage import File
 
@@ -23,7 +23,6 @@ class ImageFinder:
     def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
         self._by_path = {file.path: file for file in files}
         self._roots = roots
-        self._by_ending: dict[int, dict[str, list[File]]] = {}  # by the number of parts
 
     def by_path(self, stated: str, folders: Sequence[str]) -> list[File]:
         """The file at this path below the first of the folders that has one."""
@@ -37,31 +36,23 @@ class ImageFinder:
         """The files below a folder that have this base name, or failing that the same in another case."""
         name = posixpath.basename(_as_path(stated))
         if not is_image(name):
-            return _below(folder, self._by_name.get(_fold(name), [])) or self.by_stem(name, folder)
-        found = _below(folder, self._by_name.get(_fold(name), []))
+            return _below(folder, self._by_name.get(fold(name), [])) or self._with_any_extension(name, folder)
+        found = _below(folder, self._by_name.get(fold(name), []))
         return [file for file in found if posixpath.basename(file.path) == name] or found
 
-    def by_stem(self, stem: str, folder: str) -> list[File]:
-        """The images below a folder whose path ends in this, or failing that whose base name is like its."""
-        return self.by_ending(stem, folder) or _below(folder, self._by_stem.get(_fold(posixpath.basename(stem)), []))
+    def _with_any_extension(self, stem: str, folder: str) -> list[File]:
+        found = _below(folder, self._by_stem.get(fold(stem), []))
+        return [file for file in found if stem_of(file.path) == stem] or found
 
-    def by_ending(self, stem: str, folder: str) -> list[File]:
-        """The images below a folder whose path ends in this, whatever their extension."""
-        depth = stem.count("/") + 1
-        if depth not in self._by_ending:  # an index, since the frames of thousands of videos may share a base name
-            index = self._by_ending.setdefault(depth, collections.defaultdict(list))
-            for path in filter(is_image, self._by_path):
-                index["/".join(path.rpartition(".")[0].split("/")[-depth:])].append(self._by_path[path])
-        return _below(folder, self._by_ending[depth].get(stem, []))
-
-    def settle(self, found: Sequence[File], tried: str) -> tuple[File | None, list[Note]]:
-        """The one file found, or the note that drops the image."""
+    def settle(self, sample: Sample, found: Sequence[File], tried: str) -> None:
+        """Give the sample the one file found, or the note that drops it."""
         if len(found) == 1:
-            return found[0], []
-        if found:
+            sample.image = found[0]
+        elif found:
             detail = f"it could be {some_of(self.shown(file.path) for file in found)}"
-            return None, [Note("dropped_image", "ambiguous_image", detail)]
-        return None, [Note("dropped_image", "missing_image", f"there is no {self.shown(tried)}")]
+            sample.notes = [*sample.notes, Note("dropped_image", "ambiguous_image", detail)]
+        else:
+            sample.notes = [*sample.notes, Note("dropped_image", "missing_image", f"there is no {self.shown(tried)}")]
 
     def shown(self, path: str) -> str:
         """Relative, so that the ledger is the same wherever the source lies."""
@@ -71,7 +62,7 @@ class ImageFinder:
     def _by_name(self) -> dict[str, list[File]]:
         index = collections.defaultdict(list)
         for path, file in self._by_path.items():
-            index[_fold(path.rpartition("/")[2])].append(file)
+            index[fold(path.rpartition("/")[2])].append(file)
         return index
 
     @cached_property
@@ -89,7 +80,7 @@ def base_name(stated: str) -> str:
 
 def name_key(stated: str) -> str:
     """The same for a stated name, its XML file, and every file that a finder could give for it."""
-    key = _fold(posixpath.basename(posixpath.normpath(_as_path(stated))))
+    key = fold(posixpath.basename(posixpath.normpath(_as_path(stated))))
     while is_image(key) or extension(key) == ".xml":
         key = key.rpartition(".")[0].rstrip()
     return key
@@ -112,5 +103,5 @@ def _below(folder: str, files: list[File]) -> list[File]:
     return [file for file in files if file.path.startswith(folder + "/")]
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return to_name(name).casefold()

@@ -3,7 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 
+import msgspec
+
 from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
 from transforms_lib.sources.splits import is_training
 
 Holdout = Sequence[tuple[str, float]]
@@ -19,14 +22,24 @@ def held_out_split(image_id: str, holdout: Holdout) -> str | None:
     return None
 
 
-def splits_to_carve(splits: list[str], holdout: Holdout) -> list[str]:
+def carve(sample: Sample, holdout: Holdout) -> Sample:
+    split = held_out_split(sample.id, holdout)
+    return msgspec.structs.replace(sample, split=split) if split else sample
+
+
+def is_held_out(sample: Sample, holdout: Holdout) -> bool:
+    return sample.split in dict(holdout) and sample.split == held_out_split(sample.id, holdout)
+
+
+def splits_to_carve(splits: list[str], holdout: Holdout, begun: bool) -> list[str]:
+    """`begun` is whether some samples have been held out already."""
     for name, _ in holdout:
         if name in splits:
             raise InputError(
                 f"--holdout {name} would mix with the source's own split {name!r}. "
                 "Choose another name, or leave that split out with --split."
             )
-    training = splits if len(splits) == 1 else list(filter(is_training, splits))
-    if not training:
+    training = splits if len(splits) <= 1 else list(filter(is_training, splits))
+    if splits and not training and not begun:
         raise InputError(f"--holdout needs a training split, and these are {', '.join(splits)}. Pick one with --split.")
     return training

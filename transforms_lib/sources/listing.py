@@ -1,21 +1,21 @@
 """The files of a source, less the litter that operating systems and tools leave among them."""
 
-import heapq
 import operator
 import posixpath
 import re
-import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.sources.part import Part
 from transforms_lib.storage import File
 
 # With some that Pillow can't read, so that they reach the ledger instead of being passed over.
 IMAGE_EXTENSIONS = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .avif .jp2 .heic .heif".split()  # noqa: SIM905
 )
+TEXT_EXTENSIONS = frozenset((".json", ".jsonl", ".xml", ".txt", ".csv", ".tsv", ".yaml", ".yml", ".md"))
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 _OUR_STATE = "/.shardwright/"
 
@@ -38,14 +38,21 @@ class Origin(NamedTuple):
 
     root: str
     images: str | None = None
-    only: str | None = None  # the JSON file that was given as the source, by its path below the root
-    only_size: int = 0
+    only: Part | None = None  # the file that was given as the source
+
+    @property
+    def path(self) -> str:
+        return self.only.file.path if self.only else self.root
+
+    @property
+    def image_root(self) -> str:
+        return self.images or self.root
 
     def folders(self) -> list[str]:
         """Those to list, so that no file is listed twice."""
-        if not self.images or (storage.is_below(self.images, self.root) and not self.only):
+        if not self.images or storage.is_below(self.images, self.root):
             return [self.root]
-        return [self.images] if self.only or storage.is_below(self.root, self.images) else [self.root, self.images]
+        return [self.images] if storage.is_below(self.root, self.images) else [self.root, self.images]
 
     def listings(self, files: Iterable[File], converted: Iterable[str] = ()) -> Listings:
         """Those of `files` that count. `converted` is what `converted_folders` finds among all of them."""
@@ -85,15 +92,11 @@ def without_extension(name: str) -> str:
 
 
 def stem_of(path: str) -> str:
-    return without_extension(posixpath.basename(path))
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
 
 
-def drawn_from(names: Iterable[str], count: int) -> list[str]:
-    """A fair sample, which is the same if it is drawn from the samples of shares."""
-    return heapq.nsmallest(count, names, key=lambda name: (zlib.crc32(name.encode()), name))
-
-
-def peek(file: File, length: int = 1 << 16) -> bytes:
-    """The start and end of a text file, to look for ASCII in, whatever its Unicode encoding."""
-    ends = {0, max(0, file.size - length)} if file.size else set()
-    return b"".join(storage.read(file.path, start, length) for start in sorted(ends)).replace(b"\0", b"")
+def folder_of_images(labels: str) -> str:
+    """That below which the images of a file of labels lie, as a rule."""
+    folder = posixpath.dirname(labels)
+    return posixpath.dirname(folder) if posixpath.basename(folder).lower() == "annotations" else folder

@@ -27,8 +27,7 @@ def is_training(split: str) -> bool:
     return bool(_TRAINING.search(split))
 
 
-def choose_splits(wanted: Sequence[str], present: Collection[str], source: str) -> list[str]:
+def refuse_unknown_splits(wanted: Sequence[str], present: Collection[str], source: str) -> None:
     for name in wanted:
         if safe_split(name) not in present:
             raise InputError(f"{source} has no split {name!r}. Give --split one of: {', '.join(sorted(present))}.")
-    return sorted({safe_split(name) for name in wanted} or present)

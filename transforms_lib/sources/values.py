@@ -1,8 +1,11 @@
 """Values as annotation tools really write them, read in one way for every source."""
 
 import math
+import re
 import unicodedata
 from typing import Any
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+(?:[eE][+-]?[0-9]{1,2})?)?")
 
 
 def to_number(value: Any) -> float:
@@ -33,3 +36,10 @@ def to_id(value: Any) -> str:
 def to_name(value: Any) -> str:
     """Without the spaces round it, and in one spelling of accents and spaces that look alike."""
     return unicodedata.normalize("NFC", str(value).replace("\N{NO-BREAK SPACE}", " ").strip())
+
+
+def to_value(text: str) -> bool | int | float | str | None:
+    """A user's own field, from a format that has only text. What would not read back the same, as 007, stays text."""
+    if _NUMBER.fullmatch(text):
+        return float(text) if "." in text else int(text)
+    return {"": None, "true": True, "false": False}.get(text.lower(), text)

@@ -10,6 +10,11 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 
 _HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
+_NO_KEY = "<own fields>"  # for what is filled in afterwards
+_IMAGE_KEYS = frozenset(("id", "file_name", "width", "height"))
+_ANNOTATION_KEYS = frozenset(
+    ("image_id", "category_id", "bbox", "area", "iscrowd", "keypoints", "num_keypoints", "caption", "segmentation")
+)
 Id = int | float | str
 
 
@@ -19,6 +24,7 @@ class Image(msgspec.Struct, gc=False):
     coco_url: Any = None  # all that LVIS gives
     width: Any = None
     height: Any = None
+    own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
 
 
 class Category(msgspec.Struct):
@@ -39,6 +45,7 @@ class Annotation(msgspec.Struct, gc=False):
     iscrowd: Any = False
     keypoints: Any = None
     caption: Any = None
+    own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
 
 
 class MaskAnnotation(Annotation, gc=False):
@@ -54,19 +61,24 @@ class Document(msgspec.Struct, Generic[A]):
     categories: list[Category] | None = None
 
 
-def load(path: str, masks: bool) -> tuple[Document[Any], bool]:
+class _Unparsed(msgspec.Struct):
+    images: list[dict[str, msgspec.Raw]]
+    annotations: list[dict[str, msgspec.Raw]] | None = None
+
+
+def load(path: str, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
     """The document, and whether it has masks. Those are most of a file, so they are skipped where possible."""
     data = storage.read(path)
     try:
         try:
-            return _decode(data, masks)
+            return _decode(data, masks, with_fields)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             wrong_shape = isinstance(error, msgspec.ValidationError) and "out of range" not in str(error)
             if wrong_shape or "truncated" in str(error):
                 raise
             # Python's own parser is slower, but takes any BOM, 1e999, and NaN as Python's own writer emits it.
             data = msgspec.json.encode(json.loads(data))
-            return _decode(data, masks)
+            return _decode(data, masks, with_fields)
     except msgspec.ValidationError as error:
         raise InputError(f"{path} {_what_it_is(data, error)}") from None
     except UnicodeError as error:
@@ -75,14 +87,22 @@ def load(path: str, masks: bool) -> tuple[Document[Any], bool]:
         raise InputError(f"{path} {_why_not_json(data, error)}") from None
 
 
-def _decode(data: bytes, masks: bool) -> tuple[Document[Any], bool]:
+def _decode(data: bytes, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
     has_masks = bool(_HAS_MASKS.search(data))
-    if not masks:
-        document = msgspec.json.decode(data, type=Document[Annotation])
-        if not has_masks or all(annotation.bbox for annotation in document.annotations or ()):
-            return document, has_masks
+    document: Document[Any] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
+    if document is None or (has_masks and not all(annotation.bbox for annotation in document.annotations or ())):
         del document
-    return msgspec.json.decode(data, type=Document[MaskAnnotation]), has_masks
+        document = msgspec.json.decode(data, type=Document[MaskAnnotation])
+    if with_fields:
+        unparsed = msgspec.json.decode(data, type=_Unparsed)
+        _add_own_fields(document.images, unparsed.images, _IMAGE_KEYS)
+        _add_own_fields(document.annotations or [], unparsed.annotations or [], _ANNOTATION_KEYS)
+    return document, has_masks
+
+
+def _add_own_fields(entries: list[Any], unparsed: list[dict[str, msgspec.Raw]], known: frozenset[str]) -> None:
+    for entry, values in zip(entries, unparsed, strict=True):
+        entry.own_fields = {key: msgspec.json.decode(value) for key, value in values.items() if key not in known}
 
 
 def _why_not_json(data: bytes, error: Exception) -> str:

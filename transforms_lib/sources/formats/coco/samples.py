@@ -2,57 +2,48 @@
 
 import collections
 import math
-import posixpath
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import msgspec
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.sources import coco_json
+from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category
-from transforms_lib.sources.coco_json import Annotation, Document, MaskAnnotation
+from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, load
+from transforms_lib.sources.part import Part
 from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
 _UNDEFINED = Category("")
 
 
-class AnnotationFile(NamedTuple):
-    path: str
-    split: str
-    with_keypoints: bool  # whether its split has a file that adds keypoints
+class SampleWithIds(Sample):
+    """Where a file adds keypoints to another's objects, they are joined by these."""
 
-    @property
-    def adds_keypoints(self) -> bool:
-        return adds_keypoints(self.path)
+    ids: Sequence[tuple[str, str]] = ()  # of each object and its category
 
 
-class Mention(msgspec.Struct, gc=False):
-    file: AnnotationFile
-    sample: Sample  # with no image file yet
-    ids: list[tuple[str, str]] | None  # of each object and its category, where keypoints are joined by them
-
-
-def adds_keypoints(path: str) -> bool:
-    return posixpath.basename(path).startswith("person_keypoints_")
-
-
-def read_mentions(file: AnnotationFile, masks: bool) -> tuple[Catalog, Iterator[Mention]]:
-    document, has_masks = coco_json.load(file.path, masks)
-    categories = _categories(document, file.path)
+def read_samples(file: Part, settings: Settings, keep_ids: bool) -> Iterator[Sample | Catalog]:
+    document, has_masks = load(file.file.path, settings.masks, with_fields=bool(settings.fields))
+    categories = _categories(document, file.file.path)
+    yield Catalog(categories=list(categories.values()), has_masks=has_masks)
     annotations = collections.defaultdict(list)
     for annotation in document.annotations or ():
         image_id = annotation.image_id
         annotations[str(image_id) if type(image_id) is int else to_id(image_id)].append(annotation)
-    samples = _samples(file, document.images)
+    kind = SampleWithIds if keep_ids else Sample
+    samples = _samples(file, document.images, kind)
     for image_id in sorted(annotations.keys() - samples.keys()):
-        samples[image_id] = Sample(file.split, image_id, "", None, listed=False)
-    # Annotations are taken out as they become objects, which frees their memory as we go.
-    mentions = (_mention(file, sample, annotations.pop(sample.id, []), categories) for sample in samples.values())
-    return Catalog(categories=list(categories.values()), has_masks=has_masks), mentions
+        samples[image_id] = kind(file.split, image_id, "", None, listed=False)
+    del document  # so that annotations are freed as they become objects
+    keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
+    for sample in samples.values():
+        _fill(sample, annotations.pop(sample.id, []), categories)
+        if keypoint_names:
+            posed = {item.name for item in sample.objects if item.keypoints}
+            sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
+        yield sample
 
 
 def one_id_for_two_files(places: str, first: Sample, second: Sample) -> InputError:
@@ -77,24 +68,24 @@ def _categories(document: Document[Any], path: str) -> dict[str, Category]:
     return categories
 
 
-def _samples(file: AnnotationFile, images: list[coco_json.Image]) -> dict[str, Sample]:
+def _samples(file: Part, images: list[Image], kind: type[Sample]) -> dict[str, Sample]:
     samples: dict[str, Sample] = {}
     for image in images:
         name = image.file_name or str(image.coco_url or "")
-        sample = Sample(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
+        sample = kind(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
+        if image.own_fields:
+            sample.fields = image.own_fields
         if samples.setdefault(sample.id, sample).file_name != name:
-            raise one_id_for_two_files(file.path, samples[sample.id], sample)
+            raise one_id_for_two_files(file.file.path, samples[sample.id], sample)
     return samples
 
 
-def _mention(
-    file: AnnotationFile, sample: Sample, annotations: list[Annotation], categories: dict[str, Category]
-) -> Mention:
+def _fill(sample: Sample, annotations: list[Annotation], categories: dict[str, Category]) -> None:
     sample.captions = [str(item.caption) for item in annotations if item.caption is not None]
     annotations = [item for item in annotations if item.caption is None or item.category_id is not None]
     sample.objects = [_object(item, categories) for item in annotations]
-    ids = [(to_id(item.id), to_id(item.category_id)) for item in annotations] if file.with_keypoints else None
-    return Mention(file, sample, ids)
+    if isinstance(sample, SampleWithIds):
+        sample.ids = [(to_id(item.id), to_id(item.category_id)) for item in annotations]
 
 
 def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:
@@ -107,6 +98,8 @@ def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:
         area if type(area) is float or area is None else to_number(area),
         crowd != 0 and to_flag(crowd),
     )
+    if annotation.own_fields:
+        item.fields = annotation.own_fields
     if annotation.keypoints:
         item.keypoints = _keypoints(annotation.keypoints)
     if isinstance(annotation, MaskAnnotation):

@@ -1,0 +1,86 @@
+"""Where a source lies, and which format it is in. Each format gives its own evidence, and the strongest wins."""
+
+from typing import NamedTuple
+
+from transforms_lib import registry, storage
+from transforms_lib.errors import InputError
+from transforms_lib.settings import Settings
+from transforms_lib.sources.listing import Listings, Origin, folder_of_images
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.source import Evidence, Source, Strength
+
+_EXPECTED = "Give a dataset's folder or its file of labels, in a format that --source-format lists."
+
+
+class Detected(NamedTuple):
+    format: str
+    notices: list[str]  # of labels in other formats, which go unread
+
+    @property
+    def source_class(self) -> type[Source]:
+        return registry.source_class(self.format)
+
+    def indexes_in(self, origin: Origin, listings: Listings) -> set[Part]:
+        if origin.only and not self.source_class.joins_files:
+            return set()
+        return set(filter(self.source_class.is_index, map(Part, listings.source, listings.source.values())))
+
+
+def locate(source: str, settings: Settings) -> Origin:
+    if not (file := storage.stat(source)):
+        return Origin(source, settings.images)
+    root = folder_of_images(source)
+    return Origin(root, settings.images, Part(source[len(storage.join(root, "")) :], file))
+
+
+def folders_to_list(origin: Origin, settings: Settings) -> list[str]:
+    """A file that is given as the source tells its format by itself, and perhaps needs none of its neighbours."""
+    if not origin.only:
+        return origin.folders()
+    return detect(Overview.of(origin, Listings({}, {})), settings).source_class.folders_to_list(origin)
+
+
+def detect(overview: Overview, settings: Settings, recorded: str | None = None) -> Detected:
+    """`recorded` is the format of an earlier run on this source, which wins for as long as there is a sign of it."""
+    origin = overview.origin
+    if not origin.only and not overview.count():
+        raise InputError(f"{origin.root} does not exist, or is empty. {_EXPECTED}")
+    found = {name: evidence for name in registry.sources() if (evidence := _detect(name, overview))}
+    is_signed = recorded in found and found[recorded].strength > Strength.HINT
+    chosen = settings.source_format or (recorded if is_signed and recorded else _strongest(overview, found))
+    own = found[chosen].name if chosen in found else None
+    unread = [
+        f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}, "
+        "into another OUTPUT."
+        for name, evidence in found.items()
+        if evidence.strength >= Strength.LABELS and evidence.name != own
+    ]
+    return Detected(chosen, unread)
+
+
+def _detect(name: str, overview: Overview) -> Evidence | None:
+    return registry.source_class(name).detect(overview)
+
+
+def _title(name: str) -> str:
+    return registry.source_class(name).title
+
+
+def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
+    origin = overview.origin
+    if not found and origin.only:
+        raise InputError(f"{origin.only.file.path} is a file, but not one of labels that can be read. {_EXPECTED}")
+    most = max((evidence.strength for evidence in found.values()), default=0)
+    if most <= Strength.LAYOUT and overview.most_images_have(".txt", ".json"):
+        raise InputError(
+            f"{origin.root} has a file for each image, such as {overview.sidecars('.txt', '.json')[0].name}, in no "
+            "format that can be read. Export them as COCO or Pascal VOC, or ignore them with --source-format folder."
+        )
+    if not found:
+        raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED}")
+    best = [name for name, evidence in found.items() if evidence.strength == most]
+    if most == Strength.LABELS and len(best) > 1:
+        kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)
+        raise InputError(f"{origin.root} has {kinds}. Choose with --source-format {'|'.join(best)}.")
+    return best[0]

@@ -1,0 +1,147 @@
+"""Pascal VOC: a devkit, one year of it, or a plain folder of XML files and images."""
+
+import collections
+import posixpath
+import re
+from collections.abc import Iterator
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.folders import is_named_for_images
+from transforms_lib.sources.formats.voc import lists
+from transforms_lib.sources.formats.voc.annotation import read_annotation
+from transforms_lib.sources.formats.voc.layout import Collection, Layout, Xmls
+from transforms_lib.sources.listing import Listing, Listings, extension, stem_of
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.pairing import Pairs, pair
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.sidecar import Lines, Member, Sidecar
+from transforms_lib.sources.source import Evidence, Strength
+from transforms_lib.sources.splits import is_training
+
+_ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?annotation\b", re.IGNORECASE)
+_MASK_FOLDER = re.compile(r"(?:^|/)Segmentation\w*/", re.IGNORECASE)
+
+
+class Voc(Sidecar):
+    title = "Pascal VOC labels"
+    suffix = ".xml"
+
+    @classmethod
+    def recognises(cls, label: Part) -> bool:
+        return bool(_ROOT_ELEMENT.search(label.peek()))
+
+    @classmethod
+    def detect(cls, overview: Overview) -> Evidence | None:
+        xmls = [] if overview.origin.only else overview.examples(".xml")
+        if xmls and (found := super().detect(overview)):
+            return found._replace(strength=Strength.DECISIVE)
+        return Evidence(xmls[0].name, Strength.HINT) if xmls else None
+
+    @classmethod
+    def is_index(cls, part: Part) -> bool:
+        return lists.is_list(part.name)
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        super().__init__(overview, indexes, settings)
+        self._layout = Layout(overview.folders(".xml"), indexes)
+        years, root = self._layout.collections.values(), self.origin.root
+        if not years:
+            raise InputError(f"{root} has no XML file, so it is not Pascal VOC. Check the path and --source-format.")
+        self.catalog.splits = sorted({split for year in years for split in year.splits(bool(settings.split))})
+        self.catalog.named_as_voc = all(re.search(r"(?:^|/)VOC\d{4}/$", f"{root}/{year.folder}") for year in years)
+        self.catalog.has_masks = any("SegmentationClass/" in f"{folder}/" for folder, _ in overview.groups)
+        self._splits = list(filter(self.wants, self.catalog.splits))
+        self.lists = [part for year in years for split, part in year.lists.items() if split in self._splits]
+
+    def read_label(self, label: Part, sample: Sample) -> None:
+        read_annotation(label, sample, with_fields=bool(self.settings.fields))
+
+    def key(self, name: str) -> str:
+        return lists.line_key(name) if self.lists else super().key(name)
+
+    def is_label(self, name: str) -> bool:
+        return extension(name) == ".xml" and self._layout.holds(name)
+
+    def images_in(self, listings: Listings) -> Listing:
+        return {name: file for name, file in super().images_in(listings).items() if not _MASK_FOLDER.search(name)}
+
+    def may_pair(self, label: str, image: str) -> bool:
+        """Within a year and a split, and never a frame of another video."""
+        year, split = self._layout.place_of(label)
+        own, theirs = (posixpath.basename(posixpath.dirname(name)) for name in (label, image))
+        is_video = own in self.mirrored_folders and own.lower() != split
+        if is_video and theirs and own not in image.split("/") and not is_named_for_images(theirs):
+            return False
+        return self._may_hold(year, image) and (not split or self._split_folder(year, image) in (split, None))
+
+    def _image_folder(self, year: Collection) -> str:
+        return "" if self.origin.images else year.folder
+
+    def _may_hold(self, year: Collection, image: str) -> bool:
+        return image.startswith(self._image_folder(year))
+
+    def _split_folder(self, year: Collection, image: str) -> str | None:
+        folders = image.removeprefix(self._image_folder(year)).lower().split("/")[:-1]
+        return next((folder for folder in folders if folder in year.split_folders), None)
+
+    def members(self, pairs: Pairs, images: Listing, lines: Lines) -> Iterator[Member]:
+        xmls, taken = self._layout.xmls(pairs), {name for found in pairs.values() for name in found}
+        for year in self._layout.collections.values():
+            for split in self._splits:
+                listed = _members(year, split, xmls[year.folder], lines)
+                bare = [image_id for image_id, xml in listed.items() if xml is None]
+                own = (name for name in images if name not in taken and self._may_hold(year, name)) if bare else ()
+                found = pair(bare, own, posixpath.basename, lambda *_: True)
+                for image_id, xml in listed.items():
+                    yield Member(split, year.id_prefix + image_id, xml, pairs[xml] if xml else found[image_id])
+
+    def with_companions(self, sample: Sample, listings: Listings) -> Sample:
+        if self.settings.masks:
+            year, image_id = self._layout.parse_id(sample.id)
+            sample.class_mask = listings.source.get(f"{year.folder}SegmentationClass/{image_id}.png")
+        return sample
+
+    def expected_path(self, sample: Sample) -> str:
+        year, image_id = self._layout.parse_id(sample.id)
+        return f"{self._image_folder(year)}{image_id}.jpg"
+
+    def without_label(self, sample: Sample) -> Sample:
+        if sample.image and self.settings.keep_unannotated:
+            return sample
+        sample.notes = []
+        _, image_id = self._layout.parse_id(sample.id)
+        return sample.with_drop("missing_xml", f"{sample.split} lists it, but there is no {image_id}.xml")
+
+    def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
+        keep, training = self.settings.keep_unannotated, next(filter(is_training, self._splits), None)
+        xmls = self._layout.xmls(filter(self.is_label, listings.source) if keep else ())
+        skipped = []
+        for year in self._layout.collections.values():
+            own = [name for name in images if self._may_hold(year, name)]
+            stems = collections.Counter([*map(stem_of, own), *(image_id for _, image_id in xmls[year.folder])])
+            for name in own:
+                folder = self._split_folder(year, name)
+                if keep and (split := folder or training) and split in self._splits:
+                    image_id = year.id_prefix + (name if stems[stem_of(name)] > 1 else stem_of(name))
+                    yield self.with_companions(
+                        Sample(split, image_id, posixpath.basename(name), images[name]), listings
+                    )
+                elif folder in (None, *self._splits):
+                    skipped.append(name)
+        strays = [name for name in listings.source if extension(name) == ".xml" and not self.is_label(name)]
+        remedy = "they can join only a training split" if keep else "see --keep-unannotated"
+        counted = {f"images that have no XML ({remedy})": skipped, "XML files outside the annotation folders": strays}
+        yield Catalog(skipped={what: Examples.of(names) for what, names in counted.items()})
+
+
+def _members(year: Collection, split: str, xmls: Xmls, lines: Lines) -> dict[str, str | None]:
+    """Each id of the split, with its XML if it has one."""
+    if split not in year.lists:
+        return {} if year.uses_lists else {key[1]: name for key, name in xmls.items() if (key[0] or "train") == split}
+    by_id = {image_id: name for (_, image_id), name in xmls.items()}
+    by_id |= {f"{folder}/{image_id}": name for (folder, image_id), name in xmls.items() if folder}
+    ids = lists.ids_in(lines.get(year.lists[split], ()), by_id)
+    return {image_id: xmls.get((split, image_id)) or by_id.get(image_id) for image_id in ids}

@@ -1,0 +1,156 @@
+"""The steps in which any source is read. No step needs more than a share of the files.
+
+    overview ▸ detect    what the files look like, and so which source they are
+    indexes ▸ parts      the few files that speak of many images
+    read                 each part, by one worker
+    join                 rows meet each other, and the files that have the same key
+    find                 samples meet their images, and what no one claimed is counted
+
+The results are the same however the keys are shared out. A cluster makes many shares, and a local run makes one.
+"""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from transforms_lib import storage
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, merge_catalogs
+from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
+from transforms_lib.sources.listing import Listings, converted_folders
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.source import Row, Source
+from transforms_lib.sources.splits import refuse_unknown_splits
+from transforms_lib.storage import File
+
+FILES_A_SHARE = 8000
+_LABEL_BYTES_A_SHARE = 16 << 20
+
+T = TypeVar("T")
+
+
+class Request(NamedTuple):
+    source: str
+    settings: Settings
+    recorded_format: str | None = None
+
+
+@dataclasses.dataclass
+class Reading:
+    """A source, with all that is the same for every format."""
+
+    source: Source
+    shares: int
+
+    @classmethod
+    def of(cls, detected: Detected, overview: Overview, indexes: Iterable[Part], settings: Settings) -> "Reading":
+        source = detected.source_class(overview, sorted(indexes, key=lambda part: part.name), settings)
+        source.catalog.format = detected.format
+        source.catalog.notices += detected.notices
+        if source.catalog.splits:  # else they are known only at the end
+            refuse_unknown_splits(settings.split, source.catalog.splits, source.origin.path)
+        files = overview.count() + sum(group.files for group in overview.image_groups.values())
+        tables = {part.file for part in source.parts()}
+        return cls(source, 1 + files // FILES_A_SHARE + sum(file.size for file in tables) // _LABEL_BYTES_A_SHARE)
+
+    def share_of(self, item: File | Row, step: str) -> int:
+        if isinstance(item, File):
+            name = item.path
+        elif step == "join":
+            name = item.sample.id or item.sample.file_name
+        else:
+            name = item.claims[0].path if item.claims else item.sample.file_name or item.sample.id
+        return zlib.crc32(self.source.key(name).encode(errors="replace")) % self.shares
+
+    def read(self, part: Part) -> Iterator[Row | Sample | Catalog]:
+        return self._chosen(
+            Row(part, number, item) if isinstance(item, Sample) and item.image is None else item
+            for number, item in enumerate(self.source.read(part))
+        )
+
+    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
+        return self.source.join(rows, listings)
+
+    def find(self, rows: Iterable[Row], listings: Listings) -> Iterator[Sample | Catalog]:
+        return self._chosen(self._find(rows, listings))
+
+    def _find(self, rows: Iterable[Row], listings: Listings) -> Iterator[Sample | Catalog]:
+        finder, claimed = self.source.finder(listings), set[File]()
+        for row in rows:
+            is_sought = row.sample.image is None and not row.sample.dropped
+            claimed.update(self.source.find_image(row, finder) if is_sought else row.claims)
+            yield row.sample
+        images = self.source.images_in(listings)
+        yield from self.source.unclaimed({name: file for name, file in images.items() if file not in claimed}, listings)
+
+    def _chosen(self, items: Iterable[T]) -> Iterator[T | Catalog]:
+        """Only the splits and the fields that were asked for."""
+        settings, splits = self.source.settings, dict[str, bool]({"": False})
+        for item in items:
+            if not isinstance(item, Sample):
+                yield item
+            elif splits.get(item.split) or splits.setdefault(item.split, self.source.wants(item.split)):
+                _keep_fields(item, settings.fields)
+                yield item
+        yield Catalog(splits=sorted(splits.keys() - {""}))
+
+    def catalog(self, said: Iterable[Catalog]) -> Catalog:
+        catalog, settings = merge_catalogs([self.source.catalog, *said]), self.source.settings
+        refuse_unknown_splits(settings.split, catalog.splits, self.source.origin.path)
+        catalog.splits = list(filter(self.source.wants, catalog.splits))
+        return catalog
+
+
+def _keep_fields(sample: Sample, names: tuple[str, ...]) -> None:
+    if names == ("all",):
+        return
+    if sample.fields:
+        sample.fields = _only(sample.fields, names)
+    for item in sample.objects:
+        if item.fields:
+            item.fields = _only(item.fields, names) or None
+
+
+def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """`attributes` also stands for `attributes.occluded`."""
+    return {name: value for name, value in fields.items() if name in names or name.partition(".")[0] in names}
+
+
+def read_whole(request: Request) -> Iterator[Sample | Catalog]:
+    """A source as one share, in this process: its samples, and last its catalog."""
+    source, settings, recorded_format = request
+    origin = locate(source, settings)
+    files = [file for folder in folders_to_list(origin, settings) for file in storage.walk(folder)]
+    listings = origin.listings(files, converted_folders(files))
+    overview = Overview.of(origin, listings)
+    detected = detect(overview, settings, recorded_format)
+    reading = Reading.of(detected, overview, detected.indexes_in(origin, listings), settings)
+    rows: list[Row] = []
+    catalogs: list[Catalog] = []
+    for part in reading.source.parts():
+        for item in _without(catalogs, reading.read(part)):
+            if isinstance(item, Row):
+                rows.append(item)
+            else:
+                yield item
+    joined = _without(catalogs, reading.join(_taken_from(rows), listings))
+    yield from _without(catalogs, reading.find(joined, listings))
+    yield reading.catalog(catalogs)
+
+
+def _without(catalogs: list[Catalog], items: Iterable[T | Catalog]) -> Iterator[T]:
+    """The items, less the catalogs, which are added to `catalogs`."""
+    for item in items:
+        if isinstance(item, Catalog):
+            catalogs.append(item)
+        else:
+            yield item
+
+
+def _taken_from(rows: list[Row]) -> Iterator[Row]:
+    """So that each is freed once it has gone on."""
+    while rows:
+        yield rows.pop()

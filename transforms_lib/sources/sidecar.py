@@ -1,0 +1,242 @@
+"""The base of sources that have a label file for each image."""
+
+import collections
+import functools
+import posixpath
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from transforms_lib import workers
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.finding import ImageFinder, base_name, fold, name_key
+from transforms_lib.sources.listing import Listing, Listings, Origin, extension, is_image, stem_of, without_extension
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.pairing import Pairs, pair
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.source import Evidence, Row, Source
+from transforms_lib.sources.values import to_name
+from transforms_lib.storage import File
+
+MAX_LABEL_BYTES = 16 << 20
+_LABELS_PEEKED = 10
+_LABELS_A_BATCH = 500  # for a local worker
+_LABELS_AT_ONCE = 16_000
+_FOR_LABELS = frozenset(("labels", "label", "annotations", "masks", "captions"))
+
+Lines = Mapping[Part, Sequence[str]]  # of each list of a split's members
+
+
+class Member(NamedTuple):
+    split: str  # empty for a label that is in none
+    id: str
+    label: str | None
+    images: Sequence[str]
+
+
+class Sidecar(Source):
+    """Pairs label files with images by stem, and takes the splits from the folders or from `lists`.
+
+    A source gives `suffix`, `recognises` and `read_label`.
+    """
+
+    suffix: ClassVar[str]
+    max_label_bytes: ClassVar[int] = MAX_LABEL_BYTES
+    unlabelled_are_negatives: ClassVar[bool] = False
+    joins_files = True
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, label: Part) -> bool:
+        """From `label.peek()`, as a rule."""
+
+    @abstractmethod
+    def read_label(self, label: Part, sample: Sample) -> None:
+        """Fill in the sample. Its `file_name` may be set to the name that the label gives the image.
+
+        A ValueError drops the image to the ledger.
+        """
+
+    @classmethod
+    def detect(cls, overview: Overview) -> Evidence | None:
+        labels = overview.sidecars(cls.suffix)[:_LABELS_PEEKED] + overview.examples(cls.suffix)[:_LABELS_PEEKED]
+        return next((Evidence(label.name) for label in labels if cls.recognises(label)), None)
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        super().__init__(overview, indexes, settings)
+        self.lists: list[Part] = []  # files that name the members of a split, one on each line
+        self._not_labels = {part.name for part in indexes}
+        label_folders, image_folders = (
+            {name for folder in folders for name in folder.split("/") if name.lower() not in _FOR_LABELS}
+            for folders in (self.label_folders(overview), self.labelled_folders(overview))
+        )
+        self.mirrored_folders = label_folders & image_folders - {""}  # names that both labels and images lie below
+        self._label_splits = {self.image_folders.split_of(f"{folder}/") for folder in self.label_folders(overview)}
+
+    def label_folders(self, overview: Overview) -> list[str]:
+        return overview.folders(self.suffix)
+
+    def labelled_folders(self, overview: Overview) -> list[str]:
+        return overview.image_folders()
+
+    def is_label(self, name: str) -> bool:
+        return extension(name) == self.suffix and name not in self._not_labels
+
+    def stem(self, label: str) -> str:
+        """That of the image which a label is for."""
+        return stem_of(label)
+
+    def may_pair(self, label: str, image: str) -> bool:
+        return self._may_pair(label.rpartition("/")[0], image.rpartition("/")[0])
+
+    def _may_pair(self, label_folder: str, image_folder: str) -> bool:
+        """Never with another split's image, nor `labels/a/1` with `images/b/1` where there is an `images/a`."""
+        splits = {self.image_folders.split_of(f"{folder}/") for folder in (label_folder, image_folder)} - {""}
+        if len(splits & self._label_splits) > 1:
+            return False
+        return self.mirrored_folders.intersection(label_folder.split("/")).issubset(image_folder.split("/"))
+
+    def split_of(self, name: str) -> str:
+        """Of a file that no list names. Empty if it is in no split."""
+        return "" if self.lists else self.image_folders.split_of(name) or "train"
+
+    def members(self, pairs: Pairs, images: Listing, lines: Lines) -> Iterator[Member]:
+        """Which labels and images each split has, under which ids."""
+        for label, found in pairs.items():
+            if split := (found and self.split_of(found[0])) or self.split_of(label):
+                yield Member(split, self.id_of(split, found[0] if found else label), label, found)
+        label_of = {name: label for label, found in pairs.items() for name in found or [label]} if lines else {}
+        for part, listed in lines.items():
+            paths = [posixpath.normpath(line.replace("\\", "/")) for line in listed]
+            for path, found in pair(paths, {**images, **label_of}, listed_stem, self._may_be_listed).items():
+                name = found[0] if found else path
+                label = label_of.get(name)
+                yield Member(part.split, self.id_of(part.split, name), label, [i for i in found if i in images])
+
+    def _may_be_listed(self, line: str, image: str) -> bool:
+        """A list's paths may begin on another machine, so only their ends count."""
+        return self.may_pair("/".join(line.split("/")[-2:]), image)
+
+    def id_of(self, split: str, name: str) -> str:
+        return to_name(self.image_folders.id_of(split, name))
+
+    def without_label(self, sample: Sample) -> Sample:
+        """What becomes of an image that a list names, and that has no label file."""
+        if self.unlabelled_are_negatives or self.settings.keep_unannotated:
+            return sample
+        return sample.with_drop("missing_label", f"{sample.split} lists it, but it has no {self.suffix} file")
+
+    # The steps.
+
+    @classmethod
+    def folders_to_list(cls, origin: Origin) -> list[str]:
+        return origin.folders()
+
+    def parts(self) -> list[Part]:
+        return [piece for part in self.lists if self.wants(part.split) for piece in part.pieces()]
+
+    def read(self, part: Part) -> Iterator[Sample]:
+        return (Sample(part.split, line, "", None) for line in map(to_name, part.text().splitlines()) if line)
+
+    def key(self, name: str) -> str:
+        return name_key(self.stem(name) if extension(name) == self.suffix else name)
+
+    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
+        lines = collections.defaultdict(list)
+        for row in rows:
+            lines[row.part._replace(start=0, length=None)].append(row.sample.id)
+        files, images = listings.source, self.images_in(listings)
+        pairs = pair(filter(self.is_label, files), images, self.stem, self.may_pair)
+        members = list({(*each[:3], *each.images): each for each in self.members(pairs, images, lines)}.values())
+        unlisted = pairs.keys() - {member.label for member in members}
+        members += (Member("", "", label, pairs[label]) for label in unlisted)
+        finder = ImageFinder([], [self.origin.image_root])
+        for start in range(0, len(members), _LABELS_AT_ONCE):
+            found = [self._row(member, listings, images) for member in members[start : start + _LABELS_AT_ONCE]]
+            yield from workers.current().map_batches(functools.partial(self._read, finder), found, _LABELS_A_BATCH)
+        if self.lists:
+            yield Catalog(skipped={"annotated images that no chosen list names (see --split)": Examples.of(unlisted)})
+
+    def _row(self, member: Member, listings: Listings, images: Listing) -> Row:
+        label = Part(member.label, listings.source[member.label]) if member.label else _NO_LABEL
+        sample = Sample(member.split, member.id, "", None)
+        return Row(label, 0, self.with_companions(sample, listings), [images[name] for name in member.images])
+
+    def with_companions(self, sample: Sample, listings: Listings) -> Sample:
+        """With any further file of its stem, such as a mask."""
+        return sample
+
+    def _read(self, finder: ImageFinder, rows: Sequence[Row]) -> list[Row]:
+        return [self._read_row(finder, *row) for row in rows]
+
+    def _read_row(self, finder: ImageFinder, label: Part, number: int, sample: Sample, found: Sequence[File]) -> Row:
+        wanted = sample.split and self.wants(sample.split)
+        fault = self._read_label(label, sample) if label.name and (wanted or len(found) != 1) else None
+        stated = base_name(sample.file_name)
+        if len(found) > 1 and stated:
+            found = [file for file in found if base_name(file.path).lower() == stated.lower()] or found
+        elsewhere = stated and not found and not fault and fold(listed_stem(stated)) != fold(self.stem(label.name))
+        if (found or not sample.image) and not elsewhere:
+            self._settle(sample, list(found), finder)
+        if fault:
+            sample = Sample(sample.split, sample.id, sample.file_name, sample.image, class_mask=sample.class_mask)
+            sample = sample.with_drop(*fault)
+        return Row(label, number, sample if label.name else self.without_label(sample), found)
+
+    def _read_label(self, label: Part, sample: Sample) -> tuple[str, str] | None:
+        """The reason and detail of a fault, if there is one."""
+        kind = "xml" if self.suffix == ".xml" else "label"
+        if label.file.size > self.max_label_bytes:
+            return f"bad_{kind}", f"{label.name} is over the limit of {self.max_label_bytes >> 20} MB"
+        try:
+            self.read_label(label, sample)
+        except FileNotFoundError:
+            return f"missing_{kind}", f"there is no {label.name}"
+        except UnusableImageError as error:
+            return error.reason, error.detail
+        except ValueError as error:
+            return f"bad_{kind}", str(error) if isinstance(error, InputError) else f"{label.name}: {error}"
+        return None
+
+    def _settle(self, sample: Sample, found: list[File], finder: ImageFinder) -> None:
+        finder.settle(sample, found, self.expected_path(sample))
+        sample.file_name = posixpath.basename(sample.image.path) if sample.image else base_name(sample.file_name)
+
+    def expected_path(self, sample: Sample) -> str:
+        """For the ledger, to follow "there is no"."""
+        return f"image for {without_extension(sample.id)}"
+
+    def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
+        """For a label whose stem no image has, by the name that it states."""
+        name, start = row.sample.file_name, len(self.origin.image_root) + 1
+        beside = finder.by_path(name, [posixpath.dirname(row.part.file.path)])
+        named = finder.by_name(name, self.origin.image_root)
+        found = beside or [file for file in named if self.may_pair(row.part.name, file.path[start:])]
+        split = self.image_folders.split_of(row.part.name)
+        found = [file for file in found if self.image_folders.split_of(file.path[start:]) == split] or found
+        self._settle(row.sample, found, finder)
+        return found
+
+    def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
+        keep = self.unlabelled_are_negatives or self.settings.keep_unannotated
+        splits = {name: self.split_of(name) for name in images}
+        for name, split in splits.items():
+            if keep and split:
+                yield Sample(split, self.id_of(split, name), posixpath.basename(name), images[name])
+        if keep:
+            outside = [name for name, split in splits.items() if not split and not self.settings.split]
+            yield Catalog(skipped={"images that are in no split": Examples.of(outside)})
+        else:
+            bare = [name for name, split in splits.items() if self.wants(split)]
+            yield Catalog(skipped={"images that have no label file (see --keep-unannotated)": Examples.of(bare)})
+
+
+def listed_stem(line: str) -> str:
+    """A list may name an image with its extension or without."""
+    return stem_of(line) if is_image(line) else posixpath.basename(line)
+
+
+_NO_LABEL = Part("", File("", 0, ""))
