@@ -36,6 +36,7 @@ FORMATS = {
     "parquet": FormatEntry("transforms_lib.shards.parquet:Parquet", ("jpeg", "png")),
     "tfrecord": FormatEntry("transforms_lib.shards.tfrecord:TFRecord"),
 }
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 RESIZES = ("stretch", "letterbox", "longest", "shortest")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 PRESETS: dict[str, dict[str, Any]] = {
@@ -82,6 +83,14 @@ def _names(value: Any) -> tuple[str, ...]:
     return ("all",) if "all" in names else tuple(sorted(names))
 
 
+def _columns(value: Any) -> tuple[tuple[str, str], ...]:
+    items = value.split(",") if isinstance(value, str) else value.items() if isinstance(value, dict) else value
+    pairs = [item.partition("=")[::2] if isinstance(item, str) else item for item in items]
+    if not all(role.strip() and name.strip() for role, name in pairs):
+        raise ValueError("expected ROLE=NAME, such as image=path,caption=text")
+    return tuple(sorted((role.strip().lower(), name.strip()) for role, name in pairs))
+
+
 def _classes(value: Any) -> str:
     return "voc" if value == "voc" else path(value)
 
@@ -103,6 +112,10 @@ class Settings:
     )
     images: str | None = option(None, path, "Where the images are, if they can't be found.", "DIR", effect="path")
     source_format: str | None = option(None, source_name, "If it can't be told.", "|".join(SOURCES), effect="path")
+    columns: tuple[tuple[str, str], ...] = option(
+        (), _columns, "A table's unusual columns, as in image=path,caption=text.", "ROLE=NAME,...", effect="path"
+    )
+    box_format: str | None = _one_of(None, BOX_FORMATS, "What a table's bbox holds (xywh).", "path")
     resize: str | None = _one_of(None, RESIZES, "How to bring images to --size (no resize).")
     size: tuple[int, int] | None = option(None, size, "Size to resize to.", "N|WxH")
     align: str = _one_of("top-left", ("top-left", "center"), "Position in the letterbox (top-left).")

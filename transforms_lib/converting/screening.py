@@ -16,9 +16,10 @@ def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: boo
     """Afterwards every object has a chosen name and a finite, ordered box with an area, and fields are clean."""
     sample = clean_fields(sample)
     if sample.objects_read is None:
-        sample = replace(sample, objects_read=len(sample.objects))
+        unread = sum(note.action == "dropped_object" for note in sample.notes) if sample.notes else 0
+        sample = replace(sample, objects_read=len(sample.objects) + unread)
     if not sample.listed:
-        return replace(sample, objects=[], captions=[], notes=_orphan_notes(sample))
+        return replace(sample, objects=[], captions=[], notes=[*sample.notes, *_orphan_notes(sample)])
     if sample.dropped:
         return sample
     if chosen_names is not None and sample.class_name is not None and sample.class_name not in chosen_names:

@@ -87,21 +87,31 @@ class Reading:
         yield from self.source.unclaimed({name: file for name, file in images.items() if file not in claimed}, listings)
 
     def _chosen(self, items: Iterable[T]) -> Iterator[T | Catalog]:
-        """Only the splits and the fields that were asked for."""
-        settings, splits = self.source.settings, dict[str, bool]({"": False})
+        """Only the splits, fields and masks that were asked for."""
+        settings, splits, has_masks = self.source.settings, dict[str, bool]({"": False}), False
+        drops_masks = self.source.drops_unwanted_masks and not settings.masks
         for item in items:
             if not isinstance(item, Sample):
                 yield item
             elif splits.get(item.split) or splits.setdefault(item.split, self.source.wants(item.split)):
                 _keep_fields(item, settings.fields)
+                has_masks |= drops_masks and _drop_masks(item)
                 yield item
-        yield Catalog(splits=sorted(splits.keys() - {""}))
+        yield Catalog(splits=sorted(splits.keys() - {""}), has_masks=has_masks)
 
     def catalog(self, said: Iterable[Catalog]) -> Catalog:
         catalog, settings = merge_catalogs([self.source.catalog, *said]), self.source.settings
         refuse_unknown_splits(settings.split, catalog.splits, self.source.origin.path)
         catalog.splits = list(filter(self.source.wants, catalog.splits))
         return catalog
+
+
+def _drop_masks(sample: Sample) -> bool:
+    """Whether it had any. One that must stand in for a box stays."""
+    masked = [item for item in sample.objects if item.segmentation and item.box]
+    for item in masked:
+        item.segmentation = None
+    return bool(masked)
 
 
 def _keep_fields(sample: Sample, names: tuple[str, ...]) -> None:

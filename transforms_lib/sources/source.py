@@ -77,6 +77,7 @@ class Source(ABC):
 
     # The rest is for the bases. Each step gets a share of the rows and files: all those that have the same key.
 
+    drops_unwanted_masks: ClassVar[bool] = True  # False where the source itself leaves them out without --masks
     joins_files: ClassVar[bool] = False  # whether `join` needs the files
 
     @classmethod

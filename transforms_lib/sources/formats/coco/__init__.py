@@ -24,6 +24,7 @@ _FILES_PEEKED = 100
 class Coco(Table):
     title = "COCO annotations"
     suffixes = (".json",)
+    drops_unwanted_masks = False
 
     @classmethod
     def recognises(cls, table: Part) -> bool:
