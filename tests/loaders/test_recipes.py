@@ -1,4 +1,4 @@
-"""Every Python block of the two pages runs as it stands, beside the datasets that the page converts."""
+"""Every Python block of these pages runs as it stands, beside the datasets that the page converts."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 RECIPES = [
     pytest.param(code, id=f"{page}-{number}")
-    for page in ("loaders", "transforms")
+    for page in ("loaders", "transforms", "fields")
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL))
 ]
 
@@ -17,6 +17,7 @@ RECIPES = [
 def folder(tmp_path_factory, sample, converted, colours):
     folder = tmp_path_factory.mktemp("recipes")
     (folder / "shards").symlink_to(converted(sample, preset="captions"))
+    (folder / "shapes").symlink_to(sample)
     (folder / "pets").symlink_to(colours())
     return folder
 

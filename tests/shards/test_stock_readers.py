@@ -348,7 +348,9 @@ def test_class_names_stay_text_in_every_reader(data, converted, tmp_path, tfds, 
 def test_a_recipe_prints_what_its_comments_say(code, converted, sample, tmp_path, monkeypatch, capsys):
     if "nvidia.dali" in code:
         pytest.importorskip("nvidia.dali", reason="DALI is half a gigabyte, so it is not a development dependency.")
-    (tmp_path / "shards").symlink_to(converted(sample, masks=True, resize="letterbox", size=256))
+    (tmp_path / "shards").symlink_to(
+        converted(sample, masks=True, resize="letterbox", size=256, format=["tfrecord", "webdataset", "parquet"])
+    )
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
     exec(code, {})
