@@ -6,13 +6,18 @@ import math
 import duckdb
 import numpy as np
 import pytest
+from hypothesis import given as for_all
+from hypothesis import strategies as st
 
 from tests.converting.samples import ledger_of, sample_of, write
 from tests.making import checksums
 from transforms_lib import open_dataset
+from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.errors import InputError
-from transforms_lib.records import Object
+from transforms_lib.records import Object, Sample
 from transforms_lib.settings import FORMATS
+from transforms_lib.shards.field_types import restore_fields, store_fields
+from transforms_lib.shards.manifest import Contents
 
 ODD = "a/b.c é 猫"
 GIVEN = {
@@ -132,6 +137,26 @@ def test_values_that_no_one_type_holds_are_refused(tmp_path, one, other, message
     with pytest.raises(InputError, match=message):
         write(given, tmp_path / "out", shards=2, step=step)
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e30, 1e30) | st.text(max_size=2)
+
+
+@for_all(st.lists(st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2), max_leaves=3), max_size=3))
+def test_any_values_are_refused_or_come_back_equal(values):
+    images = [Sample("train", str(number), "", None, fields={"x": value}) for number, value in enumerate(values)]
+    kinds = FieldKinds()
+    for image in images:
+        kinds.add("train", image)
+    try:
+        contents = kinds.typed(Contents())
+    except InputError:
+        assert len(values) > 1
+        return
+    for image in images:
+        store_fields(image, contents)
+        restore_fields(image, contents)
+    assert [image.fields["x"] for image in images] == values
 
 
 def test_nan_is_null_and_in_the_ledger_and_an_unknown_name_is_a_warning(tmp_path):

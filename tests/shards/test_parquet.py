@@ -13,7 +13,7 @@ from PIL import Image
 
 from beam_pipelines import convert
 from tests.converting.samples import sample_of, write
-from tests.making import checksums, encoded, picture, put
+from tests.making import checksums, encoded, picture, put, shard_checksums
 from transforms_lib import open_dataset, storage
 from transforms_lib.errors import InputError
 from transforms_lib.reports.inspection import inspect
@@ -149,6 +149,21 @@ def test_damage_is_an_error_that_names_the_file(dataset, tmp_path, damage):
     path.write_bytes(altered[damage])
     with pytest.raises(InputError, match=r"val-00000\.parquet can't be read"):
         open_dataset(tmp_path / "copy", "val", format="parquet")[0]
+
+
+def test_an_object_store_gets_the_same_bytes_and_gives_the_same_records(dataset, sample, bucket):
+    summary = convert(sample, f"{bucket}/out", workers=1, **SETTINGS)
+    assert shard_checksums(summary).items() <= checksums(dataset).items()
+    assert_same_records(f"{bucket}/out", "val")
+
+
+def test_a_lost_shard_is_written_again_and_overwrite_clears_the_format_away(dataset, converted, sample, tmp_path):
+    shutil.copytree(dataset, tmp_path / "out")
+    (tmp_path / "out/parquet/val-00001.parquet").unlink()
+    assert convert(sample, tmp_path / "out", workers=1, **SETTINGS)["shards_written"] == len(FORMATS)
+    assert checksums(tmp_path / "out") == checksums(dataset)
+    convert(sample, tmp_path / "out", workers=1, overwrite=True)
+    assert checksums(tmp_path / "out") == checksums(converted(sample))
 
 
 def test_values_can_not_be_stored_raw(sample, tmp_path):

@@ -104,15 +104,17 @@ class Detection(Kind):
         """Under their keys in a TFRecord, with `image/` left out and `object/` as `object_`."""
         own = {}
         for key, feature in schema(self._contents).items():
-            if not (match := _OWN_FIELD.fullmatch(key)):
-                continue
-            values = tf.cast(features[key], tf.bool) if feature.type == "bool" else features[key]
-            of_objects, role, name = match.groups()
-            if of_objects and role == "field" and (lengths := f"image/object/field_length/{name}") in features:
-                values = tf.RaggedTensor.from_row_lengths(values, features[lengths]).to_tensor()
-            own[f"object_{role}/{name}" if of_objects else f"{role}/{name}"] = (
-                tf.boolean_mask(values, wanted) if of_objects else values
-            )
+            match = _OWN_FIELD.fullmatch(key)
+            if match:
+                of_objects, role, name = match.groups()
+                values = tf.cast(features[key], tf.bool) if feature.type == "bool" else features[key]
+                lengths = f"image/object/field_length/{name}"
+                if of_objects and role == "field" and lengths in features:
+                    values = tf.RaggedTensor.from_row_lengths(values, features[lengths]).to_tensor()
+                if of_objects:
+                    own[f"object_{role}/{name}"] = tf.boolean_mask(values, wanted)
+                else:
+                    own[f"{role}/{name}"] = values
         return own
 
     def _objects(self, features: Features) -> Features:
