@@ -7,6 +7,7 @@ FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS base
 ARG BEAM_VERSION
 ENV PIP_NO_CACHE_DIR=1 RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 COPY pyproject.toml README.md /opt/shardwright/
+COPY shardwright /opt/shardwright/shardwright
 COPY beam_pipelines /opt/shardwright/beam_pipelines
 COPY transforms_lib /opt/shardwright/transforms_lib
 # Further requirements, such as "pillow==11.3.0 simplejpeg==1.9.0" for the bytes of an earlier run.

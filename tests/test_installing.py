@@ -44,7 +44,9 @@ def test_an_installed_copy_converts_coco(data, tmp_path, way):
     printed = run(
         command, "convert", data / "coco", "out", "--resize", "letterbox", "--size", 256, "--json", cwd=tmp_path
     )
-    run(command, "inspect", "out", "--html", "out.html", cwd=tmp_path)
+    python = environment / "bin/python"
+    run(python, "-m", "shardwright", "inspect", "out", "--html", "out.html", cwd=tmp_path)
+    run(python, "-c", "from shardwright import *; assert verify('out')['ok']", cwd=tmp_path)
 
     counts = {name: (split["written"], split["objects"]) for name, split in json.loads(printed)["splits"].items()}
     assert counts == {"train2017": (80, 739), "val2017": (79, 624)}

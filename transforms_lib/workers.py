@@ -1,31 +1,18 @@
-"""Spreads a local run's work over processes. On a cluster the runner does that, and calls here run in place.
-
-Each process has pipes of its own. A dead one therefore shows at once, where a shared queue would
-hang on half a message, and they all exit with the parent however that ends.
-"""
+"""Spreads a local run's work over processes. On a cluster the runner does that, and calls here run in place."""
 
 import collections
 import contextlib
 import contextvars
-import fcntl
-import gc
-import importlib
-import os
-import pickle
 import queue
-import subprocess
-import sys
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from transforms_lib.errors import ShardwrightError
+from transforms_lib.processes import DiedError, Process, import_for_good
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_REPLY_PIPE_BYTES = 256 << 10
 
 
 class Workers:
@@ -35,7 +22,7 @@ class Workers:
     _stopped = False
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results in order. `function` must be one that pickle can name."""
+        """Results in order. `function` must be one that pickle can name, or a Portable."""
         for item in items:
             self._refuse_if_stopped()
             yield function(item)
@@ -46,6 +33,11 @@ class Workers:
             return function(items)
         batches = (items[start : start + size] for start in range(0, len(items), size))
         return [result for results in self.map(function, batches) for result in results]
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        future: Future[R] = Future()
+        future.set_result(function(item))
+        return future
 
     def warm_up(self, module: str) -> None:
         """Start the processes, and have them import `module` while the caller does something else."""
@@ -62,8 +54,8 @@ class _Processes(Workers):
     def __init__(self, count: int) -> None:
         self.count = count
         self._threads = ThreadPoolExecutor(count)
-        self._all = [_Process() for _ in range(count)]
-        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        self._all = [Process() for _ in range(count)]
+        self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
         for process in self._all:
             self._idle.put(process)
 
@@ -71,8 +63,7 @@ class _Processes(Workers):
         pending: collections.deque[Future[R]] = collections.deque()
         try:
             for item in items:
-                self._refuse_if_stopped()
-                pending.append(self._threads.submit(self._call, function, item))
+                pending.append(self.submit(function, item))
                 if len(pending) > 2 * self.count:
                     yield pending.popleft().result()
             while pending:
@@ -81,9 +72,13 @@ class _Processes(Workers):
             for future in pending:
                 future.cancel()
 
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        self._refuse_if_stopped()
+        return self._threads.submit(self._call, function, item)
+
     def warm_up(self, module: str) -> None:
         for _ in range(self.count):
-            self._threads.submit(self._call, _import, module)
+            self.submit(import_for_good, module)
 
     def stop(self) -> None:
         super().stop()
@@ -98,7 +93,7 @@ class _Processes(Workers):
         try:
             for _ in range(2):  # the second time in a new process
                 self._refuse_if_stopped()
-                with contextlib.suppress(_DiedError):
+                with contextlib.suppress(DiedError):
                     return process.call(function, item)
         finally:
             self._idle.put(process)
@@ -106,75 +101,6 @@ class _Processes(Workers):
             "A worker process died twice over the same work, perhaps for lack of memory. "
             "Run the same command again to resume, with fewer --workers or a lower --max-pixels."
         )
-
-
-class _DiedError(Exception):
-    pass
-
-
-class _Process:
-    _child: Any = None
-
-    def call(self, function: Callable[[T], R], item: T) -> R:
-        self._child = self._child or _start_child()
-        try:
-            pickle.dump((function, item), self._child.stdin, pickle.HIGHEST_PROTOCOL)
-            self._child.stdin.flush()
-            result, error = pickle.load(self._child.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            self.close()
-            raise _DiedError from None
-        if error:
-            raise error
-        return result
-
-    def kill(self) -> None:
-        if child := self._child:
-            child.kill()
-
-    def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            with contextlib.suppress(BrokenPipeError), child:
-                child.kill()
-
-
-def _start_child() -> subprocess.Popen[bytes]:
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-        process_group=0,  # Ctrl-C is for the parent, which stops them
-    )
-    if sys.platform == "linux" and child.stdout:
-        with contextlib.suppress(OSError):  # a user's pipes have a quota, and a small one only costs time
-            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _REPLY_PIPE_BYTES)
-    return child
-
-
-def _import(module: str) -> None:
-    importlib.import_module(module)
-    gc.freeze()
-
-
-def serve() -> None:
-    """The life of a worker process."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a library's print must not land among the replies
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has gone
-        while True:
-            function, item = pickle.load(sys.stdin.buffer)
-            reply: tuple[Any, Exception | None]
-            try:
-                reply = function(item), None
-            except ShardwrightError as error:
-                reply = None, error
-            except Exception:
-                reply = None, RuntimeError(traceback.format_exc())
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
-    os._exit(0)
 
 
 _IN_PLACE = Workers()

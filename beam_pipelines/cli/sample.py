@@ -1,6 +1,16 @@
+import os
+from typing import Any
+
 import click
 
 from beam_pipelines.cli import common
+
+
+def sample(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """Draw a small COCO dataset in `folder`, and return what `shardwright sample --json` prints."""
+    from transforms_lib.drawing import draw_sample
+
+    return draw_sample(folder)
 
 
 @click.command("sample")
@@ -8,9 +18,7 @@ from beam_pipelines.cli import common
 @common.json_option
 def command(folder: str, as_json: bool) -> None:
     """Draw a small COCO dataset in DIR, to try things on."""
-    from transforms_lib.drawing import draw_sample
-
-    drawn = draw_sample(folder)
+    drawn = sample(folder)
     if as_json:
         common.print_json(drawn)
     else:

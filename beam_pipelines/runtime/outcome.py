@@ -27,7 +27,15 @@ from transforms_lib.errors import InputError, ShardwrightError, StorageError, To
 _ERRORS = {error.__name__: error for error in (StorageError, InputError, TooManyDroppedError, ShardwrightError)}
 _GUARDED_METHODS = {
     beam.DoFn: ("setup", "start_bundle", "process", "process_batch", "finish_bundle"),
-    beam.CombineFn: ("setup", "create_accumulator", "add_input", "add_inputs", "merge_accumulators", "extract_output"),
+    beam.CombineFn: (
+        "setup",
+        "create_accumulator",
+        "add_input",
+        "add_inputs",
+        "merge_accumulators",
+        "compact",
+        "extract_output",
+    ),
 }
 
 

@@ -5,6 +5,7 @@ An installed package has no sources to build from, so the wheel is made of what 
 
 import base64
 import hashlib
+import importlib
 import zipfile
 from collections.abc import Iterable, Iterator
 from importlib import metadata
@@ -14,9 +15,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-import beam_pipelines
-import transforms_lib
-
+_PACKAGES = ("shardwright", "beam_pipelines", "transforms_lib")
 _WHEEL_HEADER = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -39,7 +38,7 @@ def write_wheel(folder: Path, extras: Iterable[str]) -> Path:
 
 
 def _package_files() -> Iterator[tuple[str, bytes]]:
-    for package in (beam_pipelines, transforms_lib):
+    for package in map(importlib.import_module, _PACKAGES):
         folder = Path(package.__path__[0])
         for file in sorted(folder.rglob("*")):
             name = file.relative_to(folder.parent)

@@ -1,47 +1,35 @@
 """Captions to words, and words to counts."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 from msgspec.structs import replace
 
-from transforms_lib import workers
+from beam_pipelines.stages.parallel import ParallelMap
 from transforms_lib.records import Sample
 from transforms_lib.sources.splits import is_training
 from transforms_lib.text.tokenizer import tokenize_all
 
-_SAMPLES_HELD = 10_000
-_CAPTIONS_A_BATCH = 2_000
+_SMALLEST_BATCH = 400
 
 
 class TokenizeCaptions(beam.PTransform):
+    """Fills in the samples' `words`."""
+
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | "Tokenize" >> beam.ParDo(_Tokenize())
+        tokenize = ParallelMap(tokenize_all).on_part(_captions, _with_words, _SMALLEST_BATCH)
+        return samples | "Tokenize" >> tokenize.with_output_types(Sample)
 
 
-class _Tokenize(beam.DoFn):
-    """Holds captioned samples back until there are enough to spread over the local workers."""
+def _captions(sample: Sample) -> list[str] | None:
+    return sample.captions if sample.captions and not sample.dropped else None
 
-    def start_bundle(self) -> None:
-        self._held: list[Sample] = []
 
-    def process(self, sample: Sample) -> Iterable[Sample]:
-        if not sample.captions or sample.dropped:
-            return [sample]
-        self._held.append(sample)
-        return self._release() if len(self._held) >= _SAMPLES_HELD else []
-
-    def finish_bundle(self) -> Iterator[Any]:
-        yield from map(GlobalWindows.windowed_value, self._release())
-
-    def _release(self) -> Sequence[Sample]:
-        held, self._held = self._held, []
-        captions = [caption for sample in held for caption in sample.captions]
-        words = iter(workers.current().map_batches(tokenize_all, captions, _CAPTIONS_A_BATCH))
-        return [replace(sample, words=[next(words) for _ in sample.captions]) for sample in held]
+def _with_words(sample: Sample, words: list[list[str]]) -> Sample:
+    return replace(sample, words=words)
 
 
 class CountWords(beam.PTransform):

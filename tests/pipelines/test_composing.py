@@ -24,6 +24,9 @@ def test_the_documented_recipes(sample, tmp_path, monkeypatch):
     everything, busy = open_dataset("out", "train"), open_dataset("busy", "train")
     assert sorted(record.id for record in busy) == sorted(record.id for record in everything if len(record.boxes) > 2)
     assert 0 < len(busy) < len(everything)
+    [means] = tmp_path.glob("brightness-*")
+    mean = sum(record.pixels.mean() for record in everything) / len(everything)
+    assert f"train,{mean:.1f}" in means.read_text().split()
     [own] = open_dataset("own")
     assert (own.boxes.tolist(), own.labels.tolist(), own.captions) == ([[10, 20, 90, 80]], [1], ["A kite."])
 

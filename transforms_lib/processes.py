@@ -1,0 +1,131 @@
+"""One worker process, from both ends.
+
+Each has pipes of its own. A dead one therefore shows at once, where a shared queue would hang on half
+a message, and they all exit with the parent however that ends.
+"""
+
+import contextlib
+import fcntl
+import functools
+import gc
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from transforms_lib.errors import ShardwrightError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_REPLY_PIPE_BYTES = 256 << 10
+
+
+class Portable:
+    """Any function, a lambda or one of `__main__` too. It goes to each process once, however much it holds."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.key, self.pickled, self._function = uuid.uuid4().hex, _by_value(function), function
+
+    def __call__(self, item: Any) -> Any:
+        return self._function(item)
+
+
+_received: dict[str, Callable[[Any], Any]] = {}  # in a worker
+
+
+def _call_portable(key: str, pickled: bytes | None, item: Any) -> Any:
+    if pickled:
+        _received[key] = pickle.loads(pickled)
+    return _received[key](item)
+
+
+def _by_value(value: object) -> bytes:
+    import cloudpickle  # here, since most workers never need it
+
+    return cloudpickle.dumps(value)
+
+
+class DiedError(Exception):
+    pass
+
+
+class Process:
+    def __init__(self) -> None:
+        self._child: Any = None
+        self._portables: set[str] = set()  # the keys of those that the child has
+
+    def call(self, function: Callable[[T], R], item: T) -> R:
+        if not isinstance(function, Portable):
+            return self._call(function, item)
+        pickled = None if function.key in self._portables else function.pickled
+        result = self._call(functools.partial(_call_portable, function.key, pickled), item)
+        self._portables.add(function.key)
+        return result
+
+    def _call(self, function: Callable[[T], R], item: T) -> R:
+        self._child = self._child or _start_child()
+        try:
+            pickle.dump((function, item), self._child.stdin, pickle.HIGHEST_PROTOCOL)
+            self._child.stdin.flush()
+            result, error = pickle.load(self._child.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            self.close()
+            raise DiedError from None
+        if error:
+            raise pickle.loads(error)
+        return result
+
+    def kill(self) -> None:
+        if child := self._child:
+            child.kill()
+
+    def close(self) -> None:
+        child, self._child, self._portables = self._child, None, set()
+        if child:
+            with contextlib.suppress(BrokenPipeError), child:
+                child.kill()
+
+
+def _start_child() -> subprocess.Popen[bytes]:
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+        process_group=0,  # Ctrl-C is for the parent, which stops them
+    )
+    if sys.platform == "linux" and child.stdout:
+        with contextlib.suppress(OSError):  # a user's pipes have a quota, and a small one only costs time
+            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _REPLY_PIPE_BYTES)
+    return child
+
+
+def import_for_good(module: str) -> None:
+    importlib.import_module(module)
+    gc.freeze()
+
+
+def serve() -> None:
+    """The life of a worker process."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library's print must not land among the replies
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has gone
+        while True:
+            function, item = pickle.load(sys.stdin.buffer)
+            reply: tuple[Any, bytes | None]
+            try:
+                reply = function(item), None
+            except ShardwrightError as error:
+                reply = None, _by_value(error)
+            except Exception:
+                reply = None, pickle.dumps(RuntimeError(traceback.format_exc()))
+            sys.stdout.flush()  # a worker's end is a kill, which would lose what a user's function printed
+            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
+    os._exit(0)
