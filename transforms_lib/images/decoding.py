@@ -1,24 +1,17 @@
 """Source images, read by their content and not by their name."""
 
-import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.images import jpeg
+from transforms_lib.images import jpeg, opening
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.resizing import to_rgb
 
-Image.MAX_IMAGE_PIXELS = None  # `max_pixels` takes its place, and is higher by default
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # damaged EXIF, which is common and harmless
-
-# Not all that Pillow knows: EPS, for one, would run Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -28,6 +21,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_TO_STORED = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
 
 
 class SourceImage:
@@ -36,11 +30,11 @@ class SourceImage:
     def __init__(self, data: bytes, max_pixels: int) -> None:
         if not data:
             raise UnusableImageError("corrupt_image", "is an empty file")
-        self._data = data
+        self._data, self._max_pixels = data, max_pixels
         untagged_size = jpeg.untagged_size(data)
         refuse_if_larger(untagged_size or self._image.size, max_pixels)
         self.orientation = 1 if untagged_size else self._read_orientation()
-        self.stored_size: Size = untagged_size or self._image.size
+        self.stored_size: Size = untagged_size or self._read_stored_size()
         self._format = "JPEG" if untagged_size else self._image.format
         self._is_plain_jpeg = bool(untagged_size) or (
             self._format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
@@ -49,20 +43,21 @@ class SourceImage:
     @cached_property
     def _image(self) -> ImageFile.ImageFile:
         with _decoder_errors():
-            return Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            return opening.open_image(self._data, self._max_pixels)
+
+    def _read_stored_size(self) -> Size:
+        if isinstance(self._image, TiffImagePlugin.TiffImageFile):  # whose `size` is the upright one
+            return self._image.tag_v2[ExifTags.Base.ImageWidth], self._image.tag_v2[ExifTags.Base.ImageLength]
+        return self._image.size
 
     def _read_orientation(self) -> int:
-        if self._image.format == "TIFF":
-            # Pillow turns a TIFF as it loads. Without the tag it is like the other formats.
-            value = self._image.getexif().pop(ExifTags.Base.Orientation, 1)
-            self._image._size = getattr(self._image, "_tile_size", self._image.size)
-        elif self._image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:  # else a PNG is decoded to look
-            try:
+        if self._image.format != "TIFF" and not self._image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+            return 1  # or a PNG is decoded to look
+        try:
+            with opening.tolerating():
                 value = self._image.getexif().get(ExifTags.Base.Orientation, 1)
-            except Exception:  # unreadable EXIF turns the image in no viewer either
-                value = 1
-        else:
-            value = 1
+        except Exception:  # unreadable EXIF turns the image in no viewer either
+            return 1
         return value if value in _TO_UPRIGHT else 1
 
     @property
@@ -101,8 +96,8 @@ class SourceImage:
 
     @property
     def _is_8_bit_rgb(self) -> bool:
-        """By how the file stores it, since Pillow calls 16-bit colour RGB too."""
-        return [tile.args for tile in self._image.tile] == ["RGB"]
+        """By the bit depth and colour type in a PNG's header, since Pillow calls 16-bit colour RGB too."""
+        return self._data[12:16] == b"IHDR" and self._data[24:26] == bytes([8, 2]) and b"IDAT" in self._data
 
     def class_indices(self) -> np.ndarray:
         if self._image.mode not in ("P", "L"):
@@ -110,8 +105,11 @@ class SourceImage:
         return np.asarray(self._load())
 
     def _load(self) -> Image.Image:
+        """The pixels as they are stored."""
         with _decoder_errors():
-            self._image.load()
+            opening.load(self._image)
+        if self._format == "TIFF" and self.orientation != 1:  # Pillow has turned it
+            return self._image.transpose(_TO_STORED[self.orientation])
         return self._image
 
 
@@ -126,6 +124,8 @@ def _decoder_errors() -> Iterator[None]:
         yield
     except Image.UnidentifiedImageError:
         raise UnusableImageError("corrupt_image", "is not an image") from None
+    except Image.DecompressionBombError:
+        raise UnusableImageError("too_large", "comes to more pixels than --max-pixels allows") from None
     except (MemoryError, UnusableImageError):
         raise
     except Exception as error:  # Pillow's plugins raise all kinds, and the bytes are already in memory

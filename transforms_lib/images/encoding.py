@@ -1,10 +1,13 @@
-"""Pixels to stored bytes, and back."""
+"""Pixels to stored bytes, and back.
+
+A stored image has passed `max_pixels`, so it is opened by its format's class, without `Image.open`'s lower limit.
+"""
 
 import io
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from transforms_lib.images.geometry import Size
 
@@ -19,7 +22,7 @@ def encode_png(pixels: np.ndarray) -> bytes:
 
 
 def decode_png(data: bytes) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(data), formats=("PNG",)))
+    return np.asarray(PngImagePlugin.PngImageFile(io.BytesIO(data)))
 
 
 def decode_stored(data: bytes, encoding: str, size: Size) -> np.ndarray:
@@ -31,4 +34,4 @@ def decode_stored(data: bytes, encoding: str, size: Size) -> np.ndarray:
     try:
         return simplejpeg.decode_jpeg(data)
     except ValueError:  # a copied file may be one that only Pillow takes
-        return np.asarray(Image.open(io.BytesIO(data), formats=("JPEG",)).convert("RGB"))
+        return np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data)).convert("RGB"))

@@ -47,7 +47,8 @@ def _decode(data: bytes, **options: object) -> np.ndarray | None:
     try:
         return simplejpeg.decode_jpeg(data, **options)
     except ValueError as error:
-        if "premature end" in str(error).lower():  # Pillow would paint the rest grey if an end marker follows
+        # Pillow would paint the rest grey if an end marker follows. Only libjpeg's words tell a cut from lesser faults.
+        if "premature end" in str(error).lower():
             raise UnusableImageError("corrupt_image", f"is cut short ({error})") from None
         return None
 
