@@ -6,15 +6,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import cloudpickle
+from transforms_lib.processes import by_value
 
 # A batch is long enough to be worth its trip, and short enough that the last one keeps no core waiting.
 _SECONDS, _BYTES, _ELEMENTS = 0.05, 1 << 20, 512
-
-
-def pack(value: object) -> bytes:
-    """With any function or class of `__main__` or a notebook that it needs."""
-    return cloudpickle.dumps(value)
 
 
 class Done(NamedTuple):
@@ -40,6 +35,6 @@ class Task:
     def __call__(self, batch: bytes) -> Done:
         started = time.perf_counter()
         results = self.apply(pickle.loads(batch))
-        packed = pack(results)
+        packed = by_value(results)
         fullness = max((time.perf_counter() - started) / _SECONDS, (len(batch) + len(packed)) / _BYTES)
         return Done(packed, min(_ELEMENTS, int(len(results) / max(fullness, 1 / 4))))

@@ -4,16 +4,20 @@ Each has pipes of its own. A dead one therefore shows at once, where a shared qu
 a message, and they all exit with the parent however that ends.
 """
 
+import collections
 import contextlib
 import fcntl
 import functools
 import gc
 import importlib
+import io
+import marshal
 import os
 import pickle
 import subprocess
 import sys
 import traceback
+import types
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -30,7 +34,7 @@ class Portable:
     """Any function, a lambda or one of `__main__` too. It goes to each process once, however much it holds."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.key, self.pickled, self._function = uuid.uuid4().hex, _by_value(function), function
+        self.key, self.pickled, self._function = uuid.uuid4().hex, by_value(function), function
 
     def __call__(self, item: Any) -> Any:
         return self._function(item)
@@ -45,10 +49,20 @@ def _call_portable(key: str, pickled: bytes | None, item: Any) -> Any:
     return _received[key](item)
 
 
-def _by_value(value: object) -> bytes:
+def by_value(value: object) -> bytes:
+    """A pickle that holds any function or class of `__main__` or a notebook that it needs."""
     import cloudpickle  # here, since most workers never need it
 
-    return cloudpickle.dumps(value)
+    class Pickler(cloudpickle.Pickler):
+        # cloudpickle would erase the file's name, which a traceback needs.
+        dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def _reduce_code(code: types.CodeType) -> tuple[Callable[[bytes], Any], tuple[bytes]]:
+    return marshal.loads, (marshal.dumps(code),)
 
 
 class DiedError(Exception):
@@ -122,7 +136,7 @@ def serve() -> None:
             try:
                 reply = function(item), None
             except ShardwrightError as error:
-                reply = None, _by_value(error)
+                reply = None, by_value(error)
             except Exception:
                 reply = None, pickle.dumps(RuntimeError(traceback.format_exc()))
             sys.stdout.flush()  # a worker's end is a kill, which would lose what a user's function printed

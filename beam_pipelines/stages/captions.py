@@ -2,10 +2,10 @@
 
 import collections
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 from msgspec.structs import replace
 
 from beam_pipelines.stages.parallel import ParallelMap
@@ -53,7 +53,7 @@ class _Tally(beam.DoFn):
             self._training.update(words if is_training(sample.split) else ())
         return []
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Iterator[WindowedValue]:
         for word, count in self._all.items():
             yield GlobalWindows.windowed_value((word, (self._training[word], count)))
 

@@ -11,7 +11,7 @@ from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.receipts import ShardDone
 from transforms_lib.converting.repeats import count_repeats, grouped_digests
-from transforms_lib.converting.summary import summarise_plan
+from transforms_lib.converting.summary import Summary, summarise_plan
 
 
 class Commit(beam.PTransform):
@@ -41,5 +41,5 @@ def _repeats_in(_: str, digests: Iterable[tuple[str, str]]) -> int:
     return count_repeats(digests)
 
 
-def _commit(plan: Plan, job: Job, shards: list[ShardDone], repeated: list[int]) -> dict[str, Any]:
+def _commit(plan: Plan, job: Job, shards: list[ShardDone], repeated: list[int]) -> Summary:
     return summarise_plan(job, plan) if job.settings.dry_run else commit(job, plan, shards, sum(repeated))

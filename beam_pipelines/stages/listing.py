@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -30,24 +30,25 @@ class ListFiles(beam.PTransform):
             spread = branches | f"Spread{number}" >> beam.GroupByKey()
             found = spread | f"List{number}" >> explore.with_outputs("branches", main="files")
             branches = found.branches
-            branches.element_type = beam.typehints.KV[int, beam.typehints.Any]
+            branches.element_type = beam.typehints.KV[int, Branch]
+            found.files.element_type = beam.typehints.List[File]
             batches.append(found.files)
         return batches | "Join" >> beam.Flatten()
 
 
-def _walk(folder: str) -> Any:
+def _walk(folder: str) -> list[File]:
     return storage.walk(folder)
 
 
-def _whole_folder(folder: str) -> tuple[int, Any]:
+def _whole_folder(folder: str) -> tuple[int, Branch]:
     return _keyed(Branch(folder))
 
 
-def _keyed(branch: Branch) -> tuple[int, Any]:
+def _keyed(branch: Branch) -> tuple[int, Branch]:
     return zlib.crc32(ascii((branch.folder, branch.after, branch.paths[:1])).encode()) % _LISTERS, branch
 
 
-def _explore(group: Any, most: int, wholly: bool) -> Iterator[Any]:
+def _explore(group: tuple[int, Iterable[Branch]], most: int, wholly: bool) -> Iterator[Any]:
     found = (item for branch in group[1] for item in storage.explore(branch, most, wholly=wholly))
     while batch := list(itertools.islice(found, most)):
         yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))

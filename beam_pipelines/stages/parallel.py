@@ -4,7 +4,6 @@ import collections
 import copy
 import functools
 import inspect
-import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
@@ -18,7 +17,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
 from transforms_lib import batches, workers
-from transforms_lib.processes import Portable
+from transforms_lib.processes import Portable, by_value
 
 
 class _Part(NamedTuple):
@@ -91,8 +90,7 @@ class _InBatches(beam.DoFn):
     """Keeps two batches under way for each worker, and no more, so that memory stays flat."""
 
     def __init__(self, fn: Callable[..., Any], part: _Part | None, flat: bool) -> None:
-        self._fn = batches.pack(fn)  # Beam's own pickler would erase its file's name from a traceback
-        self._part, self._flat = part, flat
+        self._fn, self._part, self._flat = fn, part, flat
         self._smallest = part.smallest_batch if part else 1
 
     def start_bundle(self) -> None:
@@ -107,7 +105,7 @@ class _InBatches(beam.DoFn):
         taken = self._part.take(element) if self._part else element
         if self._part and taken is None:
             return [element]
-        self._task = self._task or batches.Task(pickle.loads(self._fn), args, kwargs, self._flat)
+        self._task = self._task or batches.Task(self._fn, args, kwargs, self._flat)
         self._held.append((taken, element if self._part else None, _time))
         if len(self._held) < self._size:
             return None
@@ -124,7 +122,7 @@ class _InBatches(beam.DoFn):
     def _send(self, task: batches.Task) -> None:
         self._sent = self._sent or Portable(task)
         held, self._held = self._held, []
-        self._under_way.append((held, self._pool.submit(self._sent, batches.pack([taken for taken, _, _ in held]))))
+        self._under_way.append((held, self._pool.submit(self._sent, by_value([taken for taken, _, _ in held]))))
 
     def _collect(self, leave: int) -> Iterator[WindowedValue]:
         while len(self._under_way) > leave:

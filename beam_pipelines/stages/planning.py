@@ -61,7 +61,9 @@ def _no_catalog(_: bytes) -> Catalog:
     return Catalog()
 
 
-def _plan(_: bytes, job: Job, catalogs: Any, totals: Any, words: Any) -> Plan:
+def _plan(
+    _: bytes, job: Job, catalogs: list[Catalog], totals: list[DatasetStatistics], words: dict[str, tuple[int, int]]
+) -> Plan:
     plan = make_plan(job, merge_catalogs(catalogs), totals[0] if totals else DatasetStatistics(), words)
     if not job.settings.dry_run:
         plan.folder = claim_output(job, plan.fingerprint, plan.identity, plan.files)

@@ -2,18 +2,20 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages import coders
 from transforms_lib import workers
 from transforms_lib.converting.job import Job
+from transforms_lib.converting.plan import Plan, ShardKey
 from transforms_lib.converting.receipts import ShardDone
 from transforms_lib.converting.writing import ShardWriter
 
@@ -50,14 +52,14 @@ class _Write(beam.DoFn):
         self._threads = ThreadPoolExecutor(self._lanes)
         self._under_way: collections.deque[Future[ShardDone]] = collections.deque()
 
-    def process(self, shard: Any, plan: Any) -> Iterator[ShardDone]:
+    def process(self, shard: tuple[ShardKey, Iterable[bytes]], plan: Plan) -> Iterator[ShardDone]:
         (split, number), arrived = shard
         samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
         writer = ShardWriter(self.job, plan, plan.folder, self._pool, progress.current().advance)
         self._under_way.append(self._threads.submit(writer.finish, split, number, samples))
         yield from self._collect(leave=self._lanes - 1)
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Iterator[WindowedValue]:
         yield from map(GlobalWindows.windowed_value, self._collect(leave=0))
         self._threads.shutdown()
 
