@@ -55,7 +55,7 @@ def by_value(value: object) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         # cloudpickle would erase the file's name, which a traceback needs.
-        dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
+        dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
 
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()

@@ -33,7 +33,7 @@ class Commit(beam.PTransform):
 
 
 def _digests(shard: ShardDone, plan: Plan) -> Iterator[tuple[str, tuple[str, str]]]:
-    if len(plan.layouts) > 1:
+    if plan.folder and len(plan.layouts) > 1:
         yield from grouped_digests(shard.receipt, plan.folder)
 
 

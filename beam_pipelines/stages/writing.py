@@ -54,6 +54,7 @@ class _Write(beam.DoFn):
 
     def process(self, shard: tuple[ShardKey, Iterable[bytes]], plan: Plan) -> Iterator[ShardDone]:
         (split, number), arrived = shard
+        assert plan.folder, "a plan that has claimed no folder opens no shards"
         samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
         writer = ShardWriter(self.job, plan, plan.folder, self._pool, progress.current().advance)
         self._under_way.append(self._threads.submit(writer.finish, split, number, samples))
