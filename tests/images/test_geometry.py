@@ -67,6 +67,29 @@ def test_a_box_lands_where_its_pixels_do(fit, source, numbers):
     np.testing.assert_allclose(geometry.unmap_boxes(geometry.map_boxes(box)), box, atol=1e-9)
 
 
+@given(fits, fits, st.tuples(st.integers(20, 90), st.integers(20, 90)), st.booleans())
+def test_a_box_comes_back_through_several_steps_and_their_array(first, second, source, flip):
+    box = np.array([[3.0, 5, 17, 11]])
+    stored = first.geometry(source)
+    loaded = second.geometry(stored.canvas)
+    whole, moved = stored.then(loaded), loaded.map_boxes(stored.map_boxes(box))
+    if flip:
+        width = loaded.canvas[0]
+        whole, moved = whole.mirrored(width), moved[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
+
+    np.testing.assert_allclose(Geometry.from_array(whole.to_array()).unmap_boxes(moved), box, atol=1e-6)
+
+
+@given(st.integers(1, 4), st.none() | st.integers(1, 90))
+def test_an_enlarged_mask_comes_back_but_for_what_was_cropped(factor, crop):
+    mask = np.random.default_rng(0).integers(0, 2, (12, 20), np.uint8)
+    geometry = Fit("letterbox", (20 * factor, 20 * factor), "center", crop=crop).geometry((20, 12))
+    shown = geometry.unmap_mask(np.ones(geometry.canvas[::-1], np.uint8))
+
+    np.testing.assert_array_equal(geometry.unmap_mask(map_mask(mask, geometry)), mask * shown)
+    assert shown.all() or crop < 20 * factor
+
+
 @given(st.tuples(st.integers(1, 700), st.integers(1, 700)), sizes)
 def test_the_fast_jpeg_path_gives_the_wanted_size_and_shifts_nothing(source, wanted):
     across, down = np.meshgrid(np.linspace(40, 200, source[0]), np.linspace(40, 200, source[1]))

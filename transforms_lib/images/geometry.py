@@ -7,18 +7,41 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transforms_lib.records import Annotation
 from transforms_lib.settings import Settings
 
 Size = tuple[int, int]
 
 
 class Geometry(NamedTuple):
-    """Scale the source to `scaled`, then put its top-left corner at `offset` on a `canvas`."""
+    """Scale the source to `scaled`, then put its top-left corner at `offset` on a `canvas`.
+
+    Pixels go through a geometry of whole numbers. One that sums up several steps may have fractions, and a
+    negative width if it mirrors; it serves to map points and boxes, there and back.
+    """
 
     source: Size
     scaled: Size
     offset: tuple[int, int]
     canvas: Size
+
+    @classmethod
+    def of(cls, record: Annotation) -> "Geometry":
+        """That through which a stored record went."""
+        width, height = record.source_width, record.source_height
+        scaled = round(record.scale[0] * width), round(record.scale[1] * height)
+        offset = round(record.offset[0]), round(record.offset[1])
+        return cls((width, height), scaled, offset, (record.width, record.height))
+
+    @classmethod
+    def from_array(cls, values: np.ndarray) -> "Geometry":
+        scale_x, scale_y, x, y, width, height, canvas_width, canvas_height = np.ravel(values).tolist()
+        canvas = int(canvas_width), int(canvas_height)
+        return cls((width, height), (scale_x * width, scale_y * height), (x, y), canvas)
+
+    def to_array(self) -> np.ndarray:
+        """The eight numbers that a loader's target and a file of saved outputs hold."""
+        return np.array([*self.scale, *self.offset, *self.source, *self.canvas], np.float64)
 
     @property
     def scale(self) -> tuple[float, float]:
@@ -42,6 +65,16 @@ class Geometry(NamedTuple):
         left, top = (-((crop - side) // 2) for side, crop in zip(self.canvas, size, strict=True))  # ceiling
         return self.cropped(left, top, size)
 
+    def mirrored(self, width: int) -> "Geometry":
+        """Then flip an image of this width from left to right."""
+        return self._replace(scaled=(-self.scaled[0], self.scaled[1]), offset=(width - self.offset[0], self.offset[1]))
+
+    def then(self, other: "Geometry") -> "Geometry":
+        """Then take the canvas through `other`."""
+        width, height = np.multiply(self.scaled, other.scale).tolist()
+        x, y = other.map_points(np.array(self.offset)).tolist()
+        return Geometry(self.source, (width, height), (x, y), other.canvas)
+
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """Points (..., 2) in source pixels to output pixels."""
         return points * self.scale + self.offset
@@ -51,8 +84,18 @@ class Geometry(NamedTuple):
         return self.map_points(boxes.reshape(-1, 2, 2)).reshape(-1, 4)
 
     def unmap_boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """Boxes (N, 4) in output pixels back to source pixels, unclipped."""
-        return ((boxes.reshape(-1, 2, 2) - self.offset) / self.scale).reshape(-1, 4)
+        """Boxes (N, 4) in output pixels back to source pixels: clipped to the source, and none removed."""
+        corners = (boxes.reshape(-1, 2, 2) - self.offset) / self.scale
+        first, second = corners[:, 0], corners[:, 1]
+        return np.hstack([np.minimum(first, second), np.maximum(first, second)]).clip(0, self.source * 2)
+
+    def unmap_mask(self, mask: np.ndarray) -> np.ndarray:
+        """A mask (H, W) of the canvas back to the source's size, by nearest neighbour. What was cut off is 0."""
+        columns, rows = (
+            np.floor((np.arange(side) + 0.5) * scale + offset).astype(int).clip(-1, limit)
+            for side, scale, offset, limit in zip(self.source, self.scale, self.offset, self.canvas, strict=True)
+        )
+        return np.pad(mask, 1)[rows + 1][:, columns + 1]
 
     def clip_boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Boxes (N, 4) in output pixels, clipped to the content. One that is outside it is left empty."""

@@ -2,7 +2,7 @@
 
 A target is a dict of arrays, all optional: `boxes` (N, 4), `labels`, `area`, `iscrowd`, `masks` (N, H, W),
 `keypoints` (N, K, 3), `class_mask` (H, W), `content` (the box that is not padding) and `geometry`
-(scale_x, scale_y, offset_x, offset_y, source width and height, present width and height).
+(from the source to the present image, as `Geometry.to_array` gives it).
 """
 
 import functools
@@ -41,8 +41,7 @@ def move(target: Target, geometry: Geometry) -> Target:
     if "content" in moved:
         moved["content"] = geometry.clip_boxes(geometry.map_boxes(moved["content"]))[0]
     if "geometry" in moved:
-        scale, offset, source, _ = moved["geometry"].reshape(4, 2)
-        moved["geometry"] = np.hstack([scale * geometry.scale, geometry.map_points(offset), source, geometry.canvas])
+        moved["geometry"] = Geometry.from_array(moved["geometry"]).then(geometry).to_array()
     return _move_boxes(moved, geometry) if "boxes" in moved else moved
 
 
@@ -68,7 +67,7 @@ def mirror(target: Target, width: int) -> Target:
     for key in mirrored.keys() & {"masks", "class_mask"}:
         mirrored[key] = mirrored[key][..., ::-1].copy()
     if "geometry" in mirrored:
-        mirrored["geometry"] = mirrored["geometry"] * (-1, 1, -1, 1, 1, 1, 1, 1) + (0, 0, width, 0, 0, 0, 0, 0)
+        mirrored["geometry"] = Geometry.from_array(mirrored["geometry"]).mirrored(width).to_array()
     if "keypoints" in mirrored:
         mirrored["keypoints"] = _mirror_keypoints(mirrored, width)
     return mirrored
