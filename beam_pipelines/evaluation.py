@@ -1,4 +1,4 @@
-"""The evaluation: read the truth, decode the outputs, score."""
+"""The evaluation: ground truth, detections, scores."""
 
 import functools
 from typing import Any
@@ -6,18 +6,17 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.runtime import runners
-from beam_pipelines.stages.decoding import DecodeOutputs
-from beam_pipelines.stages.scoring import ScoreDetections
-from beam_pipelines.stages.truth import ReadTruth
+from beam_pipelines.stages.detections import DecodeOutputs
+from beam_pipelines.stages.ground_truth import ReadGroundTruth
+from beam_pipelines.stages.scores import Score
 from transforms_lib import storage
-from transforms_lib.evaluation.job import Job, plan_job
+from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
 
 
-def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
-    truth = pipeline | ReadTruth(job)
-    decoded = None if job.is_results_file else truth | DecodeOutputs(job)
-    return truth | ScoreDetections(job, decoded)
+def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:
+    truth = pipeline | ReadGroundTruth(plan)
+    return pipeline | DecodeOutputs(plan, truth) | Score(plan, truth)
 
 
 def evaluate(
@@ -28,12 +27,12 @@ def evaluate(
     `settings` are the command's flags by name, such as `truth="instances.json", head="yolov8", out="scores"`.
     Raises InputError or another ShardwrightError.
     """
-    job = plan_job(storage.absolute(outputs), EvaluationSettings.of(**settings))
+    plan = EvaluationPlan.of(storage.absolute(outputs), EvaluationSettings.of(**settings))
     return runners.run(
-        functools.partial(build, job),
+        functools.partial(build, plan),
         runners.parse_options(pipeline_options),
-        state_folder=job.settings.out,
-        workers=job.settings.processes,
+        state_folder=plan.settings.out,
+        workers=plan.settings.processes,
         wait=wait,
-        extras=() if job.is_results_file else ("torch",),
+        extras=() if plan.is_results_file else ("torch",),
     )

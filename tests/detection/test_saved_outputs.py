@@ -126,7 +126,7 @@ def test_the_writer_saves_ids_heads_and_geometry_in_small_files(tmp_path, device
     images = {image.name: image for path in files for image in read(path)}
 
     assert len(files) == 2
-    assert {name: image.geometry[5] for name, image in images.items()} == {"../a": 100, "é/b": 101, "007": 102}
+    assert {name: image.geometry.source[1] for name, image in images.items()} == {"../a": 100, "é/b": 101, "007": 102}
     assert [tensor.tolist() for tensor in images["007"].tensors] == [(HEAD + 2).tolist()] * 2
 
 

@@ -7,7 +7,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from transforms_lib.detection import Detections, Truth, score_coco, score_voc
-from transforms_lib.detection.confusion import outcomes
+from transforms_lib.evaluation.metrics.matching import outcomes
 
 
 def tables(objects, found):

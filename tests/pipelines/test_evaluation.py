@@ -12,8 +12,8 @@ from pycocotools.cocoeval import COCOeval
 
 from beam_pipelines import convert, evaluate
 from transforms_lib.detection import OutputWriter
-from transforms_lib.detection.coco_scoring import FIGURES
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.metrics.coco import FIGURES
 
 FIT = {"resize": "letterbox", "size": 320, "round": "nearest"}
 ANCHORS = "12, 18,  37, 49,  52,132, 115, 73, 119,199, 242,238"

@@ -17,7 +17,7 @@ from tests.making import CORNERS, coco, image_entry
 from transforms_lib import Letterbox, RandomHorizontalFlip
 from transforms_lib.detection import OutputWriter
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.job import plan_job
+from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.loaders.pytorch import detection_loader
 
@@ -132,7 +132,7 @@ def test_no_side_input_grows_with_the_images(tmp_path):
     for count in (10, 400):
         settings = EvaluationSettings.of(**differing_sizes(tmp_path / f"{count:03}", count))
         pipeline = beam.Pipeline(FnApiRunner())
-        evaluation.build(plan_job(str(tmp_path / f"{count:03}/heads"), settings), pipeline)
+        evaluation.build(EvaluationPlan.of(str(tmp_path / f"{count:03}/heads"), settings), pipeline)
         steps = list(pipeline.transforms_stack[0].parts)
         for step in steps:
             steps += step.parts

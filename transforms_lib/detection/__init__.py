@@ -1,6 +1,6 @@
-"""YOLO heads, NMS, the Darknet loss and scoring.
+"""YOLO heads, NMS, the Darknet loss and files of saved outputs, in torch.
 
-Names load on first use, so that scoring works where torch is not installed.
+The scoring of `evaluation.metrics` is offered here too. Names load on first use, so that it needs no torch.
 """
 
 from transforms_lib.lazy import lazy_getattr
@@ -15,10 +15,10 @@ _MODULES = {
     "detect": ".suppression",
     "nms": ".suppression",
     "OutputWriter": ".output_writer",
-    "Detections": ".tables",
-    "Truth": ".tables",
-    "score_coco": ".coco_scoring",
-    "score_voc": ".voc_scoring",
+    "Detections": "transforms_lib.evaluation.metrics.tables",
+    "Truth": "transforms_lib.evaluation.metrics.tables",
+    "score_coco": "transforms_lib.evaluation.metrics.coco",
+    "score_voc": "transforms_lib.evaluation.metrics.voc",
 }
 __all__ = list(_MODULES)
 __getattr__ = lazy_getattr(__name__, _MODULES)

@@ -17,6 +17,7 @@ import torch
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Geometry
 
 MAX_BYTES = 2 << 30  # of a file, and of the tensors in it once unpacked
 _LONGEST_HEADER = 10_000  # numpy's own limit
@@ -26,7 +27,7 @@ class SavedImage(NamedTuple):
     path: str
     name: str  # from the file's `ids`, else the file's own name less its extension
     tensors: list[torch.Tensor]  # with no batch axis
-    geometry: np.ndarray | None  # as in `placement`
+    geometry: Geometry | None
 
 
 def read_outputs(file: storage.File, name: str) -> list[SavedImage]:
@@ -93,11 +94,11 @@ def _names(ids: Any) -> list[str]:
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _geometries(geometry: Any, images: int) -> Any:
+def _geometries(geometry: Any, images: int) -> list[Geometry]:
     try:
         rows = np.asarray(geometry).astype(np.float64).reshape(images, 8)
         if np.isfinite(rows).all() and rows[:, :2].all() and (rows[:, 4:] >= 1).all():
-            return rows
+            return list(map(Geometry.from_array, rows))
     except (TypeError, ValueError):
         pass
     raise _Unfit("has a `geometry` that is not a scale, offset and two sizes for each image. Save it again")

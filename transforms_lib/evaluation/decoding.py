@@ -10,10 +10,11 @@ from transforms_lib.detection.darknet import read_darknet_cfg
 from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
 from transforms_lib.detection.saved_outputs import SavedImage, read_outputs
+from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.detection.suppression import UnusableValues, detect
 from transforms_lib.errors import InputError, ShardwrightError
-from transforms_lib.evaluation import placement
-from transforms_lib.evaluation.batches import DecodedBatch, OutputFile
+from transforms_lib.evaluation.outputs import DecodedBatch, OutputFile
+from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
 
 _BATCH_BYTES = 512 << 20
@@ -25,11 +26,13 @@ _ANCHOR_FREE: dict[str, Callable[[int], Model]] = {"yolox": YoloxModel, "yolov8"
 
 
 class Decoder:
-    def __init__(self, settings: EvaluationSettings, num_classes: int, fixed_size: Size | None) -> None:
-        self._settings = settings
-        self._fixed_size = fixed_size
-        self._device = _device(settings.device)
-        self._model = _model(settings, num_classes)
+    def __init__(self, plan: EvaluationPlan, channels: int, one_thread: bool) -> None:
+        if one_thread:  # as other processes have the other cores
+            torch.set_num_threads(1)
+        self._settings = plan.settings
+        self._fixed_size = plan.fit.fixed_size if plan.fit else None
+        self._device = _device(plan.settings.device)
+        self._model = _model(plan.settings, channels)
 
     def decode(self, files: Iterable[OutputFile]) -> list[DecodedBatch]:
         images = (
@@ -42,7 +45,7 @@ class Decoder:
 
     def _input_size(self, image: SavedImage, file: OutputFile) -> Size:
         if image.geometry is not None:
-            return placement.input_size(image.geometry)
+            return image.geometry.canvas
         size = self._fixed_size or (file.sizes or {}).get(image.name, _NO_FIT)
         if isinstance(size, str):
             raise InputError(f"{image.path} {size}")

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from transforms_lib.detection.confusion import outcomes
-from transforms_lib.detection.tables import Detections, Truth
-from transforms_lib.detection.voc_scoring import score_voc
-from transforms_lib.evaluation import placement
-from transforms_lib.evaluation.channels import NO_CLASS
-from transforms_lib.images.geometry import Fit
+from transforms_lib.evaluation.classes import NO_CLASS
+from transforms_lib.evaluation.detections import RawDetections
+from transforms_lib.evaluation.metrics.matching import outcomes
+from transforms_lib.evaluation.metrics.tables import Detections, Truth
+from transforms_lib.evaluation.metrics.voc import score_voc
 from transforms_lib.sources.catalog import some_of
 
 _SAMPLE_IMAGES = 300
@@ -24,28 +23,13 @@ _FITS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Unmapped:
-    """Detections as the model gave them, and the settings that were given to read them by."""
-
-    detections: Detections  # in network pixels, with channels for classes
-    channels: np.ndarray
-    placements: np.ndarray | None  # None for boxes that are in source pixels already
-    fit: Fit | None = None  # None where the outputs themselves gave the placements
-
-    def source_boxes(self) -> np.ndarray:
-        if self.placements is None:
-            return self.detections.boxes
-        return placement.to_source(self.detections.boxes, self.placements[self.detections.images])
-
-
-def check_setup(truth: Truth, given: Unmapped) -> list[str]:
+def check_setup(truth: Truth, given: RawDetections) -> list[str]:
     """At most one warning. Of alternatives that score about the same, it names the simplest."""
     images = np.unique(truth.images)
     images = images[:: len(images) // _SAMPLE_IMAGES + 1]
     truth = truth.objects(np.isin(truth.images, images))
-    sampled = np.isin(given.detections.images, images) & (given.detections.scores >= _LOWEST_SCORE)
-    given = dataclasses.replace(given, detections=given.detections[sampled])
+    sampled = np.isin(given.table.images, images) & (given.table.scores >= _LOWEST_SCORE)
+    given = dataclasses.replace(given, table=given.table[sampled])
     trials = [
         (_ap50(truth, dataclasses.replace(placed, classes=classes)), [fit_advice, class_advice])
         for fit_advice, placed in _placings(given, images)
@@ -66,24 +50,23 @@ def _ap50(truth: Truth, detections: Detections) -> float:
     return score_voc(truth, detections[detections.classes != NO_CLASS]).figures["mAP"]
 
 
-def _placings(given: Unmapped, images: np.ndarray) -> Iterator[tuple[str, Detections]]:
+def _placings(given: RawDetections, images: np.ndarray) -> Iterator[tuple[str, Detections]]:
     """The detections in source pixels: as given, then under each other way to fit an image."""
-    yield "", dataclasses.replace(given.detections, boxes=given.source_boxes())
-    if given.fit is None or given.fit.size is None or given.placements is None:
+    yield "", given.in_source_pixels()
+    if given.fit is None or given.fit.size is None or given.geometries is None:
         return
-    sizes = given.placements[images, placement.SOURCE].astype(int)
+    sampled = {image: given.geometries[image] for image in images.tolist()}
     for flags, (resize, align) in _FITS.items():
-        placements = given.placements.copy()
-        placements[images] = placement.fitted(given.fit._replace(resize=resize, align=align), sizes)
-        if not np.array_equal(placements[images], given.placements[images]):
-            boxes = dataclasses.replace(given, placements=placements).source_boxes()
-            yield flags, dataclasses.replace(given.detections, boxes=boxes)
+        fit = given.fit._replace(resize=resize, align=align)
+        others = {image: fit.geometry(geometry.source) for image, geometry in sampled.items()}
+        if others != sampled:
+            yield flags, dataclasses.replace(given, geometries=others).in_source_pixels()
 
 
-def _classings(truth: Truth, placed: Detections, given: Unmapped) -> Iterator[tuple[str, np.ndarray]]:
+def _classings(truth: Truth, placed: Detections, given: RawDetections) -> Iterator[tuple[str, np.ndarray]]:
     """The detections' classes: as given, then under each other reading of the channels."""
-    names, channels = truth.class_names, given.channels
-    remedy = "correct the category ids" if given.placements is None else "give the model's order with --names"
+    names, channels = truth.class_names, given.class_of_channel
+    remedy = "correct the category ids" if given.geometries is None else "give the model's order with --names"
     yield "", channels[placed.classes]
     orders = {"the classes in the truth's own order": np.arange(len(names))}
     orders["the classes in alphabetical order"] = np.argsort(names)

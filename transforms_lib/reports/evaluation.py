@@ -1,20 +1,25 @@
 """report.html: the figures of an evaluation, and where the model goes wrong."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from transforms_lib import storage
-from transforms_lib.detection.confusion import CONFIDENT, Outcomes, outcomes
-from transforms_lib.detection.tables import RECALLS
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.evaluation.judging import Evaluation
+from transforms_lib.evaluation.metrics.matching import CONFIDENT, Outcomes, outcomes
+from transforms_lib.evaluation.metrics.tables import RECALLS
+from transforms_lib.evaluation.scores import Evaluation
 from transforms_lib.images.decoding import SourceImage
+from transforms_lib.images.geometry import Geometry
 from transforms_lib.options import flag, options_of
+from transforms_lib.records import Sample
 from transforms_lib.reports import page
 from transforms_lib.settings import Settings
+from transforms_lib.shards.dataset import Dataset, open_dataset
 
 _CURVES = 6
 _CONFUSED_CLASSES = 24
@@ -47,12 +52,12 @@ class _BadImage(NamedTuple):
 
 
 def render_report(evaluation: Evaluation) -> str:
-    settings, per_class = evaluation.job.settings, evaluation.scores.per_class
-    results = outcomes(evaluation.truth, evaluation.detections, settings.match_iou)
+    settings, per_class = evaluation.plan.settings, evaluation.scores.per_class
+    results = outcomes(evaluation.truth.table, evaluation.detections, settings.match_iou)
     classes = _class_rows(evaluation)
     return page.render(
         "evaluation.html",
-        job=evaluation.job,
+        plan=evaluation.plan,
         metrics=evaluation.metrics(),
         figures=evaluation.scores.figures,
         classes=classes,
@@ -60,7 +65,7 @@ def render_report(evaluation: Evaluation) -> str:
         curves=list(zip(classes[:_CURVES], page.PALETTE, strict=False)),
         curve_iou=0.5 if evaluation.metric == "coco" else settings.match_iou,
         confident=CONFIDENT,
-        confusion=_confusion(results, evaluation.truth.class_names),
+        confusion=_confusion(results, evaluation.truth.table.class_names),
         worst=list(itertools.islice(_worst_images(evaluation, results), _WORST_IMAGES)),
         colours={"truth": _TRUTH_COLOUR, "detection": _DETECTION_COLOUR},
         settings={flag(name): getattr(settings, name) for name in options_of(settings) if _matters(evaluation, name)},
@@ -69,17 +74,17 @@ def render_report(evaluation: Evaluation) -> str:
 
 def _matters(evaluation: Evaluation, name: str) -> bool:
     """Only what bears on the figures, so that the page is the same wherever it is made."""
-    settings = evaluation.job.settings
+    settings = evaluation.plan.settings
     if name in ("out", "workers", "batch_size", "device", "accelerator"):
         return False
     if name in ("conf", "iou", "max_det"):
-        return not evaluation.job.is_results_file
+        return not evaluation.plan.is_results_file
     return getattr(settings, name) != getattr(type(settings), name)
 
 
 def _class_rows(evaluation: Evaluation) -> list[_ClassRow]:
     """The most frequent first."""
-    names, objects = evaluation.truth.class_names, evaluation.truth.objects_per_class().tolist()
+    names, objects = evaluation.truth.table.class_names, evaluation.truth.table.objects_per_class().tolist()
     found = np.bincount(evaluation.detections.classes, minlength=len(names)).tolist()
     rows = [
         _ClassRow(names[index], objects[index], found[index], score.ap, _curve(score.precisions))
@@ -113,23 +118,40 @@ def _worst_images(evaluation: Evaluation, results: Outcomes) -> Iterator[_BadIma
     """Those with the most errors first, passing over any that can't be shown."""
     missed, false = results.predicted < 0, results.actual < 0
     kinds = missed, false, ~missed & ~false & (results.actual != results.predicted)
-    errors = np.stack([np.bincount(results.images[kind], minlength=len(evaluation.truth.image_ids)) for kind in kinds])
+    errors = np.stack([np.bincount(results.images[kind], minlength=len(evaluation.truth.images)) for kind in kinds])
     totals = errors.sum(0)
     order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)].tolist()
-    at_hand = [(image, file) for image in order if (file := evaluation.subject.files[image])]
-    for image, file in at_hand[: 4 * _WORST_IMAGES]:
-        try:
-            picture = _picture(evaluation, image, storage.read(file.path))
-        except (UnusableImageError, FileNotFoundError):
-            continue
-        yield _BadImage(evaluation.truth.image_ids[image], picture, *errors[:, image].tolist())
+    images, plan = evaluation.truth.images, evaluation.plan
+    pixels_of: Callable[[Sample], Image.Image | None] = _source_pixels
+    if plan.source:
+        order = [image for image in order if images[image].image]
+    else:
+        pixels_of = functools.partial(_stored_pixels, open_dataset(plan.truth_path, plan.split))
+    for image in order[: 4 * _WORST_IMAGES]:
+        if pixels := pixels_of(images[image]):
+            yield _BadImage(images[image].id, _picture(evaluation, image, pixels), *errors[:, image].tolist())
 
 
-def _picture(evaluation: Evaluation, image: int, content: bytes) -> page.Picture:
-    source, stated = SourceImage(content, Settings.max_pixels), tuple(evaluation.subject.sizes[image].tolist())
-    only_as_stored = stated == source.stored_size != source.upright_size
-    pixels = source.decode(turn=source.orientation != 1 and not only_as_stored)
-    names, truth = evaluation.truth.class_names, evaluation.truth.objects(evaluation.truth.images == image)
+def _source_pixels(sample: Sample) -> Image.Image | None:
+    try:
+        source = SourceImage(storage.content(sample.image) if sample.image else b"", Settings.max_pixels)
+        only_as_stored = (sample.width, sample.height) == source.stored_size != source.upright_size
+        return source.decode(turn=source.orientation != 1 and not only_as_stored)
+    except (UnusableImageError, FileNotFoundError):
+        return None
+
+
+def _stored_pixels(dataset: Dataset, sample: Sample) -> Image.Image | None:
+    """The part of the record's canvas on which the source lies. A float encoding has no picture."""
+    record = dataset.get(sample.id)
+    _, (width, height), (x, y), _ = Geometry.of(record.annotation)
+    return record.image.crop((x, y, x + width, y + height)) if isinstance(record.image, Image.Image) else None
+
+
+def _picture(evaluation: Evaluation, image: int, pixels: Image.Image) -> page.Picture:
+    stated = evaluation.truth.images[image].width, evaluation.truth.images[image].height
+    table = evaluation.truth.table
+    names, truth = table.class_names, table.objects(table.images == image)
     found = evaluation.detections[(evaluation.detections.images == image) & (evaluation.detections.scores >= CONFIDENT)]
     detected = [
         page.Box(box, f"{names[index]} {score:.2f}", _DETECTION_COLOUR)

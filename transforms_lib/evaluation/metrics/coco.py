@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from transforms_lib.detection.tables import ClassScore, Detections, Scores, Truth, as_xywh
+from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Scores, Truth, as_xywh
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 

@@ -1,10 +1,13 @@
 """Match detections to objects as the VOC devkit does: each tries only the object it overlaps most."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from transforms_lib.detection.tables import Detections, Truth
+from transforms_lib.evaluation.metrics.tables import Detections, Truth
 
 NO_OBJECT, IGNORED = -1, -2
+CONFIDENT = 0.25
 _PAIRS_AT_ONCE = 250_000
 
 
@@ -22,6 +25,28 @@ def match(truth: Truth, detections: Detections, iou: float, *, any_class: bool =
     claimed[hits[first]] = objects
     claimed[hits[truth.ignored[nearest[hits]]]] = IGNORED
     return claimed
+
+
+class Outcomes(NamedTuple):
+    """One row for each matched pair, missed object and false detection. -1 stands for background."""
+
+    images: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
+
+
+def outcomes(truth: Truth, detections: Detections, iou: float) -> Outcomes:
+    """Match the detections that score CONFIDENT or more to objects, whatever their class."""
+    confident = ranked(detections[detections.scores >= CONFIDENT])
+    claimed = match(truth, confident, iou, any_class=True)
+    confident, claimed = confident[claimed != IGNORED], claimed[claimed != IGNORED]
+    missed = ~truth.ignored
+    missed[claimed[claimed >= 0]] = False
+    return Outcomes(
+        np.concatenate([confident.images, truth.images[missed]]),
+        np.concatenate([np.append(truth.classes, -1)[claimed], truth.classes[missed]]),
+        np.concatenate([confident.classes, np.full(missed.sum(), -1)]),
+    )
 
 
 def _nearest_objects(truth: Truth, detections: Detections, any_class: bool) -> tuple[np.ndarray, np.ndarray]:

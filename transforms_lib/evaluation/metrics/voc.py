@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from transforms_lib.detection.matching import IGNORED, match, ranked
-from transforms_lib.detection.tables import RECALLS, ClassScore, Detections, Scores, Truth
+from transforms_lib.evaluation.metrics.matching import IGNORED, match, ranked
+from transforms_lib.evaluation.metrics.tables import RECALLS, ClassScore, Detections, Scores, Truth
 
 _TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
 

@@ -1,0 +1,78 @@
+"""Step 1 of an evaluation: a source, or the records of a dataset, to the ground truth."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, PBegin
+
+from beam_pipelines.runtime import progress
+from beam_pipelines.stages.parallel import ParallelMap
+from beam_pipelines.stages.reading import ReadSamples
+from beam_pipelines.stages.sums import Summing
+from transforms_lib.evaluation.classes import ClassMapping, map_classes
+from transforms_lib.evaluation.ground_truth import TruthCounts, image_to_measure, read_size, read_stored, with_size
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.images.geometry import Geometry
+from transforms_lib.records import Sample
+from transforms_lib.sources.catalog import Catalog
+
+# Fewer are read before a process has started.
+_MANY_HEADERS, _MANY_RECORDS = 256, 5000
+
+Stored = list[tuple[Sample, Geometry]]  # the records of a shard
+
+
+class TruthParts(NamedTuple):
+    """The ground truth, still spread over the workers."""
+
+    samples: beam.PCollection  # of Sample
+    geometries: beam.PCollection  # of an id and its Geometry, for each image of the dataset
+    catalog: beam.PCollection  # of one Catalog
+    classes: beam.PCollection  # of one ClassMapping
+
+
+@dataclasses.dataclass(eq=False)
+class ReadGroundTruth(beam.PTransform):
+    """Gives TruthParts."""
+
+    plan: EvaluationPlan
+
+    def expand(self, begin: PBegin) -> Any:  # Beam warns of any hint that is not a PCollection
+        plan, dataset = self.plan, self.plan.dataset
+        shards = begin | "Shards" >> beam.Create(range(dataset.shards if dataset else 0))
+        map_shards = ParallelMap if dataset and dataset.images >= _MANY_RECORDS else beam.Map
+        stored = shards | "ReadStored" >> map_shards(read_stored, plan)
+        if dataset and not plan.source:
+            samples = stored | "Samples" >> beam.FlatMap(_samples)
+            catalog = begin | "Catalog" >> beam.Create([Catalog(format=dataset.source_format)])
+        else:
+            read, catalog = begin | ReadSamples(plan.source, plan.reading)
+            samples = read | "Split" >> beam.Filter(_is_covered, plan)
+        if not dataset:  # a dataset knows its images' sizes
+            read_sizes = ParallelMap(read_size).on_part(image_to_measure, with_size, _MANY_HEADERS)
+            samples |= "ReadSizes" >> read_sizes.with_output_types(Sample)
+        counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
+        classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)
+        return TruthParts(samples, stored | "Geometries" >> beam.FlatMap(_geometries), catalog, classes)
+
+
+def _samples(stored: Stored) -> Iterator[Sample]:
+    return (sample for sample, _ in stored)
+
+
+def _geometries(stored: Stored) -> Iterator[tuple[str, Geometry]]:
+    return ((sample.id, geometry) for sample, geometry in stored)
+
+
+def _is_covered(sample: Sample, plan: EvaluationPlan) -> bool:
+    return plan.covers(sample.split)
+
+
+def _map_classes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> ClassMapping:
+    counts.check(plan, catalog)
+    classes = map_classes(plan, catalog, counts.classes)
+    if not plan.is_results_file:
+        progress.current().start(plan.dataset.images if plan.dataset else counts.images)
+    return classes

@@ -1,0 +1,69 @@
+"""Step 3 of an evaluation. It is a step of the job, so a job that is left alone still finishes."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipelines.stages import coders
+from beam_pipelines.stages.ground_truth import TruthParts
+from transforms_lib import storage
+from transforms_lib.evaluation.detections import gather_decoded, read_results
+from transforms_lib.evaluation.ground_truth import gather_ground_truth
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.scores import Evaluation, score
+from transforms_lib.records import Sample
+from transforms_lib.reports.evaluation import render_report
+
+Tagged = tuple[str, Any]  # an element, after the name of its collection
+
+
+@dataclasses.dataclass(eq=False)
+class Score(beam.PTransform):
+    """From DecodedBatches, of which a results file has none, to the metrics and the files of `--out`."""
+
+    plan: EvaluationPlan
+    truth: TruthParts
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        inputs = self.truth._asdict() | {"samples": self.truth.samples | "Pack" >> beam.Map(_pack), "batches": batches}
+        tagged = [items | f"Tag {name}" >> beam.Map(_tag, name) for name, items in inputs.items()]
+        in_one_worker = tagged | "Join" >> beam.Flatten() | "Gather" >> beam.GroupByKey()
+        return in_one_worker | beam.Values() | "Score" >> beam.Map(_score, self.plan)
+
+
+def _pack(sample: Sample) -> bytes:
+    return coders.pack(sample)
+
+
+def _tag(item: Any, name: str) -> tuple[int, Tagged]:
+    return 0, (name, item)
+
+
+def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]:
+    given: dict[str, list[Any]] = collections.defaultdict(list)
+    for name, item in everything:
+        given[name].append(coders.unpack(item) if name == "samples" else item)
+    [classes], [catalog] = given["classes"], given["catalog"]
+    truth = gather_ground_truth(plan, classes, catalog.format, given.pop("samples"), dict(given["geometries"]))
+    detections = read_results(plan, truth) if plan.is_results_file else gather_decoded(plan, truth, given["batches"])
+    evaluation = score(plan, truth, detections)
+    _write(evaluation)
+    return evaluation.metrics()
+
+
+def _write(evaluation: Evaluation) -> None:
+    """metrics.json goes first and comes last, so that it never stands beside another run's files."""
+    plan = evaluation.plan
+    metrics, results, report = (
+        storage.join(plan.settings.out, name) for name in ("metrics.json", "detections.json", "report.html")
+    )
+    page = render_report(evaluation)
+    storage.delete(metrics)
+    if results != plan.outputs:
+        storage.write(results, evaluation.results_json())
+    storage.write(report, page.encode(errors="replace"))
+    storage.write(metrics, json.dumps(evaluation.metrics(), indent=1).encode() + b"\n")

@@ -1,0 +1,204 @@
+"""Step 1: the images that are scored and their objects, in source pixels."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from transforms_lib import storage
+from transforms_lib.classes import Use, uses_in
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.evaluation.classes import ClassMapping
+from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.images import masks
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.records import Annotation, Object, Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, Examples, some_of
+
+_UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
+_HEADER_BYTES = 64 << 10
+_BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
+
+
+@dataclasses.dataclass(frozen=True)
+class GroundTruth:
+    table: Truth
+    classes: ClassMapping
+    source_format: str | None
+    images: list[Sample]  # less their objects; this and the next two are in the order of `table.image_ids`
+    geometries: list[Geometry | None]  # in the dataset
+    usable: np.ndarray  # False for an image that is left out
+    warnings: list[str]
+
+
+@dataclasses.dataclass
+class TruthCounts:
+    """What must be known of all samples before any output is decoded, in a form that adds up in any order."""
+
+    classes: set[Use] = dataclasses.field(default_factory=set)
+    images: int = 0
+    has_boxes: bool = False
+    unsized: Examples = dataclasses.field(default_factory=Examples)  # whose coordinates are fractions
+
+    def add(self, sample: Sample) -> None:
+        self.classes |= uses_in(sample)
+        self.images += _is_readable(sample)
+        self.has_boxes = self.has_boxes or (sample.listed and any(map(_has_box, sample.objects)))
+        if sample.normalized and _is_readable(sample) and not _has_size(sample):
+            self.unsized += Examples.of([sample.id])
+
+    def merge(self, other: "TruthCounts") -> None:
+        self.classes |= other.classes
+        self.images += other.images
+        self.has_boxes |= other.has_boxes
+        self.unsized += other.unsized
+
+    def check(self, plan: EvaluationPlan, catalog: Catalog) -> None:
+        if not plan.split and len(catalog.splits) > 1:
+            raise InputError(f"{plan.source} has several splits. Give --split one of: {', '.join(catalog.splits)}.")
+        if not self.has_boxes:
+            raise _no_boxes(plan)
+        if self.unsized and not plan.dataset:
+            raise InputError(
+                f"{plan.source} gives boxes as fractions and states no size for images that are missing or can't be "
+                f"read: {self.unsized.shown()}. Restore them, give their folder with --images, or give --dataset."
+            )
+
+
+def image_to_measure(sample: Sample) -> storage.File | None:
+    return sample.image if _is_readable(sample) and not _has_size(sample) else None
+
+
+def read_size(image: storage.File) -> Size:
+    """From the header, or from the whole file where that is not enough. It is 0 for an image that can't be read."""
+    from transforms_lib.images.decoding import SourceImage  # the codecs are slow to load, and seldom needed
+
+    for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):
+        with contextlib.suppress(UnusableImageError, FileNotFoundError):
+            return SourceImage(storage.content(part), Settings.max_pixels).upright_size
+    return 0, 0
+
+
+def with_size(sample: Sample, size: Size) -> Sample:
+    return replace(sample, width=size[0], height=size[1])
+
+
+def read_stored(shard: int, plan: EvaluationPlan) -> list[tuple[Sample, Geometry]]:
+    """The records of a shard of the dataset, with their objects only if they serve as the ground truth."""
+    from transforms_lib.shards.dataset import open_dataset
+
+    dataset, found = open_dataset(str(plan.settings.dataset), plan.split), []
+    for record in dataset.read(range(dataset.starts[shard], dataset.starts[shard + 1])):
+        stored, geometry = record.annotation, Geometry.of(record.annotation)
+        objects = [] if plan.source else list(_in_source_pixels(stored, geometry, plan.reading.masks))
+        found.append((Sample(dataset.split, stored.id, stored.file_name, None, *geometry.source, objects), geometry))
+    return found
+
+
+def _in_source_pixels(stored: Annotation, geometry: Geometry, with_masks: bool) -> Iterator[Object]:
+    boxes = geometry.unmap_boxes(np.array([item.box for item in stored.objects])).round(_BOX_DECIMALS)
+    for item, box in zip(stored.objects, boxes.tolist(), strict=True):
+        area = round(item.area / math.prod(geometry.scale), _AREA_DECIMALS)
+        unmapped = Object(item.name, tuple(box), item.label, area, item.crowd, item.difficult)
+        if with_masks:
+            mask = geometry.unmap_mask(masks.decode_rle(item.mask))
+            unmapped.segmentation = msgspec.json.encode(masks.encode_rle(mask))
+        yield unmapped
+
+
+def gather_ground_truth(
+    plan: EvaluationPlan,
+    classes: ClassMapping,
+    source_format: str | None,
+    samples: Sequence[Sample],
+    stored: Mapping[str, Geometry],
+) -> GroundTruth:
+    """`stored` has the geometry of each image of the dataset, by id."""
+    samples = sorted((sample for sample in samples if sample.listed), key=_as_pycocotools_ranks)
+    if strangers := sorted(stored.keys() - {sample.id for sample in samples}):
+        raise InputError(
+            f"{plan.settings.dataset} has images that {plan.source} lacks: {some_of(strangers)}. "
+            "Give the source that it was converted from as --truth."
+        )
+    geometries = [stored.get(sample.id) for sample in samples]
+    samples = list(map(_in_pixels, samples, geometries))
+    usable = [sample.id in stored if plan.dataset else _is_readable(sample) for sample in samples]
+    table = _table(plan, classes, samples, usable)
+    images = [replace(sample, objects=[]) for sample in samples]
+    warnings = [*plan.warnings, *classes.warnings, *_left_out(plan, samples, usable)]
+    return GroundTruth(table, classes, source_format, images, geometries, np.array(usable), warnings)
+
+
+def _as_pycocotools_ranks(sample: Sample) -> tuple[int, str]:
+    """Numbers by value, for that is how pycocotools settles equal scores in different images."""
+    return len(sample.id) if sample.id.isdigit() else 0, sample.id
+
+
+def _in_pixels(sample: Sample, stored: Geometry | None) -> Sample:
+    sample = with_size(sample, stored.source) if stored and not _has_size(sample) else sample
+    return sample.in_pixels(sample.width, sample.height) if _has_size(sample) else sample
+
+
+def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample], usable: Sequence[bool]) -> Truth:
+    names = set(classes.names)
+    stated = ((image, item) for image, sample in enumerate(samples) if usable[image] for item in sample.objects)
+    kept = [(image, item) for image, item in stated if item.name in names and _has_box(item)]
+    if not kept:
+        raise _no_boxes(plan)
+    boxes = np.array([item.box for _, item in kept], float)
+    areas = np.array([item.area for _, item in kept], float)
+    rles = (as_rle(item.segmentation, samples[image], plan.truth_path) for image, item in kept)
+    return Truth(
+        image_ids=[sample.id for sample in samples],
+        class_names=classes.names,
+        images=np.array([image for image, _ in kept]),
+        classes=np.array([classes.of_label[classes.table.label_of(str(item.name), item.label)] for _, item in kept]),
+        boxes=boxes,
+        areas=np.where(np.isfinite(areas), areas, as_xywh(boxes)[:, 2:].prod(1)),
+        ignored=np.array([item.crowd or item.difficult for _, item in kept]),
+        masks=np.array(list(rles)) if plan.reading.masks else None,
+    )
+
+
+def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[bool]) -> Iterator[str]:
+    objects = [sample.id for sample in samples for item in sample.objects if not _has_box(item)]
+    objects += [sample.id for sample in samples for note in sample.notes if note.action == "dropped_object"]
+    if objects:
+        yield f"Left out {len(objects):,} objects with no box or no class, in {some_of(dict.fromkeys(objects))}."
+    if images := [sample.id for sample, counts in zip(samples, usable, strict=True) if not counts]:
+        why = "were dropped in conversion" if plan.dataset else "have no readable annotation"
+        yield f"Left out {len(images):,} images that {why}: {some_of(images)}."
+
+
+def as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, object]:
+    size: Size = image.width, image.height
+    try:
+        if not 0 < math.prod(size) < 1 << 28:
+            raise masks.BadMaskError(f"the image's size is given as {size[0]}x{size[1]}")
+        return masks.encode_rle(masks.draw(segmentation or b"null", size)[0])
+    except masks.BadMaskError as error:
+        raise InputError(
+            f"{path}: a mask of image {image.id} can't be scored, as {error}. Correct it, or score boxes."
+        ) from None
+
+
+def _is_readable(sample: Sample) -> bool:
+    return sample.listed and all(note.action != "dropped_image" or note.reason in _UNFOUND for note in sample.notes)
+
+
+def _has_size(sample: Sample) -> bool:
+    return bool(sample.width and sample.height)
+
+
+def _has_box(item: Object) -> bool:
+    return item.name is not None and item.box is not None and math.isfinite(sum(item.box))
+
+
+def _no_boxes(plan: EvaluationPlan) -> InputError:
+    return InputError(f"{plan.truth_path} has no boxes to score against. Check --truth and --split.")

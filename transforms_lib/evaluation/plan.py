@@ -1,0 +1,143 @@
+"""The settings of an evaluation, completed from the converted dataset where they name one."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.settings import EvaluationSettings, is_json
+from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import ClassInfo, Manifest, load_manifest
+
+
+class StoredSplit(NamedTuple):
+    """What the manifest says of the split that the model ran on."""
+
+    source_format: str | None
+    classes: tuple[ClassInfo, ...]
+    shards: int  # in one format
+    images: int
+    rescaled: bool  # whether the source's boxes are in its stated frames, where those are not the images'
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationPlan:
+    outputs: str
+    settings: EvaluationSettings
+    source: str | None  # None where the dataset's records serve as the ground truth
+    reading: Settings  # how to read the source
+    split: str | None
+    fit: Fit | None  # None where only the outputs can say
+    dataset: StoredSplit | None = None
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, outputs: str, settings: EvaluationSettings) -> "EvaluationPlan":
+        if not is_json(outputs) and not (settings.cfg or settings.head):
+            raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
+        if not is_json(outputs) and settings.iou_type == "segm":
+            raise InputError(f"{outputs} can give only boxes. --iou-type segm is for a COCO results file.")
+        reading = Settings(
+            split=(settings.split,) if settings.split else (),
+            images=settings.images,
+            source_format=settings.source_format,
+            masks=settings.iou_type == "segm",
+        )
+        plan = cls(outputs, settings, settings.truth, reading, settings.split, settings.fit)
+        return _with_dataset(plan, settings.dataset) if settings.dataset else plan
+
+    @property
+    def is_results_file(self) -> bool:
+        return is_json(self.outputs)
+
+    @property
+    def truth_path(self) -> str:
+        return self.source or str(self.settings.dataset)
+
+    def geometry(self, stated: Size, stored: Geometry | None) -> Geometry | None:
+        """An image's way to the network by the fit. A dataset knows the size better than the source states it."""
+        size = stored.source if stored else (0, 0) if self.dataset else stated
+        return self.fit.geometry(size) if self.fit and all(size) else None
+
+    def covers(self, split: str) -> bool:
+        """Whether a split that was read is scored. Others are read only where some were held out of them."""
+        held_out = dict(self.reading.holdout).keys()
+        # A lone JSON file need not name its split as the dataset does.
+        renamed = is_json(self.truth_path) and not held_out & {split, self.split}
+        return not held_out or split == self.split or renamed
+
+
+def _with_dataset(plan: EvaluationPlan, path: str) -> EvaluationPlan:
+    manifest = load_manifest(path)
+    converted = manifest.settings
+    split = plan.split or (next(iter(manifest.splits)) if len(manifest.splits) == 1 else None)
+    if split not in manifest.splits:
+        problem = f"has no split {split!r}" if split else "has several splits"
+        raise InputError(f"{path} {problem}. Give --split one of: {', '.join(manifest.splits)}.")
+    if not manifest.classes:
+        raise InputError(f"{path} has no classes, so it has no boxes to score against. Check --dataset.")
+    fit = _fit_of(converted)
+    if fit and plan.fit and fit != plan.fit:
+        raise InputError(
+            f"{path} was resized in another way than --resize and --size say. Leave them out; if a loader "
+            "resized the images again, give its targets to OutputWriter."
+        )
+    dataset = StoredSplit(
+        manifest.source_format,
+        tuple(manifest.classes),
+        shards=len(manifest.splits[split].shards) // len(converted["format"]),
+        images=manifest.splits[split].written,
+        rescaled=converted["size_mismatch"] == "rescale",
+    )
+    reading = dataclasses.replace(plan.reading, split=(split,))
+    plan = dataclasses.replace(plan, reading=reading, split=split, fit=fit or plan.fit, dataset=dataset)
+    if plan.source or (manifest.source and _exists(manifest.source)):
+        return _with_source(plan, manifest)
+    return _with_records_as_truth(plan, manifest)
+
+
+def _fit_of(converted: dict[str, Any]) -> Fit | None:
+    if not (converted["resize"] or converted["crop"]):
+        return None
+    size = tuple(converted["size"]) if converted["size"] else None
+    return Fit(converted["resize"], size, converted["align"], converted["round"], converted["crop"])
+
+
+def _exists(source: str) -> bool:
+    return bool(storage.stat(source)) or any(storage.explore(storage.Branch(source), 1000, wholly=True))
+
+
+def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
+    """Read as the conversion read it, so that the same images are held out."""
+    converted, source = manifest.settings, plan.source or str(manifest.source)
+    holdout = tuple((name, fraction) for name, fraction in converted["holdout"])
+    reading = dataclasses.replace(
+        plan.reading,
+        split=() if is_json(source) else tuple(converted["split"] if holdout else plan.reading.split),
+        images=plan.reading.images or (None if plan.source else converted.get("images")),
+        source_format=plan.reading.source_format or (None if plan.source else manifest.source_format),
+        holdout=holdout,
+        keep_unannotated=converted["keep_unannotated"],
+    )
+    return dataclasses.replace(plan, source=source, reading=reading)
+
+
+def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
+    path, converted, scores_masks = plan.truth_path, manifest.settings, plan.reading.masks
+    cause = f"The source of {path}, {manifest.source}, is gone" if manifest.source else f"{path} records no source"
+    if scores_masks and not manifest.contents.masks:
+        raise InputError(f"{cause}, and its records have no masks. Give --truth, or convert with --masks.")
+    losses = {
+        "objects are cut to the crop": converted["crop"],
+        "masks have only the detail of the resized images": scores_masks and converted["resize"],
+    }
+    differences = [loss for loss, applies in losses.items() if applies]
+    if not (manifest.source or differences):
+        return plan
+    warning = (
+        f"{cause}, so its stored records serve as the truth. The figures may differ from the source's: "
+        f"{', and '.join(['the repairs and drops of its ledger apply', *differences])}. "
+        "To score against the source, give it as --truth."
+    )
+    return dataclasses.replace(plan, warnings=(warning,))
