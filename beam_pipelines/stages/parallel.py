@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 from apache_beam.transforms.ptransform import label_from_callable
 from apache_beam.transforms.window import GlobalWindows, TimestampedValue
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_pipelines.runtime.locality import is_in_one_process
@@ -44,6 +44,7 @@ class ParallelMap(beam.PTransform):
         """For work that is quicker than sending a whole element: give `put(element, fn(take(element)))`.
 
         An element of which `take` gives None passes as it is. Fewer than `smallest_batch` are not worth a process.
+        Timestamps may be lost.
         """
         changed = copy.copy(self)
         changed._part = _Part(take, put, smallest_batch)
@@ -57,7 +58,8 @@ class ParallelMap(beam.PTransform):
         output_type = declared or step.infer_output_type(elements.element_type)
         has_workers = is_in_one_process(elements) and workers.current().count > 1
         if has_workers and elements.windowing.is_default() and not _asks_for_dofn_parameters(self._fn):
-            step = beam.ParDo(_InBatches(self._fn, self._part, self._flat), *self._args, **self._kwargs)
+            batching = _Timeless if self._part and not (self._args or self._kwargs) else _InBatches
+            step = beam.ParDo(batching(self._fn, self._part, self._flat), *self._args, **self._kwargs)
         return elements | "Apply" >> step.with_output_types(output_type)
 
 
@@ -139,3 +141,10 @@ class _InBatches(beam.DoFn):
                     yield GlobalWindows.windowed_value(output.value, output.timestamp)
                 else:
                     yield GlobalWindows.windowed_value(output, time)
+
+
+class _Timeless(_InBatches):
+    """Beam takes several microseconds longer to call a `process` that asks for more than the element."""
+
+    def process(self, element):  # type: ignore[no-untyped-def]
+        return _InBatches.process(self, element, MIN_TIMESTAMP)
