@@ -9,7 +9,8 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.shards.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.class_names import read_class_names
+from transforms_lib.sources.part import Part
 
 VOC_NAMES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -32,11 +33,16 @@ def read_chosen_classes(choice: str) -> ChosenClasses:
     manifest = read_manifest_file(choice) if choice.lower().endswith(".json") else None
     if manifest := manifest or (None if storage.stat(choice) else find_manifest(choice)):
         return ChosenClasses(tuple(item.name for item in manifest.classes), tuple(manifest.classes))
-    names = tuple(filter(None, map(to_name, storage.read_text(choice).splitlines())))
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise InputError(f"{choice} lists {repeated[0]!r} twice, so it has no one number. List each class once.")
+    if not (file := Part.at(choice)):
+        raise InputError(f"{choice} does not exist. Check the path.")
+    numbered, states_numbers = read_class_names(file)
+    names = tuple(numbered.values())
     if not names:
         raise InputError(f"{choice} lists no class. Put one name on each line.")
+    if states_numbers:
+        return ChosenClasses(names, tuple(_with_indexes(list(numbered.items()), ())))
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise InputError(f"{choice} lists {repeated[0]!r} twice, so it has no one number. List each class once.")
     return ChosenClasses(names)
 
 
@@ -80,7 +86,14 @@ def build_classes(
     stated = {*used, *((category.name, category.label) for category in catalog.categories)}
     numbered = {(label, name) for name, label in stated if label is not None}
     unnumbered = sorted({name for name, _ in stated} - {name for _, name in numbered})
-    if numbered:
+    if (
+        numbered
+        and catalog.numbered_from_zero
+        and not catalog.categories
+        and all(str(n) == name for n, name in numbered)
+    ):
+        labelled = [(label, str(label)) for label in range(max(numbered)[0] + 1)]  # so that each keeps its channel
+    elif numbered:
         _refuse_clashes(numbered)
         labelled = [*numbered, *enumerate(unnumbered, max(numbered)[0] + 1)]
     elif catalog.named_as_voc and set(unnumbered) <= set(VOC_NAMES[1:]):
@@ -106,18 +119,20 @@ def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[
     if catalog.numbered_from_zero:
         return set()
     used_names = {name for name, label in used if by_name or label is None}
+    parents = collections.Counter(category.parent for category in catalog.categories)
+    own = collections.defaultdict(list)
+    for category in catalog.categories:
+        own[category.name, category.label].append(category.parent)
+
+    def is_placeholder(name: str, label: int) -> bool:
+        others = len(catalog.categories) - len(own[name, label])
+        return name.strip("_").lower() == "background" or 0 < others == parents[name] - own[name, label].count(name)
+
     return {
         label
         for label, name in labelled
-        if name not in used_names and (name, label) not in used and _is_placeholder(name, label, catalog)
+        if name not in used_names and (name, label) not in used and is_placeholder(name, label)
     }
-
-
-def _is_placeholder(name: str, label: int, catalog: Catalog) -> bool:
-    if name.strip("_").lower() == "background":
-        return True
-    others = [category for category in catalog.categories if (category.name, category.label) != (name, label)]
-    return bool(others) and all(category.parent == name for category in others)
 
 
 def _refuse_clashes(numbered: set[tuple[int, str]]) -> None:
@@ -134,11 +149,13 @@ def _append(earlier: Sequence[ClassInfo], fresh: list[ClassInfo], keep_labels: b
     classes = list(earlier)
     known = collections.Counter(item.name for item in earlier)
     exact = {(item.name, item.label) for item in earlier}
+    labels, real = {item.label for item in earlier}, sum(item.index is not None for item in earlier)
+    highest = max(labels)
     for item in sorted(fresh, key=lambda item: (item.name, item.label) not in exact):
         known[item.name] -= 1
         if known[item.name] < 0:
-            labels = {other.label for other in classes}
-            label = item.label if keep_labels and item.label not in labels else max(labels) + 1
-            index = None if item.index is None else sum(other.index is not None for other in classes)
-            classes.append(ClassInfo(label, index, item.name))
+            label = item.label if keep_labels and item.label not in labels else highest + 1
+            classes.append(ClassInfo(label, None if item.index is None else real, item.name))
+            labels.add(label)
+            highest, real = max(highest, label), real + (item.index is not None)
     return classes

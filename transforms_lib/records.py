@@ -91,6 +91,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     fields: dict[str, Any] = {}  # the user's own
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
     keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
+    mask_colors: bytes = b""  # R, G and B for each class, where `class_mask` does not hold indices
 
     @property
     def dropped(self) -> bool:

@@ -10,7 +10,12 @@ ENTRY_POINTS = "shardwright.sources"  # the group through which other packages a
 SOURCES = {
     "coco": "transforms_lib.sources.formats.coco:Coco",
     "voc": "transforms_lib.sources.formats.voc:Voc",
+    "yolo": "transforms_lib.sources.formats.yolo:Yolo",
+    "labelme": "transforms_lib.sources.formats.labelme:Labelme",
+    "masks": "transforms_lib.sources.formats.masks:ClassMasks",
     "folder": "transforms_lib.sources.formats.folder:ClassFolders",
+    "pairs": "transforms_lib.sources.formats.pairs:CaptionPairs",
+    "images": "transforms_lib.sources.formats.images:UnlabelledImages",
 }
 
 

@@ -10,7 +10,7 @@ LITTER = (".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", "ca
 
 def folders(root, *names):
     for seed, name in enumerate(names):
-        put(root / "source" / name, encoded(picture(seed=seed)))
+        put(root / "source" / name, "1 2" if name.endswith((".txt", ".json")) else encoded(picture(seed=seed)))
     return root / "source"
 
 
@@ -51,8 +51,8 @@ def test_an_output_inside_the_source_is_not_read_back(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["a.jpg", "b.jpg"], "no annotations and no class folders"),
-        (["train/a.jpg", "val/b.jpg"], "no annotations and no class folders"),
+        (["a.jpg", "b.jpg", "labels.mat"], "no annotations and no class folders"),
+        (["train/a.jpg", "val/b.jpg", "labels.mat"], "no annotations and no class folders"),
         (["images/train/a.jpg", "labels/train/a.txt"], "a file for each image, such as labels/train/a.txt"),
         (["cat/a.jpg", "cat/a.json"], "a file for each image, such as cat/a.json"),
         ([], "does not exist, or is empty"),

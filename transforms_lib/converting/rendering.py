@@ -13,6 +13,7 @@ from transforms_lib.converting.placing import place_objects
 from transforms_lib.converting.step import Step
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
+from transforms_lib.images.class_masks import ClassMask
 from transforms_lib.images.decoding import SourceImage, refuse_if_larger
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.images.geometry import Fit, Geometry, Size
@@ -46,7 +47,7 @@ class Renderer:
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
         geometry = Fit.of(self.settings).geometry(size)
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
-        encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame)
+        encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame, notes)
         sample = sample.in_pixels(*frame)
         if self.step:  # after the encoding, so that nothing it does to the image is stored
             pixels, earlier = image.decode(turn), len(sample.notes)
@@ -120,15 +121,18 @@ class Renderer:
             self.settings.encoding == "jpeg" and self.settings.interpolation == "bilinear" and not self.settings.exact
         )
 
-    def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size) -> bytes | None:
+    def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size, notes: list[Note]) -> bytes | None:
         if not (self.contents.class_masks and sample.class_mask):
             return None
         try:
-            mask = SourceImage(storage.content(sample.class_mask), self.settings.max_pixels).class_indices()
+            stated = ClassMask(storage.content(sample.class_mask), self.settings.max_pixels)
+            mask, repair = stated.indices(sample.mask_colors)
         except FileNotFoundError:
             raise UnusableImageError("bad_class_mask", "has a class mask that is missing") from None
         except UnusableImageError as error:
             raise UnusableImageError("bad_class_mask", f"has a class mask that {error.detail}") from None
         if mask.shape[::-1] not in (geometry.source, frame):
             raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
+        if repair:
+            notes.append(Note("repaired", "class_mask_repaired", repair))
         return encode_png(map_mask(mask, geometry, VOID))

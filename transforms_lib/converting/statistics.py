@@ -74,7 +74,7 @@ class DatasetStatistics:
             yield "captions"
         if sample.class_name is not None:
             yield "image_labels"
-        if settings.masks and sample.class_mask:
+        if sample.class_mask:
             yield "class_masks"
         if settings.masks and any(item.segmentation for item in sample.objects):
             yield "masks"

@@ -35,9 +35,9 @@ class SourceImage:
         refuse_if_larger(untagged_size or self._image.size, max_pixels)
         self.orientation = 1 if untagged_size else self._read_orientation()
         self.stored_size: Size = untagged_size or self._read_stored_size()
-        self._format = "JPEG" if untagged_size else self._image.format
+        self.format = "JPEG" if untagged_size else self._image.format
         self._is_plain_jpeg = bool(untagged_size) or (
-            self._format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
+            self.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
         )
 
     @cached_property
@@ -69,7 +69,7 @@ class SourceImage:
         if self._is_plain_jpeg:
             jpeg.is_sound(self._data)  # raises for a cut that Pillow would hide
         with _decoder_errors():
-            image = to_rgb(self._load())
+            image = to_rgb(self.as_stored())
         return image.transpose(_TO_UPRIGHT[self.orientation]) if turn else image
 
     def decode_quickly(self, size: Size, turn: bool) -> np.ndarray | None:
@@ -85,12 +85,12 @@ class SourceImage:
         """The file itself, less any orientation tag, if it already is in this encoding."""
         if encoding == "jpeg" and self._is_plain_jpeg:
             if not trust and not jpeg.is_sound(self._data):
-                self._load()  # Pillow has the last word on a file that only draws a warning
-            tagged = self.orientation != 1 or self._format == "MPO"
+                self.as_stored()  # Pillow has the last word on a file that only draws a warning
+            tagged = self.orientation != 1 or self.format == "MPO"
             return jpeg.without_metadata(self._data) if tagged else self._data
-        if encoding == "png" and self._format == "PNG" and self.orientation == 1 and self._is_8_bit_rgb:
+        if encoding == "png" and self.format == "PNG" and self.orientation == 1 and self._is_8_bit_rgb:
             if not trust:
-                self._load()
+                self.as_stored()
             return None if "transparency" in self._image.info else self._data
         return None
 
@@ -99,16 +99,11 @@ class SourceImage:
         """By the bit depth and colour type in a PNG's header, since Pillow calls 16-bit colour RGB too."""
         return self._data[12:16] == b"IHDR" and self._data[24:26] == bytes([8, 2]) and b"IDAT" in self._data
 
-    def class_indices(self) -> np.ndarray:
-        if self._image.mode not in ("P", "L"):
-            raise UnusableImageError("bad_class_mask", f"holds {self._image.mode} colours, not class indices")
-        return np.asarray(self._load())
-
-    def _load(self) -> Image.Image:
-        """The pixels as they are stored."""
+    def as_stored(self) -> Image.Image:
+        """In the file's own mode and orientation."""
         with _decoder_errors():
             opening.load(self._image)
-        if self._format == "TIFF" and self.orientation != 1:  # Pillow has turned it
+        if self.format == "TIFF" and self.orientation != 1:  # Pillow has turned it
             return self._image.transpose(_TO_STORED[self.orientation])
         return self._image
 

@@ -11,6 +11,7 @@ from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Source, Strength
 
 _EXPECTED = "Give a dataset's folder or its file of labels, in a format that --source-format lists."
+_IMAGES_ALONE = "To write images without labels, add --source-format images."
 
 
 class Detected(NamedTuple):
@@ -78,7 +79,7 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
             "format that can be read. Export them as COCO or Pascal VOC, or ignore them with --source-format folder."
         )
     if not found:
-        raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED}")
+        raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")
     best = [name for name, evidence in found.items() if evidence.strength == most]
     if most == Strength.LABELS and len(best) > 1:
         kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)

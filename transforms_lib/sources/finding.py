@@ -26,18 +26,20 @@ class ImageFinder:
 
     def by_path(self, stated: str, folders: Sequence[str]) -> list[File]:
         """The file at this path below the first of the folders that has one."""
-        name = _as_path(stated)
-        for folder in folders:
-            if file := self._by_path.get(_resolve(folder, name)):
-                return [file]
+        for name in _readings(stated):
+            for folder in folders:
+                if file := self._by_path.get(_resolve(folder, name)):
+                    return [file]
         return []
 
     def by_name(self, stated: str, folder: str) -> list[File]:
         """The files below a folder that have this base name, or failing that the same in another case."""
-        name = posixpath.basename(_as_path(stated))
-        if not is_image(name):
-            return _below(folder, self._by_name.get(fold(name), [])) or self._with_any_extension(name, folder)
+        return next(filter(None, (self._named(posixpath.basename(name), folder) for name in _readings(stated))), [])
+
+    def _named(self, name: str, folder: str) -> list[File]:
         found = _below(folder, self._by_name.get(fold(name), []))
+        if not is_image(name):
+            return found or self._with_any_extension(name, folder)
         return [file for file in found if posixpath.basename(file.path) == name] or found
 
     def _with_any_extension(self, stem: str, folder: str) -> list[File]:
@@ -80,7 +82,10 @@ def base_name(stated: str) -> str:
 
 def name_key(stated: str) -> str:
     """The same for a stated name, its XML file, and every file that a finder could give for it."""
-    key = fold(posixpath.basename(posixpath.normpath(_as_path(stated))))
+    name = posixpath.basename(posixpath.normpath(_readings(stated)[-1]))
+    while (unescaped := posixpath.basename(_readings(name)[-1])) != name:
+        name = unescaped
+    key = fold(name)
     while is_image(key) or extension(key) == ".xml":
         key = key.rpartition(".")[0].rstrip()
     return key
@@ -90,6 +95,17 @@ def _as_path(stated: str) -> str:
     if _URL.match(stated):
         stated = urllib.parse.unquote(re.split("[?#]", stated)[0])
     return stated.strip().replace("\\", "/")
+
+
+def _readings(stated: str) -> list[str]:
+    """As it stands; and then, if it differs, as a URL means it, whose query may hold the path."""
+    literal = _as_path(stated)
+    if "%" not in stated and "?" not in stated:
+        return [literal]
+    path, _, query = stated.strip().partition("?")
+    values = (value for _, value in urllib.parse.parse_qsl(query.replace("+", "%2B")) if is_image(value))
+    meant = urllib.parse.unquote(path) if is_image(path) else next(values, urllib.parse.unquote(stated))
+    return list(dict.fromkeys([literal, _as_path(meant)]))
 
 
 def _resolve(folder: str, name: str) -> str:

@@ -9,6 +9,9 @@ from collections.abc import Collection, Iterable
 from transforms_lib.sources.splits import is_usual_split, split_named_in
 
 _FOR_IMAGES = frozenset(("images", "image", "imgs", "img", "jpegimages", "photos", "rgb"))
+_FOR_MASKS = re.compile(
+    r"masks?|labels?|ann|annotations?|(?:train|val|test)?annot|seg|segmentation\w*|gt|groundtruth|trimaps"
+)
 
 
 def words_in(name: str) -> list[str]:
@@ -17,6 +20,10 @@ def words_in(name: str) -> list[str]:
 
 def is_named_for_images(folder: str) -> bool:
     return not _FOR_IMAGES.isdisjoint(words_in(folder))
+
+
+def is_named_for_masks(folder: str) -> bool:
+    return any(map(_FOR_MASKS.fullmatch, words_in(folder))) and not is_named_for_images(folder)
 
 
 def common_folder(folders: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ IMAGE_EXTENSIONS = frozenset(
 )
 TEXT_EXTENSIONS = frozenset((".json", ".jsonl", ".xml", ".txt", ".csv", ".tsv", ".yaml", ".yml", ".md"))
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
+_DOCUMENTATION = re.compile(r"(?:^|/)(?:readme|licen[cs]e|copying|citation|notice)[^/]*$|\.(?:md|pdf)$", re.IGNORECASE)
 _OUR_STATE = "/.shardwright/"
 
 Listing = dict[str, File]  # by path below the root, in order
@@ -85,6 +86,10 @@ def extension(name: str) -> str:
 
 def is_image(name: str) -> bool:
     return extension(name) in IMAGE_EXTENSIONS
+
+
+def is_documentation(name: str) -> bool:
+    return bool(_DOCUMENTATION.search(name))
 
 
 def without_extension(name: str) -> str:

@@ -76,6 +76,8 @@ class Overview:
 
     def sidecars(self, *extensions: str) -> list[Part]:
         """A sample of the files with these extensions that have an image's stem, the largest first."""
+        if self.origin.only:
+            return []
         pictured = (parts for parts in self.stems.values() if any(is_image(part.name) for part in parts))
         found = (part for parts in pictured for part in parts if extension(part.name) in extensions)
         return sorted(found, key=_largest_first)

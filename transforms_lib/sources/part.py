@@ -21,6 +21,12 @@ class Part(NamedTuple):
     start: int = 0
     length: int | None = None
 
+    @classmethod
+    def at(cls, path: str) -> "Part | None":
+        """A file that the user named."""
+        file = storage.stat(path)
+        return cls(path, file) if file else None
+
     def read(self) -> bytes:
         return storage.read(self.file.path, self.start, self.length)
 

@@ -13,7 +13,16 @@ from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.finding import ImageFinder, base_name, fold, name_key
-from transforms_lib.sources.listing import Listing, Listings, Origin, extension, is_image, stem_of, without_extension
+from transforms_lib.sources.listing import (
+    Listing,
+    Listings,
+    Origin,
+    extension,
+    is_documentation,
+    is_image,
+    stem_of,
+    without_extension,
+)
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.pairing import Pairs, pair
 from transforms_lib.sources.part import Part
@@ -23,6 +32,7 @@ from transforms_lib.storage import File
 
 MAX_LABEL_BYTES = 16 << 20
 _LABELS_PEEKED = 10
+_STRAY = -1  # for a row's number
 _LABELS_A_BATCH = 500  # for a local worker
 _LABELS_AT_ONCE = 16_000
 _FOR_LABELS = frozenset(("labels", "label", "annotations", "masks", "captions"))
@@ -40,10 +50,10 @@ class Member(NamedTuple):
 class Sidecar(Source):
     """Pairs label files with images by stem, and takes the splits from the folders or from `lists`.
 
-    A source gives `suffix`, `recognises` and `read_label`.
+    A source gives `suffixes`, `recognises` and `read_label`.
     """
 
-    suffix: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
     max_label_bytes: ClassVar[int] = MAX_LABEL_BYTES
     unlabelled_are_negatives: ClassVar[bool] = False
     joins_files = True
@@ -62,7 +72,7 @@ class Sidecar(Source):
 
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
-        labels = overview.sidecars(cls.suffix)[:_LABELS_PEEKED] + overview.examples(cls.suffix)[:_LABELS_PEEKED]
+        labels = overview.sidecars(*cls.suffixes)[:_LABELS_PEEKED] + overview.examples(*cls.suffixes)[:_LABELS_PEEKED]
         return next((Evidence(label.name) for label in labels if cls.recognises(label)), None)
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
@@ -77,13 +87,19 @@ class Sidecar(Source):
         self._label_splits = {self.image_folders.split_of(f"{folder}/") for folder in self.label_folders(overview)}
 
     def label_folders(self, overview: Overview) -> list[str]:
-        return overview.folders(self.suffix)
+        return overview.folders(*self.suffixes)
 
     def labelled_folders(self, overview: Overview) -> list[str]:
         return overview.image_folders()
 
     def is_label(self, name: str) -> bool:
-        return extension(name) == self.suffix and name not in self._not_labels
+        only = self.origin.only
+        is_chosen = not only or extension(only.name) not in self.suffixes or name == only.name
+        return extension(name) in self.suffixes and is_chosen and name not in self._not_labels
+
+    def is_stray(self, label: Part) -> bool:
+        """Whether a file whose stem no image has is something else than a label."""
+        return not self.recognises(label)
 
     def stem(self, label: str) -> str:
         """That of the image which a label is for."""
@@ -103,11 +119,19 @@ class Sidecar(Source):
         """Of a file that no list names. Empty if it is in no split."""
         return "" if self.lists else self.image_folders.split_of(name) or "train"
 
+    def names_split(self, name: str) -> bool:
+        return bool(self.image_folders.split_of(name))
+
+    def negative_split(self, name: str) -> str:
+        """Of an image that has no label file."""
+        return self.split_of(name)
+
     def members(self, pairs: Pairs, images: Listing, lines: Lines) -> Iterator[Member]:
         """Which labels and images each split has, under which ids."""
         for label, found in pairs.items():
-            if split := (found and self.split_of(found[0])) or self.split_of(label):
-                yield Member(split, self.id_of(split, found[0] if found else label), label, found)
+            names = [*found[:1], label]  # the image's folder tells the split, or else the label's
+            if split := self.split_of(next(filter(self.names_split, names), names[0])):
+                yield Member(split, self.id_of(split, names[0]), label, found)
         label_of = {name: label for label, found in pairs.items() for name in found or [label]} if lines else {}
         for part, listed in lines.items():
             paths = [posixpath.normpath(line.replace("\\", "/")) for line in listed]
@@ -127,7 +151,7 @@ class Sidecar(Source):
         """What becomes of an image that a list names, and that has no label file."""
         if self.unlabelled_are_negatives or self.settings.keep_unannotated:
             return sample
-        return sample.with_drop("missing_label", f"{sample.split} lists it, but it has no {self.suffix} file")
+        return sample.with_drop("missing_label", f"{sample.split} lists it, but it has no label file")
 
     # The steps.
 
@@ -142,7 +166,7 @@ class Sidecar(Source):
         return (Sample(part.split, line, "", None) for line in map(to_name, part.text().splitlines()) if line)
 
     def key(self, name: str) -> str:
-        return name_key(self.stem(name) if extension(name) == self.suffix else name)
+        return name_key(self.stem(name) if extension(name) in self.suffixes else name)
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         lines = collections.defaultdict(list)
@@ -154,11 +178,16 @@ class Sidecar(Source):
         unlisted = pairs.keys() - {member.label for member in members}
         members += (Member("", "", label, pairs[label]) for label in unlisted)
         finder = ImageFinder([], [self.origin.image_root])
+        strays = []
         for start in range(0, len(members), _LABELS_AT_ONCE):
             found = [self._row(member, listings, images) for member in members[start : start + _LABELS_AT_ONCE]]
-            yield from workers.current().map_batches(functools.partial(self._read, finder), found, _LABELS_A_BATCH)
-        if self.lists:
-            yield Catalog(skipped={"annotated images that no chosen list names (see --split)": Examples.of(unlisted)})
+            read = workers.current().map_batches(functools.partial(self._read, finder), found, _LABELS_A_BATCH)
+            strays += [row.part.name for row in read if row.number == _STRAY]
+            yield from (row for row in read if row.number != _STRAY)
+        skipped = {"files that are the label of no image": [name for name in strays if not is_documentation(name)]}
+        if self.lists or not self.settings.split:
+            skipped["annotated images that no chosen list names (see --split)"] = list(unlisted.difference(strays))
+        yield Catalog(skipped={what: Examples.of(names) for what, names in skipped.items()})
 
     def _row(self, member: Member, listings: Listings, images: Listing) -> Row:
         label = Part(member.label, listings.source[member.label]) if member.label else _NO_LABEL
@@ -174,13 +203,17 @@ class Sidecar(Source):
 
     def _read_row(self, finder: ImageFinder, label: Part, number: int, sample: Sample, found: Sequence[File]) -> Row:
         wanted = sample.split and self.wants(sample.split)
+        if label.name and not found and self.is_stray(label):
+            return Row(label, _STRAY, Sample("", "", "", None, listed=False))
         fault = self._read_label(label, sample) if label.name and (wanted or len(found) != 1) else None
         stated = base_name(sample.file_name)
         if len(found) > 1 and stated:
             found = [file for file in found if base_name(file.path).lower() == stated.lower()] or found
         elsewhere = stated and not found and not fault and fold(listed_stem(stated)) != fold(self.stem(label.name))
-        if (found or not sample.image) and not elsewhere:
+        if len(found) == 1 or not (sample.image or elsewhere):
             self._settle(sample, list(found), finder)
+        elif sample.image:
+            sample.file_name = stated or posixpath.basename(label.name)
         if fault:
             sample = Sample(sample.split, sample.id, sample.file_name, sample.image, class_mask=sample.class_mask)
             sample = sample.with_drop(*fault)
@@ -188,7 +221,7 @@ class Sidecar(Source):
 
     def _read_label(self, label: Part, sample: Sample) -> tuple[str, str] | None:
         """The reason and detail of a fault, if there is one."""
-        kind = "xml" if self.suffix == ".xml" else "label"
+        kind = "xml" if ".xml" in self.suffixes else "label"
         if label.file.size > self.max_label_bytes:
             return f"bad_{kind}", f"{label.name} is over the limit of {self.max_label_bytes >> 20} MB"
         try:
@@ -222,7 +255,9 @@ class Sidecar(Source):
 
     def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
         keep = self.unlabelled_are_negatives or self.settings.keep_unannotated
-        splits = {name: self.split_of(name) for name in images}
+        if self.origin.only and extension(self.origin.only.name) in self.suffixes:
+            return
+        splits = {name: self.negative_split(name) for name in images}
         for name, split in splits.items():
             if keep and split:
                 yield Sample(split, self.id_of(split, name), posixpath.basename(name), images[name])

@@ -4,6 +4,7 @@ A missing file raises FileNotFoundError. Any other failure is retried if it may 
 raises StorageError. No file appears under its name before it is whole.
 """
 
+import base64
 import functools
 import importlib
 import json
@@ -68,7 +69,17 @@ def read(path: str, start: int = 0, length: int | None = None) -> bytes:
 
 
 def content(file: File) -> bytes:
+    if file.json_key:
+        return _embedded(read(file.path), file.json_key)
     return read(file.path) if file.offset is None else read(file.path, file.offset, file.size)
+
+
+def _embedded(document: bytes, key: str) -> bytes:
+    """Empty where it is damaged, which whoever reads it will then say."""
+    try:
+        return base64.b64decode(json.loads(document)[key].rpartition(",")[2])  # past a data URL's head
+    except (ValueError, LookupError, AttributeError):
+        return b""
 
 
 def read_text(path: str, start: int = 0, length: int | None = None) -> str:

@@ -22,6 +22,7 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
     size: int
     stamp: str  # changes whenever the content does
     offset: int | None = None
+    json_key: str | None = None  # where the content is the base64 value of this key of a JSON file
 
 
 class Branch(NamedTuple):

@@ -10,7 +10,7 @@ from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.folders import common_folder
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image
+from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation, is_image
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Source, Strength
@@ -65,13 +65,16 @@ class ClassFolders(Source):
         super().__init__(overview, indexes, settings)
         folders = overview.folders(*IMAGE_EXTENSIONS)
         self._depths = _Depths.of(folders)
-        classes = collections.defaultdict(set)
+        classes: dict[str, set[str]] = collections.defaultdict(set)
         for split, name, _ in filter(None, (self._depths.place_of(f"{folder}/".lstrip("/")) for folder in folders)):
             classes[split].add(name)
         if not classes:
             raise InputError(
                 f"{self.origin.root} has no images in class folders. Put each class's images in a folder of its own."
             )
+        known = set().union(*(names for names in classes.values() if len(names) > 1))
+        # As in Tiny ImageNet's val/images, where a file has the labels.
+        classes = {split: names for split, names in classes.items() if names & known or not known}
         self.catalog.splits = sorted(classes)
         self.catalog.categories = [Category(name) for name in set().union(*classes.values())]
         self.catalog.numbered_from_zero = True
@@ -91,6 +94,6 @@ class ClassFolders(Source):
                 yield Sample(split, f"{class_name}/{below}", posixpath.basename(name), file, class_name=class_name)
             else:
                 classless.append(name)
-        others = [name for name in listings.source if not is_image(name) and "/" in name]
+        others = [name for name in listings.source if not is_image(name) and not is_documentation(name)]
         skipped = {"images that are in no class folder": classless, "files that are not named as images": others}
         yield Catalog(skipped={what: Examples.of(names) for what, names in skipped.items()})

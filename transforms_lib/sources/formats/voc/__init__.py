@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources import mask_colors
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.folders import is_named_for_images
 from transforms_lib.sources.formats.voc import lists
@@ -27,7 +28,7 @@ _MASK_FOLDER = re.compile(r"(?:^|/)Segmentation\w*/", re.IGNORECASE)
 
 class Voc(Sidecar):
     title = "Pascal VOC labels"
-    suffix = ".xml"
+    suffixes = (".xml",)
 
     @classmethod
     def recognises(cls, label: Part) -> bool:
@@ -42,7 +43,7 @@ class Voc(Sidecar):
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return lists.is_list(part.name)
+        return lists.is_list(part.name) or mask_colors.is_table(part.name)
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
@@ -55,6 +56,9 @@ class Voc(Sidecar):
         self.catalog.has_masks = any("SegmentationClass/" in f"{folder}/" for folder, _ in overview.groups)
         self._splits = list(filter(self.wants, self.catalog.splits))
         self.lists = [part for year in years for split, part in year.lists.items() if split in self._splits]
+        masks = [part for part in overview.examples(".png") if "SegmentationClass/" in part.name]
+        is_in_colors = settings.masks and any(mask_colors.is_table(part.name) for part in indexes)
+        self._mask_colors = mask_colors.classes_of(masks, indexes, {})[1] if is_in_colors else b""
 
     def read_label(self, label: Part, sample: Sample) -> None:
         read_annotation(label, sample, with_fields=bool(self.settings.fields))
@@ -64,6 +68,9 @@ class Voc(Sidecar):
 
     def is_label(self, name: str) -> bool:
         return extension(name) == ".xml" and self._layout.holds(name)
+
+    def is_stray(self, label: Part) -> bool:
+        return False
 
     def images_in(self, listings: Listings) -> Listing:
         return {name: file for name, file in super().images_in(listings).items() if not _MASK_FOLDER.search(name)}
@@ -102,6 +109,7 @@ class Voc(Sidecar):
         if self.settings.masks:
             year, image_id = self._layout.parse_id(sample.id)
             sample.class_mask = listings.source.get(f"{year.folder}SegmentationClass/{image_id}.png")
+            sample.mask_colors = self._mask_colors if sample.class_mask else b""
         return sample
 
     def expected_path(self, sample: Sample) -> str:

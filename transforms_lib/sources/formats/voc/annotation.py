@@ -1,5 +1,6 @@
 """One Pascal VOC annotation file."""
 
+import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -8,10 +9,11 @@ import msgspec
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.markup import children_of, parse_xml, tag_of, text_of
 from transforms_lib.sources.part import Part
+from transforms_lib.sources.shapes import rotate_box
 from transforms_lib.sources.values import to_flag, to_name, to_number, to_side, to_value
 
 _IMAGE_TAGS = ("filename", "size", "object", "objects")
-_OBJECT_TAGS = ("name", "bndbox", "polygon", "difficult", "truncated", "pose", "part")
+_OBJECT_TAGS = ("name", "bndbox", "robndbox", "polygon", "difficult", "truncated", "pose", "part")
 _ALWAYS_TEXT = ("folder", "path", "source", "owner")  # though a folder may be called 2007
 
 
@@ -22,7 +24,7 @@ def read_annotation(label: Part, sample: Sample, with_fields: bool) -> None:
     elements = [element for element in root.iter() if _is_object(element)]
     sample.file_name = text_of(children, "filename") or text_of(children, "path")
     sample.width, sample.height = to_side(text_of(size, "width")), to_side(text_of(size, "height"))
-    sample.objects = [_object(children_of(element)) for element in elements]
+    sample.objects = [_object(children_of(element), sample) for element in elements]
     if with_fields:
         sample.fields = _own_fields(root, _IMAGE_TAGS)
         for item, element in zip(sample.objects, elements, strict=True):
@@ -34,11 +36,11 @@ def _is_object(element: Any) -> bool:
     return tag_of(element) == "object" and not any(tag_of(parent) == "object" for parent in element.iterancestors())
 
 
-def _object(children: dict[str, Any]) -> Object:
+def _object(children: dict[str, Any], sample: Sample) -> Object:
     """From direct children only, so that a <part> lends its object neither name nor box."""
     corners = children_of(children.get("bndbox"))
     x1, y1, x2, y2 = (to_number(text_of(corners, name)) for name in ("xmin", "ymin", "xmax", "ymax"))
-    return Object(
+    item = Object(
         name=to_name(text_of(children, "name")) or None,
         box=(x1, y1, x2, y2) if corners else None,
         difficult=to_flag(text_of(children, "difficult")),
@@ -46,6 +48,16 @@ def _object(children: dict[str, Any]) -> Object:
         pose=text_of(children, "pose") or "Unspecified",
         segmentation=_polygon(children["polygon"]) if not corners and "polygon" in children else None,
     )
+    if not corners and "robndbox" in children:  # roLabelImg's: a centre, a size and an angle in radians
+        stated = children_of(children["robndbox"])
+        x, y, width, height, angle = (to_number(text_of(stated, name)) for name in ("cx", "cy", "w", "h", "angle"))
+        item.box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        rotate_box(sample, item, math.degrees(angle))
+    elif "attributes" in children or "rotation" in children or "rotation" in corners:
+        attributes = dict(_leaves(children["attributes"])) if "attributes" in children else {}
+        degrees = attributes.get("attributes.rotation") or text_of(children | corners, "rotation")
+        rotate_box(sample, item, to_number(degrees))
+    return item
 
 
 def _polygon(element: Any) -> bytes:

@@ -1,0 +1,97 @@
+"""A class mask as people save it, to class indices: as indices, with a palette, in colours, or in black and white."""
+
+from functools import cached_property
+
+import numpy as np
+
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.images.decoding import SourceImage
+from transforms_lib.images.resizing import VOID
+
+BLACK_AND_WHITE = bytes([0, 0, 0, 255, 255, 255])
+_FLAT_SHARE = 0.8  # of pixels that equal their neighbour, in a mask and in hardly any photograph
+_BLURRED_SHARE = 0.1  # of pixels that smoothed edges may account for
+_BLURRED_VALUES = 8  # fewer values between black and white are classes
+_JPEG_NOISE = 32
+
+
+def _voc_colors() -> bytes:
+    """The bits of an index are dealt to red, green and blue in turn, from the top bit down."""
+    return bytes(
+        sum((index >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
+        for index in range(256)
+        for channel in range(3)
+    )
+
+
+_VOC_COLORS = _voc_colors()
+
+
+class ClassMask:
+    def __init__(self, data: bytes, max_pixels: int) -> None:
+        source = SourceImage(data, max_pixels)
+        image = source.as_stored()
+        self._is_jpeg = source.format in ("JPEG", "MPO")
+        is_indices = image.mode in ("P", "L") or image.mode.startswith("I")
+        pixels = np.asarray(image if is_indices else image.convert("RGB"))
+        if pixels.min() < 0 or pixels.max() > VOID:
+            raise UnusableImageError("bad_class_mask", f"holds values outside 0 to {VOID}")
+        is_grey = pixels.ndim == 3 and np.ptp(pixels, axis=2).max() <= (_JPEG_NOISE if self._is_jpeg else 0)
+        self._pixels = (pixels[..., 0] if is_grey else pixels).astype(np.uint8, copy=False)
+
+    @property
+    def is_colored(self) -> bool:
+        return self._pixels.ndim == 3
+
+    @property
+    def is_flat(self) -> bool:
+        if self._is_jpeg:
+            return self.is_black_and_white
+        return bool((self._pixels[:, 1:] == self._pixels[:, :-1]).sum() >= _FLAT_SHARE * self._pixels[:, 1:].size)
+
+    @property
+    def has_white(self) -> bool:
+        return bool(self._pixels.max() > VOID - _JPEG_NOISE)
+
+    @property
+    def is_black_and_white(self) -> bool:
+        if self.is_colored:
+            return False
+        is_smoothed = self._is_jpeg or len(np.unique(self._greys)) > _BLURRED_VALUES
+        return not self._greys.size or (is_smoothed and self._greys.size < _BLURRED_SHARE * self._pixels.size)
+
+    @cached_property
+    def _greys(self) -> np.ndarray:
+        noise = _JPEG_NOISE if self._is_jpeg else 0
+        return self._pixels[(self._pixels > noise) & (self._pixels < VOID - noise)]
+
+    def indices(self, colors: bytes) -> tuple[np.ndarray, str]:
+        """With what had to be repaired, if anything. `colors` has R, G and B for each class, or nothing."""
+        if colors == BLACK_AND_WHITE and self.is_black_and_white:
+            repair = f"{self._greys.size:,} grey pixels were taken for black or white" if self._greys.size else ""
+            return (self._pixels >= 128).astype(np.uint8), repair
+        if colors == BLACK_AND_WHITE:
+            raise UnusableImageError("bad_class_mask", "is not in black and white, as the source's other masks are")
+        if self._is_jpeg:
+            raise UnusableImageError("bad_class_mask", "is a JPEG, which blurs one class into the next")
+        if not self.is_colored and not colors:
+            return self._pixels, ""
+        return self._looked_up(colors)
+
+    def _looked_up(self, colors: bytes) -> tuple[np.ndarray, str]:
+        pixels = self._pixels if self.is_colored else self._pixels[..., None].repeat(3, axis=2)
+        present, places = np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.uint32), return_inverse=True)
+        table = colors or _VOC_COLORS
+        known = {int.from_bytes(table[start : start + 3]): start // 3 for start in range(0, len(table), 3)}
+        known.setdefault(int.from_bytes(_VOC_COLORS[-3:]), VOID)
+        found = np.array([known.get(color, -1) for color in present.tolist()])
+        indices = found[places].reshape(pixels.shape[:2])
+        if not (strays := int((indices < 0).sum())):
+            return indices.astype(np.uint8), ""
+        if not self.is_colored and self._pixels.max() in (*range(len(colors) // 3), VOID):  # indices after all
+            return self._pixels, ""
+        example = ",".join(map(str, int(present[found < 0][0]).to_bytes(3)))
+        if not colors or strays > _BLURRED_SHARE * indices.size:
+            raise UnusableImageError("bad_class_mask", f"holds colours that no table names, such as {example}")
+        repair = f"{strays:,} pixels are void, for colours that the table lacks, such as {example}"
+        return np.where(indices < 0, VOID, indices).astype(np.uint8), repair

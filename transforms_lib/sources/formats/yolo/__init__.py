@@ -1,0 +1,82 @@
+"""YOLO: a text file for each image, with a line for each object, in fractions of the image."""
+
+import re
+
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.folders import is_named_for_images, words_in
+from transforms_lib.sources.formats.yolo import config
+from transforms_lib.sources.formats.yolo.lines import read_lines
+from transforms_lib.sources.formats.yolo.splits import Splits
+from transforms_lib.sources.listing import Listing, Listings
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.sidecar import Sidecar
+from transforms_lib.sources.source import Evidence
+
+_FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
+_LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)
+_FILES_PEEKED = 10
+
+
+class Yolo(Sidecar):
+    title = "YOLO labels"
+    suffixes = (".txt",)
+    unlabelled_are_negatives = True
+
+    @classmethod
+    def recognises(cls, label: Part) -> bool:
+        return bool(_LINE.search(label.peek()))
+
+    @classmethod
+    def detect(cls, overview: Overview) -> Evidence | None:
+        """Stray numbers in a text file are no labels, unless it is named after an image or lies among labels."""
+        if only := overview.origin.only:
+            return Evidence(only.name) if config.describes_dataset(only) else None
+        texts = overview.examples(".txt")
+        among_labels = [part for part in texts if "labels" in words_in(part.name) or not overview.image_folders()]
+        labels = overview.sidecars(".txt")[:_FILES_PEEKED] + among_labels[:_FILES_PEEKED]
+        return next((Evidence(label.name) for label in labels if cls.recognises(label)), None)
+
+    @classmethod
+    def is_index(cls, part: Part) -> bool:
+        return config.is_config(part.name)
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        self._config = config.read_config(overview.origin, indexes, settings)
+        self._splits = Splits(self._config, overview, indexes)
+        super().__init__(overview, indexes + self._splits.lists, settings)
+        self.lists = self._splits.lists
+        self.catalog.notices = self._splits.notices
+        self.catalog.numbered_from_zero = True
+        self.catalog.categories = [
+            Category(name, label, keypoints=self._config.keypoint_names.get(label, ()))
+            for label, name in self._config.names.items()
+        ]
+        self._beside = set(overview.folders(".txt")) - {""} if len(overview.image_folders()) > 1 else None
+
+    def read_label(self, label: Part, sample: Sample) -> None:
+        read_lines(label, sample, self._config, keeps_fields=bool(self.settings.fields))
+
+    def images_in(self, listings: Listings) -> Listing:
+        return {name: file for name, file in super().images_in(listings).items() if not _is_among_masks(name)}
+
+    def split_of(self, name: str) -> str:
+        named = self.image_folders.split_of(name)
+        return self._splits.of(name, named) if self._splits.are_declared else named or "train"
+
+    def names_split(self, name: str) -> bool:
+        return bool(self.split_of(name)) if self._splits.are_declared else super().names_split(name)
+
+    def negative_split(self, name: str) -> str:
+        """Not every picture that lies about, such as a chart of results, is a background."""
+        folder = name.rpartition("/")[0]
+        belongs = self._splits.are_declared or self._beside is None or folder in self._beside
+        return (
+            self.split_of(name) if belongs or is_named_for_images(folder) or self.image_folders.split_of(name) else ""
+        )
+
+
+def _is_among_masks(name: str) -> bool:
+    return name.rpartition("/")[0].rpartition("/")[2].lower() in ("masks", "mask")

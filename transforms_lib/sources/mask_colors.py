@@ -1,0 +1,68 @@
+"""Which class each colour of a source's masks stands for, from its table of colours and a look at a few masks."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.settings import Settings
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.values import to_name
+
+if TYPE_CHECKING:
+    from transforms_lib.images.class_masks import ClassMask
+
+_TABLES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colors.txt")
+_COLOR = re.compile(r"(?<![^\s,;:(\[\"])(\d{1,3})[\s,;\"]+(\d{1,3})[\s,;\"]+(\d{1,3})(?![\s,;\"]*\d)")
+_MASKS_OPENED = 12
+_MOST_CLASSES = 255  # the next index is the void
+
+
+def is_table(name: str) -> bool:
+    return posixpath.basename(name).lower() in _TABLES
+
+
+def looks_like_mask(part: Part) -> bool:
+    return any(mask.is_flat for mask in _opened([part]))
+
+
+def classes_of(masks: Sequence[Part], indexes: Sequence[Part], names: dict[int, str]) -> tuple[dict[int, str], bytes]:
+    """The classes' names, and their colours as R, G, B in turn, which are none where pixels are indices."""
+    table = next((_read_table(part) for part in indexes if is_table(part.name)), {})
+    names, opened = dict(enumerate(table.values())) or names, _opened(masks[:_MASKS_OPENED])
+    is_binary = bool(opened) and all(mask.is_black_and_white for mask in opened)
+    if table and (any(mask.is_colored for mask in opened) or (is_binary and b"\xff\xff\xff" in table)):
+        return names, b"".join(table)
+    if is_binary and len(names) <= 2 and any(mask.has_white for mask in opened):
+        return names if len(names) == 2 else {0: "0", 1: names.get(0, "1")}, bytes([0, 0, 0, 255, 255, 255])
+    return names, b""
+
+
+def _read_table(file: Part) -> dict[bytes, str]:
+    """A line has a name and a colour, in either order, as CVAT, CamVid and many a CSV write them."""
+    table = {}
+    for line in file.text().splitlines():
+        if not line.lstrip().startswith("#") and (found := _COLOR.search(line)):
+            name = to_name(line[: found.start()].strip(' \t,;:(["') or line[found.end() :].strip(' \t,;:)]"'))
+            color = [int(value) for value in found.groups()]
+            if max(color) > 255 or bytes(color) in table or len(table) == _MOST_CLASSES:
+                raise InputError(
+                    f"In {file.name}, {name!r} has no colour of its own, or is past the limit of {_MOST_CLASSES} "
+                    "classes. Correct it there."
+                )
+            table[bytes(color)] = name
+    return table
+
+
+def _opened(parts: Sequence[Part]) -> list["ClassMask"]:
+    from transforms_lib.images.class_masks import ClassMask  # here, since every source is loaded to tell the format
+
+    opened = []
+    for part in parts:
+        try:
+            opened.append(ClassMask(storage.content(part.file), Settings.max_pixels))
+        except (UnusableImageError, FileNotFoundError):  # which the ledger will say
+            continue
+    return opened
