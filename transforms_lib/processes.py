@@ -6,7 +6,6 @@ a message, and they all exit with the parent however that ends.
 
 import collections
 import contextlib
-import fcntl
 import functools
 import gc
 import importlib
@@ -115,7 +114,9 @@ def _start_child() -> subprocess.Popen[bytes]:
         process_group=0,  # Ctrl-C is for the parent, which stops them
     )
     if sys.platform == "linux" and child.stdout:
-        with contextlib.suppress(OSError):  # a user's pipes have a quota, and a small one only costs time
+        with contextlib.suppress(ImportError, OSError):  # a user's pipes have a quota, and a small one only costs time
+            import fcntl
+
             fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _REPLY_PIPE_BYTES)
     return child
 
