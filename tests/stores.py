@@ -4,6 +4,7 @@ import http.client
 import json
 import logging
 import socket
+import sys
 import threading
 import urllib.parse
 import uuid
@@ -17,6 +18,8 @@ PAGE = 7
 
 
 class Proxy(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), Relay)
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
@@ -24,7 +27,8 @@ class Proxy(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def reset(self):
-        self.fault = lambda method, path: None  # or a status, "hang up" or "half"
+        self.fault = lambda method, path: None  # or a status, a status with S3's code, "hang up" or "half"
+        self.amend = lambda request, *answer: answer  # for what a service does and its stand-in does not
         self.requests, self.faults = [], 0
 
     def ask(self, method, path, body=None, headers=None):
@@ -32,6 +36,10 @@ class Proxy(ThreadingHTTPServer):
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()
         return response.status, dict(response.getheaders()), response.read()
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up
+            super().handle_error(request, address)
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -46,7 +54,13 @@ class Relay(BaseHTTPRequestHandler):
         self.close_connection = fault is not None
         if fault == "hang up":
             return
-        status, headers, content = (fault, {}, b"") if isinstance(fault, int) else self.answer(body)
+        if isinstance(fault, int):
+            status, headers, content = fault, {}, b""
+        elif isinstance(fault, tuple):
+            status, headers, content = s3_error(*fault)
+        else:
+            self.body = body
+            status, headers, content = self.server.amend(self, *self.answer(body))
         self.send_response_only(status)
         for name, value in headers.items():
             if name.lower() not in ("content-length", "connection", "transfer-encoding"):
@@ -80,6 +94,10 @@ class Relay(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def s3_error(status, code):
+    return status, {}, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
 
 
 def page_of(listing, query):

@@ -13,6 +13,8 @@ import os
 import posixpath
 import re
 import sys
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, TypeVar
@@ -31,6 +33,7 @@ _STORES = {  # scheme: module, class, extra
     "s3": ("s3", "S3Store", "aws"),
     "gs": ("gcs", "GcsStore", "gcp"),
 }
+_connecting: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 def scheme(path: str) -> str:
@@ -174,7 +177,9 @@ def prune(folder: str) -> None:
 
 
 def _store(path: str) -> Store:
-    return _connect(scheme(path), os.getpid())  # a client's connections do not survive a fork
+    process = os.getpid()  # neither a client's connections nor a held lock survive a fork
+    with _connecting[process]:  # or each thread would build a client of its own
+        return _connect(scheme(path), process)
 
 
 @functools.cache

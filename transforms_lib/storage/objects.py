@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from transforms_lib.storage.base import Branch, File, Store
 
 PAGE = 1000  # keys in one answer, which is the most that either store gives
+CONNECTIONS = 64  # kept open by a process, which is more than it has threads that ask at once
+NO_CREDENTIALS = "No credentials were found, and without them only a public bucket can be read."
 _LAST_CHARACTER = "\U0010ffff"
 
 
