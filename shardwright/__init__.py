@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from beam_pipelines import WriteShards as WriteShards
     from beam_pipelines import convert as convert
     from beam_pipelines import evaluate as evaluate
+    from beam_pipelines import export as export
     from beam_pipelines import pipeline as pipeline
     from beam_pipelines.cli.sample import sample as sample
     from transforms_lib import Vocabulary as Vocabulary

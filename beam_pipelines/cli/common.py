@@ -85,4 +85,5 @@ def print_ledger(ledger: Iterable[dict[str, Any]]) -> None:
     for item in ledger:
         say(f"{item['count']:,} {item['action'].replace('_', ' ')}: {item['reason']}", bold=True)
         say(f"  For example {item['example']}")
-        say(f"  Remedy: {item['remedy']}")
+        if item["remedy"]:
+            say(f"  Remedy: {item['remedy']}")

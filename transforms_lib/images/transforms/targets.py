@@ -83,12 +83,12 @@ def _mirror_keypoints(target: Target, width: int) -> np.ndarray:
     points[..., 0] = np.where(points[..., 2] > 0, width - points[..., 0], 0)
     for number, of_object in enumerate(points):
         own = names.get(target["labels"][number], ()) if isinstance(names, Mapping) else names
-        of_object[: len(own)] = of_object[_partners(tuple(own))]
+        of_object[: len(own)] = of_object[mirrored_order(tuple(own))]
     return points
 
 
 @functools.cache
-def _partners(names: tuple[str, ...]) -> list[int]:
+def mirrored_order(names: tuple[str, ...]) -> list[int]:
     """For each keypoint, the position of its namesake on the other side, else its own."""
     positions = {name.lower(): position for position, name in enumerate(names)}
     partners = []

@@ -1,0 +1,1 @@
+"""A stored dataset back to the files of other tools, as plain functions. Each target is one module."""

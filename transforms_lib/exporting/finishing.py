@@ -1,0 +1,58 @@
+"""The last step: check that every file is there, and only then write those by which tools find a dataset."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.errors import ShardwrightError
+from transforms_lib.exporting import output
+from transforms_lib.exporting.job import ExportJob
+from transforms_lib.exporting.losses import explain
+from transforms_lib.exporting.writing import Tally
+
+
+def finish(tally: Tally, job: ExportJob) -> dict[str, Any]:
+    """The summary. A runner may repeat this step."""
+    finished = output.read_finished(job) or _write_indexes(tally, job)
+    output.tidy(job)
+    return located(finished.summary, job)
+
+
+def located(summary: dict[str, Any], job: ExportJob) -> dict[str, Any]:
+    """The stored summary has no paths, so that an export's bytes are the same wherever it lies."""
+    return {"dataset": job.dataset, "output": job.output, **summary}
+
+
+def _write_indexes(tally: Tally, job: ExportJob) -> output.Finished:
+    indexes = job.target.indexes(functools.partial(_lines, job))
+    found, size = output.count_files(job, but=indexes)
+    if found != tally.files:
+        raise ShardwrightError(
+            f"{tally.files:,} files were written to {job.output}, and it holds {found:,}. "
+            "Move any that are yours, and run the command again."
+        )
+    scratch = job.path(output.SCRATCH)
+    for name, parts in indexes.items():
+        with storage.writing(job.path(name), scratch=scratch) as file:
+            size += sum(map(file.write, parts))
+    finished = output.Finished(job.fingerprint, found + len(indexes), size, _summary(tally, job))
+    storage.write(job.path(output.FINISHED), msgspec.json.encode(finished), scratch=scratch)
+    return finished
+
+
+def _lines(job: ExportJob, split: str, name: str) -> Iterator[bytes]:
+    for piece in job.pieces(split):
+        yield from msgspec.msgpack.decode(storage.read(output.lines_path(job, piece))).get(name, ())
+
+
+def _summary(tally: Tally, job: ExportJob) -> dict[str, Any]:
+    losses = dict(sorted(tally.losses.items()))
+    return {
+        "to": job.settings.to,
+        "splits": {name: {what: tally.written[name, what] for what in ("images", "objects")} for name in job.splits},
+        "not_held": losses,
+        "warnings": [*explain(losses, job.target.title), *job.target.warnings()],
+    }

@@ -1,0 +1,66 @@
+"""One export: what is read, where it goes, and the pieces into which the work is cut."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from transforms_lib import storage
+from transforms_lib.converting.fingerprints import digest
+from transforms_lib.errors import InputError
+from transforms_lib.exporting.names import folded
+from transforms_lib.exporting.settings import TARGETS, ExportSettings
+from transforms_lib.exporting.target import Target
+from transforms_lib.shards.dataset import Dataset, open_dataset
+from transforms_lib.shards.manifest import load_manifest
+from transforms_lib.shards.record import Record
+from transforms_lib.sources.splits import safe_split
+
+RECORDS_A_PIECE = 200
+
+
+class Piece(NamedTuple):
+    split: str
+    start: int
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportJob:
+    dataset: str
+    output: str
+    settings: ExportSettings
+    splits: dict[str, Dataset]
+    target: Target
+    fingerprint: str  # of all that decides the files
+
+    @classmethod
+    def of(cls, dataset: storage.PathLike, output: storage.PathLike, **given: Any) -> "ExportJob":
+        settings, dataset = ExportSettings.of(**given), storage.absolute(dataset)
+        manifest = load_manifest(dataset)
+        splits = {name: open_dataset(dataset, name) for name in sorted(set(settings.split or manifest.splits))}
+        if len(set(map(folded, splits))) < len(splits) or any(name != safe_split(name) for name in splits):
+            raise InputError(f"The splits {', '.join(splits)} can't each name a folder. Export one at a time: --split.")
+        target = pkgutil.resolve_name(TARGETS[settings.to])(manifest, list(splits), settings)
+        shards = {name: [shard.sha256 for shard in split.shards] for name, split in splits.items()}
+        fingerprint = digest([settings.to, settings.task, shards, manifest.classes, manifest.keypoint_names])
+        return cls(dataset, storage.absolute(output), settings, splits, target, fingerprint)
+
+    def pieces(self, *splits: str) -> Iterator[Piece]:
+        """Of these splits, or else of all."""
+        for name in splits or self.splits:
+            yield from (Piece(name, start) for start in range(0, len(self.splits[name]), RECORDS_A_PIECE))
+
+    def records(self, piece: Piece) -> Iterator[tuple[int, Record]]:
+        """Each with its position among those of all the splits."""
+        split = self.splits[piece.split]
+        before = sum(len(other) for name, other in self.splits.items() if name < piece.split)
+        return enumerate(
+            split.read(range(len(split))[piece.start : piece.start + RECORDS_A_PIECE]), before + piece.start
+        )
+
+    @property
+    def image_extension(self) -> str:
+        return ".jpg" if self.target.manifest.settings["encoding"] == "jpeg" else ".png"
+
+    def path(self, name: str) -> str:
+        return storage.join(self.output, name)

@@ -1,0 +1,106 @@
+"""Who may write to an export's folder, and how one that is whole is told from one that was stopped."""
+
+import contextlib
+import posixpath
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.exporting.job import ExportJob, Piece
+from transforms_lib.shards.manifest import STATE
+
+EXPORT_STATE = f"{STATE}-export"
+SCRATCH = f"{EXPORT_STATE}/scratch"
+FINISHED = f"{EXPORT_STATE}/finished.json"
+# No source reads the files of a folder that has our STATE folder, so `convert` can't take half an export for whole.
+CLAIM = f"{STATE}/unfinished-export.json"
+_FILES_LISTED = 10_000
+
+
+class Finished(msgspec.Struct):
+    fingerprint: str
+    files: int
+    bytes: int
+    summary: dict[str, Any]
+
+
+def claim_output(job: ExportJob) -> dict[str, Any] | None:
+    """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
+    if storage.lies_in(job.output, job.dataset):
+        raise _unfit(job, "lies in the dataset")
+    if storage.stat(job.output):
+        raise _unfit(job, "is a file")
+    if finished := read_finished(job):
+        if finished.fingerprint != job.fingerprint:
+            raise _unfit(job, "holds another export")
+        if (finished.files, finished.bytes) != count_files(job):
+            raise _unfit(job, "holds this export, but files were added, changed or removed since")
+        tidy(job)
+        return finished.summary
+    resuming = bool(storage.stat(job.path(CLAIM)))
+    ours = _kinds_of_file(job) if resuming else set()
+    indexes = job.target.indexes(lambda *_: iter(())) if resuming else {}
+    if not resuming or _is_claimed_by(job):
+        for name, _ in _files(job):
+            if name not in indexes and (posixpath.dirname(name), posixpath.splitext(name)[1]) not in ours:
+                raise _unfit(job, f"holds files that are not this export's, such as {name}")
+        with contextlib.suppress(FileExistsError):
+            storage.write(job.path(CLAIM), msgspec.json.encode(job.fingerprint), exclusive=True)
+    if not _is_claimed_by(job):
+        raise _unfit(job, "is claimed by another export, which has not finished")
+    return None
+
+
+def _unfit(job: ExportJob, cause: str) -> InputError:
+    return InputError(f"OUT {job.output} {cause}. Choose a new or empty folder.")
+
+
+def _is_claimed_by(job: ExportJob) -> bool:
+    return storage.read(job.path(CLAIM)) == msgspec.json.encode(job.fingerprint)
+
+
+def _kinds_of_file(job: ExportJob) -> set[tuple[str, str]]:
+    """Each as a folder and an extension."""
+    images = {(job.target.image_folder(split), job.image_extension) for split in job.splits}
+    return images.union(*(job.target.label_folders(split).items() for split in job.splits))
+
+
+def _files(job: ExportJob) -> Iterator[tuple[str, int]]:
+    """The name and size of each, less our state and the system's litter, without holding them all."""
+    start = len(storage.join(job.output, ""))
+    for file in storage.explore(storage.Branch(job.output), _FILES_LISTED, wholly=True):
+        if isinstance(file, storage.File):
+            name = file.path[start:]
+            if name != CLAIM and not name.startswith(f"{EXPORT_STATE}/") and not storage.is_system_file(name):
+                yield name, file.size
+
+
+def count_files(job: ExportJob, but: Collection[str] = ()) -> tuple[int, int]:
+    """How many there are, and their bytes."""
+    count = total = 0
+    for name, size in _files(job):
+        if name not in but:
+            count, total = count + 1, total + size
+    return count, total
+
+
+def read_finished(job: ExportJob) -> Finished | None:
+    try:
+        return msgspec.json.decode(storage.read(job.path(FINISHED)), type=Finished)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def lines_path(job: ExportJob, piece: Piece) -> str:
+    """Where a piece leaves its lines for the indexes."""
+    return job.path(f"{SCRATCH}/{piece.split}-{piece.start}.msgpack")
+
+
+def tidy(job: ExportJob) -> None:
+    for path in [job.path(CLAIM), *(file.path for file in storage.walk(job.path(SCRATCH)))]:
+        storage.delete(path)
+    for folder in (STATE, SCRATCH):
+        storage.prune(job.path(folder))

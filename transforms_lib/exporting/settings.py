@@ -1,0 +1,35 @@
+"""The settings of an export."""
+
+import dataclasses
+from typing import Any
+
+from transforms_lib.errors import InputError
+from transforms_lib.options import choice, integer, option, parse_values, text
+
+# By name, so that `--help` loads none of them.
+TARGETS = {
+    "coco": "transforms_lib.exporting.coco:Coco",
+    "yolo": "transforms_lib.exporting.yolo:Yolo",
+    "voc": "transforms_lib.exporting.voc:Voc",
+}
+TASKS = ("detect", "segment", "pose")
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportSettings:
+    to: str = option("", choice(*TARGETS), "The layout to write.", "|".join(TARGETS))
+    split: tuple[str, ...] = option((), text, "Split to export (all).", "NAME", repeatable=True)
+    task: str | None = option(
+        None, choice(*TASKS), "What a YOLO line holds (masks, else keypoints, else boxes).", "|".join(TASKS)
+    )
+    workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
+
+    @classmethod
+    def of(cls, **given: Any) -> "ExportSettings":
+        return cls(**parse_values(cls, given))
+
+    def __post_init__(self) -> None:
+        if not self.to:
+            raise InputError(f"Say which layout to write, with --to {'|'.join(TARGETS)}.")
+        if self.task and self.to != "yolo":
+            raise InputError("--task chooses among YOLO's kinds of line. Leave it out, or give --to yolo.")
