@@ -97,7 +97,7 @@ def _indexes(listings: Any, origin: Any, detected: Any) -> Any:
 
 
 def _open(overview: Any, detected: Any, indexes: Any, request: Any) -> Any:
-    return Reading.of(detected, overview, indexes, request.settings)
+    return Reading.of(detected, overview, indexes, request)
 
 
 def _parts(reading: Any) -> list[tuple[int, Any]]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from transforms_lib import registry, storage
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
+from transforms_lib.sources.archives import folder_within, is_zip, lone_zip, refuse_packed
+from transforms_lib.sources.container import Container
 from transforms_lib.sources.listing import Listings, Origin, folder_of_images
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
@@ -29,7 +31,10 @@ class Detected(NamedTuple):
 
 
 def locate(source: str, settings: Settings) -> Origin:
-    if not (file := storage.stat(source)):
+    file = storage.stat(source)
+    if archive := (source if is_zip(source) else None) if file else lone_zip(source):
+        return Origin(folder_within(archive), settings.images)
+    if not file:
         return Origin(source, settings.images)
     root = folder_of_images(source)
     return Origin(root, settings.images, Part(source[len(storage.join(root, "")) :], file))
@@ -55,7 +60,7 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
         f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}, "
         "into another OUTPUT."
         for name, evidence in found.items()
-        if evidence.strength >= Strength.LABELS and evidence.name != own
+        if (evidence.strength >= Strength.LABELS or _is_container(name)) and evidence.name != own
     ]
     return Detected(chosen, unread)
 
@@ -64,15 +69,21 @@ def _detect(name: str, overview: Overview) -> Evidence | None:
     return registry.source_class(name).detect(overview)
 
 
+def _is_container(name: str) -> bool:
+    return issubclass(registry.source_class(name), Container)
+
+
 def _title(name: str) -> str:
     return registry.source_class(name).title
 
 
 def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
     origin = overview.origin
+    most = max((evidence.strength for evidence in found.values()), default=0)
+    if most <= Strength.HINT and not any(map(_is_container, found)):
+        refuse_packed(overview)
     if not found and origin.only:
         raise InputError(f"{origin.only.file.path} is a file, but not one of labels that can be read. {_EXPECTED}")
-    most = max((evidence.strength for evidence in found.values()), default=0)
     if most <= Strength.LAYOUT and overview.most_images_have(".txt", ".json"):
         raise InputError(
             f"{origin.root} has a file for each image, such as {overview.sidecars('.txt', '.json')[0].name}, in no "
@@ -81,6 +92,8 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
     if not found:
         raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")
     best = [name for name, evidence in found.items() if evidence.strength == most]
+    if not overview.image_folders():  # then a table beside the shards, as img2dataset leaves, only describes them
+        best = list(filter(_is_container, best)) or best
     if most == Strength.LABELS and len(best) > 1:
         kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)
         raise InputError(f"{origin.root} has {kinds}. Choose with --source-format {'|'.join(best)}.")

@@ -56,8 +56,11 @@ class Origin(NamedTuple):
         return [self.images] if storage.is_below(self.root, self.images) else [self.root, self.images]
 
     def listings(self, files: Iterable[File], converted: Iterable[str] = ()) -> Listings:
-        """Those of `files` that count. `converted` is what `converted_folders` finds among all of them."""
-        left_out = tuple(converted)
+        """Those of `files` that count. `converted` is what `converted_folders` finds among all of them.
+
+        A converted dataset is left out, unless it is the source itself.
+        """
+        left_out = tuple(folder for folder in converted if folder != storage.join(self.root, ""))
         kept = sorted((file for file in files if not file.path.startswith(left_out)), key=operator.attrgetter("path"))
         return Listings(_listing(self.root, kept), _listing(self.images, kept) if self.images else {})
 

@@ -10,14 +10,17 @@ The results are the same however the keys are shared out. A cluster makes many s
 """
 
 import dataclasses
+import functools
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from transforms_lib import storage
+from transforms_lib import storage, workers
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
+from transforms_lib.sources.container import Container
 from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
 from transforms_lib.sources.listing import Listings, converted_folders
 from transforms_lib.sources.overview import Overview
@@ -36,6 +39,7 @@ class Request(NamedTuple):
     source: str
     settings: Settings
     recorded_format: str | None = None
+    scratch: str | None = None  # where a container's images may be unpacked; None where no pixels will be needed
 
 
 @dataclasses.dataclass
@@ -46,14 +50,17 @@ class Reading:
     shares: int
 
     @classmethod
-    def of(cls, detected: Detected, overview: Overview, indexes: Iterable[Part], settings: Settings) -> "Reading":
+    def of(cls, detected: Detected, overview: Overview, indexes: Iterable[Part], request: Request) -> "Reading":
+        settings = request.settings
         source = detected.source_class(overview, sorted(indexes, key=lambda part: part.name), settings)
+        if isinstance(source, Container):
+            source.scratch = request.scratch
         source.catalog.format = detected.format
         source.catalog.notices += detected.notices
         if source.catalog.splits:  # else they are known only at the end
             refuse_unknown_splits(settings.split, source.catalog.splits, source.origin.path)
         files = overview.count() + sum(group.files for group in overview.image_groups.values())
-        tables = {part.file for part in source.parts()}
+        tables = set() if isinstance(source, Container) else {part.file for part in source.parts()}
         return cls(source, 1 + files // FILES_A_SHARE + sum(file.size for file in tables) // _LABEL_BYTES_A_SHARE)
 
     def share_of(self, item: File | Row, step: str) -> int:
@@ -70,6 +77,14 @@ class Reading:
             Row(part, number, item) if isinstance(item, Sample) and item.image is None else item
             for number, item in enumerate(self.source.read(part))
         )
+
+    def read_all(self) -> Iterator[Row | Sample | Catalog]:
+        """Every part. Containers are read on every core, as they hold far more than they hand back."""
+        source, pool = self.source, workers.current()
+        if isinstance(source, Container) and len(source.parts()) > 1 and pool.count > 1:
+            read = functools.partial(_read_at_once, Reading(source.without_shards(), self.shares))
+            return itertools.chain.from_iterable(pool.map(read, source.parts()))
+        return itertools.chain.from_iterable(map(self.read, source.parts()))
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         return self.source.join(rows, listings)
@@ -106,6 +121,10 @@ class Reading:
         return catalog
 
 
+def _read_at_once(reading: Reading, part: Part) -> list[Row | Sample | Catalog]:
+    return list(reading.read(part))
+
+
 def _drop_masks(sample: Sample) -> bool:
     """Whether it had any. One that must stand in for a box stays."""
     masked = [item for item in sample.objects if item.segmentation and item.box]
@@ -131,21 +150,20 @@ def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 def read_whole(request: Request) -> Iterator[Sample | Catalog]:
     """A source as one share, in this process: its samples, and last its catalog."""
-    source, settings, recorded_format = request
+    source, settings, recorded_format, _ = request
     origin = locate(source, settings)
     files = [file for folder in folders_to_list(origin, settings) for file in storage.walk(folder)]
     listings = origin.listings(files, converted_folders(files))
     overview = Overview.of(origin, listings)
     detected = detect(overview, settings, recorded_format)
-    reading = Reading.of(detected, overview, detected.indexes_in(origin, listings), settings)
+    reading = Reading.of(detected, overview, detected.indexes_in(origin, listings), request)
     rows: list[Row] = []
     catalogs: list[Catalog] = []
-    for part in reading.source.parts():
-        for item in _without(catalogs, reading.read(part)):
-            if isinstance(item, Row):
-                rows.append(item)
-            else:
-                yield item
+    for item in _without(catalogs, reading.read_all()):
+        if isinstance(item, Row):
+            rows.append(item)
+        else:
+            yield item
     joined = _without(catalogs, reading.join(_taken_from(rows), listings))
     yield from _without(catalogs, reading.find(joined, listings))
     yield reading.catalog(catalogs)

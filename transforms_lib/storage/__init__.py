@@ -2,11 +2,14 @@
 
 A missing file raises FileNotFoundError. Any other failure is retried if it may pass, and then
 raises StorageError. No file appears under its name before it is whole.
+
+A zip file is also a folder to read from, as in `data.zip/images/1.jpg`.
 """
 
 import base64
 import functools
 import importlib
+import itertools
 import json
 import operator
 import os
@@ -17,10 +20,15 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
-from transforms_lib.storage.base import Branch, File, Store
+from transforms_lib.storage.base import Branch, DamagedError, File, Store
+from transforms_lib.storage.objects import ObjectStore
+from transforms_lib.storage.streams import open_stream
+
+if TYPE_CHECKING:
+    from transforms_lib.storage.zip import Archive
 
 __all__ = ["Branch", "File", "PathLike"]
 
@@ -28,6 +36,9 @@ PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 _SYSTEM_FILE = re.compile(r"(?:^|/)(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
+_ZIP = re.compile(r"\.zip(?=/)", re.IGNORECASE)
+_opening: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # a zip, by process
+_zips: dict[str, File | None] = {}  # what each path that ends in .zip was when it was last looked up
 _STORES = {  # scheme: module, class, extra
     "": ("local", "LocalStore", ""),
     "s3": ("s3", "S3Store", "aws"),
@@ -68,13 +79,38 @@ def join(folder: str, *names: str) -> str:
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     """The file's bytes, or a span of them, which is shorter where the file ends early."""
+    if zipped := _zipped(path, look_up=not scheme(path)):
+        return zipped[0].read(zipped[1], start, length)
+    return _read_stored(path, start, length)
+
+
+def _read_stored(path: str, start: int, length: int | None) -> bytes:
     return _call("read", path, lambda store: store.read(path, start, length))
 
 
 def content(file: File) -> bytes:
-    if file.json_key:
-        return _embedded(read(file.path), file.json_key)
-    return read(file.path) if file.offset is None else read(file.path, file.offset, file.size)
+    """Of an image. One that is damaged within a zip file has none, so that it costs only itself."""
+    try:
+        if file.json_key:
+            return _embedded(read(file.path), file.json_key)
+        return read(file.path) if file.offset is None else read(file.path, file.offset, file.size)
+    except DamagedError:
+        return b""
+    except FileNotFoundError:
+        if file.offset is None or not file.path:
+            raise
+        raise StorageError(f"{file.path} is gone, or out of a worker's reach. Run the command again.") from None
+
+
+def stream(file: File, buffer_size: int) -> IO[bytes]:
+    """A file to read and seek in, which fetches at least `buffer_size` bytes at a time."""
+    return open_stream(file, read, buffer_size)
+
+
+def has_random_access(path: str) -> bool:
+    """Whether a span of this file costs no more than its length."""
+    zipped = _zipped(path, look_up=False)
+    return not (zipped and zipped[0].is_deflated(zipped[1]))
 
 
 def _embedded(document: bytes, key: str) -> bytes:
@@ -99,6 +135,14 @@ def read_text(path: str, start: int = 0, length: int | None = None) -> str:
 def stat(path: str) -> File | None:
     """None where there is no file, or there is a folder."""
     try:
+        zipped = _zipped(path)
+        return zipped[0].stat(zipped[1]) if zipped else _stat_stored(path)
+    except FileNotFoundError:
+        return None
+
+
+def _stat_stored(path: str) -> File | None:
+    try:
         return _call("look up", path, lambda store: store.stat(path))
     except FileNotFoundError:
         return None
@@ -112,6 +156,9 @@ def walk(folder: str) -> list[File]:
 
 def explore(branch: Branch, most: int, *, wholly: bool) -> Iterator[File | Branch]:
     """List a branch, `most` files at a time, until what is left can be shared out as other branches, or `wholly`."""
+    if zipped := _zipped(join(branch.folder, "")):
+        yield from zipped[0].files(zipped[1])
+        return
     pending = [branch]
     while len(pending) == 1 or (pending and wholly):
         with _failures("list", branch.folder):
@@ -119,6 +166,16 @@ def explore(branch: Branch, most: int, *, wholly: bool) -> Iterator[File | Branc
         yield from files
         pending += rest
     yield from pending
+
+
+def glance(folder: str, most: int) -> list[File]:
+    """All the files below a folder, or `most` of them where it has more. It costs an object store one request."""
+    store = _store(folder)
+    if isinstance(store, ObjectStore) and not _zipped(join(folder, "")):
+        with _failures("list", folder):
+            return store.retried(store.page, folder, "", most, None)[0]
+    found = explore(Branch(folder), most, wholly=True)
+    return list(itertools.islice((file for file in found if isinstance(file, File)), most))
 
 
 def listing(folder: str) -> dict[str, File]:
@@ -169,11 +226,37 @@ def delete(path: str) -> None:
     _call("delete", path, lambda store: store.delete(path))
 
 
+def clear(folder: str) -> None:
+    """Delete a folder of our own, with all that is in it."""
+    for file in walk(folder):
+        delete(file.path)
+    prune(folder)
+
+
 def prune(folder: str) -> None:
     """Remove the empty folders at and below `folder`. Object stores have none."""
     for path, _, _ in () if scheme(folder) else os.walk(folder, topdown=False):
         if not os.listdir(path) and not os.path.islink(path):
             os.rmdir(path)
+
+
+def _zipped(path: str, *, look_up: bool = True) -> "tuple[Archive, str] | None":
+    """The zip file that a path leads into, if any, and the rest of the path. A folder may be named .zip too."""
+    for match in _ZIP.finditer(path):
+        outer = path[: match.end()]
+        if look_up or outer not in _zips:
+            _zips[outer] = _stat_stored(outer)
+        if file := _zips[outer]:
+            with _opening[os.getpid()]:
+                return _archive(file), path[match.end() + 1 :]
+    return None
+
+
+@functools.lru_cache(maxsize=4)
+def _archive(file: File) -> "Archive":
+    from transforms_lib.storage.zip import Archive
+
+    return Archive(file, _read_stored)
 
 
 def _store(path: str) -> Store:

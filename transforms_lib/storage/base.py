@@ -9,10 +9,16 @@ from typing import IO, Any, NamedTuple, TypeVar
 import msgspec
 import tenacity
 
+from transforms_lib.errors import InputError
+
 T = TypeVar("T")
 
 ATTEMPTS = 7  # with the waits below, about 13 seconds in all
 _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
+
+
+class DamagedError(InputError):
+    """A member of a zip file does not unpack to what the zip says it holds."""
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -1,0 +1,143 @@
+"""The base of sources whose files hold their images: shards."""
+
+import collections
+import copy
+import posixpath
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Self
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Origin
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.shard_names import missing_shards, splits_of
+from transforms_lib.sources.source import Evidence, Source, Strength
+from transforms_lib.sources.unpacking import Images
+
+MAX_RECORD_BYTES = 512 << 20
+_SHARDS_PEEKED = 6
+_STRAY_IMAGES = 20  # such as the figures of a readme
+
+
+class Container(Source):
+    """Reads each shard by itself. An id is SHARD/KEY, and the splits come from the shards' names and folders.
+
+    A source gives `suffixes`, `recognises` and `read_shard`.
+    """
+
+    suffixes: ClassVar[tuple[str, ...]]
+    scratch: str | None = None  # where images are unpacked; None where no pixels will be needed
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, shard: Part) -> bool:
+        """From its first records. It must not raise on a file of another kind."""
+
+    @abstractmethod
+    def read_shard(self, shard: Part, images: Images) -> Iterable[Sample | Catalog]:
+        """A sample for each record, with its key as `id` and `images.add(...)` as its image.
+
+        For a damaged record, yield `bad_record(...)`. A ValueError says that the rest of the shard can't be read.
+        """
+
+    @classmethod
+    def is_shard(cls, name: str) -> bool:
+        return name.lower().endswith(cls.suffixes)
+
+    @classmethod
+    def is_index(cls, part: Part) -> bool:
+        return cls.is_shard(part.name)
+
+    @classmethod
+    def detect(cls, overview: Overview) -> Evidence | None:
+        if only := overview.origin.only:
+            return Evidence(only.name) if cls.recognises(only) else None
+        if has_manifest(overview):
+            return None
+        shards = [part for part in overview.examples(*{kind for _, kind in overview.groups}) if cls.is_shard(part.name)]
+        if found := next(filter(cls.recognises, shards[:_SHARDS_PEEKED]), None):
+            return Evidence(found.name, Strength.HINT if _has_loose_dataset(overview, shards) else Strength.LABELS)
+        return None
+
+    @classmethod
+    def folders_to_list(cls, origin: Origin) -> list[str]:
+        return []
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        super().__init__(overview, indexes, settings)
+        self.shards = self.choose(indexes)
+        if not self.shards:
+            raise InputError(f"{self.origin.root} has no {self.title}. Check the path and --source-format.")
+        self.catalog.splits = sorted({*self.catalog.splits, *(shard.split for shard in self.shards)})
+        if not self.origin.only:
+            self.catalog.notices += missing_shards(shard.name for shard in self.parts())
+
+    def choose(self, indexes: list[Part]) -> list[Part]:
+        """The shards, each with its split."""
+        shards = [self.origin.only] if self.origin.only else [part for part in indexes if self.is_shard(part.name)]
+        splits = splits_of([shard.name for shard in shards], posixpath.basename(self.origin.root))
+        return [shard._replace(split=split) for shard, split in zip(shards, splits, strict=True)]
+
+    def parts(self) -> list[Part]:
+        return [shard for shard in self.shards if self.wants(shard.split)]
+
+    def without_shards(self) -> Self:
+        """To send along with one shard, since there may be thousands."""
+        light = copy.copy(self)
+        light.shards = []
+        return light
+
+    def read(self, part: Part) -> Iterator[Sample | Catalog]:
+        images = Images(part, self.scratch, self.settings)
+        return images.when_stored(self._named(part, self._to_the_end(part, images)))
+
+    def id_of(self, shard: Part, key: str) -> str:
+        suffix = "|".join(map(re.escape, self.suffixes))
+        return f"{re.sub(f'(?i)(?:{suffix})$', '', shard.name)}/{key}"
+
+    def _to_the_end(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
+        records = 0
+        try:
+            for item in self.read_shard(shard, images):
+                records += isinstance(item, Sample)
+                yield item
+        except InputError:
+            raise
+        except ValueError as error:
+            yield bad_record(shard, "rest", f"after {records:,} records", f"{error}, so any more that it had are lost")
+            yield Catalog(skipped={"ends of shards that are damaged or cut short": Examples.of([shard.name])})
+
+    def _named(self, shard: Part, items: Iterable[Sample | Catalog]) -> Iterator[Sample | Catalog]:
+        prefix, keys = self.id_of(shard, ""), collections.Counter[str]()
+        for item in items:
+            if isinstance(item, Sample):
+                keys[key := item.id] += 1
+                item.id = prefix + (key if keys[key] == 1 else f"{key}#{keys[key]}")
+                item.split, item.file_name = shard.split, item.file_name or key
+            yield item
+
+
+def bad_record(shard: Part, key: str, place: str, problem: object) -> Sample:
+    return Sample("", key, "", None).with_drop("bad_record", f"{shard.name}, {place}: {problem}")
+
+
+def has_manifest(overview: Overview) -> bool:
+    """Whether the source is a dataset that we wrote."""
+    return any(
+        part.name == "manifest.json" and re.match(rb'\s*\{\s*"format_version":\s*\d+,\s*"source"', part.peek())
+        for part in overview.groups.get(("", ".json"), (0, 0, []))[2]
+    )
+
+
+def _has_loose_dataset(overview: Overview, shards: list[Part]) -> bool:
+    """Whether there are so many image files that the shards are more likely a copy of them than the dataset."""
+    loose = {key: group for key, group in overview.groups.items() if key[1] in IMAGE_EXTENSIONS}
+    if overview.origin.images or sum(group.files for group in loose.values()) > _STRAY_IMAGES:
+        return True
+    dwarfed = sum(shard.file.size for shard in shards) > max(1 << 20, 100 * sum(each.size for each in loose.values()))
+    return len({folder for folder, _ in loose}) > 1 and not dwarfed

@@ -1,0 +1,134 @@
+"""A dataset that shardwright wrote, as the source of another."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
+from transforms_lib.settings import FORMATS
+from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.container import Container, bad_record, has_manifest
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.source import Evidence, Strength
+from transforms_lib.sources.splits import refuse_unknown_splits
+from transforms_lib.sources.unpacking import Images, Stream
+
+if TYPE_CHECKING:  # the rest of `shards` is imported where it is used, since every source is loaded to tell the format
+    from transforms_lib.shards.manifest import Manifest, ShardEntry
+
+_CLAIM = ".shardwright/claim.json"
+
+
+class StoredDataset(Container):
+    title = "the shards of a shardwright dataset"
+    suffixes = (".tar", ".parquet", ".tfrecord", ".idx", ".json")
+
+    @classmethod
+    def recognises(cls, shard: Part) -> bool:
+        return False  # only the manifest speaks for its shards
+
+    @classmethod
+    def detect(cls, overview: Overview) -> Evidence | None:
+        """One that is unfinished too, so that it is refused and not read as someone's shards."""
+        has_shards = any(folder in FORMATS for folder, _ in overview.groups)
+        if has_manifest(overview) or (has_shards and storage.stat(storage.join(overview.origin.root, _CLAIM))):
+            return Evidence("manifest.json", Strength.DECISIVE)
+        return None
+
+    def choose(self, indexes: list[Part]) -> list[Part]:
+        """Those of the first format that is all there."""
+        from transforms_lib.shards.manifest import load_manifest
+
+        manifest, listed = load_manifest(self.origin.root), {part.name: part for part in indexes}
+        self._describe(manifest)
+        entries = [(split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards]
+        lacking: list[str] = []
+        for name in (name for name in FORMATS if name in manifest.settings.get("format", ())):
+            own = {entry.path: (split, entry) for split, entry in entries if entry.format == name}
+            lacking = [path for _, entry in own.values() for path in (entry.path, entry.index, entry.ids) if path not in listed]
+            if not lacking:
+                self._entries: dict[str, ShardEntry] = {path: entry for path, (_, entry) in own.items()}
+                self._manifest = msgspec.structs.replace(manifest, splits={}, files=[], ledger=[])
+                refuse_unknown_splits(self.settings.split, manifest.splits, self.origin.root)
+                return [listed[path]._replace(split=split) for path, (split, _) in own.items()]
+        raise InputError(f"{self.origin.root} lacks {some_of(lacking) or 'shards'}. Run `shardwright verify`.")
+
+    def _describe(self, manifest: "Manifest") -> None:
+        catalog, contents = self.catalog, manifest.contents
+        catalog.splits, catalog.has_masks = list(manifest.splits), contents.masks or contents.class_masks
+        unreal = [item.name for item in manifest.classes if item.index is None]
+        parent = next((name for name in unreal if name.strip("_").lower() != "background"), "")
+        catalog.categories = [
+            Category(item.name, item.label, parent, tuple(manifest.keypoint_names.get(item.label, ())))
+            for item in manifest.classes
+        ]
+        catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
+        if (fields := [*(contents.fields or ()), *(contents.object_fields or ())]) and not self.settings.fields:
+            catalog.notices.append(f"The source's fields ({some_of(fields)}) are left out. Carry them with --fields all.")
+
+    def id_of(self, shard: Part, key: str) -> str:
+        return key
+
+    def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
+        import google_crc32c
+
+        from transforms_lib.shards.field_types import restore_fields
+        from transforms_lib.shards.format import Format, Shard, damaged, read_file
+        from transforms_lib.shards.manifest import ShardIds
+
+        root, entry, stream = self.origin.root, self._entries[shard.name], Stream(shard.file)
+        reader = Format.of(entry.format, self._manifest).reader(Shard(root, entry))
+        try:
+            known = msgspec.json.decode(read_file(root, entry.ids), type=ShardIds)
+        except ValueError as error:
+            raise damaged(root, entry.ids, error) from None
+        if not len(reader) == len(known.id) == len(known.digest) == entry.records:
+            raise damaged(root, entry.index, f"it does not list {entry.records} records")
+        for number, (start, length) in enumerate(reader.spans):
+            try:
+                stream.skip(max(0, start - stream.position))
+                offset, data = stream.offset(), stream.exactly(length)
+                record = reader.decode(number, data)
+                if f"{google_crc32c.value(record.image):08x}" != known.digest[number][:8]:
+                    raise ValueError("its image is not the one that was written")
+                restore_fields(record.annotation, self._manifest.contents)
+            except ValueError as error:
+                yield bad_record(shard, known.id[number], f"record {number}", str(error).replace(f"{root}/", ""))
+                continue
+            sample = self._sample(record)
+            sample.image = images.within(self._image_file(record), data, offset)
+            if record.class_mask and self.settings.masks:
+                sample.class_mask = images.within(record.class_mask, data, offset)
+            yield sample
+
+    def _sample(self, record: EncodedRecord) -> Sample:
+        about = record.annotation
+        sample = Sample("", about.id, about.file_name, None, about.width, about.height, list(map(_object, about.objects)))
+        sample.captions, sample.fields = about.captions, about.fields
+        sample.class_name = about.name if isinstance(about.name, str) else None
+        return sample
+
+    def _image_file(self, record: EncodedRecord) -> bytes:
+        """Bare pixels become a PPM, which is those and a line before them."""
+        from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, decode_stored
+
+        if record.encoding not in DTYPES:
+            return record.image
+        size = record.annotation.width, record.annotation.height
+        pixels = decode_stored(record.image, record.encoding, size)
+        pixels = self._manifest.normalization.undo(pixels) if record.encoding in FLOAT_ENCODINGS else pixels
+        return b"P6 %d %d 255\n" % size + pixels.tobytes()
+
+
+def _object(item: StoredObject) -> Object:
+    box: Any = tuple(item.box)
+    return Object(
+        *(item.name, box, item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),
+        segmentation=msgspec.json.encode(item.mask) if item.mask else None,
+        keypoints=item.keypoints or None,
+        fields=item.fields or None,
+    )

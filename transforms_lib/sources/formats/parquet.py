@@ -1,0 +1,146 @@
+"""Parquet whose rows hold their images, as Hugging Face `datasets` and img2dataset write it."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.container import Container
+from transforms_lib.sources.entries import EntryReader, Found
+from transforms_lib.sources.entries.naming import NameFiles, is_names_file
+from transforms_lib.sources.entries.roles import Entry
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.unpacking import Images, looks_like_image
+from transforms_lib.sources.values import to_name
+from transforms_lib.storage.streams import refuse_bomb
+
+_ROWS_AT_ONCE = 32
+_BUFFER = 4 << 20
+_ANY_SIZE_ROWS = 100_000  # past which a file must have a byte for each row that it claims
+
+
+class Parquet(Container):
+    title = "Parquet shards"
+    suffixes = (".parquet", ".pq")
+
+    @classmethod
+    def recognises(cls, shard: Part) -> bool:
+        """One whose rows only name image files is a table."""
+        if not (cls.is_shard(shard.name) or storage.read(shard.file.path, 0, 4) == b"PAR1"):
+            return False
+        with contextlib.suppress(ValueError, FileNotFoundError), _arrow_errors():
+            file = _open(shard)
+            if columns := _binary_columns(file):
+                batch = next(file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False), None)
+                values = [value for row in (batch.to_pylist() if batch else ()) for value in row.values()]
+                found = (value.get("bytes") if isinstance(value, dict) else value for value in values)
+                return any(data and looks_like_image(data) for data in found)
+        return False
+
+    @classmethod
+    def is_index(cls, part: Part) -> bool:
+        return cls.is_shard(part.name) or is_names_file(part.name)
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        super().__init__(overview, indexes, settings)
+        self._name_files = NameFiles(self.origin, indexes, settings)
+
+    def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
+        with _arrow_errors():
+            file = _open(shard)
+            has_images, declared = bool(_binary_columns(file)), dict(_class_labels(_features(file)))
+        if not has_images:
+            yield Catalog(skipped={"Parquet files that hold no images (see --source-format)": Examples.of([shard.name])})
+            return
+        _refuse_past_limits(shard, file.metadata)
+        reader = EntryReader(shard, self.settings, declared or self._name_files.declared_for(shard))
+        yield from reader.read(
+            Found(str(number), f"row {number}", functools.partial(_entry, row), images.add)
+            for number, row in enumerate(_rows(file))
+        )
+
+
+def _entry(row: Entry | str) -> Entry:
+    if isinstance(row, str):
+        raise ValueError(row)
+    return row
+
+
+def _open(shard: Part) -> Any:
+    import pyarrow.parquet as pq  # here, since every source is loaded to tell the format
+
+    options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
+    return pq.ParquetFile(storage.stream(shard.file, 1 << 16), **options)
+
+
+@contextlib.contextmanager
+def _arrow_errors() -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
+        raise ValueError(f"it is damaged or cut short ({' '.join(ascii(str(error))[1:-1].split())[:200]})") from None
+
+
+def _binary_columns(file: Any) -> list[str]:
+    import pyarrow as pa
+
+    def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_struct(kind):
+            return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
+        return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+    return [field.name for field in file.schema_arrow if holds_bytes(field.type)]
+
+
+def _refuse_past_limits(shard: Part, metadata: Any) -> None:
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    refuse_bomb(shard.file, sum(group.total_byte_size for group in groups))
+    if (rows := sum(abs(group.num_rows) for group in groups)) > max(_ANY_SIZE_ROWS, shard.file.size):
+        raise InputError(f"{shard.file.path} claims {rows:,} images in {shard.file.size:,} bytes. Write it again.")
+
+
+def _rows(file: Any) -> Iterator[Entry | str]:
+    """For each row that can't be read, the cause. Damage costs the rest of one row group."""
+    for group in range(file.metadata.num_row_groups):
+        left, cause = file.metadata.row_group(group).num_rows, "its row group ends early"
+        try:
+            with _arrow_errors():
+                for batch in file.iter_batches(_ROWS_AT_ONCE, row_groups=[group], use_threads=False):
+                    batch.validate(full=True)
+                    rows = batch.to_pylist()
+                    left -= len(rows)
+                    yield from rows
+        except ValueError as error:
+            cause = str(error)
+        yield from [cause] * left
+
+
+def _features(file: Any) -> Any:
+    try:
+        return json.loads((file.schema_arrow.metadata or {})[b"huggingface"])["info"]["features"]
+    except (LookupError, TypeError, RecursionError):
+        return None
+
+
+def _class_labels(feature: Any, name: str = "") -> Iterator[tuple[str, dict[int, str]]]:
+    """The names of each ClassLabel, by its column, such as `objects.category`."""
+    if isinstance(feature, list) and feature:
+        yield from _class_labels(feature[0], name)
+    elif isinstance(feature, dict) and not isinstance(feature.get("_type"), str):
+        for inner_name, inner in feature.items():
+            yield from _class_labels(inner, f"{name}.{inner_name}".lstrip("."))
+    elif isinstance(feature, dict) and isinstance(feature.get("names"), list):
+        yield name, dict(enumerate(map(to_name, feature["names"])))
+    elif isinstance(feature, dict):
+        yield from _class_labels(feature.get("feature"), name)

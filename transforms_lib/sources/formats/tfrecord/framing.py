@@ -1,0 +1,52 @@
+"""The records of a TFRecord file: each is its length, a checksum of that, its bytes, and a checksum of those."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from transforms_lib.sources.container import MAX_RECORD_BYTES
+from transforms_lib.sources.unpacking import Stream
+
+HEADER = 12
+_LONGEST_SEARCH = 16 << 20  # for a sound header, after a damaged one
+
+
+class Frame(NamedTuple):
+    start: int  # in the file, once that is unpacked
+    payload: bytes = b""
+    offset: int | None = None  # of the payload, where it can be read later
+    fault: str = ""
+
+
+def frames(stream: Stream) -> Iterator[Frame]:
+    """Raises ValueError where the rest is lost."""
+    while header := stream.read(HEADER):
+        if not is_header(header):
+            start = stream.position - len(header)
+            header = _next_header(stream, header, start)
+            yield Frame(start, fault=f"{stream.position - HEADER - start:,} bytes are no record")
+        start, length = stream.position - HEADER, int.from_bytes(header[:8], "little")
+        if length > MAX_RECORD_BYTES:
+            stream.skip(length + 4)
+            yield Frame(start, fault=f"it is over the limit of {MAX_RECORD_BYTES >> 20} MB")
+            continue
+        offset, payload = stream.offset(), stream.exactly(length)
+        is_sound = stream.exactly(4) == _checksum(payload)
+        yield Frame(start, payload, offset) if is_sound else Frame(start, fault="its checksum is wrong")
+
+
+def is_header(data: bytes) -> bool:
+    return len(data) == HEADER and data[8:] == _checksum(data[:8])
+
+
+def _next_header(stream: Stream, header: bytes, start: int) -> bytes:
+    while (byte := stream.read(1)) and stream.position - start < _LONGEST_SEARCH:
+        header = header[1:] + byte
+        if header[4:8] == b"\0\0\0\0" and any(header[:4]) and is_header(header):
+            return header
+    raise ValueError(f"it is damaged or cut short at byte {start:,}")
+
+
+def _checksum(data: bytes) -> bytes:
+    from transforms_lib.shards import tfrecord  # here, since every source is loaded to tell the format
+
+    return tfrecord._checksum(data)

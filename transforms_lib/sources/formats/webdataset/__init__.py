@@ -1,0 +1,127 @@
+"""WebDataset: tar files in which a record is the members that share a key, such as 7.jpg, 7.cls and 7.json."""
+
+import contextlib
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.container import Container
+from transforms_lib.sources.entries import EntryReader, Found
+from transforms_lib.sources.entries.naming import NameFiles, is_names_file
+from transforms_lib.sources.entries.roles import Entry, Unread
+from transforms_lib.sources.formats.webdataset import tar
+from transforms_lib.sources.formats.webdataset.grouping import Group, Shape, groups, is_about_the_shard
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.unpacking import Images, Stream
+
+_RECORDS_PEEKED = 16
+_RECORDS_TO_TELL = 2000  # after which a tar of a folder need not be read to its end
+_NUMBER = re.compile(r"-?\d{1,18}")
+_CAPTIONS = ("txt", "text", "caption")
+
+
+class WebDataset(Container):
+    title = "WebDataset shards"
+    suffixes = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+    @classmethod
+    def recognises(cls, shard: Part) -> bool:
+        shape = Shape()
+        with contextlib.suppress(ValueError, FileNotFoundError):
+            if tar.is_header(Stream(shard.file, peeking=True).read(tar.BLOCK)):
+                for group in itertools.islice(_records(Stream(shard.file, peeking=True), Images(shard)), _RECORDS_PEEKED):
+                    shape.add(group)
+        return bool(shape.labelled or shape.bare_folders) and not shape.is_a_folder
+
+    @classmethod
+    def is_index(cls, part: Part) -> bool:
+        return cls.is_shard(part.name) or is_names_file(part.name)
+
+    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
+        super().__init__(overview, indexes, settings)
+        self._name_files = NameFiles(self.origin, indexes, settings)
+
+    def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
+        return EntryReader(shard, self.settings, self._name_files.declared_for(shard)).read(self._found(shard, images))
+
+    def _found(self, shard: Part, images: Images) -> Iterator[Found]:
+        shape = Shape()
+        for number, group in enumerate(_records(Stream(shard.file), images), 1):
+            shape.add(group)
+            if number % _RECORDS_TO_TELL == 0:
+                self._refuse_folder(shard, shape)
+            yield Found(group.key, f"byte {group.start:,}", functools.partial(_entry, group), images.add)
+        self._refuse_folder(shard, shape)
+
+    def _refuse_folder(self, shard: Part, shape: Shape) -> None:
+        if shape.is_a_folder and not self.settings.source_format:
+            raise InputError(
+                f"{shard.file.path} looks like a dataset's folder in a tar file, and not like a WebDataset shard, "
+                "so its labels would be lost. Unpack it or zip it. If it is a shard, add --source-format webdataset."
+            )
+
+
+def _records(stream: Stream, images: Images) -> Iterator[Group]:
+    return itertools.filterfalse(is_about_the_shard, groups(stream, images))
+
+
+def _entry(group: Group) -> Entry:
+    """The members by suffix, and the keys of the JSON beside them."""
+    if group.fault:
+        raise ValueError(group.fault)
+    entry: Entry = {"__key__": group.key}
+    described: Entry = {}
+    middle = group.images[0].rpartition(".")[0] + "." if len(group.images) == 1 else ""  # of a name with more dots
+    for suffix, content in group.members.items():
+        name = suffix.removeprefix(middle)
+        value = _value(suffix, content) if isinstance(content, bytes) else content
+        if name == "json" and isinstance(value, dict):
+            described = value
+        else:
+            entry[name] = Unread(0) if name == "json" and not _is_objects(value) else value
+    if isinstance(entry.get("json"), list):
+        entry["objects"] = entry.pop("json")
+    for name in _CAPTIONS:
+        if isinstance(text := entry.get(name), str) and text != str(described.get("caption")).strip():
+            entry[name] = [line.strip() for line in text.split("\n") if line.strip()]
+    if entry.get("txt") and isinstance(described.get("caption"), str):  # the member is what a loader would train on
+        described["json.caption"] = described.pop("caption")
+    return described | entry
+
+
+def _is_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _value(suffix: str, content: bytes) -> Any:
+    is_json = suffix.endswith(("json", "jsn"))
+    try:
+        text = content.decode(json.detect_encoding(content)).strip()
+        if is_json:
+            return _parse_json(text)
+    except (ValueError, RecursionError) as error:
+        if is_json or suffix in (*_CAPTIONS, "cls"):
+            raise ValueError(f"its .{suffix} can't be read ({error})") from None
+        return Unread(len(content))
+    if suffix.endswith(_CAPTIONS):
+        return text
+    if "\n" in text or text.startswith("<"):
+        return Unread(len(content))
+    return int(text) if _NUMBER.fullmatch(text) else text
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # Python writes NaN, and halves of surrogate pairs, which no record could state
+        return json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
