@@ -35,7 +35,12 @@ class ReadSamples(beam.PTransform):
     """
 
     def __init__(
-        self, source: storage.PathLike | None, settings: Settings | None = None, *, recorded_format: str | None = None, scratch: str | None = None
+        self,
+        source: storage.PathLike | None,
+        settings: Settings | None = None,
+        *,
+        recorded_format: str | None = None,
+        scratch: str | None = None,
     ) -> None:
         super().__init__()
         if source is None:
@@ -60,7 +65,7 @@ class ReadSamples(beam.PTransform):
 
 
 def _temporary_folder(begin: Any) -> str:
-    """It is made only if something is unpacked. A local one goes with the pipeline, which a cluster's job may outlive."""
+    """Made only if something is unpacked. A local one goes with the pipeline; a cluster's job may outlive that."""
     name = f"shardwright-unpacked-{uuid.uuid4().hex}"
     if not is_in_one_process(begin) and (shared := begin.pipeline.options.view_as(GoogleCloudOptions).temp_location):
         return storage.join(shared, name)

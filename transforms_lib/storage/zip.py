@@ -88,7 +88,9 @@ class Archive:
 
     def _whole(self, member: _Member) -> bytes:
         """As a rule in one request, though only the header tells how long it is."""
-        data = self._read(self.file.path, member.header, _HEADER.size + member.name_length + _USUAL_EXTRA + member.packed)
+        data = self._read(
+            self.file.path, member.header, _HEADER.size + member.name_length + _USUAL_EXTRA + member.packed
+        )
         start = _header_length(data)
         packed: Any = memoryview(data)[start : start + member.packed]
         if len(packed) < member.packed:

@@ -159,9 +159,11 @@ class EntryReader:
         for name, value in entry.items():
             if name in self._unread or value in (None, "", [], {}) or name in _CLASS_NAMES:
                 continue
-            if isinstance(value, Unread) or _is_image(value):
-                yield name
-            elif _LABEL_LIKE.search(name) and not (fields == ("all",) or name in fields or value in read):
+            if (
+                isinstance(value, Unread)
+                or _is_image(value)
+                or (_LABEL_LIKE.search(name) and not (fields == ("all",) or name in fields or value in read))
+            ):
                 yield name
 
 

@@ -29,7 +29,9 @@ class ClassNames:
         self._columns: set[str] = set()
         self._of_images: set[tuple[str, int]] = set()
 
-    def of(self, column: str, stated: Any, text: Any = None, *, of_image: bool = False) -> tuple[str | None, int | None]:
+    def of(
+        self, column: str, stated: Any, text: Any = None, *, of_image: bool = False
+    ) -> tuple[str | None, int | None]:
         """A class's name and number. `text` is the name that stands beside a number. A negative one is no class."""
         text = to_name(text) if isinstance(text, str) else ""
         if isinstance(stated, str):
@@ -67,14 +69,24 @@ class NameFiles:
         self._files = [part for part in indexes if is_names_file(part.name)]
         if origin.only:  # its neighbours are not listed
             stem = origin.only.name.rpartition(".")[0]
-            names = [*_LISTS, "label_map.pbtxt", f"{stem}_label_map.pbtxt", "label.labels.txt", "objects-label.labels.txt"]
-            self._files = [Part(name, file) for name in names if (file := storage.stat(storage.join(origin.root, name)))]
+            names = [
+                *_LISTS,
+                "label_map.pbtxt",
+                f"{stem}_label_map.pbtxt",
+                "label.labels.txt",
+                "objects-label.labels.txt",
+            ]
+            self._files = [
+                Part(name, file) for name in names if (file := storage.stat(storage.join(origin.root, name)))
+            ]
         self._chosen = names_given(settings.classes)
 
     def declared_for(self, shard: Part) -> Declared:
         """The nearest file counts, and a label map before a list. Without any, --classes names the numbers."""
         folder, declared = posixpath.dirname(shard.name) + "/", dict[str, Mapping[int, str]]()
-        for file in sorted(self._files, key=lambda file: (-_nearness(file.name, folder), not file.name.endswith(".pbtxt"))):
+        for file in sorted(
+            self._files, key=lambda file: (-_nearness(file.name, folder), not file.name.endswith(".pbtxt"))
+        ):
             own_folder, name = posixpath.split(file.name)
             if not name.endswith(_TFDS_LIST):
                 declared[ANY] = declared.get(ANY) or _names_in(file)

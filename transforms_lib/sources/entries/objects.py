@@ -17,7 +17,18 @@ from transforms_lib.sources.values import to_flag, to_number, to_side
 
 CORNERS = "corners"  # for a box that its format defines as x1, y1, x2, y2
 FRACTIONS = "fractions"  # and the same as fractions of the image's sides
-_NUMBERS = ("label", "labels", "category", "categories", "category_id", "category_ids", "class", "classes", "class_id", "cls")
+_NUMBERS = (
+    "label",
+    "labels",
+    "category",
+    "categories",
+    "category_id",
+    "category_ids",
+    "class",
+    "classes",
+    "class_id",
+    "cls",
+)
 _TEXTS = ("name", "category_name", "class_name", "label_name")
 _MASKS = ("segmentation", "mask")
 _FLAGS = {
@@ -77,7 +88,10 @@ class ObjectReader:
         if entry[boxes] and not isinstance(entry[boxes][0], list | dict):  # one box, of the image's own class
             return "", [{name: entry.pop(name) if name == boxes else entry[name] for name in names}]
         count = len(entry[boxes])
-        lists = {name: entry.pop(name) if isinstance(entry[name], list) else [entry[name]] * count for name in dict.fromkeys(names)}
+        lists = {
+            name: entry.pop(name) if isinstance(entry[name], list) else [entry[name]] * count
+            for name in dict.fromkeys(names)
+        }
         return "", _rows(lists)
 
     def _are_objects(self, value: Any) -> bool:
@@ -115,7 +129,9 @@ class ObjectReader:
         pose = self._names.declared.get(f"{prefix}pose", {}).get(pose) if isinstance(pose, int) else pose
         item.pose = pose if pose and isinstance(pose, str) else item.pose
         if isinstance(points := row.pop("keypoints", None), list):
-            item.keypoints = [to_number(value) for point in points for value in (point if isinstance(point, list) else [point])]
+            item.keypoints = [
+                to_number(value) for point in points for value in (point if isinstance(point, list) else [point])
+            ]
         self._read_mask(row, item)
         fields = self._settings.fields
         if fields != ("all",):
@@ -129,7 +145,9 @@ class ObjectReader:
         self.has_masks = True
         png = mask.get("bytes") if isinstance(mask, dict) else mask
         if self._settings.masks or item.box is None:
-            item.segmentation = msgspec.json.encode(_rle(png, self._settings) if isinstance(png, bytes) else plain(mask))
+            item.segmentation = msgspec.json.encode(
+                _rle(png, self._settings) if isinstance(png, bytes) else plain(mask)
+            )
 
     def _count(self, a: float, b: float, c: float, d: float, size: tuple[int, int]) -> None:
         boxes = self._boxes

@@ -82,7 +82,9 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > _DEEPEST:
         raise ValueError(f"its values are nested past the limit of {_DEEPEST} levels")
     if isinstance(value, dict):
-        return {name: plain(item, depth + 1) for name, item in value.items() if not isinstance(item, bytes | File | Unread)}
+        return {
+            name: plain(item, depth + 1) for name, item in value.items() if not isinstance(item, bytes | File | Unread)
+        }
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value if not is_binary(item)]
     if isinstance(value, decimal.Decimal):

@@ -45,11 +45,15 @@ class StoredDataset(Container):
 
         manifest, listed = load_manifest(self.origin.root), {part.name: part for part in indexes}
         self._describe(manifest)
-        entries = [(split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards]
+        entries = [
+            (split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards
+        ]
         lacking: list[str] = []
         for name in (name for name in FORMATS if name in manifest.settings.get("format", ())):
             own = {entry.path: (split, entry) for split, entry in entries if entry.format == name}
-            lacking = [path for _, entry in own.values() for path in (entry.path, entry.index, entry.ids) if path not in listed]
+            lacking = [
+                path for _, entry in own.values() for path in (entry.path, entry.index, entry.ids) if path not in listed
+            ]
             if not lacking:
                 self._entries: dict[str, ShardEntry] = {path: entry for path, (_, entry) in own.items()}
                 self._manifest = msgspec.structs.replace(manifest, splits={}, files=[], ledger=[])
@@ -68,7 +72,9 @@ class StoredDataset(Container):
         ]
         catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
         if (fields := [*(contents.fields or ()), *(contents.object_fields or ())]) and not self.settings.fields:
-            catalog.notices.append(f"The source's fields ({some_of(fields)}) are left out. Carry them with --fields all.")
+            catalog.notices.append(
+                f"The source's fields ({some_of(fields)}) are left out. Carry them with --fields all."
+            )
 
     def id_of(self, shard: Part, key: str) -> str:
         return key
@@ -107,7 +113,9 @@ class StoredDataset(Container):
 
     def _sample(self, record: EncodedRecord) -> Sample:
         about = record.annotation
-        sample = Sample("", about.id, about.file_name, None, about.width, about.height, list(map(_object, about.objects)))
+        sample = Sample(
+            "", about.id, about.file_name, None, about.width, about.height, list(map(_object, about.objects))
+        )
         sample.captions, sample.fields = about.captions, about.fields
         sample.class_name = about.name if isinstance(about.name, str) else None
         return sample

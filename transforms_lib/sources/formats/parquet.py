@@ -57,7 +57,9 @@ class Parquet(Container):
             file = _open(shard)
             has_images, declared = bool(_binary_columns(file)), dict(_class_labels(_features(file)))
         if not has_images:
-            yield Catalog(skipped={"Parquet files that hold no images (see --source-format)": Examples.of([shard.name])})
+            yield Catalog(
+                skipped={"Parquet files that hold no images (see --source-format)": Examples.of([shard.name])}
+            )
             return
         _refuse_past_limits(shard, file.metadata)
         reader = EntryReader(shard, self.settings, declared or self._name_files.declared_for(shard))

@@ -17,7 +17,15 @@ BoxForms = Mapping[str, str]  # TFDS's, by feature
 _OF_OBJECTS = "image/object/"
 _SIDES = ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")
 _RENAMED = {"class/label": "label", "bbox/label": "label", "class/text": "name", "bbox/label_text": "name"}
-_OF_NO_USE = ("format", "key/sha256", "colorspace", "channels", "segmentation/class/format", "caption/tokens", "caption/lengths")
+_OF_NO_USE = (
+    "format",
+    "key/sha256",
+    "colorspace",
+    "channels",
+    "segmentation/class/format",
+    "caption/tokens",
+    "caption/lengths",
+)
 _LARGEST_FRACTION = 2  # with room for a box over the edge
 
 
@@ -115,7 +123,7 @@ def box_forms(described: Any, key: str = "") -> Iterator[tuple[str, str]]:
         return
     if str(described.get("pythonClassName", described.get("type"))).endswith("BBoxFeature"):
         stated = described.get("boundingBox")
-        yield key, str(isinstance(stated, dict) and stated.get("bboxFormat") or "REL_YXYX")
+        yield key, str((isinstance(stated, dict) and stated.get("bboxFormat")) or "REL_YXYX")
     is_named = isinstance(described.get("features"), dict)
     for name, inner in (described["features"] if is_named else described).items():
         yield from box_forms(inner, f"{key}/{name}".lstrip("/") if is_named else key)

@@ -39,7 +39,9 @@ class WebDataset(Container):
         shape = Shape()
         with contextlib.suppress(ValueError, FileNotFoundError):
             if tar.is_header(Stream(shard.file, peeking=True).read(tar.BLOCK)):
-                for group in itertools.islice(_records(Stream(shard.file, peeking=True), Images(shard)), _RECORDS_PEEKED):
+                for group in itertools.islice(
+                    _records(Stream(shard.file, peeking=True), Images(shard)), _RECORDS_PEEKED
+                ):
                     shape.add(group)
         return bool(shape.labelled or shape.bare_folders) and not shape.is_a_folder
 

@@ -18,7 +18,9 @@ MAX_MEMBERS = 1000  # of one record
 _NOT_TEXT = frozenset(
     ".npy .npz .pkl .pickle .pyd .pth .pt .ten .tb .mp .msg .cbor .gz .bin .mp4 .avi .wav .flac .mp3 .tar .zip".split()  # noqa: SIM905
 )
-_OTHER_FORMAT = re.compile(rb'\s*(?:\d+(?: +-?\d*\.\d+(?:e-?\d+)?){4,}\s|(?:<\?xml.*?>\s*)?<annotation)|.*"imagePath"\s*:', re.S)
+_OTHER_FORMAT = re.compile(
+    rb'\s*(?:\d+(?: +-?\d*\.\d+(?:e-?\d+)?){4,}\s|(?:<\?xml.*?>\s*)?<annotation)|.*"imagePath"\s*:', re.S
+)
 
 Content = File | bytes | Unread
 
