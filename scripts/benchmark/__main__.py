@@ -5,8 +5,9 @@ import math
 import os
 from pathlib import Path
 
+from scripts.benchmark.bench import Bench, Row
 from scripts.benchmark.environments import ROOT
-from scripts.benchmark.rows import ROWS, Bench, Row
+from scripts.benchmark.rows import ROWS
 
 
 def main() -> None:

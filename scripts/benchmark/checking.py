@@ -35,6 +35,11 @@ def letterboxed(shards: Path, originals: Path, side: int, objects: dict[str, int
     return {"PSNR in dB": float(np.mean(ratios)), "KB an image": float(np.mean(sizes)) / 1000}
 
 
+def images_in(shards: Path) -> list[int]:
+    """The hashes of the stored images, sorted."""
+    return sorted(hash(jpeg) for _, jpeg in _samples(shards))
+
+
 def _samples(shards: Path) -> Iterator[tuple[dict[str, Any], bytes]]:
     for shard in sorted(shards.glob("*.tar")):
         with tarfile.open(shard) as tar:

@@ -9,6 +9,8 @@ _PINS = ("--constraint", str(ROOT / "requirements.txt"))
 _INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "shardwright": [(str(ROOT), "--reinstall-package", "shardwright", *_PINS)],  # the base install, as a user has it
     "img2dataset": [("img2dataset==1.47.0", "setuptools<81")],
+    "supervision": [("supervision", "opencv-python-headless", *_PINS)],
+    "datumaro": [("datumaro",)],
     "model-garden": [
         ("tensorflow", "tf-keras", "pillow", "pycocotools", *_PINS),
         ("--no-deps", "tf-models-official", *_PINS),

@@ -1,9 +1,11 @@
 """Large datasets from the real COCO sample. Each is made once and kept."""
 
+import collections
 import io
 import json
 import math
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +47,34 @@ def annotations_only(data: Path, work: Path, count: int) -> Path:
         path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps(_repeated(data, "instances", count, 0), separators=(",", ":")))
     return path
+
+
+def yolo(data: Path, work: Path, count: int) -> Path:
+    """Ultralytics' layout. The images are links to the sample's few, since no reader needs more than a header."""
+    folder = work / f"yolo-{count}"
+    if (folder / "data.yaml").exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)
+    for kind in ("images", "labels"):
+        (folder / kind / "train").mkdir(parents=True)
+    document = _repeated(data, "instances", count, 0)
+    channels = {item["id"]: channel for channel, item in enumerate(document["categories"])}
+    lines, copies = collections.defaultdict(list), dict[str, Path]()
+    for item in document["annotations"]:
+        image, (x, y, width, height) = document["images"][item["image_id"] - 1], item["bbox"]
+        box = zip((x + width / 2, y + height / 2, width, height), (image["width"], image["height"]) * 2, strict=True)
+        lines[image["id"]].append(f"{channels[item['category_id']]} {' '.join(f'{a / b:.6f}' for a, b in box)}\n")
+    for image in document["images"]:
+        path = folder / "images/train" / image["file_name"]
+        if copies.setdefault(image["original"], path) == path:
+            shutil.copyfile(data / "coco" / image["original"], path)
+        else:
+            os.link(copies[image["original"]], path)
+        (folder / f"labels/train/{path.stem}.txt").write_text("".join(lines[image["id"]]))
+    names = json.dumps([item["name"] for item in document["categories"]])
+    (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {names}\n")
+    (folder / "images/val").mkdir()  # Datumaro requires one
+    return folder
 
 
 def _repeated(data: Path, kind: str, count: int, megapixels: int) -> Json:

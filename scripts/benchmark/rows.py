@@ -2,75 +2,22 @@
 
 import collections
 import csv
-import dataclasses
-import functools
 import json
 import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from loky import cpu_count
 
 from scripts.benchmark import checking, detection, growing
-from scripts.benchmark.environments import environment
+from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.racing import Contender, Run, measure, race
-
-HERE = Path(__file__).parent
-OURS = "shardwright"
-
-
-class Figure(NamedTuple):
-    name: str
-    value: float
-    at_least: float = -math.inf
-    at_most: float = math.inf
-
-
-class Row(NamedTuple):
-    runs: dict[str, Run]
-    figures: list[Figure]
-
-
-@dataclasses.dataclass(frozen=True)
-class Bench:
-    data: Path
-    work: Path
-    rounds: int
-    scale: float
-
-    def count(self, full: int) -> int:
-        return max(1, round(full * self.scale))
-
-    def photographs(self, count: int, **options: Any) -> Path:
-        return growing.photographs(self.data, self.work, self.count(count), **options)
-
-    def bin(self, name: str) -> Path:
-        return _environment(name, self.work)
-
-    def convert(self, source: Path, name: str, *flags: object) -> Contender:
-        output = self.work / "out" / name
-        return Contender([self.bin(OURS) / OURS, "convert", source, output, "--json", *flags], output)
-
-    def codecs(self, source: Path, workers: int) -> Contender:
-        script = [self.bin(OURS) / "python", "-P", HERE / "codecs_alone.py"]
-        return Contender([*script, source / growing.SPLIT, 256, workers])
-
-
-_environment = functools.cache(environment)
-
-
-def _letterbox(side: int, *formats: str) -> list[object]:
-    return ["--resize", "letterbox", "--size", side, *(f"--format={name}" for name in formats or ("webdataset",))]
+from scripts.benchmark.sources import archives, yolo
 
 
 def _instances(source: Path) -> Path:
     return source / f"annotations/instances_{growing.SPLIT}.json"
-
-
-def _faster(runs: dict[str, Run], peer: str, at_least: float, ours: str = OURS) -> Figure:
-    return Figure(f"{ours}: times as fast as {peer}", runs[peer].seconds / runs[ours].seconds, at_least)
 
 
 def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float, others: dict[str, Contender]) -> Row:
@@ -83,7 +30,7 @@ def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float,
     with open(bench.work / "urls.csv", "w", newline="") as file:
         rows = (((images / name).as_uri(), name, json.dumps(boxes)) for name, boxes in listed)
         csv.writer(file).writerows([("url", "file_name", "objects"), *rows])
-    ours, theirs = bench.convert(source, "ours", *_letterbox(side)), bench.work / "out/img2dataset"
+    ours, theirs = bench.convert(source, "ours", *letterbox(side)), bench.work / "out/img2dataset"
     options = {
         "url_list": bench.work / "urls.csv",
         "input_format": "csv",
@@ -99,7 +46,7 @@ def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float,
     }
     peer = [bench.bin("img2dataset") / "img2dataset", *(f"--{name}={value}" for name, value in options.items())]
     runs = race({OURS: ours, "img2dataset": Contender(peer, theirs), **others}, bench.rounds)
-    figures, counts = [_faster(runs, "img2dataset", at_least)], {name: len(boxes) for name, boxes in listed}
+    figures, counts = [faster(runs, "img2dataset", at_least)], {name: len(boxes) for name, boxes in listed}
     for name, shards in ((OURS, bench.work / "out/ours/webdataset"), ("img2dataset", theirs)):
         quality = checking.letterboxed(shards, images, side, counts, centred=name != OURS)
         figures += [Figure(f"{name}: {what}", value) for what, value in quality.items()]
@@ -111,7 +58,7 @@ def resize(bench: Bench) -> Row:
     source = bench.photographs(10_000)
     others = {
         "codecs alone": bench.codecs(source, cpu_count()),
-        "both formats": bench.convert(source, "both", *_letterbox(256, "webdataset", "tfrecord")),
+        "both formats": bench.convert(source, "both", *letterbox(256, "webdataset", "tfrecord")),
     }
     runs, figures = _against_img2dataset(bench, source, 256, 1.8, others)
     checking.require(int(runs["codecs alone"].stdout) == bench.count(10_000), "the codecs missed some images")
@@ -144,7 +91,7 @@ def copy(bench: Bench) -> Row:
         checking.require(checking.copied(bench.work / f"out/{name}/tfrecord") == expected, "other images or labels")
     checking.require(int(runs["checks alone"].stdout) == bench.count(10_000), "the checks missed some images")
     targets = {OURS: 1.8, "--trust-images": 4, "checks alone": -math.inf}
-    return Row(runs, [_faster(runs, "Model Garden", target, name) for name, target in targets.items()])
+    return Row(runs, [faster(runs, "Model Garden", target, name) for name, target in targets.items()])
 
 
 def plan(bench: Bench) -> Row:
@@ -159,13 +106,13 @@ def plan(bench: Bench) -> Row:
     checking.require(counts == list(map(int, runs["pycocotools"].stdout.split()[-2:])), "other counts")
     memory = Figure("share of pycocotools' memory", runs[OURS].peak_mb / runs["pycocotools"].peak_mb, at_most=0.4)
     sizes = [Figure("objects", counts[1]), Figure("MB of JSON", file.stat().st_size / 1e6)]
-    return Row(runs, [_faster(runs, "pycocotools", 1.5), memory, *sizes])
+    return Row(runs, [faster(runs, "pycocotools", 1.5), memory, *sizes])
 
 
 def reuse(bench: Bench) -> Row:
     """1% more than 20,000 photographs, with --reuse"""
-    measure(old := bench.convert(bench.photographs(20_000), "old", *_letterbox(256, "webdataset", "tfrecord")))
-    source, flags = bench.photographs(20_200), _letterbox(256, "webdataset", "tfrecord")
+    measure(old := bench.convert(bench.photographs(20_000), "old", *letterbox(256, "webdataset", "tfrecord")))
+    source, flags = bench.photographs(20_200), letterbox(256, "webdataset", "tfrecord")
     again = bench.convert(source, "reusing", *flags, "--reuse", old.output)
     runs = race({"full run": bench.convert(source, "ours", *flags), "--reuse": again}, bench.rounds)
     same = checking.copied(bench.work / "out/ours/tfrecord") == checking.copied(bench.work / "out/reusing/tfrecord")
@@ -177,8 +124,8 @@ def workers(bench: Bench) -> Row:
     """From one worker to two, on 10,000 photographs"""
     source = bench.photographs(10_000)
     contenders = {
-        "two workers": bench.convert(source, "ours", *_letterbox(256), "--workers=2"),
-        "one worker": bench.convert(source, "alone", *_letterbox(256), "--workers=1"),
+        "two workers": bench.convert(source, "ours", *letterbox(256), "--workers=2"),
+        "one worker": bench.convert(source, "alone", *letterbox(256), "--workers=1"),
         "codecs alone, two workers": bench.codecs(source, 2),
         "codecs alone, one worker": bench.codecs(source, 1),
     }
@@ -186,7 +133,7 @@ def workers(bench: Bench) -> Row:
     two, one, two_bare, one_bare = runs.values()
     checking.require(json.loads(one.stdout)["splits"] == json.loads(two.stdout)["splits"], "other checksums")
     floor = Figure("the same for the codecs alone", one_bare.seconds / two_bare.seconds)
-    return Row(runs, [_faster(runs, "one worker", 1.8, "two workers"), floor])
+    return Row(runs, [faster(runs, "one worker", 1.8, "two workers"), floor])
 
 
 def growth(bench: Bench) -> Row:
@@ -194,7 +141,7 @@ def growth(bench: Bench) -> Row:
     runs: dict[str, Run] = {}
     for count in (10_000, 100_000):  # not in turns: a small run is slowed by the large one before it, which flatters
         source = bench.photographs(count)
-        ours, floor = bench.convert(source, "ours", *_letterbox(256)), bench.codecs(source, cpu_count())
+        ours, floor = bench.convert(source, "ours", *letterbox(256)), bench.codecs(source, cpu_count())
         runs |= race({f"{count:,}": ours, f"{count:,}, codecs alone": floor}, bench.rounds)
     few, few_bare, many, many_bare = runs.values()
     figures = [
@@ -241,7 +188,7 @@ def loaders(bench: Bench) -> Row:
         mine, theirs = (json.loads(runs[name].stdout) for name in (ours, peer))
         checking.require(all(mine[key] == theirs[key] for key in ("items", "shape", "token_sum")), "other items")
         checking.require(abs(mine["mean"] - theirs["mean"]) < 0.1, "other pixels")
-        figures.append(_faster(runs, peer, target, ours))
+        figures.append(faster(runs, peer, target, ours))
         figures.append(Figure(f"{ours}: the same for the loop alone", theirs["loop_seconds"] / mine["loop_seconds"]))
     return Row(runs, figures)
 
@@ -256,7 +203,7 @@ def evaluate(bench: Bench) -> Row:
     }
     runs = race(contenders, bench.rounds)
     detection.check_same_metrics(ours, theirs)
-    return Row(runs, [_faster(runs, "torchvision and pycocotools", 4)])
+    return Row(runs, [faster(runs, "torchvision and pycocotools", 4)])
 
 
 def nms(bench: Bench) -> Row:
@@ -275,5 +222,20 @@ def scoring(bench: Bench) -> Row:
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     row.__name__: row
-    for row in (resize, large, copy, plan, reuse, workers, growth, start, loaders, evaluate, nms, scoring)
+    for row in (
+        resize,
+        large,
+        copy,
+        plan,
+        yolo,
+        archives,
+        reuse,
+        workers,
+        growth,
+        start,
+        loaders,
+        evaluate,
+        nms,
+        scoring,
+    )
 }

@@ -10,8 +10,7 @@ from transforms_lib.images.resizing import VOID
 
 BLACK_AND_WHITE = bytes([0, 0, 0, 255, 255, 255])
 _FLAT_SHARE = 0.8  # of pixels that equal their neighbour, in a mask and in hardly any photograph
-_BLURRED_SHARE = 0.1  # of pixels that smoothed edges may account for
-_BLURRED_VALUES = 8  # fewer values between black and white are classes
+_BLURRED_SHARE = 0.15  # of pixels that smoothed edges may account for
 _JPEG_NOISE = 32
 
 
@@ -55,20 +54,22 @@ class ClassMask:
 
     @property
     def is_black_and_white(self) -> bool:
-        if self.is_colored:
+        """But for smoothed edges, which are thin lines, where a class would fill an area."""
+        if self.is_colored or self._grey.sum() > _BLURRED_SHARE * self._grey.size:
             return False
-        is_smoothed = self._is_jpeg or len(np.unique(self._greys)) > _BLURRED_VALUES
-        return not self._greys.size or (is_smoothed and self._greys.size < _BLURRED_SHARE * self._pixels.size)
+        inner, neighbours = np.s_[1:-1, 1:-1], (np.s_[2:, 1:-1], np.s_[:-2, 1:-1], np.s_[1:-1, 2:], np.s_[1:-1, :-2])
+        filled = np.all([self._grey[inner], *(self._pixels[inner] == self._pixels[side] for side in neighbours)], 0)
+        return not self._grey.any() or (self.has_white and not filled.any())
 
     @cached_property
-    def _greys(self) -> np.ndarray:
+    def _grey(self) -> np.ndarray:
         noise = _JPEG_NOISE if self._is_jpeg else 0
-        return self._pixels[(self._pixels > noise) & (self._pixels < VOID - noise)]
+        return (self._pixels > noise) & (self._pixels < VOID - noise)
 
     def indices(self, colors: bytes) -> tuple[np.ndarray, str]:
         """With what had to be repaired, if anything. `colors` has R, G and B for each class, or nothing."""
         if colors == BLACK_AND_WHITE and self.is_black_and_white:
-            repair = f"{self._greys.size:,} grey pixels were taken for black or white" if self._greys.size else ""
+            repair = f"{self._grey.sum():,} grey pixels were taken for black or white" if self._grey.any() else ""
             return (self._pixels >= 128).astype(np.uint8), repair
         if colors == BLACK_AND_WHITE:
             raise UnusableImageError("bad_class_mask", "is not in black and white, as the source's other masks are")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 from transforms_lib.sources.splits import is_usual_split, split_named_in
 
+MASK_ENDING = re.compile(r"[_.-](?:mask|segmentation|seg|gt|label|labelids|L)$", re.IGNORECASE)  # of a stem
 _FOR_IMAGES = frozenset(("images", "image", "imgs", "img", "jpegimages", "photos", "rgb"))
 _FOR_MASKS = re.compile(
     r"masks?|labels?|ann|annotations?|(?:train|val|test)?annot|seg|segmentation\w*|gt|groundtruth|trimaps"

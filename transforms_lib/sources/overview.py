@@ -3,16 +3,19 @@
 import collections
 import dataclasses
 import heapq
+import re
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from transforms_lib.sources.folders import MASK_ENDING
 from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, extension, is_image
 from transforms_lib.sources.part import Part
 
 _EXAMPLES_A_FOLDER = 12
 _STEMS_SAMPLED = 200
 _FILES_A_STEM = 4  # of each extension, since the frames of many videos may share a stem
+_AFTER_STEM = re.compile(rf"\.(?:jpe?g|png)$|{MASK_ENDING.pattern}", re.IGNORECASE)  # as in a.jpg.txt and a_mask.png
 
 
 class Group(NamedTuple):
@@ -124,7 +127,7 @@ def _merged_groups(several: Iterable[Groups]) -> Groups:
 def _stems(listing: Listing) -> Stems:
     names = collections.defaultdict(list)
     for name in listing:
-        names[name.rpartition("/")[2].rpartition(".")[0]].append(name)
+        names[_AFTER_STEM.sub("", name.rpartition("/")[2].rpartition(".")[0])].append(name)
     return {stem: _few_of_each([Part(name, listing[name]) for name in names[stem]]) for stem in _drawn(names)}
 
 

@@ -10,14 +10,13 @@ from transforms_lib.sources import mask_colors
 from transforms_lib.sources.catalog import Category
 from transforms_lib.sources.class_names import names_given, read_class_names
 from transforms_lib.sources.finding import name_key
-from transforms_lib.sources.folders import is_named_for_images, is_named_for_masks, words_in
+from transforms_lib.sources.folders import MASK_ENDING, is_named_for_images, is_named_for_masks, words_in
 from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image, stem_of
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.sidecar import Sidecar
 from transforms_lib.sources.source import Evidence
 
-_ENDING = re.compile(r"[_.-](?:mask|segmentation|seg|gt|label|labelids|L)$", re.IGNORECASE)
 _NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt")
 _LIST = re.compile(r"(?:^|/)(?:ImageSets/Segmentation/)?(train|val|test)\.txt$", re.IGNORECASE)
 _OTHER_KIND = re.compile(r"object|instance|visuali|panoptic", re.IGNORECASE)  # of mask, or a picture of one
@@ -38,10 +37,9 @@ class ClassMasks(Sidecar):
         """By their pixels too, since `mask` may be a class of photographs. VOC reads its own."""
         if overview.origin.only or (overview.count(".xml") and any("Segmentation" in f for f, _ in overview.groups)):
             return None
-        sampled = [[part for part in parts if is_image(part.name)] for parts in overview.stems.values()]
-        pictured = [parts for parts in sampled if any(not _in_mask_folder(part.name) for part in parts)]
+        sampled = ([part for part in parts if is_image(part.name)] for parts in overview.stems.values())
+        pictured = (parts for parts in sampled if any(_is_picture(part.name) for part in parts))
         masks = [part for parts in pictured for part in parts if _is_mask(part.name)]
-        masks = masks if any(not _is_mask(part.name) for parts in pictured for part in parts) else []
         return next((Evidence(mask.name) for mask in masks[:_FILES_OPENED] if cls.recognises(mask)), None)
 
     @classmethod
@@ -82,11 +80,10 @@ class ClassMasks(Sidecar):
         return "SegmentationClass/" in name if self._standard else self._all_are_masks or _is_mask(name)
 
     def images_in(self, listings: Listings) -> Listing:
-        images = super().images_in(listings).items()
-        return {name: file for name, file in images if not (_in_mask_folder(name) or _ENDING.search(stem_of(name)))}
+        return {name: file for name, file in super().images_in(listings).items() if _is_picture(name)}
 
     def stem(self, label: str) -> str:
-        return _ENDING.sub("", stem_of(label))
+        return MASK_ENDING.sub("", stem_of(label))
 
     def key(self, name: str) -> str:
         return name_key(self.stem(name) if is_image(name) else name)
@@ -110,6 +107,10 @@ def _in_mask_folder(name: str) -> bool:
     return False
 
 
+def _is_picture(name: str) -> bool:
+    return not (_in_mask_folder(name) or MASK_ENDING.search(stem_of(name)))
+
+
 def _is_mask(name: str) -> bool:
     is_other_kind = any(_OTHER_KIND.search(word) for folder in name.split("/")[-3:-1] for word in words_in(folder))
-    return (_in_mask_folder(name) or bool(_ENDING.search(stem_of(name)))) and not is_other_kind
+    return (_in_mask_folder(name) or bool(MASK_ENDING.search(stem_of(name)))) and not is_other_kind

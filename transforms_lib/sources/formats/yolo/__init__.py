@@ -14,6 +14,7 @@ from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.sidecar import Sidecar
 from transforms_lib.sources.source import Evidence
+from transforms_lib.sources.values import to_name
 
 _FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
 _LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)
@@ -65,6 +66,9 @@ class Yolo(Sidecar):
     def split_of(self, name: str) -> str:
         named = self.image_folders.split_of(name)
         return self._splits.of(name, named) if self._splits.are_declared else named or "train"
+
+    def id_of(self, split: str, name: str) -> str:
+        return min(super().id_of(split, name), to_name(name.removeprefix(self._splits.folder_of(split))), key=len)
 
     def names_split(self, name: str) -> bool:
         return bool(self.split_of(name)) if self._splits.are_declared else super().names_split(name)

@@ -55,6 +55,11 @@ class Splits:
     def are_declared(self) -> bool:
         return bool(self._kinds)
 
+    def folder_of(self, split: str) -> str:
+        """Empty unless it has exactly one."""
+        folders = [folder for folder, own in self._folders.items() if own == split]
+        return folders[0] if len(folders) == 1 and not self.lists else ""
+
     def of(self, name: str, named_by_folder: str) -> str:
         """The split of a file that no list names. A split's folder counts even if the YAML leaves it out."""
         folder = name

@@ -1,0 +1,62 @@
+"""What every comparison is given, and what it gives."""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scripts.benchmark import growing
+from scripts.benchmark.environments import environment
+from scripts.benchmark.racing import Contender, Run
+
+HERE = Path(__file__).parent
+OURS = "shardwright"
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    at_least: float = -math.inf
+    at_most: float = math.inf
+
+
+class Row(NamedTuple):
+    runs: dict[str, Run]
+    figures: list[Figure]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    data: Path
+    work: Path
+    rounds: int
+    scale: float
+
+    def count(self, full: int) -> int:
+        return max(1, round(full * self.scale))
+
+    def photographs(self, count: int, **options: Any) -> Path:
+        return growing.photographs(self.data, self.work, self.count(count), **options)
+
+    def bin(self, name: str) -> Path:
+        return _environment(name, self.work)
+
+    def convert(self, source: Path, name: str, *flags: object) -> Contender:
+        output = self.work / "out" / name
+        return Contender([self.bin(OURS) / OURS, "convert", source, output, "--json", *flags], output)
+
+    def codecs(self, source: Path, workers: int) -> Contender:
+        script = [self.bin(OURS) / "python", "-P", HERE / "codecs_alone.py"]
+        return Contender([*script, source / growing.SPLIT, 256, workers])
+
+
+_environment = functools.cache(environment)
+
+
+def letterbox(side: int, *formats: str) -> list[object]:
+    return ["--resize", "letterbox", "--size", side, *(f"--format={name}" for name in formats or ("webdataset",))]
+
+
+def faster(runs: dict[str, Run], peer: str, at_least: float, ours: str = OURS) -> Figure:
+    return Figure(f"{ours}: times as fast as {peer}", runs[peer].seconds / runs[ours].seconds, at_least)
