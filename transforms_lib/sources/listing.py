@@ -87,8 +87,13 @@ def extension(name: str) -> str:
     return "" if not dot or "/" in tail else dot + tail.lower()
 
 
+def folder_of(name: str) -> str:
+    """Empty, or ending in a slash."""
+    return name[: name.rfind("/") + 1]
+
+
 def is_image(name: str) -> bool:
-    return extension(name) in IMAGE_EXTENSIONS
+    return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
 
 
 def is_documentation(name: str) -> bool:

@@ -1,40 +1,43 @@
 """Pairs label files with the images of their stems. Of several, the one whose path is most like the label's wins."""
 
 import collections
+import functools
 import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
 from transforms_lib.sources.finding import fold
 from transforms_lib.sources.folders import is_named_for_images
-from transforms_lib.sources.listing import stem_of
+from transforms_lib.sources.listing import folder_of, stem_of
 
 Pairs = dict[str, list[str]]  # each label's images: one, none, or several that fit equally well
-MayPair = Callable[[str, str], bool]
+MayPair = Callable[[str, str], bool]  # of a label's folder and an image's
 
 
 def pair(labels: Iterable[str], images: Iterable[str], stem: Callable[[str], str], may_pair: MayPair) -> Pairs:
     """`stem` is of a label. An image goes only to those that it fits best: `a/1.xml` never takes `b/1.xml`'s."""
     pairs: Pairs = {label: [] for label in labels}
-    free = list(images)
+    free, may_pair = list(images), functools.cache(may_pair)
     for spell, name_of in ((str, stem_of), (fold, stem_of), (fold, posixpath.basename)):  # the last for a.jpg.txt
         labels_of, images_of = collections.defaultdict(list), collections.defaultdict(list)
         for label in (label for label, found in pairs.items() if not found):
             labels_of[spell(stem(label))].append(label)
-        for image in free if labels_of else ():
-            images_of[spell(name_of(image))].append(image)
-        for key in labels_of.keys() & images_of.keys():
-            pairs.update(_closest(labels_of[key], images_of[key], may_pair))
+        if not labels_of:
+            break
         taken = set(itertools.chain.from_iterable(pairs.values()))
-        free = [image for image in free if image not in taken]
+        for image in itertools.filterfalse(taken.__contains__, free):
+            images_of[spell(name_of(image))].append(image)
+        for key, alike in labels_of.items():
+            found = images_of.get(key, [])
+            if len(alike) == len(found) == 1:
+                pairs[alike[0]] = found if may_pair(folder_of(alike[0]), folder_of(found[0])) else []
+            elif found:
+                pairs.update(_closest(alike, found, may_pair))
     return pairs
 
 
 def _closest(labels: list[str], images: list[str], may_pair: MayPair) -> Iterator[tuple[str, list[str]]]:
     """By an index for each degree of likeness, since the frames of thousands of videos may share a stem."""
-    if len(labels) == len(images) == 1:
-        yield labels[0], images if may_pair(labels[0], images[0]) else []
-        return
     depths = range(1 + max(label.count("/") for label in labels))
     degrees = [degree for degree in itertools.product(depths, depths) if sum(degree) in depths]
     for degree in sorted(degrees, key=lambda degree: (sum(degree), degree[1]), reverse=True):
@@ -45,7 +48,13 @@ def _closest(labels: list[str], images: list[str], may_pair: MayPair) -> Iterato
         found = {
             label: fitting
             for label in labels
-            if (fitting := [image for image in index.get(_ends(label, *degree), ()) if may_pair(label, image)])
+            if (
+                fitting := [
+                    image
+                    for image in index.get(_ends(label, *degree), ())
+                    if may_pair(folder_of(label), folder_of(image))
+                ]
+            )
         }
         found = {label: _best(label, fitting) for label, fitting in found.items()}
         yield from found.items()

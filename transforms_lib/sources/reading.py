@@ -93,10 +93,10 @@ class Reading:
         return self._chosen(self._find(rows, listings))
 
     def _find(self, rows: Iterable[Row], listings: Listings) -> Iterator[Sample | Catalog]:
-        finder, claimed = self.source.finder(listings), set[File]()
+        finder, claimed = functools.cache(lambda: self.source.finder(listings)), set[File]()  # few sidecars need one
         for row in rows:
             is_sought = row.sample.image is None and not row.sample.dropped
-            claimed.update(self.source.find_image(row, finder) if is_sought else row.claims)
+            claimed.update(self.source.find_image(row, finder()) if is_sought else row.claims)
             yield row.sample
         images = self.source.images_in(listings)
         yield from self.source.unclaimed({name: file for name, file in images.items() if file not in claimed}, listings)

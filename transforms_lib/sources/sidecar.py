@@ -2,12 +2,16 @@
 
 import collections
 import functools
+import itertools
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, NamedTuple
 
-from transforms_lib import workers
+import msgspec
+
+from transforms_lib import storage, workers
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
@@ -18,6 +22,7 @@ from transforms_lib.sources.listing import (
     Listings,
     Origin,
     extension,
+    folder_of,
     is_documentation,
     is_image,
     stem_of,
@@ -34,8 +39,9 @@ MAX_LABEL_BYTES = 16 << 20
 _LABELS_PEEKED = 10
 _STRAY = -1  # for a row's number
 _LABELS_A_BATCH = 500  # for a local worker
-_LABELS_AT_ONCE = 16_000
+_PARALLEL_REQUESTS = 16
 _FOR_LABELS = frozenset(("labels", "label", "annotations", "masks", "captions"))
+_pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(list[Row]).decode  # ten times as quick as pickle
 
 Lines = Mapping[Part, Sequence[str]]  # of each list of a split's members
 
@@ -105,44 +111,39 @@ class Sidecar(Source):
         """That of the image which a label is for."""
         return stem_of(label)
 
-    def may_pair(self, label: str, image: str) -> bool:
-        return self._may_pair(label.rpartition("/")[0], image.rpartition("/")[0])
-
-    def _may_pair(self, label_folder: str, image_folder: str) -> bool:
+    def may_pair(self, label_folder: str, image_folder: str) -> bool:
         """Never with another split's image, nor `labels/a/1` with `images/b/1` where there is an `images/a`."""
-        splits = {self.image_folders.split_of(f"{folder}/") for folder in (label_folder, image_folder)} - {""}
-        if len(splits & self._label_splits) > 1:
+        splits = {self.image_folders.split_of(folder) for folder in (label_folder, image_folder)}
+        if len(splits & self._label_splits - {""}) > 1:
             return False
         return self.mirrored_folders.intersection(label_folder.split("/")).issubset(image_folder.split("/"))
 
-    def split_of(self, name: str) -> str:
-        """Of a file that no list names. Empty if it is in no split."""
-        return "" if self.lists else self.image_folders.split_of(name) or "train"
+    def split_of(self, *folders: str) -> str:
+        """Of a file that no list names: the first that these folders tell. Empty if it is in no split."""
+        return "" if self.lists else next(filter(None, map(self.image_folders.split_of, folders)), "train")
 
-    def names_split(self, name: str) -> bool:
-        return bool(self.image_folders.split_of(name))
-
-    def negative_split(self, name: str) -> str:
+    def negative_split(self, folder: str) -> str:
         """Of an image that has no label file."""
-        return self.split_of(name)
+        return self.split_of(folder)
 
     def members(self, pairs: Pairs, images: Listing, lines: Lines) -> Iterator[Member]:
         """Which labels and images each split has, under which ids."""
+        split_of = functools.cache(self.split_of)
         for label, found in pairs.items():
-            names = [*found[:1], label]  # the image's folder tells the split, or else the label's
-            if split := self.split_of(next(filter(self.names_split, names), names[0])):
-                yield Member(split, self.id_of(split, names[0]), label, found)
+            name = found[0] if found else label
+            if split := split_of(folder_of(name), folder_of(label)):
+                yield Member(split, self.id_of(split, name), label, found)
         label_of = {name: label for label, found in pairs.items() for name in found or [label]} if lines else {}
         for part, listed in lines.items():
             paths = [posixpath.normpath(line.replace("\\", "/")) for line in listed]
             for path, found in pair(paths, {**images, **label_of}, listed_stem, self._may_be_listed).items():
                 name = found[0] if found else path
-                label = label_of.get(name)
-                yield Member(part.split, self.id_of(part.split, name), label, [i for i in found if i in images])
+                own = [image for image in found if image in images]
+                yield Member(part.split, self.id_of(part.split, name), label_of.get(name), own)
 
-    def _may_be_listed(self, line: str, image: str) -> bool:
+    def _may_be_listed(self, listed_folder: str, image_folder: str) -> bool:
         """A list's paths may begin on another machine, so only their ends count."""
-        return self.may_pair("/".join(line.split("/")[-2:]), image)
+        return self.may_pair(posixpath.join(posixpath.basename(listed_folder.rstrip("/")), ""), image_folder)
 
     def id_of(self, split: str, name: str) -> str:
         return to_name(self.image_folders.id_of(split, name))
@@ -174,22 +175,26 @@ class Sidecar(Source):
             lines[row.part._replace(start=0, length=None)].append(row.sample.id)
         files, images = listings.source, self.images_in(listings)
         pairs = pair(filter(self.is_label, files), images, self.stem, self.may_pair)
-        members = list({(*each[:3], *each.images): each for each in self.members(pairs, images, lines)}.values())
+        members = list(self.members(pairs, images, lines))
+        if lines:  # which may name an image twice
+            members = list({(*member[:3], *member.images): member for member in members}.values())
         unlisted = pairs.keys() - {member.label for member in members}
         members += (Member("", "", label, pairs[label]) for label in unlisted)
-        finder = ImageFinder([], [self.origin.image_root])
+        stubs = (self._stub(member, listings, images) for member in members)
+        batches = map(_pack, iter(lambda: list(itertools.islice(stubs, _LABELS_A_BATCH)), []))
+        spread = workers.current().map if len(members) > _LABELS_A_BATCH else map
         strays = []
-        for start in range(0, len(members), _LABELS_AT_ONCE):
-            found = [self._row(member, listings, images) for member in members[start : start + _LABELS_AT_ONCE]]
-            read = workers.current().map_batches(functools.partial(self._read, finder), found, _LABELS_A_BATCH)
-            strays += [row.part.name for row in read if row.number == _STRAY]
-            yield from (row for row in read if row.number != _STRAY)
+        for row in itertools.chain.from_iterable(map(_unpack, spread(self._read_batch, batches))):
+            if row.number == _STRAY:
+                strays.append(row.part.name)
+            else:
+                yield row
         skipped = {"files that are the label of no image": [name for name in strays if not is_documentation(name)]}
         if self.lists or not self.settings.split:
             skipped["annotated images that no chosen list names (see --split)"] = list(unlisted.difference(strays))
         yield Catalog(skipped={what: Examples.of(names) for what, names in skipped.items()})
 
-    def _row(self, member: Member, listings: Listings, images: Listing) -> Row:
+    def _stub(self, member: Member, listings: Listings, images: Listing) -> Row:
         label = Part(member.label, listings.source[member.label]) if member.label else _NO_LABEL
         sample = Sample(member.split, member.id, "", None)
         return Row(label, 0, self.with_companions(sample, listings), [images[name] for name in member.images])
@@ -198,15 +203,20 @@ class Sidecar(Source):
         """With any further file of its stem, such as a mask."""
         return sample
 
-    def _read(self, finder: ImageFinder, rows: Sequence[Row]) -> list[Row]:
-        return [self._read_row(finder, *row) for row in rows]
+    def _read_batch(self, packed: bytes) -> bytes:
+        read, rows = functools.partial(self._read_row, ImageFinder([], [self.origin.image_root])), _unpack(packed)
+        if not storage.scheme(self.origin.root):
+            return _pack(list(map(read, rows)))
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+            return _pack(list(threads.map(read, rows)))
 
-    def _read_row(self, finder: ImageFinder, label: Part, number: int, sample: Sample, found: Sequence[File]) -> Row:
+    def _read_row(self, finder: ImageFinder, row: Row) -> Row:
+        label, number, sample, found = row
         wanted = sample.split and self.wants(sample.split)
         if label.name and not found and self.is_stray(label):
             return Row(label, _STRAY, Sample("", "", "", None, listed=False))
         fault = self._read_label(label, sample) if label.name and (wanted or len(found) != 1) else None
-        stated = base_name(sample.file_name)
+        stated = sample.file_name and base_name(sample.file_name)
         if len(found) > 1 and stated:
             found = [file for file in found if base_name(file.path).lower() == stated.lower()] or found
         elsewhere = stated and not found and not fault and fold(listed_stem(stated)) != fold(self.stem(label.name))
@@ -226,17 +236,18 @@ class Sidecar(Source):
             return f"bad_{kind}", f"{label.name} is over the limit of {self.max_label_bytes >> 20} MB"
         try:
             self.read_label(label, sample)
+            _pack(sample)  # which fails for what no record could hold, such as half a surrogate pair
         except FileNotFoundError:
             return f"missing_{kind}", f"there is no {label.name}"
         except UnusableImageError as error:
             return error.reason, error.detail
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             return f"bad_{kind}", str(error) if isinstance(error, InputError) else f"{label.name}: {error}"
         return None
 
     def _settle(self, sample: Sample, found: list[File], finder: ImageFinder) -> None:
-        finder.settle(sample, found, self.expected_path(sample))
-        sample.file_name = posixpath.basename(sample.image.path) if sample.image else base_name(sample.file_name)
+        finder.settle(sample, found, "" if found else self.expected_path(sample))
+        sample.file_name = sample.image.path.rpartition("/")[2] if sample.image else base_name(sample.file_name)
 
     def expected_path(self, sample: Sample) -> str:
         """For the ledger, to follow "there is no"."""
@@ -247,7 +258,9 @@ class Sidecar(Source):
         name, start = row.sample.file_name, len(self.origin.image_root) + 1
         beside = finder.by_path(name, [posixpath.dirname(row.part.file.path)])
         named = finder.by_name(name, self.origin.image_root)
-        found = beside or [file for file in named if self.may_pair(row.part.name, file.path[start:])]
+        found = beside or [
+            file for file in named if self.may_pair(folder_of(row.part.name), folder_of(file.path[start:]))
+        ]
         split = self.image_folders.split_of(row.part.name)
         found = [file for file in found if self.image_folders.split_of(file.path[start:]) == split] or found
         self._settle(row.sample, found, finder)
@@ -257,7 +270,7 @@ class Sidecar(Source):
         keep = self.unlabelled_are_negatives or self.settings.keep_unannotated
         if self.origin.only and extension(self.origin.only.name) in self.suffixes:
             return
-        splits = {name: self.negative_split(name) for name in images}
+        splits = {name: self.negative_split(folder_of(name)) for name in images}
         for name, split in splits.items():
             if keep and split:
                 yield Sample(split, self.id_of(split, name), posixpath.basename(name), images[name])

@@ -65,12 +65,11 @@ class Labelme(Sidecar):
             raise ValueError("it is nested too deeply") from None
         if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
             raise ValueError("it has no list of shapes")
-        msgspec.json.encode([document["shapes"], document.get("imagePath"), document.get("flags")])  # half a surrogate?
         sample.file_name = str(document.get("imagePath") or "")
         sample.width, sample.height = to_side(document.get("imageWidth")), to_side(document.get("imageHeight"))
         if isinstance(embedded := document.get("imageData"), str) and embedded:
             sample.image = File(label.file.path, len(embedded) * 3 // 4, label.file.stamp, json_key="imageData")
-        sample.fields = _own_fields(document, _IMAGE_KEYS)
+        sample.fields = self._own_fields(document, _IMAGE_KEYS)
         for group in _groups(document["shapes"], label, sample):
             self._add_object(group, label, sample)
         self._read_flags(document.get("flags"), label, sample)
@@ -86,7 +85,7 @@ class Labelme(Sidecar):
         except ValueError as error:
             shapes.drop_object(sample, "unsupported_shape", f"{label.name}: {name!r} {error}")
             return
-        item.difficult, item.fields = first.difficult, _own_fields(stated, _SHAPE_KEYS)
+        item.difficult, item.fields = first.difficult, self._own_fields(stated, _SHAPE_KEYS)
         sample.objects.append(item)
 
     def _object(self, name: str | None, members: list[Shape], sample: Sample) -> Object:
@@ -100,6 +99,10 @@ class Labelme(Sidecar):
             if self.settings.masks:
                 item.segmentation = _drawn(members, (sample.width, sample.height))
         return item
+
+    def _own_fields(self, stated: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
+        wanted = stated.items() if self.settings.fields else ()
+        return {key: value for key, value in wanted if key not in known and value not in (None, {}, [])}
 
     def _read_flags(self, flags: Any, label: Part, sample: Sample) -> None:
         """labelme's way to give a whole image a class."""
@@ -161,7 +164,3 @@ def _drawn(members: list[Shape], size: tuple[int, int]) -> bytes:
         elif shape.shape_type not in _WITHOUT_AREA:
             whole |= masks.draw(shapes.outlined(None, [_outline(shape)]).segmentation or b"null", size)[0]
     return msgspec.json.encode(masks.encode_rle(whole))
-
-
-def _own_fields(stated: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
-    return {key: value for key, value in stated.items() if key not in known and value not in (None, {}, [])}

@@ -75,14 +75,15 @@ class Voc(Sidecar):
     def images_in(self, listings: Listings) -> Listing:
         return {name: file for name, file in super().images_in(listings).items() if not _MASK_FOLDER.search(name)}
 
-    def may_pair(self, label: str, image: str) -> bool:
+    def may_pair(self, label_folder: str, image_folder: str) -> bool:
         """Within a year and a split, and never a frame of another video."""
-        year, split = self._layout.place_of(label)
-        own, theirs = (posixpath.basename(posixpath.dirname(name)) for name in (label, image))
+        year, split = self._layout.place_of(label_folder)
+        own, theirs = (posixpath.basename(folder.rstrip("/")) for folder in (label_folder, image_folder))
         is_video = own in self.mirrored_folders and own.lower() != split
-        if is_video and theirs and own not in image.split("/") and not is_named_for_images(theirs):
+        if is_video and theirs and own not in image_folder.split("/") and not is_named_for_images(theirs):
             return False
-        return self._may_hold(year, image) and (not split or self._split_folder(year, image) in (split, None))
+        in_split = not split or self._split_folder(year, image_folder) in (split, None)
+        return in_split and self._may_hold(year, image_folder)
 
     def _image_folder(self, year: Collection) -> str:
         return "" if self.origin.images else year.folder

@@ -18,6 +18,7 @@ from transforms_lib.sources.values import to_name
 
 _FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
 _LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)
+_MASKS = re.compile(r"(?:^|/)masks?/", re.IGNORECASE)
 _FILES_PEEKED = 10
 
 
@@ -55,32 +56,27 @@ class Yolo(Sidecar):
             Category(name, label, keypoints=self._config.keypoint_names.get(label, ()))
             for label, name in self._config.names.items()
         ]
+        self._has_masks = any(_MASKS.search(f"{folder}/") for folder in overview.image_folders())
         self._beside = set(overview.folders(".txt")) - {""} if len(overview.image_folders()) > 1 else None
 
     def read_label(self, label: Part, sample: Sample) -> None:
         read_lines(label, sample, self._config, keeps_fields=bool(self.settings.fields))
 
     def images_in(self, listings: Listings) -> Listing:
-        return {name: file for name, file in super().images_in(listings).items() if not _is_among_masks(name)}
+        images = super().images_in(listings)
+        return {name: file for name, file in images.items() if not _MASKS.search(name)} if self._has_masks else images
 
-    def split_of(self, name: str) -> str:
-        named = self.image_folders.split_of(name)
-        return self._splits.of(name, named) if self._splits.are_declared else named or "train"
+    def split_of(self, *folders: str) -> str:
+        if not self._splits.are_declared:
+            return super().split_of(*folders)
+        return self._splits.of(folders[0], next(filter(None, map(self.image_folders.split_of, folders)), ""))
 
     def id_of(self, split: str, name: str) -> str:
-        return min(super().id_of(split, name), to_name(name.removeprefix(self._splits.folder_of(split))), key=len)
+        below = name.removeprefix(self._splits.sole_folders.get(split, ""))
+        return to_name(min(self.image_folders.id_of(split, name), below, key=len))
 
-    def names_split(self, name: str) -> bool:
-        return bool(self.split_of(name)) if self._splits.are_declared else super().names_split(name)
-
-    def negative_split(self, name: str) -> str:
+    def negative_split(self, folder: str) -> str:
         """Not every picture that lies about, such as a chart of results, is a background."""
-        folder = name.rpartition("/")[0]
-        belongs = self._splits.are_declared or self._beside is None or folder in self._beside
-        return (
-            self.split_of(name) if belongs or is_named_for_images(folder) or self.image_folders.split_of(name) else ""
-        )
-
-
-def _is_among_masks(name: str) -> bool:
-    return name.rpartition("/")[0].rpartition("/")[2].lower() in ("masks", "mask")
+        belongs = self._splits.are_declared or self._beside is None or folder.rstrip("/") in self._beside
+        belongs = belongs or is_named_for_images(folder) or bool(self.image_folders.split_of(folder))
+        return self.split_of(folder) if belongs else ""

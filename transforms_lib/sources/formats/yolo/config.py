@@ -14,6 +14,7 @@ from transforms_lib.sources.part import Part
 SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "labels.txt", "class_names.txt")
 _USUAL_LIST = re.compile(r"(?:train|val|valid|validation|test)(?:20\d\d)?\.txt", re.IGNORECASE)
+_CONFIG = re.compile("|".join([r".*\.(?:ya?ml|data|names)", _USUAL_LIST.pattern, *_NAME_FILES]), re.IGNORECASE)
 _KEY = re.compile(rb"""(?:^|[{,])\s*["']?(names|nc|classes|train)["']?\s*[:=]""", re.MULTILINE | re.IGNORECASE)
 _NOTHING = ("", "~", "null", "None")
 _COCO_PAIRS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
@@ -32,7 +33,7 @@ class Config:
 
 
 def is_config(name: str) -> bool:
-    return extension(name) in (*YAML, ".data") or _names_classes(name) or is_usual_list(name)
+    return bool(_CONFIG.fullmatch(name, name.rfind("/") + 1))
 
 
 def is_usual_list(name: str) -> bool:

@@ -4,6 +4,7 @@ Their paths often begin on another machine, or with a `../` or `data/` that is n
 """
 
 import collections
+import functools
 import posixpath
 from collections.abc import Iterator
 
@@ -55,18 +56,16 @@ class Splits:
     def are_declared(self) -> bool:
         return bool(self._kinds)
 
-    def folder_of(self, split: str) -> str:
-        """Empty unless it has exactly one."""
-        folders = [folder for folder, own in self._folders.items() if own == split]
-        return folders[0] if len(folders) == 1 and not self.lists else ""
+    @functools.cached_property
+    def sole_folders(self) -> dict[str, str]:
+        """Of each split that has exactly one."""
+        counts = collections.Counter(self._folders.values())
+        return {split: folder for folder, split in self._folders.items() if counts[split] == 1 and not self.lists}
 
-    def of(self, name: str, named_by_folder: str) -> str:
+    def of(self, folder: str, named_by_folder: str) -> str:
         """The split of a file that no list names. A split's folder counts even if the YAML leaves it out."""
-        folder = name
-        while folder:
-            folder = posixpath.join(posixpath.dirname(folder.rstrip("/")), "")
-            if folder in self._folders:
-                return self._folders[folder]
+        if above := [declared for declared in self._folders if folder.startswith(declared)]:
+            return self._folders[max(above, key=len)]
         is_new = named_by_folder and _kind(named_by_folder) not in self._kinds
         return named_by_folder if is_new and not self.lists else ""
 
