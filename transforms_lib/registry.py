@@ -8,11 +8,15 @@ ENTRY_POINTS = "shardwright.sources"  # the group through which other packages a
 
 # In order of precedence, for a folder that several could read. Those of other packages come first.
 SOURCES = {
+    "shardwright": "transforms_lib.sources.formats.dataset:StoredDataset",
     "coco": "transforms_lib.sources.formats.coco:Coco",
     "voc": "transforms_lib.sources.formats.voc:Voc",
     "yolo": "transforms_lib.sources.formats.yolo:Yolo",
     "labelme": "transforms_lib.sources.formats.labelme:Labelme",
     "masks": "transforms_lib.sources.formats.masks:ClassMasks",
+    "webdataset": "transforms_lib.sources.formats.webdataset:WebDataset",
+    "tfrecord": "transforms_lib.sources.formats.tfrecord:TfRecord",
+    "parquet": "transforms_lib.sources.formats.parquet:Parquet",
     "folder": "transforms_lib.sources.formats.folder:ClassFolders",
     "pairs": "transforms_lib.sources.formats.pairs:CaptionPairs",
     "images": "transforms_lib.sources.formats.images:UnlabelledImages",
