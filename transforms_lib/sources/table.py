@@ -1,8 +1,8 @@
 """The base of sources in which one file speaks of many images."""
 
 import collections
-import itertools
 import posixpath
+import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import ClassVar
@@ -12,25 +12,28 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.finding import ImageFinder
+from transforms_lib.sources.finding import ImageFinder, base_name, fold
+from transforms_lib.sources.folders import words_in
 from transforms_lib.sources.listing import TEXT_EXTENSIONS, Listings, extension, folder_of_images, without_extension
+from transforms_lib.sources.merging import merge_rows
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Row, Source
-from transforms_lib.sources.splits import is_usual_split, split_named_in
+from transforms_lib.sources.splits import is_usual_split, safe_split, split_named_in
 from transforms_lib.storage import File
 
 _FILES_PEEKED = 30
 
 
 class Table(Source):
-    """Reads each file by itself, joins what they say of one image, and finds that image by name.
+    """Reads each file by itself, finds the images that it names, and joins what the files say of one image.
 
-    A source gives `suffixes`, `recognises` and `read`. A sample with no `id` gets its image's path below its folder,
-    and one with no `split` gets that of its image's folder, or else `train`.
+    A source gives `suffixes`, `recognises` and `read`. A sample with no `id` gets its image's path below its folder.
+    One with no `split` gets that which another file gives its image, or that of its image's folder, or else `train`.
     """
 
     suffixes: ClassVar[tuple[str, ...]]
+    joins_files = True  # since two names may lead to one image
 
     @classmethod
     @abstractmethod
@@ -43,8 +46,11 @@ class Table(Source):
 
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
-        tables = overview.examples(*cls.suffixes)[:_FILES_PEEKED]
-        return next((Evidence(table.name) for table in tables if cls.recognises(table)), None)
+        return next((Evidence(table.name) for table in cls.examples(overview) if cls.recognises(table)), None)
+
+    @classmethod
+    def examples(cls, overview: Overview) -> Iterator[Part]:
+        return (table for suffix in cls.suffixes for table in overview.examples(suffix)[:_FILES_PEEKED])
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
@@ -64,7 +70,11 @@ class Table(Source):
         return [self.origin.only] if self.origin.only else indexes
 
     def split_of(self, name: str) -> str:
-        """That which a table's own name tells, or a folder's. Empty where none does."""
+        """That which a table's own name tells, or a folder's. Empty where none does, or it is as `train_val.csv`."""
+        is_union = len(set(filter(is_usual_split, words_in(posixpath.basename(name))))) > 1
+        return "" if is_union else self.split_in_path(name)
+
+    def split_in_path(self, name: str) -> str:
         *folders, file_name = name.split("/")
         own_folder = posixpath.basename(self.origin.root).lower()
         named = map(split_named_in, [without_extension(file_name), *reversed(folders)])
@@ -73,45 +83,93 @@ class Table(Source):
     def parts(self) -> list[Part]:
         return self.tables
 
-    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row]:
-        by_image = collections.defaultdict(list)
+    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
+        return self.joined(self.by_image(rows, listings))
+
+    def by_image(self, rows: Iterable[Row], listings: Listings) -> Iterator[list[Row]]:
+        """Rows meet by their id, or else by the file that their name leads to, which they then claim."""
+        by_id, by_name = collections.defaultdict(list), collections.defaultdict(list)
         for row in rows:
-            by_image[row.sample.split, row.sample.id or row.sample.file_name].append(row)
-        for alike in by_image.values():
-            alike.sort(key=lambda row: (row.part.name, row.part.start, row.number))
-            yield alike[0]._replace(sample=self.merge(alike))
+            if self._meets_by_id(row):
+                by_id[row.sample.id].append(row)
+            else:
+                by_name[row.sample.file_name, row.sample.split, row.part.name].append(row)
+        yield from by_id.values()
+        if not by_name:
+            return
+        finder, by_file = self.finder(listings), collections.defaultdict(list)
+        for (name, _, _), alike in by_name.items():
+            found = self.candidates(alike[0], finder)
+            by_file[found[0] if len(found) == 1 else name].append([row._replace(claims=found) for row in alike])
+        for file, namings in by_file.items():
+            if isinstance(file, File) and len(namings) > 1:
+                yield from _without_namesakes(namings, finder.shown(file.path))
+            else:
+                yield [row for alike in namings for row in alike]
+
+    def _meets_by_id(self, row: Row) -> bool:
+        return bool(row.sample.id) or not self.joins_files
+
+    def joined(self, images: Iterable[list[Row]]) -> Iterator[Row]:
+        for rows in images:
+            rows.sort(key=lambda row: (row.part.name, row.part.start, row.number))
+            for split, own in self.by_split(rows).items():
+                sample = self.merge(own)
+                sample.split = split if split or not sample.dropped else "train"
+                yield own[0]._replace(sample=sample)
+
+    def by_split(self, rows: list[Row]) -> dict[str, list[Row]]:
+        """Of one image's rows. Those of a file that is the union of the splits belong wherever the others put it."""
+        stated = {row.sample.split for row in rows}
+        if len(stated) == 1:
+            return {stated.pop(): rows}
+        splits = sorted(stated - {"", "trainval"} or {"trainval"})
+        return {split: [row for row in rows if row.sample.split in (split, "", "trainval")] for split in splits}
 
     def merge(self, rows: list[Row]) -> Sample:
-        """All that is said of one image. What a second file merely repeats counts once."""
-        by_file = itertools.groupby(rows, lambda row: row.part.name)
-        said = {name: _combined([row.sample for row in own]) for name, own in by_file}
-        distinct = {repr((sample.objects, sample.captions, sample.class_name)): name for name, sample in said.items()}
-        names = sorted(distinct.values())
-        if len(owners := [name for name in names if said[name].objects]) > 1:
-            raise counted_twice(*(storage.join(self.origin.root, name) for name in owners[:2]), said[owners[0]])
-        return _combined([said[name] for name in names])
+        return merge_rows(rows)
 
     def finder(self, listings: Listings) -> ImageFinder:
-        """Any file may be an image, since those are read by their content."""
-        return ImageFinder(
-            (file for file in listings.files() if extension(file.path) not in self.suffixes), self._roots
-        )
+        return ImageFinder(self.possible_images(listings), self._roots)
+
+    def possible_images(self, listings: Listings) -> Iterator[File]:
+        """Any file may be one, since they are read by their content."""
+        return (file for file in listings.files() if extension(file.path) not in self.suffixes)
+
+    def candidates(self, row: Row, finder: ImageFinder) -> list[File]:
+        """The files that a row could mean. Of several, those in a folder of its split, such as `train_images`."""
+        name, folders, split = row.sample.file_name, self.folders_for(row), row.sample.split
+        found = finder.by_path(name, folders) or finder.by_name(name, folders[0])
+        if len(found) > 1 and split:
+            return [file for file in found if _lies_in_split(finder.shown(file.path), split)] or found
+        return found
 
     def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
-        found, sample = super().find_image(row, finder), row.sample
+        sample = row.sample
+        found = self.candidates(row, finder) if self._meets_by_id(row) else list(row.claims)
+        finder.settle(sample, found, f"{self.folders_for(row)[0]}/{base_name(sample.file_name)}")
         name = finder.shown(sample.image.path) if sample.image else sample.file_name
         sample.split = sample.split or self.image_folders.split_of(name) or "train"
         sample.id = sample.id or self.image_folders.id_of(sample.split, name)
+        if sample.image:
+            sample.file_name = self.stored_name(sample.file_name, posixpath.basename(name))
         return found
+
+    def stored_name(self, stated: str, real: str) -> str:
+        """A record's `file_name`, which is the stated one where that is a relative path to it."""
+        return stated if base_name(stated) == real and not re.search(r"^/|[:?]", stated) else real
 
     def folders_for(self, row: Row) -> Sequence[str]:
         split, own = row.sample.split, row.part.file.path
         if (split, own) not in self._folders:
-            paths = [table.file.path for table in self.tables if split and table.split == split] or [own]
+            paths = self.tables_near_images(row)
             narrowest = self._narrowest(split, self.origin.images or folder_of_images(paths[0]))
             bases = [narrowest, *map(posixpath.dirname, paths), *map(folder_of_images, paths), *self._roots]
             self._folders[split, own] = list(dict.fromkeys(bases))
         return self._folders[split, own]
+
+    def tables_near_images(self, row: Row) -> list[str]:
+        return [row.part.file.path]
 
     def _narrowest(self, split: str, near: str) -> str:
         """The folder of a split's images, since another split may have a different image of the same name."""
@@ -122,24 +180,33 @@ class Table(Source):
         return near if near in _spellings(near, self._present) else root
 
 
-def counted_twice(one: str, other: str, sample: Sample) -> InputError:
-    return InputError(
-        f"Both {one} and {other} have objects for image {sample.id or sample.file_name} of split "
-        f"{sample.split or 'train'!r}, which would count them twice. Give the one file that you mean as SOURCE."
-    )
+def stated_split(name: str) -> str:
+    """As a row or an element gives it."""
+    name = name.strip()
+    return name.lower() if is_usual_split(name) or not name else safe_split(name)
 
 
-def _combined(samples: list[Sample]) -> Sample:
-    first, *others = samples
-    for other in others:
-        first.objects += other.objects
-        first.captions += other.captions
-        first.notes += other.notes
-        first.fields = other.fields | first.fields
-        first.keypoint_names |= other.keypoint_names
-        first.class_name = first.class_name or other.class_name
-        first.width, first.height = first.width or other.width, first.height or other.height
-    return first
+def _lies_in_split(name: str, split: str) -> bool:
+    folders = name.split("/")[:-1]
+    return any(split in (stated_split(folder), split_named_in(folder)) for folder in folders)
+
+
+def _without_namesakes(namings: list[list[Row]], path: str) -> Iterator[list[Row]]:
+    """Where `a/1.jpg` is there and `b/1.jpg` is not, the base name leads both to one file. Only one may have it."""
+    folders, real = [_folders_of(rows[0].sample.file_name) for rows in namings], _folders_of(path)
+    are_rivals = len(set(filter(None, folders))) > 1
+    by_name = collections.defaultdict(list)
+    for rows, stated in zip(namings, folders, strict=True):
+        if are_rivals and not (real.endswith(stated) or (real and stated.endswith(real))):
+            by_name[rows[0].sample.file_name] += [row._replace(claims=()) for row in rows]
+        else:
+            by_name[""] += rows
+    yield from by_name.values()
+
+
+def _folders_of(name: str) -> str:
+    """As `/a/b`, or empty."""
+    return "".join(f"/{fold(folder)}" for folder in name.replace("\\", "/").split("/")[:-1] if folder.strip(". "))
 
 
 def _folders_with_images(overview: Overview) -> set[str]:

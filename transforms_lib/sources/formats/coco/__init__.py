@@ -1,23 +1,24 @@
-"""COCO: JSON files of instances, captions and keypoints, joined by image id."""
+"""COCO: JSON files of instances, captions, keypoints and panoptic segments, joined by image id."""
 
 import re
 from collections.abc import Iterator
 
+from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.formats.coco import layout
+from transforms_lib.sources.formats.coco import layout, panoptic
 from transforms_lib.sources.formats.coco.joining import join_files
 from transforms_lib.sources.formats.coco.samples import read_samples
-from transforms_lib.sources.listing import extension
+from transforms_lib.sources.listing import Listing, Listings, extension
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Row, Strength
 from transforms_lib.sources.table import Table
 
 _COCO_KEY = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[')
-_OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[')  # Label Studio's and Karpathy's have such keys too
+_OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[|"was_cancelled"\s*:')  # Label Studio's, Karpathy's
 _FILES_PEEKED = 100
 
 
@@ -25,6 +26,7 @@ class Coco(Table):
     title = "COCO annotations"
     suffixes = (".json",)
     drops_unwanted_masks = False
+    joins_files = False
 
     @classmethod
     def recognises(cls, table: Part) -> bool:
@@ -48,6 +50,10 @@ class Coco(Table):
         chosen = {table.name for table in self.tables}
         if skipped := [part.name for part in indexes if part.name not in chosen]:
             self.catalog.notices.append(f"Skipped JSON files: {some_of(skipped, 12)}.")
+        if unread := [name for name in skipped if panoptic.is_named_so(name)]:
+            self.catalog.notices.append(f"The segments of {some_of(unread)} were not read. Give that file as SOURCE.")
+        pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
+        self._maps = {table.name: panoptic.folder_of_maps(table, pngs) for table in self.tables}
 
     def choose(self, indexes: list[Part]) -> list[Part]:
         """Where none looks like COCO, the first, whose reader then says what it is."""
@@ -58,17 +64,36 @@ class Coco(Table):
                 f"{self.origin.root} has no JSON file, itself or in annotations/ or a split folder. Give the file."
             )
         official = layout.official_files(indexes, self.settings.split)
-        return official or list(filter(self.recognises, indexes)) or indexes[:1]
+        found = official or list(filter(self.recognises, indexes))
+        return [part for part in found if not panoptic.is_named_so(part.name)] or found or indexes[:1]
 
     def split_of(self, name: str) -> str:
-        return layout.official_split(name) or super().split_of(name) or "train"
+        return layout.official_split(name) or self.split_in_path(name) or "train"
 
     def parts(self) -> list[Part]:
         return [table for table in self.tables if self.wants(table.split)]
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
         keep_ids = any(layout.adds_keypoints(table.name) for table in self.tables if table.split == part.split)
-        return read_samples(part, self.settings, keep_ids)
+        maps = panoptic.SegmentMaps(self._maps[part.name], self.settings)
+        return read_samples(part, self.settings, keep_ids, maps)
+
+    def by_split(self, rows: list[Row]) -> dict[str, list[Row]]:
+        """Each split has ids of its own."""
+        splits = sorted({row.sample.split for row in rows})
+        return {split: [row for row in rows if row.sample.split == split] for split in splits}
 
     def merge(self, rows: list[Row]) -> Sample:
         return join_files(rows)
+
+    def tables_near_images(self, row: Row) -> list[str]:
+        return [table.file.path for table in self.tables if table.split == row.sample.split]
+
+    def stored_name(self, stated: str, real: str) -> str:
+        return stated
+
+    def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
+        maps = tuple(f"{folder}/" for folder in self._maps.values() if folder)
+        return super().unclaimed(
+            {name: file for name, file in images.items() if not file.path.startswith(maps)}, listings
+        )

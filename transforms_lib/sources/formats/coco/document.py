@@ -1,6 +1,6 @@
 """One COCO file as typed records."""
 
-import json
+import math
 import re
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +8,8 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.sources.documents import as_dict, as_list, decode_json
+from transforms_lib.sources.values import to_number
 
 _HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
 _NO_KEY = "<own fields>"  # for what is filled in afterwards
@@ -45,7 +47,16 @@ class Annotation(msgspec.Struct, gc=False):
     iscrowd: Any = False
     keypoints: Any = None
     caption: Any = None
+    attributes: Any = None  # CVAT's
+    segments_info: Any = None  # this and the next are panoptic
+    file_name: Any = None
     own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
+
+    @property
+    def rotation(self) -> float:
+        """In degrees, clockwise about the centre of the box."""
+        degrees = to_number(as_dict(self.attributes).get("rotation")) if self.attributes else 0
+        return degrees if math.isfinite(degrees) else 0
 
 
 class MaskAnnotation(Annotation, gc=False):
@@ -70,27 +81,15 @@ def load(path: str, masks: bool, with_fields: bool) -> tuple[Document[Any], bool
     """The document, and whether it has masks. Those are most of a file, so they are skipped where possible."""
     data = storage.read(path)
     try:
-        try:
-            return _decode(data, masks, with_fields)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            wrong_shape = isinstance(error, msgspec.ValidationError) and "out of range" not in str(error)
-            if wrong_shape or "truncated" in str(error):
-                raise
-            # Python's own parser is slower, but takes any BOM, 1e999, and NaN as Python's own writer emits it.
-            data = msgspec.json.encode(json.loads(data))
-            return _decode(data, masks, with_fields)
+        return decode_json(data, path, lambda clean: _decode(clean, masks, with_fields))
     except msgspec.ValidationError as error:
         raise InputError(f"{path} {_what_it_is(data, error)}") from None
-    except UnicodeError as error:
-        raise InputError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from None
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} {_why_not_json(data, error)}") from None
 
 
 def _decode(data: bytes, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
     has_masks = bool(_HAS_MASKS.search(data))
     document: Document[Any] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
-    if document is None or (has_masks and not all(annotation.bbox for annotation in document.annotations or ())):
+    if document is None or (has_masks and any(map(_needs_mask, document.annotations or ()))):
         del document
         document = msgspec.json.decode(data, type=Document[MaskAnnotation])
     if with_fields:
@@ -100,18 +99,25 @@ def _decode(data: bytes, masks: bool, with_fields: bool) -> tuple[Document[Any],
     return document, has_masks
 
 
+def _needs_mask(annotation: Annotation) -> bool:
+    """To stand in for its box, or to show that it is no turned box."""
+    return not annotation.bbox or (annotation.attributes is not None and annotation.rotation % 360 != 0)
+
+
+def segments_of(annotation: Annotation) -> list[Annotation]:
+    """Those of a panoptic annotation, which is one for each image."""
+    segments = []
+    for stated in map(as_dict, as_list(annotation.segments_info)):
+        own = {key: value for key, value in stated.items() if key not in _ANNOTATION_KEYS}
+        values = (stated.get(key) for key in ("category_id", "bbox", "area", "iscrowd"))
+        segments.append(Annotation(stated.get("id"), annotation.image_id, *values))
+        segments[-1].own_fields = None if annotation.own_fields is None else own
+    return segments
+
+
 def _add_own_fields(entries: list[Any], unparsed: list[dict[str, msgspec.Raw]], known: frozenset[str]) -> None:
     for entry, values in zip(entries, unparsed, strict=True):
         entry.own_fields = {key: msgspec.json.decode(value) for key, value in values.items() if key not in known}
-
-
-def _why_not_json(data: bytes, error: Exception) -> str:
-    if not data.strip():
-        return "is empty. Export or download it again."
-    text = error.doc.strip() if isinstance(error, json.JSONDecodeError) else ""
-    if (text.startswith(("{", "[")) and not text.endswith(("}", "]"))) or "truncated" in str(error):
-        return f"looks cut short: its JSON does not end ({error}). Export or download it again."
-    return f"is not valid JSON ({error}). Correct it there, or export it again."
 
 
 def _what_it_is(data: bytes, error: msgspec.ValidationError) -> str:
@@ -119,7 +125,7 @@ def _what_it_is(data: bytes, error: msgspec.ValidationError) -> str:
     if start.startswith(b"[") and b'"image_id"' in start:
         return "looks like a list of results, not COCO annotations. Give it to `shardwright evaluate` as OUTPUTS."
     if start.startswith(b"["):
-        return "is a JSON list, such as Label Studio's own export, not COCO annotations. Export as COCO."
+        return "is a JSON list, not COCO annotations or another format that can be read. Export as COCO."
     if b'"shapes"' in start:
         return "looks like a LabelMe file, not COCO annotations. Convert it with labelme2coco first."
     return f"is not COCO annotations: {error}. Correct that, or export as COCO."

@@ -4,9 +4,9 @@ import collections
 
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.formats.coco.layout import adds_keypoints
-from transforms_lib.sources.formats.coco.samples import SampleWithIds, one_id_for_two_files
+from transforms_lib.sources.formats.coco.samples import SampleWithIds
+from transforms_lib.sources.merging import counted_twice, one_id_for_two_files
 from transforms_lib.sources.source import Row
-from transforms_lib.sources.table import counted_twice
 
 
 def join_files(rows: list[Row]) -> Sample:
@@ -20,6 +20,7 @@ def join_files(rows: list[Row]) -> Sample:
     joined = Sample(*(getattr(first.sample, name) for name in Sample.__struct_fields__))
     joined.captions = [caption for row in rows for caption in row.sample.captions]
     joined.objects = _objects(rows)
+    joined.notes = [note for row in rows if not adds_keypoints(row.part.name) for note in row.sample.notes]
     for row in rows:
         joined.fields = row.sample.fields | joined.fields
         joined.keypoint_names = row.sample.keypoint_names | joined.keypoint_names
@@ -29,7 +30,7 @@ def join_files(rows: list[Row]) -> Sample:
 def _objects(rows: list[Row]) -> list[Object]:
     owners = [row for row in rows if row.sample.objects and not adds_keypoints(row.part.name)]
     if len(owners) > 1:
-        raise counted_twice(owners[0].part.file.path, owners[1].part.file.path, owners[0].sample)
+        raise counted_twice(owners[0].part.file.path, owners[1].part.file.path, sample=owners[0].sample)
     objects = [item for owner in owners for item in owner.sample.objects]
     ids = [pair for owner in owners if isinstance(owner.sample, SampleWithIds) for pair in owner.sample.ids]
     for row in rows:

@@ -10,12 +10,16 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category
-from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, load
+from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, load, segments_of
+from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
+from transforms_lib.sources.merging import one_id_for_two_files
 from transforms_lib.sources.part import Part
+from transforms_lib.sources.shapes import rotate_box
 from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
 _UNDEFINED = Category("")
+_DIGIT = re.compile(rb"\d")
 
 
 class SampleWithIds(Sample):
@@ -24,7 +28,7 @@ class SampleWithIds(Sample):
     ids: Sequence[tuple[str, str]] = ()  # of each object and its category
 
 
-def read_samples(file: Part, settings: Settings, keep_ids: bool) -> Iterator[Sample | Catalog]:
+def read_samples(file: Part, settings: Settings, keep_ids: bool, maps: SegmentMaps) -> Iterator[Sample | Catalog]:
     document, has_masks = load(file.file.path, settings.masks, with_fields=bool(settings.fields))
     categories = _categories(document, file.file.path)
     yield Catalog(categories=list(categories.values()), has_masks=has_masks)
@@ -39,18 +43,12 @@ def read_samples(file: Part, settings: Settings, keep_ids: bool) -> Iterator[Sam
     del document  # so that annotations are freed as they become objects
     keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
     for sample in samples.values():
-        _fill(sample, annotations.pop(sample.id, []), categories)
+        _fill(sample, annotations.pop(sample.id, []), categories, maps)
         if keypoint_names:
             posed = {item.name for item in sample.objects if item.keypoints}
             sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
         yield sample
-
-
-def one_id_for_two_files(places: str, first: Sample, second: Sample) -> InputError:
-    return InputError(
-        f"In {places}, image id {first.id} stands for both {first.file_name} and {second.file_name}, "
-        "so its annotations could belong to either. Give each an id of its own."
-    )
+    yield maps.catalog()
 
 
 def _categories(document: Document[Any], path: str) -> dict[str, Category]:
@@ -80,12 +78,24 @@ def _samples(file: Part, images: list[Image], kind: type[Sample]) -> dict[str, S
     return samples
 
 
-def _fill(sample: Sample, annotations: list[Annotation], categories: dict[str, Category]) -> None:
+def _fill(sample: Sample, annotations: list[Annotation], categories: dict[str, Category], maps: SegmentMaps) -> None:
     sample.captions = [str(item.caption) for item in annotations if item.caption is not None]
     annotations = [item for item in annotations if item.caption is None or item.category_id is not None]
-    sample.objects = [_object(item, categories) for item in annotations]
+    stated = []
+    for annotation in annotations:
+        if annotation.segments_info is None:
+            stated.append(annotation)
+            sample.objects.append(item := _object(annotation, categories))
+            if annotation.attributes and not _DIGIT.search(item.segmentation or b""):  # an outline is already turned
+                rotate_box(sample, item, annotation.rotation)
+        else:
+            segments = segments_of(annotation)
+            objects = [_object(segment, categories) for segment in segments]
+            maps.add_masks(annotation.file_name, [segment.id for segment in segments], objects)
+            stated += segments
+            sample.objects += objects
     if isinstance(sample, SampleWithIds):
-        sample.ids = [(to_id(item.id), to_id(item.category_id)) for item in annotations]
+        sample.ids = [(to_id(item.id), to_id(item.category_id)) for item in stated]
 
 
 def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:

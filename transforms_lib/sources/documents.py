@@ -1,0 +1,77 @@
+"""Files of labels that are read whole, and JSON as people really save it."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from transforms_lib.errors import InputError
+from transforms_lib.sources.part import Part
+
+LARGEST_FILE = 4 << 30
+
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
+
+T = TypeVar("T")
+
+
+def refuse_if_larger(part: Part, most: int = LARGEST_FILE) -> None:
+    if part.file.size > most:
+        raise InputError(
+            f"{part.file.path} has {part.file.size >> 20:,} MB, and the limit is {most >> 20:,} MB. "
+            "Divide it into several files."
+        )
+
+
+def load_json(part: Part) -> Any:
+    refuse_if_larger(part)
+    return decode_json(part.read(), part.file.path)
+
+
+def decode_json(data: bytes, place: str, decode: Callable[[bytes], T] = msgspec.json.decode) -> T:
+    """Raises InputError, or msgspec's ValidationError where `decode` wants another shape."""
+    try:
+        try:
+            return decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            wrong_shape = isinstance(error, msgspec.ValidationError) and "out of range" not in str(error)
+            if wrong_shape or "truncated" in str(error):
+                raise
+            # Python's own parser is slower, but takes any BOM, 1e999, and NaN as Python's own writer emits it.
+            return decode(msgspec.json.encode(json.loads(data)))
+    except msgspec.ValidationError as error:
+        if "out of range" not in str(error):
+            raise
+        raise InputError(f"{place} has a number that is too large ({error}). Correct it there.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place} is not Unicode text ({error}). Save it as UTF-8.") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{place} {_why_not_json(data, error)}") from None
+
+
+def _why_not_json(data: bytes, error: Exception) -> str:
+    text = data.decode(json.detect_encoding(data), "replace").rstrip()
+    if not text:
+        return "is empty. Export or download it again."
+    is_open = text.lstrip().startswith(("{", "[")) and not text.endswith(("}", "]"))
+    if not is_open and (half := next((match for match in _ESCAPE.finditer(text) if match[1]), None)):
+        line, column = text.count("\n", 0, half.start()) + 1, half.start() - text.rfind("\n", 0, half.start())
+        place = f"line {line}, column {column}" if "\n" in text else f"column {column}"
+        return (
+            f"has {half[0]} at {place}, which is half a surrogate pair, as when an emoji is cut in two. "
+            "Delete that escape, or complete it."
+        )
+    if is_open or "truncated" in str(error):
+        return f"looks cut short: its JSON does not end ({error}). Export or download it again."
+    return f"is not valid JSON ({error}). Correct it there, or export it again."
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    """One value stands for a list of one, and null for none."""
+    return value if isinstance(value, list) else [] if value is None else [value]

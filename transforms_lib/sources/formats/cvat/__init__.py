@@ -1,0 +1,76 @@
+"""CVAT's own XML, as "CVAT for images" exports it from a job, a task or a project."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.sources.catalog import Catalog, Category
+from transforms_lib.sources.documents import refuse_if_larger
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.shapes import drop_object
+from transforms_lib.sources.table import Table, stated_split
+from transforms_lib.sources.values import to_name, to_side
+
+_LARGEST_FILE = 1 << 30  # its tree takes ten times as much memory
+_ROOT_ELEMENT = re.compile(rb"<annotations\s*>")
+_CONTENT = re.compile(rb"<(?:meta\s*>|(?:image|track)\s)")
+
+
+class Cvat(Table):
+    title = "CVAT annotations"
+    suffixes = (".xml",)
+
+    @classmethod
+    def recognises(cls, table: Part) -> bool:
+        return bool(_ROOT_ELEMENT.search(table.peek()) and _CONTENT.search(table.peek()))
+
+    def read(self, part: Part) -> Iterator[Sample | Catalog]:
+        from transforms_lib.sources.formats.cvat.objects import ShapeReader, attributes_of
+        from transforms_lib.sources.markup import parse_xml
+
+        refuse_if_larger(part, _LARGEST_FILE)
+        root = parse_xml(part, "annotations")
+        if (track := root.find("track")) is not None:
+            raise InputError(
+                f"{part.file.path}, line {track.sourceline}, has a video track, and only images can be read. "
+                'Export it as "CVAT for images", with its images.'
+            )
+        categories = _categories(root, numbered=len(self.tables) == 1)
+        yield Catalog(categories=categories)
+        shapes = ShapeReader(part.name, {item.name: item.keypoints for item in categories}, self.settings)
+        own_subset = root.findtext("meta/*/subset") or ""
+        is_divided = any(image.get("subset") not in (None, "", "default") for image in root.iterfind("image"))
+        for image in root.iterfind("image"):
+            subset = image.get("subset") or own_subset
+            split = stated_split(subset) if is_divided or subset != "default" else ""
+            sides = to_side(image.get("width")), to_side(image.get("height"))
+            sample = Sample(split or part.split, "", image.get("name", ""), None, *sides)
+            if not sample.file_name:
+                sample.id, sample.listed = f"{part.name}, line {image.sourceline}", False
+            shapes.add_objects(image, sample)
+            tags = []
+            for tag in image.iterfind("tag"):
+                if name := to_name(tag.get("label", "")):
+                    tags.append(Sample(sample.split, sample.id, sample.file_name, None, class_name=name))
+                    sample.fields |= attributes_of(tag) if self.settings.fields else {}
+                else:
+                    drop_object(sample, "bad_label", f"{part.name}, line {tag.sourceline}: <tag> has no label")
+            yield from (sample, *tags)
+
+
+def _categories(root: Any, numbered: bool) -> list[Category]:
+    """From 1 in the order of the file, as CVAT numbers them for COCO. A skeleton's points are labels with a parent."""
+    labels = [
+        (to_name(label.findtext("name") or ""), to_name(label.findtext("parent") or ""))
+        for label in root.iterfind("meta/*/labels/label")
+    ]
+    points: dict[str, list[str]] = {name: [] for name, parent in labels if name and not parent}
+    for name, parent in labels:
+        if parent in points:
+            points[parent].append(name)
+    return [
+        Category(name, number if numbered else None, keypoints=tuple(own))
+        for number, (name, own) in enumerate(points.items(), 1)
+    ]

@@ -1,0 +1,141 @@
+"""Label Studio's own exports of an image project: JSON, JSON-MIN and CSV."""
+
+import collections
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
+from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.sources.finding import ImageFinder, name_key
+from transforms_lib.sources.formats.label_studio.tasks import Task, controls_of, read_tasks
+from transforms_lib.sources.listing import Listings, extension
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.shapes import drop_object
+from transforms_lib.sources.splits import is_usual_split
+from transforms_lib.sources.table import Table
+from transforms_lib.sources.values import to_name
+from transforms_lib.storage import File
+
+_FULL = re.compile(rb'"from_name"\s*:|"was_cancelled"\s*:|"total_annotations"\s*:')
+_FLAT = tuple(
+    re.compile(word, re.IGNORECASE) for word in (rb"\bannotation[_ ]?id\b", rb"\blead[_ ]?time\b|\bannotator\b")
+)
+_NOT_A_LIST = re.compile(rb"\s*\{")
+_UPLOAD_PREFIX = re.compile(r"^(?:[0-9a-f]{8}(?:-|__))+")
+
+
+def _key(name: str) -> str:
+    """An upload gets a prefix, and loses its spaces and punctuation."""
+    return _UPLOAD_PREFIX.sub("", re.sub(r"[^-\w.]", "", name_key(name).replace(" ", "_")))
+
+
+class _Uploads(ImageFinder):
+    """Also finds an image under the name that it had before it was uploaded."""
+
+    def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
+        self._files = list(dict.fromkeys(files))
+        super().__init__(self._files, roots)
+
+    def by_name(self, stated: str, folder: str) -> list[File]:
+        if found := super().by_name(stated, folder):
+            return found
+        wanted = name_key(stated)
+        return [
+            file
+            for file in self._by_key.get(_key(stated), [])
+            if file.path.startswith(f"{folder}/")
+            and extension(file.path) in stated.lower()
+            and _prefix(wanted).endswith(_prefix(name_key(file.path)))  # with another, it is another upload
+        ]
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[File]]:
+        index = collections.defaultdict(list)
+        for file in self._files:
+            index[_key(file.path)].append(file)
+        return index
+
+
+def _prefix(name: str) -> str:
+    return match[0] if (match := _UPLOAD_PREFIX.match(name)) else ""
+
+
+class LabelStudio(Table):
+    title = "Label Studio annotations"
+    suffixes = (".json", ".csv", ".tsv")
+
+    @classmethod
+    def recognises(cls, table: Part) -> bool:
+        text = table.peek()
+        if extension(table.name) == ".json" and _FULL.search(text):
+            return b'"data"' in text
+        return all(word.search(text) for word in _FLAT) and not _NOT_A_LIST.match(text)
+
+    def key(self, name: str) -> str:
+        return _key(name)
+
+    def finder(self, listings: Listings) -> ImageFinder:
+        return _Uploads(self.possible_images(listings), self._roots)
+
+    def read(self, part: Part) -> Iterator[Sample | Catalog]:
+        from transforms_lib.sources.formats.label_studio.objects import RegionReader, keypoint_names
+
+        named = dict(self.settings.columns)
+        tasks, notices = read_tasks(part, named)
+        choices, texts = (controls_of(tasks, kind) for kind in ("choices", "text"))
+        for role in named.keys() & {"class", "caption"}:
+            if named[role] not in choices + texts:
+                present = some_of(choices + texts, 12) or "none"
+                raise InputError(f"{part.file.path} has no control {named[role]!r}. It has {present}. Check --columns.")
+        if len(choices) > 1 and "class" not in named:
+            raise InputError(
+                f"{part.file.path} has the choices {some_of(choices, 12)}, and any could be the class. "
+                f"Choose one, as with --columns class={choices[0]}."
+            )
+        classes = [named["class"]] if "class" in named else choices
+        captions = [named["caption"]] if "caption" in named else [name for name in texts if name not in classes]
+        if (unread := sorted({*choices, *texts} - {*classes, *captions})) and not self.settings.fields:
+            notices.append(f"{part.name} has answers that were not read: {some_of(unread)}. Carry them with --fields.")
+        regions = RegionReader(keypoint_names(tasks), self.settings)
+        unlabelled = [task.image for task in tasks if task.results is None and not self.settings.keep_unannotated]
+        for task in tasks:
+            if task.results is not None or self.settings.keep_unannotated or not task.image:
+                sample = self._sample(task, part)
+                regions.add_objects(task, sample, f"{part.name}, {task.place}")
+                yield from self._with_answers(sample, task.answers(), classes, captions)
+        if regions.unread and not self.settings.fields:
+            shown = some_of(sorted(regions.unread))
+            notices.append(
+                f"{part.name} has answers about regions that were not read: {shown}. Carry them with --fields."
+            )
+        skipped = {
+            "tasks with no annotation, which --keep-unannotated writes as negatives": unlabelled,
+            "annotations of tasks that have a later one, or a ground truth": [
+                task.image for task in tasks for _ in range(task.rivals)
+            ],
+        }
+        yield Catalog(notices=notices, skipped={what: Examples.of(names) for what, names in skipped.items()})
+
+    def _sample(self, task: Task, part: Part) -> Sample:
+        split = str(task.data.get("split")).strip().lower()
+        sample = Sample(split if is_usual_split(split) else part.split, task.id, task.image, None)
+        if not task.image:
+            sample.id, sample.listed = f"{part.name}, {task.place}", False
+        if fault := task.fault or ("" if task.image else "names no image"):
+            drop_object(sample, "bad_label", f"{part.name}, {task.place} {fault}")
+        if self.settings.fields:
+            sample.fields = {key: value for key, value in task.data.items() if key and value != task.image}
+        return sample
+
+    def _with_answers(
+        self, sample: Sample, answers: dict[str, list[Any]], classes: list[str], captions: list[str]
+    ) -> Iterator[Sample]:
+        sample.captions = [str(text) for control in captions for text in answers.pop(control, [])]
+        names = [name for control in classes for name in map(to_name, answers.pop(control, [])) if name]
+        if self.settings.fields:
+            sample.fields |= answers
+        yield sample
+        yield from (Sample(sample.split, sample.id, sample.file_name, None, class_name=name) for name in names)

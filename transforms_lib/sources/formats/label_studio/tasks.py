@@ -1,0 +1,195 @@
+"""The tasks of any of Label Studio's exports, each with the results of its one annotation that counts."""
+
+import collections
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from transforms_lib.errors import InputError
+from transforms_lib.sources import delimited
+from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.delimited import Entry, plain
+from transforms_lib.sources.documents import as_dict, as_list, decode_json, load_json
+from transforms_lib.sources.listing import extension, is_image
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.values import to_flag, to_id
+
+_VIDEO = re.compile(r"\.(?:mp4|webm|avi|mov|mkv)(?:\?|$)", re.IGNORECASE)
+_BOOKKEEPING = frozenset(("id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"))
+_IMAGE_KEYS = ("image", "img", "imageurl", "ocr", "captioning", "url")
+# A flat export gives a choice, a text and a column of the imported data alike, so only the name tells them apart.
+_KINDS = {
+    **dict.fromkeys(("choice", "choices", "class", "label", "category"), "choices"),
+    **dict.fromkeys(("caption", "captions", "text", "description"), "text"),
+}
+_GEOMETRY = ("x", "y", "width", "height", "radiusX", "points", "rle", "sequence")
+
+
+class Result(NamedTuple):
+    control: str  # the name of the tag that made it
+    id: str  # shared by all that is said of one region
+    value: dict[str, Any]
+    width: Any = None  # of the image
+    height: Any = None
+    parent: str | None = None
+
+    @property
+    def is_region(self) -> bool:
+        return any(key in self.value for key in _GEOMETRY)
+
+    def answers(self) -> list[Any]:
+        """A taxonomy's are paths, of which the last name counts."""
+        stated = (self.value.get(key) for key in ("choices", "taxonomy", "text", "number", "rating", "datetime"))
+        return [(as_list(item) or [""])[-1] for items in stated for item in as_list(items)]
+
+
+class Task(NamedTuple):
+    place: str
+    id: str
+    image: str
+    data: dict[str, Any]
+    results: list[Result] | None  # None where no one annotated it
+    rivals: int = 0  # annotations that do not count
+    fault: str = ""
+
+    def answers(self) -> dict[str, list[Any]]:
+        """About the whole image, by control."""
+        answers = collections.defaultdict(list)
+        for result in self.results or ():
+            if not result.is_region:
+                answers[result.control] += result.answers()
+        return answers
+
+
+class _Annotation(NamedTuple):
+    rank: tuple[bool, str, int]  # the greatest counts
+    results: list[Result]
+
+
+def controls_of(tasks: list[Task], kind: str) -> list[str]:
+    """Those that answer about whole images: with `choices`, or with `text` or any other value."""
+    results = (result for task in tasks for result in task.results or () if not result.is_region)
+    kinds = {
+        result.control: "choices" if result.value.keys() & {"choices", "taxonomy"} else "text"
+        for result in results
+        if result.answers()
+    }
+    return sorted(control for control, own in kinds.items() if own == kind)
+
+
+def read_tasks(part: Part, named: dict[str, str]) -> tuple[list[Task], list[str]]:
+    """With notices of what goes unread. `named` is --columns."""
+    kinds = _KINDS | {
+        plain(named[role]): kind for role, kind in (("class", "choices"), ("caption", "text")) if role in named
+    }
+    tasks: dict[str, Task] = {}
+    annotations: dict[str, list[_Annotation]] = collections.defaultdict(list)
+    loose: set[str] = set()
+    for number, (place, entry, fault) in enumerate(_entries(part)):
+        if "task" in entry and "result" in entry:  # as a target storage holds it
+            entry = as_dict(entry["task"]) | {"annotations": [entry]}
+        if isinstance(entry.get("data"), dict):
+            data = as_dict(entry.get("meta")) | entry["data"]
+            stated = map(as_dict, as_list(entry.get("annotations") or entry.get("completions")))
+            own = [_full(item, at) for at, item in enumerate(stated) if not to_flag(item.get("was_cancelled"))]
+        else:
+            data, own = _flat(entry, kinds, number)
+            loose.update(key for key, value in data.items() if value and value != _image_in(data, named))
+        own_id = next((to_id(value) for key, value in entry.items() if plain(key) == "id" and value is not None), "")
+        task = Task(f"task {own_id}" if own_id else place, own_id, _image_in(data, named), data, None, fault=fault)
+        _refuse_video(task, own, part)
+        tasks.setdefault(key := f"{task.place} {task.image}", task)
+        annotations[key] += own
+    if not any(task.image for task in tasks.values()):
+        keys = some_of(sorted({key for task in tasks.values() for key in task.data}), 12) or "nothing"
+        raise InputError(
+            f"No task of {part.file.path} names an image. Their data has {keys}. Give --columns image=NAME."
+        )
+    flags = "Read one with --columns class=NAME or caption=NAME, or carry them with --fields."
+    notices = [f"{part.name} has values that were not read: {some_of(sorted(loose))}. {flags}"] if loose else []
+    return [_with_best(task, annotations[key]) for key, task in tasks.items()], notices
+
+
+def _with_best(task: Task, annotations: list[_Annotation]) -> Task:
+    if not annotations:
+        return task
+    return task._replace(results=max(annotations, key=lambda item: item.rank).results, rivals=len(annotations) - 1)
+
+
+def _entries(part: Part) -> Iterator[Entry]:
+    if extension(part.name) == ".json":
+        yield from (Entry(f"item {at}", as_dict(item)) for at, item in enumerate(as_list(load_json(part)), 1))
+    elif header := delimited.find_header(delimited.lines_of(part), lambda name: plain(name) in _BOOKKEEPING):
+        for place, cells, fault in delimited.entries(delimited.lines_of(part), header):
+            values = {}
+            for key, cell in cells.items():
+                try:
+                    is_json = cell.startswith(("[{", '{"', '["'))
+                    values[key] = decode_json(cell.encode(), "has a cell that") if is_json else cell or None
+                except InputError as error:
+                    fault = fault or str(error)
+            yield Entry(place, values, fault)
+
+
+def _full(annotation: dict[str, Any], number: int) -> _Annotation:
+    stated = list(map(as_dict, as_list(annotation.get("result"))))
+    links = [(str(item.get("from_id")), str(item.get("to_id"))) for item in stated if item.get("type") == "relation"]
+    related = dict([*links, *(link[::-1] for link in links)])
+    results = [
+        Result(
+            str(item.get("from_name")),
+            own_id := str(item.get("id", f"result {at}")),
+            as_dict(item.get("value")),
+            item.get("original_width"),
+            item.get("original_height"),
+            str(item.get("parentID") or related.get(own_id, "")) or None,
+        )
+        for at, item in enumerate(stated)
+        if item.get("type") != "relation"
+    ]
+    return _Annotation(
+        (to_flag(annotation.get("ground_truth")), str(annotation.get("updated_at") or ""), number), results
+    )
+
+
+def _flat(entry: dict[str, Any], kinds: dict[str, str], number: int) -> tuple[dict[str, Any], list[_Annotation]]:
+    """A row of JSON-MIN or CSV is one annotation, whose regions have no ids."""
+    data, results = {}, []
+    for key, stated in entry.items():
+        items = as_list(stated)
+        if any(isinstance(item, dict) for item in items):
+            results += _flat_results(key, map(as_dict, items))
+        elif plain(key) in kinds and items:
+            results.append(Result(key, key, {kinds[plain(key)]: items}))
+        elif plain(key) not in _BOOKKEEPING:
+            data[key] = stated
+    own = {plain(key): value for key, value in entry.items()}
+    is_annotated = results or own.get("annotationid") is not None
+    return data, [_Annotation((False, str(own.get("updatedat") or ""), number), results)] if is_annotated else []
+
+
+def _flat_results(control: str, values: Iterable[dict[str, Any]]) -> Iterator[Result]:
+    seen: collections.Counter[str] = collections.Counter()
+    for value in values:
+        seen[shape := repr([value.get(key) for key in _GEOMETRY])] += 1
+        sides = value.get("original_width"), value.get("original_height")
+        yield Result(control, f"{shape} {seen[shape]}", value, *sides)
+
+
+def _image_in(data: dict[str, Any], named: dict[str, str]) -> str:
+    texts = {plain(key): value for key, value in data.items() if isinstance(value, str) and value.strip()}
+    if "image" in named:
+        return texts.get(plain(named["image"]), "")
+    usual = (texts[key] for key in _IMAGE_KEYS if key in texts)
+    return next(usual, None) or next(
+        (text for text in texts.values() if is_image(text) or is_image(text.partition("?")[0])), ""
+    )
+
+
+def _refuse_video(task: Task, annotations: list[_Annotation], part: Part) -> None:
+    values = (result.value for annotation in annotations for result in annotation.results)
+    names = [task.image] if task.image else [value for value in task.data.values() if isinstance(value, str)]
+    if any("sequence" in value or "ranges" in value for value in values) or any(map(_VIDEO.search, names)):
+        raise InputError(
+            f"{part.file.path}, {task.place}, is of a video, and only images can be read. Label its frames as images."
+        )

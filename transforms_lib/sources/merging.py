@@ -1,0 +1,101 @@
+"""What the rows of several tables say of one image, as one sample. What a second file merely repeats counts once."""
+
+import collections
+import itertools
+
+from msgspec.structs import replace
+
+from transforms_lib.errors import InputError
+from transforms_lib.records import Note, Sample
+from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.finding import name_key
+from transforms_lib.sources.source import Row
+
+
+def merge_rows(rows: list[Row]) -> Sample:
+    """The rows come file by file, and are left as they are."""
+    first = rows[0]
+    if len(rows) == 1:
+        return _completed(replace(first.sample), first, [])
+    for row in rows if first.sample.id else ():
+        if name_key(row.sample.file_name) != name_key(first.sample.file_name):
+            places = " and ".join(dict.fromkeys((first.part.file.path, row.part.file.path)))
+            raise one_id_for_two_files(places, first.sample, row.sample)
+    by_file = itertools.groupby(rows, lambda row: row.part.file.path)
+    said = {path: _added_up([row.sample for row in own]) for path, own in by_file}
+    fullest = max(said, key=lambda path: len(said[path].objects))
+    merged = said.pop(fullest)
+    for path, other in said.items():
+        if not _repeats_objects(other, merged):
+            raise counted_twice(*sorted((fullest, path)), sample=other)
+        _add_what_is_new(merged, other)
+    return _completed(merged, first, [row.sample.class_name for row in rows if row.sample.class_name is not None])
+
+
+def counted_twice(*paths: str, sample: Sample) -> InputError:
+    return InputError(
+        f"Both {' and '.join(paths)} have objects for image {sample.id or sample.file_name} of split "
+        f"{sample.split or 'train'!r}, which would count them twice. Give the one file that you mean as SOURCE."
+    )
+
+
+def one_id_for_two_files(places: str, first: Sample, second: Sample) -> InputError:
+    return InputError(
+        f"In {places}, image id {first.id} stands for both {first.file_name} and {second.file_name}, "
+        "so its annotations could belong to either. Give each an id of its own."
+    )
+
+
+def _completed(sample: Sample, row: Row, class_names: list[str]) -> Sample:
+    if len(names := list(dict.fromkeys(class_names))) > 1:
+        detail = f"it has the classes {some_of(map(repr, names))}, and a record holds one, so it has none"
+        sample.class_name, sample.fields = None, sample.fields | {"classes": names}
+        sample.notes = [*sample.notes, Note("repaired", "several_classes", detail)]
+    if sample.dropped:  # its image will not be sought, which is what gives an id
+        sample.id = sample.id or sample.file_name or row.part.name
+    return sample
+
+
+def _added_up(samples: list[Sample]) -> Sample:
+    """Those of one file."""
+    total = replace(
+        next((sample for sample in samples if sample.objects), samples[0]),
+        objects=[item for sample in samples for item in sample.objects],
+        captions=[caption for sample in samples for caption in sample.captions],
+        notes=[note for sample in samples for note in sample.notes],
+    )
+    for sample in samples:
+        _fill_gaps(total, sample)
+    return total
+
+
+def _repeats_objects(other: Sample, fullest: Sample) -> bool:
+    """It may lack only as many as its bad rows explain."""
+    if not other.objects:
+        return True
+    unread = sum(note.action == "dropped_object" for note in other.notes)
+    return _shapes(other) <= _shapes(fullest) and len(other.objects) + unread >= len(fullest.objects)
+
+
+def _shapes(sample: Sample) -> collections.Counter[str]:
+    """To six digits, since formats round differently."""
+    return collections.Counter(
+        " ".join([repr(item.name), *(f"{value:g}" for value in item.box or ())]) for item in sample.objects
+    )
+
+
+def _add_what_is_new(merged: Sample, other: Sample) -> None:
+    merged.captions += (collections.Counter(other.captions) - collections.Counter(merged.captions)).elements()
+    known = collections.Counter(note.reason for note in merged.notes)
+    for note in other.notes:
+        known[note.reason] -= 1
+        if known[note.reason] < 0:
+            merged.notes.append(note)
+    _fill_gaps(merged, other)
+
+
+def _fill_gaps(sample: Sample, other: Sample) -> None:
+    sample.fields = other.fields | sample.fields
+    sample.keypoint_names = other.keypoint_names | sample.keypoint_names
+    sample.class_name = sample.class_name or other.class_name
+    sample.width, sample.height = sample.width or other.width, sample.height or other.height
