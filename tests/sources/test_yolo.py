@@ -247,3 +247,11 @@ def test_a_random_dataset_reads_back_and_damage_is_told(tmp_path_factory, draws,
     with contextlib.suppress(InputError):
         read = Read(root, source_format="yolo")
         assert read.notes or sum(len(s.objects) for s in read.samples) == sum(map(len, expected.values()))
+
+
+def test_a_dataset_that_was_named_by_classes_is_scored_against_its_source(tmp_path):
+    source = dataset(tmp_path / "source", *pair("images"))
+    converted = Result(source, classes=put(tmp_path / "names.txt", "cat\ndog"))
+    results = [{"image_id": "a.jpg", "category_id": 1, "bbox": [10, 5, 20, 15], "score": 1}]
+    metrics = evaluate(put(tmp_path / "r.json", json.dumps(results)), dataset=converted.path, out=tmp_path / "scores")
+    assert metrics["per_class"] == {"dog": pytest.approx(1)}

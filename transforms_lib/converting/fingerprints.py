@@ -17,22 +17,22 @@ _SAMPLE_ROW = (
     *("split", "id", "file_name", "image", "width", "height", "objects", "captions", "class_name", "class_mask"),
     *("notes", "listed", "objects_read", "previous_shard", "words", "tokens", "label"),
 )
-_OBJECT_ROW = ("name", "box", "label", "area", "crowd", "difficult", "truncated", "pose", "segmentation", "keypoints")
+_OBJECT_ROW = Object.__struct_fields__[:10]  # `name` to `keypoints`, whose order is released as that of its arguments
 _OBJECTS_AT = _SAMPLE_ROW.index("objects")
-_sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.attrgetter(*_OBJECT_ROW)
+_sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.itemgetter(slice(len(_OBJECT_ROW)))
 _LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, ["keypoint_names"]))  # in no shard
-_LATER_IN_OBJECT = sorted(set(Object.__struct_fields__).difference(_OBJECT_ROW))
+_LATER_IN_OBJECT = {name: operator.attrgetter(name) for name in sorted(Object.__struct_fields__[len(_OBJECT_ROW) :])}
 _pack = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
     """The annotations, and the files' sizes and stamps. Neither says where the source lies."""
     row = list(_sample_row(msgspec.structs.replace(sample, image=None, class_mask=None, previous_shard=None)))
-    row[_OBJECTS_AT] = list(map(_object_row, sample.objects))
+    row[_OBJECTS_AT] = list(map(_object_row, map(msgspec.structs.astuple, sample.objects)))
     row += [(name, value) for name in _LATER_IN_SAMPLE if (value := getattr(sample, name))]
-    for name in _LATER_IN_OBJECT:
-        if any(values := list(map(operator.attrgetter(name), sample.objects))):
-            row.append((f"objects.{name}", values))
+    for name, get in _LATER_IN_OBJECT.items():
+        if any(map(get, sample.objects)):
+            row.append((f"objects.{name}", list(map(get, sample.objects))))
     files = [
         (file.size, file.stamp) if file.offset is None else (file.size, file.stamp, file.offset)
         for file in (sample.image, sample.class_mask)

@@ -42,6 +42,8 @@ class EvaluationPlan:
             split=(settings.split,) if settings.split else (),
             images=settings.images,
             source_format=settings.source_format,
+            columns=settings.columns,
+            box_format=settings.box_format,
             masks=settings.iou_type == "segm",
         )
         plan = cls(outputs, settings, settings.truth, reading, settings.split, settings.fit)
@@ -119,6 +121,9 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         source_format=plan.reading.source_format or (None if plan.source else manifest.source_format),
         holdout=holdout,
         keep_unannotated=converted["keep_unannotated"],
+        classes=converted["classes"],  # which names the classes of a source that only numbers them
+        columns=plan.reading.columns or tuple(map(tuple, converted.get("columns", ()))),
+        box_format=plan.reading.box_format or converted.get("box_format"),
     )
     return dataclasses.replace(plan, source=source, reading=reading)
 

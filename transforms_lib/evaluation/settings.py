@@ -73,6 +73,8 @@ class EvaluationSettings:
     split: str | None = option(None, text, "Split to score, where there are several.", "NAME")
     images: str | None = _as_in_convert("images")
     source_format: str | None = _as_in_convert("source_format")
+    columns: tuple[tuple[str, str], ...] = _as_in_convert("columns")
+    box_format: str | None = _as_in_convert("box_format")
     cfg: str | None = option(None, path, "Darknet cfg of a YOLOv3 or YOLOv4 model.", "FILE")
     head: str | None = _one_of(None, HEADS, "The kind of outputs, without a cfg.")
     anchors: tuple[float, ...] | None = option(None, _anchors, "Anchors in network pixels.", "W,H,W,H,...")

@@ -23,6 +23,7 @@ class ImageFinder:
     def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
         self._by_path = {file.path: file for file in files}
         self._roots = roots
+        self.is_empty = not self._by_path  # as when annotations are planned or scored without their images
 
     def by_path(self, stated: str, folders: Sequence[str]) -> list[File]:
         """The file at this path below the first of the folders that has one."""
@@ -77,7 +78,7 @@ class ImageFinder:
 
 
 def base_name(stated: str) -> str:
-    return posixpath.basename(_as_path(stated))
+    return _as_path(stated).rpartition("/")[2]
 
 
 def name_key(stated: str) -> str:

@@ -103,8 +103,8 @@ class Source(ABC):
     def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
         """Give the sample its image, or the note that drops it. Returns the files that it could be."""
         name, folders = row.sample.file_name, self.folders_for(row)
-        found = finder.by_path(name, folders) or finder.by_name(name, folders[0])
-        finder.settle(row.sample, found, f"{folders[0]}/{base_name(name)}")
+        found = [] if finder.is_empty else finder.by_path(name, folders) or finder.by_name(name, folders[0])
+        finder.settle(row.sample, found, "" if found else f"{folders[0]}/{base_name(name)}")
         return found
 
     def folders_for(self, row: Row) -> Sequence[str]:
