@@ -23,6 +23,9 @@ from transforms_lib.options import (
 from transforms_lib.registry import SOURCES, source_name
 
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
+_LONGEST_JPEG_SIDE = 65_500
+_FLOAT_BYTES = {"float16": 6, "float32": 12}  # for each pixel
+_MOST_FLOAT_BYTES = 1 << 30  # for one image, which a worker holds several times over
 
 
 class FormatEntry(NamedTuple):
@@ -70,6 +73,13 @@ def _channels(value: Any) -> tuple[float, ...]:
     if len(parts) not in (1, 3):
         raise ValueError("expected one number or three, such as 0.485,0.456,0.406")
     return tuple(map(number(0, 1), parts * 3 if len(parts) == 1 else parts))
+
+
+def _range(value: Any) -> tuple[float, ...]:
+    ends = tuple(map(number(-1e30, 1e30), value.split(",") if isinstance(value, str) else value))
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("expected the values of black and of white, in rising order, such as 0,4095")
+    return ends
 
 
 def _allowance(value: Any) -> str:
@@ -145,7 +155,13 @@ class Settings:
     max_dropped: str | None = option(
         None, _allowance, "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
     )
-    exif: str = _one_of("apply", ("apply", "ignore"), "For an orientation that size can't settle (apply).")
+    exif: str = _one_of(
+        "apply", ("apply", "ignore", "force"), "For an orientation that size can't settle (apply); force always turns."
+    )
+    pixel_range: tuple[float, float] | None = option(
+        None, _range, "Black and white in images of over 8 bits (0,65535; floats 0,1).", "LOW,HIGH"
+    )
+    background: int | None = option(None, integer(0, 255), "Grey behind what is transparent, 0-255 (none).", "V")
     size_mismatch: str = _one_of("drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop).")
     max_pixels: int = option(200_000_000, integer(1), "Drop larger images unread (200 million).", "N")
     exact: bool = option(False, switch, "Resize as Pillow does for jpeg too.")
@@ -176,6 +192,9 @@ class Settings:
             raise InputError(f"--resize {self.resize} needs a size. Add --size N or --size WxH.")
         if self.size and not self.resize:
             raise InputError(f"--size does not say how to resize. Add --resize {'|'.join(RESIZES)}.")
+        fixed = (self.crop, self.crop) if self.crop else self.size if self.resize in ("stretch", "letterbox") else None
+        if excess := fixed and self.excess(fixed):
+            raise InputError(f"With this {'--crop' if self.crop else '--size'}, every image {excess}.")
         if self.normalize and any(getattr(self, name) for name in _OWN_NORMALIZATION):
             raise InputError("--normalize already sets the mean, std and order. Give it, or --mean, --std, --bgr.")
         if self.std and 0 in self.std:
@@ -184,6 +203,19 @@ class Settings:
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
             raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
+
+    def excess(self, stored: tuple[int, int]) -> str | None:
+        """Why no image of this width and height can be stored, if that is so."""
+        pixels, size = stored[0] * stored[1], f"comes to {stored[0]}x{stored[1]}"
+        if pixels > self.max_pixels:
+            return f"{size}, over the {self.max_pixels:,} pixels of --max-pixels; make it smaller, or raise that"
+        if self.encoding == "jpeg" and max(stored) > _LONGEST_JPEG_SIDE:
+            return f"{size}, and a JPEG's side is at most {_LONGEST_JPEG_SIDE:,}; use --encoding png, or --resize"
+        if pixels * _FLOAT_BYTES.get(self.encoding, 0) > _MOST_FLOAT_BYTES:
+            return (
+                f"{size}, which in {self.encoding} is over the limit of 1 GiB; make it smaller, or use --encoding raw"
+            )
+        return None
 
     def values(self, *effects: Effect) -> dict[str, Any]:
         """The settings that have one of these effects, as manifests and fingerprints state them."""

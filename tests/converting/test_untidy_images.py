@@ -41,7 +41,7 @@ KINDS = {
 def test_every_kind_of_image_named_jpg_is_stored_as_rgb_in_the_stated_encoding(tmp_path, encoding, format):
     result = convert_files(tmp_path, KINDS, encoding=encoding)
 
-    assert result.ledger == []
+    assert result.reasons == {"RGBA": ["repaired alpha_dropped"]}  # no pixel has a transparent entry of the palette
     for name, data in KINDS.items():
         record, expected = result.records[name], pillow(data).convert("RGB")
         assert pillow(record.encoded.image).format == format

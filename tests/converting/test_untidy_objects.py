@@ -131,3 +131,14 @@ def test_names_stay_text(tmp_path):
     assert len(keys) == len(images)
     assert not any(set(key) & set("./<'\" ") or len(key) > 90 for key in keys)
     assert json.loads((result.path / "manifest.json").read_text())["classes"][2]["name"] == "../x"
+
+
+def test_a_polygon_is_drawn_however_it_is_nested(tmp_path):
+    flat, pairs = [5, 10, 25, 10, 25, 20, 5, 20], [[5, 10], [25, 10], [25, 20], [5, 20]]
+    halves = [[[5, 10], [15, 10], [15, 20], [5, 20]], [15, 10, 25, 10, 25, 20, 15, 20]]
+    forms = [flat, [flat], [[flat]], pairs, [pairs], [[pairs]], [[[point] for point in pairs]], halves]
+    annotations = [annotation(bbox=None, segmentation=form) for form in forms]
+    result = Result(coco(tmp_path / "source", annotations=annotations), masks=True)
+
+    assert result.only.boxes.tolist() == [[5, 10, 25, 20]] * len(forms)
+    assert [(mask.sum(), mask[10:20, 5:25].all()) for mask in result.only.masks] == [(200, True)] * len(forms)

@@ -22,6 +22,7 @@ from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import FORMAT_VERSION, LEDGER, MANIFEST, VOCABULARY, Contents
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.splits import safe_split
+from transforms_lib.text.tokenizer import unspaced_warnings
 from transforms_lib.text.vocabulary import Vocabulary
 
 _CODECS = ("numpy", "opencv-python-headless", "pillow", "pycocotools", "simplejpeg")
@@ -100,7 +101,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
     libraries = [*_CODECS, *(library for name in settings.format for library in format_class(name).libraries)]
     codecs = {name: importlib.metadata.version(name) for name in libraries}
     codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
-    warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits)]
+    warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits), *unspaced_warnings(words)]
     lacking = statistics.fields.lacking(name for name in settings.fields if name != "all")
     warnings += [f"No image or object has a field {name!r}. Check --fields." for name in lacking]
     labelling = classes, keypoint_names, vocabulary, contents

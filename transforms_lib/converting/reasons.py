@@ -8,7 +8,11 @@ REMEDIES = {
     "missing_image": "Restore the file, or give its folder with --images.",
     "ambiguous_image": "Put the folder in the annotation's file name, or narrow the search with --images.",
     "corrupt_image": "Replace the file with a whole JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF.",
-    "too_large": "Raise --max-pixels if the image is real.",
+    "too_large": "Raise --max-pixels if the image is real. One that is too wide for JPEG needs --encoding png.",
+    "needs_heic_extra": "Install shardwright's `heic` extra, and run again.",
+    "pixel_range": "Give the values of black and of white with --pixel-range LOW,HIGH.",
+    "alpha_dropped": "If the ground was transparent, lay it on a grey with --background V, such as 255 for white.",
+    "empty_caption": "Give the caption some text, or delete it.",
     "size_mismatch": "Use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's.",
     "missing_xml": "Restore the XML, or write the image as a negative with --keep-unannotated.",
     "bad_xml": "Correct the file at that line.",
@@ -39,8 +43,10 @@ REMEDIES = {
     "keypoints_left_out": "Give x, y and visibility as finite numbers for each keypoint.",
     "keypoint_outside": "None needed, unless there are many: then check the stated sizes.",
     "field_not_finite": "None needed, if NaN or infinity stands for no value.",
-    "exif_applied": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif ignore.",
-    "exif_ignored": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif apply.",
+    "exif_applied": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif ignore, "
+    "or where the annotation states the upright size, state the stored one.",
+    "exif_ignored": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif force, "
+    "with --size-mismatch rescale if they are scaled to the stated size, or keep if not.",
     "size_rescaled": "None needed.",
     "size_kept": "None needed.",
 }

@@ -16,6 +16,7 @@ from transforms_lib.images import jpeg
 from transforms_lib.images.class_masks import ClassMask
 from transforms_lib.images.decoding import SourceImage, refuse_if_larger
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
+from transforms_lib.images.flattening import Flattening
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.images.resizing import VOID, grey_level, map_mask, resize
@@ -40,14 +41,16 @@ class Renderer:
 
     def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
-        image = SourceImage(data, self.settings.max_pixels)
+        flattening = Flattening(self.settings.pixel_range, self.settings.background)
+        image = SourceImage(data, self.settings.max_pixels, flattening)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
         turn = image.orientation != 1 and self._should_turn(image, stated, notes)
         size = image.upright_size if turn else image.stored_size
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
         geometry = Fit.of(self.settings).geometry(size)
-        refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
+        self._refuse_too_large(geometry, frame)
         encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame, notes)
+        notes += (Note("repaired", *repair) for repair in flattening.repairs.items())
         sample = sample.in_pixels(*frame)
         if self.step:  # after the encoding, so that nothing it does to the image is stored
             pixels, earlier = image.decode(turn), len(sample.notes)
@@ -78,8 +81,15 @@ class Renderer:
         )
         return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
 
+    def _refuse_too_large(self, geometry: Geometry, frame: Size) -> None:
+        refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
+        if excess := self.settings.excess(geometry.canvas):
+            raise UnusableImageError("too_large", excess)
+
     def _should_turn(self, image: SourceImage, stated: Size | None, notes: list[Note]) -> bool:
-        if image.upright_size != image.stored_size and stated in (image.upright_size, image.stored_size):
+        if self.settings.exif == "force":
+            turn, why = True, "--exif is force"
+        elif image.upright_size != image.stored_size and stated in (image.upright_size, image.stored_size):
             turn = stated == image.upright_size
             why = f"the annotation states the {'upright' if turn else 'stored'} size"
         else:

@@ -1,6 +1,7 @@
 """The repairs and drops that need no image, made before planning so that shards come out even."""
 
 import math
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from transforms_lib.images import masks
 from transforms_lib.records import Note, Object, Sample
 
 NO_OBJECTS = "no_objects", "it has no objects"
+_BLANK = re.compile(r"[\s\0\u200b-\u200f\u2060\ufeff]*")  # with the spaces that have no width
+_BLANK_CAPTION = Note("repaired", "empty_caption", "a caption with no text was left out")
 
 
 def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: bool) -> Sample:
@@ -26,7 +29,9 @@ def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: boo
         return sample.with_drop("class_not_chosen", f"{sample.class_name!r} is not among --classes")
     notes = list(sample.notes)
     objects = [kept for item in sample.objects if (kept := _screen_object(item, sample, chosen_names, notes))]
-    sample = replace(sample, objects=objects, notes=notes)
+    captions = [text for text in sample.captions if not _BLANK.fullmatch(text)]
+    notes += [_BLANK_CAPTION] * (len(sample.captions) - len(captions))
+    sample = replace(sample, objects=objects, captions=captions, notes=notes)
     return sample.with_drop(*NO_OBJECTS) if drop_empty and is_empty(sample, objects) else sample
 
 

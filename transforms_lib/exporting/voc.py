@@ -11,14 +11,11 @@ from PIL import Image
 
 from transforms_lib.exporting.names import Name
 from transforms_lib.exporting.target import Entry, Indexes, Lines, Target
+from transforms_lib.images.class_masks import VOC_COLORS
 from transforms_lib.records import StoredObject
 from transforms_lib.shards.record import Record
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-# The devkit's: an index's bits are dealt out to red, green and blue in turn, from the highest down.
-_PALETTE = bytes(
-    sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for index in range(256) for channel in range(3)
-)
 
 
 class Voc(Target):
@@ -61,7 +58,7 @@ class Voc(Target):
         yield b"# label:color_rgb:parts:actions\n"
         for label in range(max(names) + 1):
             name = re.sub(r"[:\s]+", " ", names.get(label, str(label)))
-            yield b"%s:%d,%d,%d::\n" % (name.encode(), *_PALETTE[3 * label : 3 * label + 3])
+            yield b"%s:%d,%d,%d::\n" % (name.encode(), *VOC_COLORS[3 * label : 3 * label + 3])
 
     def warnings(self) -> list[str]:
         others = [split for split in self.splits if split not in self.roles.values()]
@@ -90,7 +87,7 @@ def _element(tag: str, content: Any) -> Any:
 
 def _palette_png(indices: np.ndarray) -> bytes:
     image, buffer = Image.fromarray(indices), io.BytesIO()
-    image.putpalette(_PALETTE)
+    image.putpalette(VOC_COLORS)
     image.save(buffer, "PNG")
     return buffer.getvalue()
 

@@ -23,7 +23,7 @@ def _voc_colors() -> bytes:
     )
 
 
-_VOC_COLORS = _voc_colors()
+VOC_COLORS = _voc_colors()
 
 
 class ClassMask:
@@ -82,9 +82,9 @@ class ClassMask:
     def _looked_up(self, colors: bytes) -> tuple[np.ndarray, str]:
         pixels = self._pixels if self.is_colored else self._pixels[..., None].repeat(3, axis=2)
         present, places = np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.uint32), return_inverse=True)
-        table = colors or _VOC_COLORS
+        table = colors or VOC_COLORS
         known = {int.from_bytes(table[start : start + 3]): start // 3 for start in range(0, len(table), 3)}
-        known.setdefault(int.from_bytes(_VOC_COLORS[-3:]), VOID)
+        known.setdefault(int.from_bytes(VOC_COLORS[-3:]), VOID)
         found = np.array([known.get(color, -1) for color in present.tolist()])
         indices = found[places].reshape(pixels.shape[:2])
         if not (strays := int((indices < 0).sum())):

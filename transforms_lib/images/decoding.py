@@ -8,9 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.images import jpeg, opening
+from transforms_lib.images import deep_color, jpeg, opening, png
+from transforms_lib.images.flattening import Flattening, is_deep_grey
 from transforms_lib.images.geometry import Size
-from transforms_lib.images.resizing import to_rgb
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,10 +27,11 @@ _TO_STORED = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
 class SourceImage:
     """An image file whose header has been read. Any fault in it raises UnusableImageError."""
 
-    def __init__(self, data: bytes, max_pixels: int) -> None:
+    def __init__(self, data: bytes, max_pixels: int, flattening: Flattening | None = None) -> None:
         if not data:
             raise UnusableImageError("corrupt_image", "is an empty file")
-        self._data, self._max_pixels = data, max_pixels
+        self._data, self._max_pixels = png.without_large_metadata(data), max_pixels
+        self._flattening = flattening or Flattening()
         untagged_size = jpeg.untagged_size(data)
         refuse_if_larger(untagged_size or self._image.size, max_pixels)
         self.orientation = 1 if untagged_size else self._read_orientation()
@@ -65,12 +66,31 @@ class SourceImage:
         return self.stored_size[::-1] if self.orientation >= 5 else self.stored_size
 
     def decode(self, turn: bool) -> Image.Image:
-        """RGB, exactly as Pillow reads it."""
+        """RGB. An image of 8 bits is exactly as Pillow reads it."""
         if self._is_plain_jpeg:
             jpeg.is_sound(self._data)  # raises for a cut that Pillow would hide
         with _decoder_errors():
-            image = to_rgb(self.as_stored())
+            image = self._flattening.opaque(self._in_8_bits())
         return image.transpose(_TO_UPRIGHT[self.orientation]) if turn else image
+
+    def _in_8_bits(self) -> Image.Image:
+        if deep_color.is_deep(self._image, self._data):
+            return self._scaled_color(deep_color.decode(self._data))
+        image = self.as_stored()
+        if not is_deep_grey(image):
+            return image
+        values = np.asarray(image)
+        is_unsigned = getattr(self._image, "tag_v2", {}).get(ExifTags.Base.SampleFormat, (1,))[0] == 1
+        scaled = self._flattening.scaled(values.view(np.uint32) if image.mode == "I" and is_unsigned else values)
+        if "transparency" in image.info:
+            scaled.putalpha(Image.fromarray(values != image.info["transparency"]))
+        return scaled
+
+    def _scaled_color(self, values: np.ndarray) -> Image.Image:
+        if self._flattening.pixel_range or isinstance(self._image, deep_color.DeepTiff):
+            return self._unturned(self._flattening.scaled(values))
+        self._flattening.check_range(values[..., :3])
+        return self.as_stored()
 
     def decode_quickly(self, size: Size, turn: bool) -> np.ndarray | None:
         """RGB pixels of this size that are close to Pillow's; None where there is no shortcut."""
@@ -88,24 +108,23 @@ class SourceImage:
                 self.as_stored()  # Pillow has the last word on a file that only draws a warning
             tagged = self.orientation != 1 or self.format == "MPO"
             return jpeg.without_metadata(self._data) if tagged else self._data
-        if encoding == "png" and self.format == "PNG" and self.orientation == 1 and self._is_8_bit_rgb:
+        if encoding == "png" and self.format == "PNG" and self.orientation == 1 and png.is_8_bit_rgb(self._data):
             if not trust:
                 self.as_stored()
             return None if "transparency" in self._image.info else self._data
         return None
 
-    @property
-    def _is_8_bit_rgb(self) -> bool:
-        """By the bit depth and colour type in a PNG's header, since Pillow calls 16-bit colour RGB too."""
-        return self._data[12:16] == b"IHDR" and self._data[24:26] == bytes([8, 2]) and b"IDAT" in self._data
-
     def as_stored(self) -> Image.Image:
         """In the file's own mode and orientation."""
         with _decoder_errors():
             opening.load(self._image)
-        if self.format == "TIFF" and self.orientation != 1:  # Pillow has turned it
-            return self._image.transpose(_TO_STORED[self.orientation])
-        return self._image
+        return self._unturned(self._image)
+
+    def _unturned(self, image: Image.Image) -> Image.Image:
+        """A TIFF is turned upright as it is decoded."""
+        return (
+            image.transpose(_TO_STORED[self.orientation]) if self.format == "TIFF" and self.orientation != 1 else image
+        )
 
 
 def refuse_if_larger(size: Size, max_pixels: int) -> None:

@@ -24,7 +24,10 @@ class _Rle(msgspec.Struct):
     counts: list[int] | str
 
 
-_DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False)
+_Lists = list[
+    list[list[list[list[float] | float] | float] | float] | float
+]  # as deep as OpenCV's contours, and one more
+_DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Lists | _Rle | None, strict=False)
 
 
 def draw(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
@@ -70,7 +73,7 @@ def _parse(segmentation: bytes) -> _Rle | tuple[list[np.ndarray], int]:
         return shape
     if not shape:
         raise BadMaskError("it has no segmentation")
-    lists = [part for part in shape if isinstance(part, list)] or [shape]  # or one polygon, not nested
+    lists = _flat_polygons(shape)
     polygons = [np.reshape(part, (-1, 2)) for part in lists if len(part) >= 6 and len(part) % 2 == 0]
     if not polygons:
         raise BadMaskError("it has no polygon of three whole points")
@@ -79,6 +82,15 @@ def _parse(segmentation: bytes) -> _Rle | tuple[list[np.ndarray], int]:
     if sum(np.abs(polygon - np.roll(polygon, 1, axis=0)).sum() for polygon in polygons) > MAX_OUTLINE:
         raise BadMaskError(f"its outline is longer than the limit of {MAX_OUTLINE:,} pixels")
     return polygons, len(lists) - len(polygons)
+
+
+def _flat_polygons(nested: list[Any]) -> list[list[float]]:
+    """Each as x, y, x, y, whether it is written so or as pairs, and however many lists are round it."""
+    lists = [part for part in nested if type(part) is list]
+    if not lists:
+        return [nested]
+    parts = [polygon for part in lists for polygon in _flat_polygons(part)]
+    return [[value for point in parts for value in point]] if all(len(part) == 2 for part in parts) else parts
 
 
 def _checked(rle: _Rle) -> Any:

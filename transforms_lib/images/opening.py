@@ -10,17 +10,42 @@ import threading
 import warnings
 from collections.abc import Iterator
 
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, TiffImagePlugin
+
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.images.deep_color import DeepTiff
 
 # Not all that Pillow knows: EPS, for one, would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 _ALLOCATING_SIGNATURES = (b"GIF8", b"RIFF")  # Pillow makes room for a GIF's or a WebP's pixels as it opens one
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 _LARGEST_WEBP = 1 << 28
 _changing = threading.RLock()
 
 
 def open_image(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     """Reads the header, and leaves the size to the caller. DecompressionBombError if even that costs too much."""
+    try:
+        return _open_with_pillow(data, max_pixels)
+    except Image.UnidentifiedImageError:
+        if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+            return _open_heif(data)
+        if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            with contextlib.suppress(SyntaxError), tolerating():  # which is Pillow's word for a damaged header
+                return DeepTiff(io.BytesIO(data))
+        raise
+
+
+def _open_heif(data: bytes) -> ImageFile.ImageFile:
+    """By its class, so that the rest of the process's Pillow gains no plugin. It comes out upright."""
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise UnusableImageError("needs_heic_extra", "is HEIC, which needs shardwright's `heic` extra") from None
+    return HeifImageFile(io.BytesIO(data))
+
+
+def _open_with_pillow(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     with contextlib.suppress(Image.DecompressionBombError), tolerating():
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     with tolerating(max(max_pixels, _LARGEST_WEBP) if data.startswith(_ALLOCATING_SIGNATURES) else 1 << 64):

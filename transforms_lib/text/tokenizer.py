@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 # The abbreviations that NLTK's trained English sentence splitter knows (Kiss and Strunk, 2006).
 # On lower-case text, they are all of its training that matters.
@@ -20,6 +20,11 @@ _PLAIN = re.compile(r"\s*[a-z]+(?:(?:,? +|-)[a-z]+)* ?\.?\s*", re.ASCII)
 _SPLIT_BY_NLTK = re.compile("cannot|gimme|gonna|gotta|lemme|wanna")
 _PLAIN_TOKEN = re.compile(r"[a-z-]+|[,.]")
 
+_HAN_AND_KANA = r"[\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]"
+_THAI_AND_OTHERS = r"[\u0e00-\u109f\u1780-\u17ff]"  # Lao, Tibetan, Burmese and Khmer
+_UNSPACED_SCRIPT = re.compile(f"{_HAN_AND_KANA}|{_THAI_AND_OTHERS}")
+_SEVERAL_WORDS = re.compile(f"{_HAN_AND_KANA}{{5}}|{_HAN_AND_KANA}[、。，！？]|{_THAI_AND_OTHERS}{{12}}")
+
 
 def tokenize(caption: str) -> list[str]:
     """The words of a caption in lower case, with no BOS or EOS."""
@@ -32,6 +37,21 @@ def tokenize(caption: str) -> list[str]:
 
 def tokenize_all(captions: Sequence[str]) -> list[list[str]]:
     return list(map(tokenize, captions))
+
+
+def unspaced_warnings(counts: Mapping[str, tuple[int, int]]) -> list[str]:
+    """From each token's counts, the last of which is in all splits. Text that was spaced has few long tokens."""
+    own = {
+        token: count for token, (_, count) in counts.items() if not token.isascii() and _UNSPACED_SCRIPT.search(token)
+    }
+    long = {token: count for token, count in own.items() if _SEVERAL_WORDS.search(token)}
+    if 4 * sum(long.values()) <= sum(own.values()):
+        return []
+    return [
+        f"Some captions are in a script without spaces, so a whole phrase is one token, such as {min(long)[:30]!r}. "
+        "They need a subword tokenizer, and there is no --tokenizer yet: put spaces between their words, "
+        "or tokenize the stored captions yourself."
+    ]
 
 
 @functools.cache

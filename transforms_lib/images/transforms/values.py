@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
-from transforms_lib.images.resizing import to_rgb
+from transforms_lib.images.flattening import to_rgb
 from transforms_lib.images.transforms.compose import Transform
 from transforms_lib.images.transforms.targets import Target
 

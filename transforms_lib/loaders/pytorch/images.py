@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 from transforms_lib.errors import InputError
+from transforms_lib.images.flattening import to_rgb
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.resizing import to_rgb
 from transforms_lib.images.transforms import Compose, RandomHorizontalFlip
 from transforms_lib.images.transforms.geometric import Geometric
 from transforms_lib.images.transforms.targets import Target
