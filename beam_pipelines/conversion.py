@@ -14,7 +14,8 @@ from beam_pipelines.stages.reading import ReadSamples
 from beam_pipelines.stages.writing import WriteShards
 from transforms_lib import storage
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.output import locked, refuse_unfit
+from transforms_lib.converting.locking import locked
+from transforms_lib.converting.output import refuse_unfit
 from transforms_lib.converting.summary import Summary
 from transforms_lib.shards.manifest import STATE
 
@@ -45,8 +46,7 @@ def convert(
         if writes:
             refuse_unfit(job)
         if writes and wait and not storage.scheme(job.output):
-            stack.enter_context(locked(job.output))
-            job = dataclasses.replace(job, has_lock=True)
+            job = dataclasses.replace(job, has_lock=stack.enter_context(locked(job.output)))
         state_folder = storage.join(job.output, STATE) if writes else None
         return runners.run(
             functools.partial(build, job), options, state_folder=state_folder, workers=job.settings.workers, wait=wait

@@ -166,8 +166,9 @@ class Settings:
     max_pixels: int = option(200_000_000, integer(1), "Drop larger images unread (200 million).", "N")
     exact: bool = option(False, switch, "Resize as Pillow does for jpeg too.")
     trust_images: bool = option(False, switch, "Check only the header of an image that is copied.")
-    reuse: str | None = option(None, path, "An earlier dataset whose shards to keep.", "OLD", effect="run")
+    reuse: str | None = option(None, path, "A dataset whose shards to keep, or a folder of them.", "OLD", effect="run")
     overwrite: bool = option(False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run")
+    rewrite: bool = option(False, switch, "Write every shard again, even one that could be kept.", effect="run")
     dry_run: bool = option(False, switch, "Read and plan, but write nothing.", effect="run")
     config: str | None = option(None, path, "Settings in a file; flags override it.", "FILE.toml", effect="run")
 

@@ -25,16 +25,16 @@ class Commit(beam.PTransform):
         shards, plan = written
         repeated = (
             shards
-            | "Digests" >> beam.FlatMap(_digests, AsSingleton(plan))
+            | "Digests" >> beam.FlatMap(_digests, self._job, AsSingleton(plan))
             | "GroupDigests" >> beam.GroupByKey()
             | "FindRepeats" >> beam.MapTuple(_repeats_in)
         )
         return plan | "Commit" >> beam.Map(_commit, self._job, AsList(shards), AsList(repeated))
 
 
-def _digests(shard: ShardDone, plan: Plan) -> Iterator[tuple[str, tuple[str, str]]]:
+def _digests(shard: ShardDone, job: Job, plan: Plan) -> Iterator[tuple[str, tuple[str, str]]]:
     if plan.folder and len(plan.layouts) > 1:
-        yield from grouped_digests(shard.receipt, plan.folder)
+        yield from grouped_digests(shard.receipt, plan.folder, job.output)
 
 
 def _repeats_in(_: str, digests: Iterable[tuple[str, str]]) -> int:

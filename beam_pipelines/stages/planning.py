@@ -1,9 +1,12 @@
 """Samples to shards. Only annotations are shuffled."""
 
+import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsDict, AsList, AsSingleton
+from apache_beam.pvalue import AsDict, AsList, AsSingleton, TaggedOutput
+from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages import coders
@@ -11,6 +14,7 @@ from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
 from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.reusing import FindPreviousShards
 from beam_pipelines.stages.sums import Summing
+from transforms_lib.converting import clashes
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import claim_output
 from transforms_lib.converting.plan import Plan, ShardKey, make_plan
@@ -53,7 +57,12 @@ class PlanShards(beam.PTransform):
         plan = start | "Plan" >> planning
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if not job.settings.dry_run:
-            addressed.append(samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)))
+            sent = samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)).with_outputs("keys", main="samples")
+            sent.samples.element_type = KV[KV[str, int], bytes]
+            sent.keys.element_type = KV[str, KV[str, str]]
+            addressed.append(sent.samples)
+            clashing = sent.keys | "GroupKeys" >> beam.GroupByKey() | "FindClashes" >> beam.FlatMapTuple(_clashing)
+            plan = plan | "NoteClashes" >> beam.Map(_with_clashes, AsList(clashing))
         return Planned(addressed | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey(), plan)
 
 
@@ -66,7 +75,7 @@ def _plan(
 ) -> Plan:
     plan = make_plan(job, merge_catalogs(catalogs), totals[0] if totals else DatasetStatistics(), words)
     if not job.settings.dry_run:
-        plan.folder = claim_output(job, plan.fingerprint, plan.identity, plan.files)
+        claim_output(job, plan)
     if plan.folder:
         progress.current().start(sum(split.read for split in plan.identity.splits.values()))
     return plan
@@ -77,8 +86,20 @@ def _open_shards(plan: Plan) -> list[tuple[ShardKey, bytes]]:
     return [(key, b"") for key in plan.keys] if plan.folder else []
 
 
-def _address(sample: Sample, plan: Plan) -> list[tuple[ShardKey, bytes]]:
+def _address(sample: Sample, plan: Plan) -> Iterator[Any]:
+    """The sample to its shards; and its key to the search for clashes, if another split could have that too."""
     if not plan.folder:
-        return []
+        return
     packed = coders.pack(plan.numbered(sample))
-    return [((sample.split, number), packed) for number in plan.layouts[sample.split].destinations(sample)]
+    for number in plan.layouts[sample.split].destinations(sample):
+        yield (sample.split, number), packed
+    if plan.contested_prefixes and (key := clashes.contested_key(sample, plan.contested_prefixes)):
+        yield TaggedOutput("keys", (key, (sample.split, sample.id)))
+
+
+def _clashing(_: str, holders: Iterable[clashes.Holder]) -> list[clashes.Holder]:
+    return clashes.yielding(holders)
+
+
+def _with_clashes(plan: Plan, clashing: list[clashes.Holder]) -> Plan:
+    return dataclasses.replace(plan, clashing_ids=clashes.by_split(clashing))

@@ -21,8 +21,8 @@ from tests.making import (
     voc_xml,
 )
 from transforms_lib import open_dataset, storage
-from transforms_lib.converting import commit
-from transforms_lib.converting.output import locked
+from transforms_lib.converting import publishing
+from transforms_lib.converting.locking import locked
 from transforms_lib.errors import InputError, TooManyDroppedError
 from transforms_lib.shards.verifying import verify
 
@@ -114,7 +114,7 @@ def test_a_failed_overwrite_leaves_the_old_dataset(source, out):
     assert len(Result(source, out, overwrite=True).records) == 11
 
 
-@pytest.mark.parametrize("step", [(storage, "copy", 3), (storage, "delete", 1), (commit, "_tidy", 0)])
+@pytest.mark.parametrize("step", [(storage, "copy", 3), (storage, "delete", 1), (publishing, "tidy", 0)])
 def test_an_overwrite_that_dies_as_it_swaps_is_finished_by_the_next_run(source, out, monkeypatch, opened, step):
     Result(source, out, shards=3)
     owner, name, calls_left = step
@@ -128,7 +128,7 @@ def test_an_overwrite_that_dies_as_it_swaps_is_finished_by_the_next_run(source, 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="dead"):
         patch.setattr(owner, name, dying)
         Result(source, out, shards=2, overwrite=True)
-    assert not (out / "manifest.json").exists() or verify(out)["ok"]
+    assert verify(out)["ok"]
     opened.clear()
 
     Result(source, out, shards=2, overwrite=True)

@@ -19,6 +19,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.reports.inspection import inspect
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards import parquet
+from transforms_lib.shards.checksums import BLOCK
 from transforms_lib.shards.verifying import verify
 
 SETTINGS = {"format": list(FORMATS), "masks": True, "shards": 2}
@@ -104,7 +105,7 @@ def test_row_groups_ignore_the_batches_and_a_record_costs_only_its_own(sample, t
     read, sizes = storage.read, []
     monkeypatch.setattr(storage, "read", lambda *span: sizes.append(span[2]) or read(*span))
     image = records[1].encoded.image
-    assert sizes == [len(image)]
+    assert len(sizes) == 1 and len(image) <= sizes[0] < len(image) + 2 * BLOCK
 
 
 def test_class_folders_class_masks_png_and_an_empty_shard_and_split(tmp_path, load_dataset):

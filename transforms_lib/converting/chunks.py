@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import google_crc32c
 import msgspec
 
 from transforms_lib import storage
@@ -13,9 +12,11 @@ from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.reasons import ASKED_FOR
 from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
+from transforms_lib.converting.vanishing import MISSING, changed_file
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
 from transforms_lib.settings import Settings
+from transforms_lib.shards.checksums import image_digest
 from transforms_lib.shards.field_types import store_fields
 from transforms_lib.shards.format import Format, format_class
 from transforms_lib.shards.manifest import Contents, Counts, LedgerLine, ShardIds
@@ -34,8 +35,9 @@ class Encoder:
     split: str
 
     @classmethod
-    def of(cls, settings: Settings, contents: Contents, split: str) -> "Encoder":
-        return cls({name: format_class(name)(contents, settings.encoding) for name in settings.format}, contents, split)
+    def of(cls, settings: Settings, contents: Contents, split: str, clashing_ids: frozenset[str]) -> "Encoder":
+        formats = {name: format_class(name)(contents, settings.encoding, clashing_ids) for name in settings.format}
+        return cls(formats, contents, split)
 
     def encode(self, records: Sequence[EncodedRecord]) -> Batches:
         for record in records:
@@ -105,10 +107,13 @@ def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[N
         return None
     try:
         if data is None:
-            raise UnusableImageError("missing_image", "is gone, or is a link to nothing")
+            raise UnusableImageError(MISSING, "is gone, or is a link to nothing")
         return renderer.image(sample, data, notes)
     except UnusableImageError as error:
-        notes[:] = [*sample.notes, Note("dropped_image", error.reason, f"{sample.file_name} {error.detail}")]
+        reason, detail = error.reason, error.detail
+        if reason != MISSING and (changed := changed_file(sample)):
+            reason, detail = MISSING, f"could not be read, as its {changed} was removed or changed during the run"
+        notes[:] = [*sample.notes, Note("dropped_image", reason, f"{sample.file_name} {detail}")]
         return None
 
 
@@ -134,7 +139,7 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
         counts.captioned_images += bool(sample.captions)
         chunk.ids.id.append(sample.id)
         chunk.ids.captions.append(len(sample.captions))
-        chunk.ids.digest.append(_digest(record.image))
+        chunk.ids.digest.append(image_digest(record.image))
     for position, note in enumerate(notes):
         line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail)
         if note.action == "dropped_image":
@@ -145,8 +150,3 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
         elif note.action == "dropped_object" and note.reason != "caption_of_unknown_image":
             counts.objects_dropped += 1
         chunk.ledger.append(line)
-
-
-def _digest(image: bytes) -> str:
-    """64 bits, which is enough to notice repeats, at a fraction of SHA-256's cost."""
-    return f"{google_crc32c.value(image):08x}{google_crc32c.value(image[: len(image) // 2]):08x}"

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
+import tenacity
 
 from transforms_lib import storage
-from transforms_lib.converting import output
-from transforms_lib.converting.drafts import drafting
+from transforms_lib.converting import publishing, state
+from transforms_lib.converting.drafts import write_durably
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.plan import Plan
+from transforms_lib.converting.output import may_be_running
+from transforms_lib.converting.plan import Plan, ShardKey
 from transforms_lib.converting.reasons import ASKED_FOR, REMEDIES, merge_reasons
 from transforms_lib.converting.receipts import Receipt, ShardDone, receipt_path
 from transforms_lib.converting.shard_files import ShardFiles
@@ -20,60 +22,92 @@ from transforms_lib.images.normalization import Normalization
 from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     LEDGER,
-    MANIFEST,
-    STATE,
     VOCABULARY,
     Contents,
     FileEntry,
     Manifest,
     Split,
-    load_manifest,
 )
-from transforms_lib.text.vocabulary import Vocabulary
 
 _PARALLEL_REQUESTS = 16
 _PARALLEL_RETYPES = 4
-_PASSING_STATE = (f"{STATE}/next-", f"{STATE}/receipts/")
+_ATTEMPTS = 3
+
+Shards = dict[ShardKey, ShardDone]
 
 
 def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Summary:
-    if plan.folder is None:
-        _tidy_after_a_stop(job)
-        return summarise_dataset(job, plan, load_manifest(job.output), 0, [])
-    claim = output.check_claim(job.output, plan.fingerprint)
+    """A runner may repeat this, or run it twice at once. One attempt's tidying can then fail a step of the other."""
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: _was_overtaken(error, job, plan)),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
+    with state.noticing_removal(job.output):
+        return attempts(_commit, job, plan, list(done), repeated)
+
+
+def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summary:
     shards = {(shard.receipt.split, shard.receipt.number): shard for shard in done if shard.plan == plan.fingerprint}
-    files, contents = ShardFiles(job, plan, plan.folder), plan.contents
+    if plan.folder and not _is_published(job, plan):
+        shards = _publish(job, plan, plan.folder, shards, repeated)
+    manifest, finished = publishing.settle(job.output), state.find_finished(job.output)
+    if not (manifest and finished) or manifest.staging:
+        raise state.removed(job.output)
+    claim = state.read_claim(job.output)
+    is_ours = claim.plan == finished.plan and claim.folder in ("", finished.folder)
+    if is_ours or not may_be_running(claim, job):
+        publishing.tidy(job.output, manifest, finished, claim)
+    written = sum(len(plan.formats) for shard in shards.values() if shard.receipt.files and not shard.reused)
+    return summarise_dataset(job, plan, manifest, written)
+
+
+def _staging(job: Job, folder: str) -> str:
+    return folder.removeprefix(job.output).lstrip("/")
+
+
+def _is_published(job: Job, plan: Plan) -> bool:
+    return not plan.folder or publishing.is_published(job.output, plan.fingerprint, _staging(job, plan.folder))
+
+
+def _was_overtaken(error: BaseException, job: Job, plan: Plan) -> bool:
+    return isinstance(error, FileNotFoundError | ShardwrightError) and _is_published(job, plan)
+
+
+def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -> Shards:
+    """Gives the shards as they were published."""
+    claim = state.check_claim(job.output, plan.fingerprint)
+    files, contents = ShardFiles(job, plan, folder), plan.contents
     if job.step:
         contents = _with_step_fields(job, contents, shards.values(), claim)
         with ThreadPoolExecutor(_PARALLEL_RETYPES) as threads:
             retyped = threads.map(lambda shard: files.retype(shard, contents), shards.values())
             shards = dict(zip(shards, retyped, strict=True))
-    receipts = _checked_receipts(plan, plan.folder, shards)
+    receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
-    manifest.files.append(_write(plan.folder, LEDGER, _ledger(files, receipts)))
+    manifest.files.append(write_durably(folder, LEDGER, _ledger(files, receipts)))
     if excess := _too_many_dropped(job, manifest, sum(receipt.step_drops for receipt in receipts)):
-        output.end_claim(job.output, claim)
-        raise TooManyDroppedError(f"{excess} The ledger is {storage.join(plan.folder, LEDGER)}.")
-    manifest.files += _write_metadata(plan, plan.folder, manifest)
+        state.end_claim(job.output, claim)
+        raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
+    manifest.files += _write_metadata(plan, folder, manifest)
     names = [*(file.path for file in manifest.all_files), *(receipt_path(*key) for key in plan.keys)]
-    warnings = _renumbering(job.output, plan) if plan.folder != job.output else []
-    _publish(job, plan, plan.folder, manifest, names)
-    written = sum(len(plan.formats) for shard in shards.values() if shard.receipt.files and not shard.reused)
-    return summarise_dataset(job, plan, manifest, written, warnings)
+    finished = state.Finished(plan.fingerprint, plan.identity, dict.fromkeys(names, ""), _staging(job, folder))
+    publishing.publish(job.output, manifest, finished)
+    return shards
 
 
-def _with_step_fields(job: Job, contents: Contents, shards: Iterable[ShardDone], claim: output.Claim) -> Contents:
+def _with_step_fields(job: Job, contents: Contents, shards: Iterable[ShardDone], claim: state.Claim) -> Contents:
     kinds = FieldKinds()
     for shard in shards:
         kinds.merge(shard.receipt.fields)
     try:
         return kinds.typed(contents)
     except InputError:
-        output.end_claim(job.output, claim)
+        state.end_claim(job.output, claim)
         raise
 
 
-def _checked_receipts(plan: Plan, folder: str, shards: dict[tuple[str, int], ShardDone]) -> list[Receipt]:
+def _checked_receipts(plan: Plan, folder: str, shards: Shards) -> list[Receipt]:
     if lacking := [key for key in plan.keys if key not in shards]:
         raise ShardwrightError(f"Shard {lacking[0][1]} of split {lacking[0][0]!r} was not written. Run again.")
     receipts = [shards[key].receipt for key in plan.keys]
@@ -103,6 +137,7 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
     return Manifest(
         source=job.source,
         source_format=plan.source_format,
+        parent=job.parent or msgspec.UNSET,
         settings=job.settings.values("records", "plan", "path"),
         step=plan.identity.step,
         codecs=plan.codecs,
@@ -144,70 +179,4 @@ def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEnt
     contents = {VOCABULARY: plan.vocabulary.to_json()} if plan.vocabulary else {}
     for format in (Format.of(name, manifest) for name in plan.formats):
         contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
-    return [_write(folder, name, [data]) for name, data in contents.items()]
-
-
-def _write(folder: str, name: str, pieces: Iterable[bytes]) -> FileEntry:
-    with drafting(folder, name) as draft:
-        for piece in pieces:
-            draft.write(piece)
-    written = draft.describe(name)
-    return FileEntry(name, written.bytes, written.sha256)
-
-
-def _renumbering(dataset: str, plan: Plan) -> list[str]:
-    """Warnings that a model trained on the dataset being replaced would misread the new one."""
-    try:
-        old = load_manifest(dataset)
-        tokens = Vocabulary.load(storage.join(dataset, VOCABULARY)).tokens if old.contents.captions else []
-    except InputError:
-        return []
-    names, warnings = {item.name for item in plan.classes.classes}, []
-    if moved := [item.name for item in old.classes if item.name in names and item not in plan.classes.classes]:
-        warnings.append(
-            f"{len(moved):,} classes, such as {moved[0]!r}, have another label or index than in the dataset that "
-            "was replaced. Keep the numbers with --classes or --reuse."
-        )
-    new = plan.vocabulary
-    if new and (moved := [word for number, word in enumerate(tokens) if word in new and new(word) != number]):
-        warnings.append(
-            f"{len(moved):,} words, such as {moved[0]!r}, have another token id than in the dataset that was "
-            "replaced. Keep the numbers with --vocab or --reuse."
-        )
-    return warnings
-
-
-def _publish(job: Job, plan: Plan, folder: str, manifest: Manifest, names: list[str]) -> None:
-    """A replacement is copied, not moved, so that a run that is killed here finds it whole and does this again."""
-    root = job.output
-    claim = output.check_claim(root, plan.fingerprint)
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-        if folder != root:
-            storage.delete(storage.join(root, MANIFEST))
-            list(threads.map(lambda name: storage.copy(storage.join(folder, name), storage.join(root, name)), names))
-        stale = set(claim.files).difference(names, [MANIFEST])
-        list(threads.map(storage.delete, [storage.join(root, name) for name in stale & storage.listing(root).keys()]))
-    present = storage.listing(root)
-    finished = output.Finished(plan.fingerprint, plan.identity, {name: present[name].stamp for name in names})
-    output.check_claim(root, plan.fingerprint)
-    storage.write(storage.join(root, output.FINISHED), msgspec.json.encode(finished))
-    _write(root, MANIFEST, [manifest.to_json()])
-    _tidy(root, plan.fingerprint, names)
-
-
-def _tidy(root: str, plan: str, names: Iterable[str]) -> None:
-    kept = set(names)
-    for name in storage.listing(root):
-        if name not in kept and (name.startswith(_PASSING_STATE) or output.is_draft(name)):
-            storage.delete(storage.join(root, name))
-    storage.prune(root)
-    files = [*sorted(name for name in kept if not name.startswith(f"{STATE}/")), MANIFEST]
-    output.end_claim(root, output.Claim(plan, "", files, "ended"))
-
-
-def _tidy_after_a_stop(job: Job) -> None:
-    """Clear away a replacement that was given up, or finish a commit that was killed after its manifest."""
-    claim, finished = output.read_claim(job.output), output.read_finished(job.output)
-    ours_or_dead = claim.plan == finished.plan or not output.may_be_running(claim, job)
-    if ours_or_dead and (claim.state != "ended" or claim.folder):
-        _tidy(job.output, finished.plan, finished.stamps)
+    return [write_durably(folder, name, [data]) for name, data in contents.items()]

@@ -1,13 +1,16 @@
-"""Files on their way into a dataset. Each takes its name only once it is whole."""
+"""Files on their way into a dataset. Each takes its name only once it is whole, and on disk."""
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from transforms_lib import storage
 from transforms_lib.converting.receipts import WrittenFile
-from transforms_lib.shards.manifest import STATE
+from transforms_lib.shards.manifest import STATE, FileEntry
+from transforms_lib.storage import folders
+from transforms_lib.storage.local import DRAFT_PREFIX
 
 
 class Draft:
@@ -28,6 +31,22 @@ class Draft:
 
 
 @contextlib.contextmanager
-def drafting(folder: str, name: str) -> Iterator[Draft]:
-    with storage.writing(storage.join(folder, name), scratch=storage.join(folder, STATE)) as file:
+def drafting(folder: str, name: str, exclusive: bool = False) -> Iterator[Draft]:
+    with storage.writing(storage.join(folder, name), scratch=storage.join(folder, STATE), exclusive=exclusive) as file:
         yield Draft(file)
+        if not storage.scheme(folder):  # a power cut can leave a file of the right length and time, full of zeros
+            file.flush()
+            folders.sync_path(file.name)
+
+
+def write_durably(folder: str, name: str, pieces: Iterable[bytes], exclusive: bool = False) -> FileEntry:
+    with drafting(folder, name, exclusive) as draft:
+        for piece in pieces:
+            draft.write(piece)
+    folders.sync(folder, [name])
+    written = draft.describe(name)
+    return FileEntry(name, written.bytes, written.sha256)
+
+
+def is_draft(name: str) -> bool:
+    return posixpath.basename(name).startswith(DRAFT_PREFIX)

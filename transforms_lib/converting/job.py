@@ -6,6 +6,7 @@ from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.classes import ChosenClasses, read_chosen_classes
+from transforms_lib.converting.parents import find_reused
 from transforms_lib.converting.step import Step, StepFunction
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
@@ -23,6 +24,8 @@ class Job:
     old: Manifest | None = None  # of the dataset that is reused
     has_lock: bool = False  # whether the launcher keeps every other run out of the output
     step: Step | None = None
+    reused: str | None = None  # the folder of `old`
+    parent: str | None = None  # where --reuse names a folder of datasets: the one chosen, or "" for none
 
     @classmethod
     def of(
@@ -37,18 +40,17 @@ class Job:
         """`step(image, sample)` is called for each decoded image, and returns the sample. The rest are settings."""
         settings = Settings.of(**given)
         source, output = None if source is None else storage.absolute(source), storage.absolute(output)
-        if settings.reuse and storage.lies_in(output, settings.reuse):
-            raise InputError(
-                f"--reuse leaves {settings.reuse} untouched, so OUTPUT must lie elsewhere. "
-                "To replace a dataset where it is, use --overwrite."
-            )
-        old = find_manifest(settings.reuse) if settings.reuse else None
-        vocabulary = settings.vocab
-        if settings.reuse and old and old.contents.captions:
-            vocabulary = vocabulary or storage.join(settings.reuse, VOCABULARY)
+        reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
+        old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
+        if reused and old and old.staging:
+            reused = storage.join(reused, old.staging)
+        if reused and old and old.contents.captions:
+            vocabulary = vocabulary or storage.join(reused, VOCABULARY)
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
         words = Vocabulary.load(vocabulary) if vocabulary else None
-        return cls(source, output, settings, chosen, words, old, step=Step.of(step, step_version))
+        return cls(
+            source, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
+        )
 
     @property
     def recorded_format(self) -> str | None:
@@ -60,5 +62,4 @@ class Job:
 
     @property
     def old_shard_counts(self) -> dict[str, int]:
-        splits = self.old.splits if self.old else {}
-        return {name: len({shard.ids for shard in split.shards}) for name, split in splits.items()}
+        return {name: self.old.shard_count(name) for name in self.old.splits} if self.old else {}

@@ -1,41 +1,18 @@
 """Who may write to an output, and where. One run at a time holds the claim, and only it may publish."""
 
 import contextlib
-import fcntl
-import os
-import posixpath
-from collections.abc import Iterator
-from typing import Literal, NoReturn, TypeVar
-
-import msgspec
 
 from transforms_lib import storage
-from transforms_lib.converting.fingerprints import Identity
+from transforms_lib.converting import publishing, state
+from transforms_lib.converting.drafts import is_draft
+from transforms_lib.converting.fingerprints import Identity, digest
 from transforms_lib.converting.job import Job
-from transforms_lib.errors import InputError, ShardwrightError, StorageError
-from transforms_lib.shards.manifest import MANIFEST, STATE, find_manifest
+from transforms_lib.converting.plan import Plan
+from transforms_lib.converting.state import Claim, Finished
+from transforms_lib.errors import InputError
+from transforms_lib.shards.manifest import MANIFEST, STATE, VOCABULARY, Manifest, find_manifest
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.storage.local import DRAFT_PREFIX
-
-CLAIM = f"{STATE}/claim.json"
-FINISHED = f"{STATE}/finished.json"
-LOCK = f"{STATE}/lock"
-T = TypeVar("T")
-
-
-class Claim(msgspec.Struct):
-    plan: str  # its fingerprint
-    folder: str  # below the output: empty, or where a replacement is built while the old dataset stands
-    files: list[str]  # every name outside the state folder that this run or an earlier one may have written
-    state: Literal["running", "locked", "ended"]  # "locked" runs for as long as its launcher holds the lock
-
-
-class Finished(msgspec.Struct):
-    """What the dataset in the output was made from."""
-
-    plan: str
-    identity: Identity
-    stamps: dict[str, str]
+from transforms_lib.text.vocabulary import Vocabulary
 
 
 def refuse_unfit(job: Job) -> None:
@@ -54,16 +31,12 @@ def refuse_unfit(job: Job) -> None:
         )
 
 
-def is_draft(name: str) -> bool:
-    return posixpath.basename(name).startswith(DRAFT_PREFIX)
-
-
 def _is_litter(name: str) -> bool:
     return is_draft(name) or storage.is_system_file(name)
 
 
 def _our_files(output: str) -> set[str]:
-    claim = _read(output, CLAIM, Claim)
+    claim = state.find_claim(output)
     if claim:
         return set(claim.files)
     with contextlib.suppress(InputError):  # then it is someone else's manifest.json
@@ -72,28 +45,41 @@ def _our_files(output: str) -> set[str]:
     return set()
 
 
-def claim_output(job: Job, plan: str, identity: Identity, files: list[str]) -> str | None:
-    """The folder to write to, or None if the output already is this dataset."""
+def claim_output(job: Job, plan: Plan) -> None:
+    """Give the plan its folder, unless the output already is this dataset."""
     refuse_unfit(job)
-    earlier = _read(job.output, CLAIM, Claim)
-    folder = earlier.folder if earlier and earlier.plan == plan and earlier.state != "ended" else ""
+    old, earlier, staging = _settled_manifest(job.output), state.find_claim(job.output), ""
     if storage.stat(storage.join(job.output, MANIFEST)):
-        finished = _read(job.output, FINISHED, Finished)
-        if finished and not finished.identity.differences(identity) and _is_untouched(job.output, finished):
-            return None
-        if not finished or finished.plan != plan:
-            _require_overwrite(job, finished, identity)
-            folder = f"{STATE}/next-{plan}"
-    elif earlier and earlier.plan != plan and may_be_running(earlier, job) and not job.settings.overwrite:
+        finished = state.find_finished(job.output)
+        is_same = finished is not None and not finished.identity.differences(plan.identity)
+        is_sound = finished and old and is_same and not old.staging and _is_untouched(job.output, finished)
+        if old and is_sound and not job.settings.rewrite and not plan.vanished_images(old):
+            return
+        if not is_sound and not (finished and finished.plan == plan.fingerprint):
+            _require_overwrite(job, finished, plan.identity)
+        staging = state.STAGING + digest([plan.fingerprint, finished and finished.folder])
+        plan.warnings += _renumbering(job.output, old, plan) if old else []
+    elif earlier and earlier.plan != plan.fingerprint and may_be_running(earlier, job) and not job.settings.overwrite:
         raise _busy(job.output)
-    ours = sorted(_our_files(job.output).union(files))
+    ours = sorted(_our_files(job.output).union(plan.files))
+    claim = Claim(plan.fingerprint, staging, ours, "locked" if job.has_lock else "running", job.parent)
+    with state.noticing_removal(job.output):
+        try:
+            state.write_claim(job.output, claim, exclusive=not storage.stat(storage.join(job.output, state.CLAIM)))
+        except FileExistsError:
+            if state.read_claim(job.output).plan != plan.fingerprint:
+                raise _busy(job.output) from None
+    plan.folder = storage.join(job.output, staging).rstrip("/")
+
+
+def _settled_manifest(output: str) -> Manifest | None:
+    """Of the dataset in the output, once any swap that was stopped is finished."""
+    with contextlib.suppress(FileNotFoundError, InputError):  # another attempt has done so, or this run must mend it
+        publishing.settle(output)
     try:
-        claim = Claim(plan, folder, ours, "locked" if job.has_lock else "running")
-        storage.write(storage.join(job.output, CLAIM), msgspec.json.encode(claim), exclusive=earlier is None)
-    except FileExistsError:
-        if read_claim(job.output).plan != plan:
-            raise _busy(job.output) from None
-    return storage.join(job.output, folder).rstrip("/")
+        return find_manifest(output)
+    except InputError:
+        return None
 
 
 def may_be_running(claim: Claim, job: Job) -> bool:
@@ -126,56 +112,23 @@ def _require_overwrite(job: Job, finished: Finished | None, identity: Identity) 
     )
 
 
-def read_claim(output: str) -> Claim:
-    return _read(output, CLAIM, Claim) or _removed(output)
-
-
-def read_finished(output: str) -> Finished:
-    return _read(output, FINISHED, Finished) or _removed(output)
-
-
-def _removed(output: str) -> NoReturn:
-    raise ShardwrightError(f"{output} was removed while this run was using it. Run the command again.")
-
-
-def check_claim(output: str, plan: str) -> Claim:
-    claim = read_claim(output)
-    if claim.plan != plan:
-        raise ShardwrightError(f"Another run has taken over {output}, so this one stopped.")
-    return claim
-
-
-def end_claim(output: str, claim: Claim) -> None:
-    storage.write(storage.join(output, CLAIM), msgspec.json.encode(msgspec.structs.replace(claim, state="ended")))
-
-
-def _read(output: str, name: str, kind: type[T]) -> T | None:
+def _renumbering(dataset: str, old: Manifest, plan: Plan) -> list[str]:
+    """Warnings that a model trained on the dataset being replaced would misread the new one."""
+    classes, warnings = set(plan.classes.classes), []
+    names = {item.name for item in classes}
+    if moved := [item.name for item in old.classes if item.name in names and item not in classes]:
+        warnings.append(
+            f"{len(moved):,} classes, such as {moved[0]!r}, have another label or index than in the dataset that "
+            "was replaced. Keep the numbers with --classes or --reuse."
+        )
     try:
-        return msgspec.json.decode(storage.read(storage.join(output, name)), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-
-
-@contextlib.contextmanager
-def locked(output: str) -> Iterator[None]:
-    """Keep other runs out of a local folder. The system lets go of the lock however this process ends."""
-    path = os.path.join(output, LOCK)
-    existed = os.path.isdir(output)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT)
-    except OSError as error:
-        raise StorageError(f"Could not write to {output}: {error}") from error
-    with open(descriptor, "wb"):
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.fstat(descriptor).st_nlink:  # its last holder removed it as we opened it
-                raise BlockingIOError
-        except BlockingIOError:
-            raise InputError(f"Another run is writing to {output}. Wait for it, or choose another OUTPUT.") from None
-        try:
-            yield
-        finally:
-            for name in [*filter(is_draft, storage.listing(output)), LOCK]:
-                storage.delete(storage.join(output, name))
-            storage.prune(os.path.dirname(path) if existed else output)
+        tokens = Vocabulary.load(storage.join(dataset, VOCABULARY)).tokens if old.contents.captions else []
+    except InputError:
+        tokens = []
+    new = plan.vocabulary
+    if new and (moved := [word for number, word in enumerate(tokens) if word in new and new(word) != number]):
+        warnings.append(
+            f"{len(moved):,} words, such as {moved[0]!r}, have another token id than in the dataset that was "
+            "replaced. Keep the numbers with --vocab or --reuse."
+        )
+    return warnings

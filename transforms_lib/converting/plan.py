@@ -1,8 +1,8 @@
 """From the statistics to the plan: the classes, the vocabulary and the shards of every split."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
-import math
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -10,16 +10,28 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.classes import ClassTable, build_classes
+from transforms_lib.converting.clashes import nested_prefixes
 from transforms_lib.converting.fingerprints import Identity, SplitIdentity, digest
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.layout import SHARD_BYTES, SplitLayout
+from transforms_lib.converting.layout import SplitLayout
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.converting.receipts import shard_paths
+from transforms_lib.converting.sizing import count_shards
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
+from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.shards.format import format_class
-from transforms_lib.shards.manifest import FORMAT_VERSION, LEDGER, MANIFEST, VOCABULARY, Contents
+from transforms_lib.shards.manifest import (
+    FORMAT_VERSION,
+    LEDGER,
+    MANIFEST,
+    VOCABULARY,
+    Contents,
+    Manifest,
+    find_manifest,
+)
+from transforms_lib.shards.stock_metadata import refusals
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.splits import safe_split
 from transforms_lib.text.tokenizer import unspaced_warnings
@@ -46,11 +58,17 @@ class Plan:
     identity: Identity
     codecs: dict[str, str]
     warnings: list[str]
+    absent_images: int
+    clashing_ids: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)  # by split, once they are found
     folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
 
     @cached_property
     def fingerprint(self) -> str:
         return digest([self.identity, self.codecs, self.layouts])
+
+    @cached_property
+    def contested_prefixes(self) -> tuple[str, ...]:
+        return nested_prefixes(self.layouts) if "webdataset" in self.formats else ()
 
     @property
     def keys(self) -> list[ShardKey]:
@@ -65,6 +83,10 @@ class Plan:
         shards = [path for key in self.keys for path in self.paths(*key).values()]
         metadata = [path for name in self.formats for path in format_class(name).metadata_paths]
         return [*shards, *metadata, *([VOCABULARY] if self.vocabulary else []), LEDGER, MANIFEST]
+
+    def vanished_images(self, manifest: Manifest) -> int:
+        """How many this plan has listed that a dataset of the same input dropped as missing."""
+        return max(0, sum(item.count for item in manifest.ledger if item.reason == MISSING) - self.absent_images)
 
     def numbered(self, sample: Sample) -> Sample:
         """With the dataset's numbers for its classes and words."""
@@ -104,8 +126,11 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
     warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits), *unspaced_warnings(words)]
     lacking = statistics.fields.lacking(name for name in settings.fields if name != "all")
     warnings += [f"No image or object has a field {name!r}. Check --fields." for name in lacking]
+    has_objects = any(split.objects for split in splits.values())
+    warnings += refusals(settings.format, splits, classes.classes if has_objects else ())
+    absent = sum(split.absent for split in splits.values())
     labelling = classes, keypoint_names, vocabulary, contents
-    return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings)
+    return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
 
 
 def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
@@ -161,8 +186,20 @@ def _split_identity(split: SplitStatistics) -> SplitIdentity:
 def _layout(job: Job, name: str, split: SplitStatistics) -> SplitLayout:
     kept = job.old_shard_counts.get(name, 0) if split.kept else 0
     wanted = None if kept else job.settings.shards
-    new = wanted or math.ceil(split.new_bytes / SHARD_BYTES)
+    if not wanted and split.unsized.count:
+        wanted = max(0, _standing_shards(job, name, split) - kept)
+    new = wanted or count_shards(split.new_bytes, split.unsized, job.settings)
     return SplitLayout.of(split.buckets, split.aside, kept, new, job.settings.seed)
+
+
+def _standing_shards(job: Job, name: str, split: SplitStatistics) -> int:
+    """The output's number, if it has as many images under the same settings. Then none is opened to be measured."""
+    with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
+        old, settings = find_manifest(job.output), job.settings.values("records", "plan", "path")
+        is_alike = old and msgspec.json.encode(old.settings) == msgspec.json.encode(settings)
+        if old and is_alike and name in old.splits and old.splits[name].read == split.read:
+            return old.shard_count(name)
+    return 0
 
 
 def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitStatistics]) -> list[str]:

@@ -7,14 +7,21 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.converting.receipts import IDS, Receipt
+from transforms_lib.converting.state import noticing_removal
 from transforms_lib.shards.manifest import ShardIds
 
 
-def grouped_digests(receipt: Receipt, folder: str) -> Iterator[tuple[str, tuple[str, str]]]:
+def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tuple[str, tuple[str, str]]]:
     """(group, (split, digests)) for the images of one shard."""
     if IDS not in receipt.files:
         return
-    ids = msgspec.json.decode(storage.read(storage.join(folder, receipt.files[IDS].path)), type=ShardIds)
+    name = receipt.files[IDS].path
+    with noticing_removal(output):
+        try:
+            content = storage.read(storage.join(folder, name))
+        except FileNotFoundError:  # a runner repeats this step after the commit has moved the file
+            content = storage.read(storage.join(output, name))
+    ids = msgspec.json.decode(content, type=ShardIds)
     groups = collections.defaultdict(list)
     for digest in ids.digest:
         groups[digest[:2]].append(digest)

@@ -11,7 +11,7 @@ from transforms_lib.shards.manifest import ShardIds
 
 def old_members(job: Job, split: str, number: int) -> list[str]:
     """From the receipt, which also names the images that proved unusable; else from the dataset's own ids."""
-    old = job.settings.reuse or ""
+    old = job.reused or ""
     if receipt := find_receipt(old, split, number):
         return receipt.members
     path = storage.join(old, shard_paths((), split, number, 0)[IDS])

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.chunks import Batches, Encoder
-from transforms_lib.converting.drafts import drafting
+from transforms_lib.converting.drafts import Draft, drafting
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.output import check_claim
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.receipts import (
     IDS,
@@ -23,10 +22,12 @@ from transforms_lib.converting.receipts import (
     index_role,
     receipt_path,
 )
+from transforms_lib.converting.state import check_claim
 from transforms_lib.errors import ShardwrightError, StorageError
 from transforms_lib.settings import FORMATS
+from transforms_lib.shards.checksums import BlockSums, checksums_path
 from transforms_lib.shards.field_types import restore_fields
-from transforms_lib.shards.format import Shard
+from transforms_lib.shards.format import Shard, Sink
 from transforms_lib.shards.manifest import Contents, ShardIds
 
 CHUNK_BYTES = 2 << 20
@@ -39,14 +40,15 @@ class ShardFiles:
     folder: str
 
     def encoder(self, split: str, contents: Contents) -> Encoder:
-        return Encoder.of(self.job.settings, contents, split)
+        return Encoder.of(self.job.settings, contents, split, self.plan.clashing_ids.get(split, frozenset()))
 
     def store(self, number: int, encoder: Encoder, batches: Iterable[Batches], ids: ShardIds) -> dict[str, WrittenFile]:
         """By role. `ids` is read once all the batches have been."""
         paths = self.plan.paths(encoder.split, number)
         with contextlib.ExitStack() as stack:
             drafts = {role: stack.enter_context(drafting(self.folder, name)) for role, name in paths.items()}
-            writers = {name: format.writer(drafts[name].write) for name, format in encoder.formats.items() if paths}
+            sums = {name: BlockSums() for name in encoder.formats if paths}
+            writers = {name: encoder.formats[name].writer(_sink(drafts[name], sums[name])) for name in sums}
             for batch in batches:
                 for name, writer in writers.items():
                     writer.add(batch[name])
@@ -55,7 +57,10 @@ class ShardFiles:
             if paths:
                 drafts[IDS].write(msgspec.json.encode(ids))
             check_claim(self.job.output, self.plan.fingerprint)
-        return {role: draft.describe(paths[role]) for role, draft in drafts.items()}
+        files = {role: draft.describe(paths[role]) for role, draft in drafts.items()}
+        for name in sums:
+            storage.write(storage.join(self.job.output, checksums_path(files[name].sha256)), sums[name].to_bytes())
+        return files
 
     def issue(self, receipt: Receipt) -> Receipt:
         paths = self.plan.paths(receipt.split, receipt.number)
@@ -99,3 +104,11 @@ class ShardFiles:
         if found is None:
             raise StorageError(f"{path} was removed as soon as it was written. Run again.")
         return replace(file, path=name, stamp=found.stamp)
+
+
+def _sink(draft: Draft, sums: BlockSums) -> Sink:
+    def write(data: bytes) -> None:
+        draft.write(data)
+        sums.update(data)
+
+    return write

@@ -10,14 +10,11 @@ from transforms_lib.classes import Use, uses_in
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.fingerprints import encode_sample
 from transforms_lib.converting.layout import bucket_of
-from transforms_lib.images.geometry import Fit
+from transforms_lib.converting.sizing import Unsized, stored_bytes
+from transforms_lib.converting.vanishing import MISSING, was_listed
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents
-
-_BYTES_A_PIXEL = {"jpeg": 0.5, "png": 1.7, "raw": 3, "float16": 6, "float32": 12}
-_BYTES_A_RECORD = 2000
-_PIXELS_A_BYTE = 3  # of a photograph as it usually comes
 
 
 @dataclasses.dataclass
@@ -26,7 +23,9 @@ class SplitStatistics:
     objects: int = 0
     aside: int = 0  # already dropped
     found: int = 0  # with an image file
+    absent: int = 0  # whose image is known to be missing
     new_bytes: int = 0
+    unsized: Unsized = dataclasses.field(default_factory=Unsized)  # among the new
     annotations_digest: int = 0  # sums of hashes
     images_digest: int = 0
     buckets: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)  # of new samples
@@ -57,10 +56,13 @@ class DatasetStatistics:
             for note in sample.notes:
                 if note.action == "dropped_image":
                     self._add_drop(note.reason, f"{sample.split}/{sample.id}: {note.detail}")
+                    split.absent += note.reason == MISSING
             return
+        split.absent += not was_listed(sample.image)
         if sample.previous_shard is None:
             split.buckets[bucket_of(sample.id, settings.seed)] += 1
             split.new_bytes += stored_bytes(sample, settings)
+            split.unsized.add(sample, settings)
         else:
             split.kept += 1
         if sample.class_name is not None:
@@ -114,13 +116,3 @@ class DatasetStatistics:
 def _within_one(box: tuple[float, float, float, float]) -> bool:
     """As corner and size, since a normalised COCO box may end past 1, and with room for a box over the edge."""
     return max(box[0], box[1], box[2] - box[0], box[3] - box[1]) <= 1.01
-
-
-def stored_bytes(sample: Sample, settings: Settings) -> int:
-    """A guess, from the input and the settings alone."""
-    file_size = sample.image.size if sample.image else 0
-    if settings.encoding == "jpeg" and not (settings.resize or settings.crop):
-        return _BYTES_A_RECORD + file_size
-    side = 1 + int((file_size * _PIXELS_A_BYTE) ** 0.5)
-    width, height = Fit.of(settings).geometry((sample.width or side, sample.height or side)).canvas
-    return _BYTES_A_RECORD + int(min(width * height, settings.max_pixels) * _BYTES_A_PIXEL[settings.encoding])

@@ -18,8 +18,13 @@ def summarise_plan(job: Job, plan: Plan) -> Summary:
     return _summary(job, plan, splits, 0, 0, plan.warnings) | {"shards_planned": planned, "ledger": []}
 
 
-def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int, warnings: list[str]) -> Summary:
-    warnings = [*plan.warnings, *warnings]
+def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int) -> Summary:
+    warnings = list(plan.warnings)
+    if vanished := plan.vanished_images(manifest):
+        warnings.append(
+            f"{vanished:,} images went missing or changed while this run read them, and were dropped. "
+            "Once they are back, the same command adds them."
+        )
     if repeated := manifest.repeated_across_splits:
         warnings.append(f"{repeated:,} images are in more than one split. `shardwright inspect --html` shows them.")
     reused = sum(len(split.shards) for split in manifest.splits.values()) - written
@@ -32,6 +37,7 @@ def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warni
         "output": job.output,
         "dry_run": job.settings.dry_run,
         "source_format": plan.source_format,
+        **({"parent": job.parent or job.reused} if job.settings.reuse else {}),
         "classes": sum(item.index is not None for item in plan.classes.classes),
         "splits": splits,
         "shards_written": written,

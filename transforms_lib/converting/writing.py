@@ -1,5 +1,6 @@
 """Write one shard in every format, unless a receipt shows that it is already there."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -10,10 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib import storage, workers
-from transforms_lib.converting import statistics
 from transforms_lib.converting.chunks import Chunk, Encoder, render_chunk
 from transforms_lib.converting.fingerprints import digest, encode_sample
-from transforms_lib.converting.output import check_claim
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import (
     Receipt,
@@ -22,7 +21,11 @@ from transforms_lib.converting.receipts import (
 )
 from transforms_lib.converting.rendering import Renderer
 from transforms_lib.converting.shard_files import CHUNK_BYTES, ShardFiles
+from transforms_lib.converting.sizing import stored_bytes
+from transforms_lib.converting.state import check_claim, noticing_removal
+from transforms_lib.converting.vanishing import has_vanished
 from transforms_lib.records import Sample
+from transforms_lib.shards.checksums import checksums_path
 from transforms_lib.shards.manifest import ReasonCount
 
 _CHUNK_SAMPLES = 64
@@ -35,12 +38,13 @@ class ShardWriter(ShardFiles):
 
     def finish(self, split: str, number: int, samples: list[Sample]) -> ShardDone:
         fingerprint = self._fingerprint(samples)
-        receipt = self._adopt(split, number, fingerprint)
-        reused = receipt is not None
-        if receipt is None:
-            receipt = self._write(split, number, samples, fingerprint)
-        else:
-            self.advance(receipt.counts.read)
+        with noticing_removal(self.job.output):
+            receipt = None if self.job.settings.rewrite else self._adopt(split, number, samples, fingerprint)
+            reused = receipt is not None
+            if receipt is None:
+                receipt = self._write(split, number, samples, fingerprint)
+            else:
+                self.advance(receipt.counts.read)
         return ShardDone(self.plan.fingerprint, receipt.brief(), reused)
 
     def _fingerprint(self, samples: list[Sample]) -> str:
@@ -49,15 +53,18 @@ class ShardWriter(ShardFiles):
         fingerprint = hashlib.blake2b(recipe.encode(), digest_size=16)
         for sample in samples:
             fingerprint.update(b"".join(encode_sample(sample)))
+            if sample.id in self.plan.clashing_ids.get(sample.split, ()):
+                fingerprint.update(b"clashes")
         return fingerprint.hexdigest()
 
-    def _adopt(self, split: str, number: int, fingerprint: str) -> Receipt | None:
+    def _adopt(self, split: str, number: int, samples: list[Sample], fingerprint: str) -> Receipt | None:
         """The same shard from an earlier attempt, from the dataset being replaced or from the one being reused."""
         paths = self.plan.paths(split, number)
-        reused = self.job.settings.reuse if self.job.old else None
-        for origin in dict.fromkeys(filter(None, (self.folder, self.job.output, reused))):
+        for origin in dict.fromkeys(filter(None, (self.folder, self.job.output, self.job.reused))):
             receipt = find_receipt(origin, split, number)
-            if receipt is None or receipt.fingerprint != fingerprint or not receipt.is_at(origin):
+            if receipt is None or receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
+                continue
+            if not receipt.is_at(origin):
                 continue
             moves = {
                 storage.join(origin, file.path): storage.join(self.folder, paths[role])
@@ -67,8 +74,15 @@ class ShardWriter(ShardFiles):
             for old, new in moves.items():
                 if old != new:
                     storage.copy(old, new)
+            if not storage.is_below(origin, self.job.output):
+                self._copy_checksums(receipt, origin)
             return self.issue(receipt)
         return None
+
+    def _copy_checksums(self, receipt: Receipt, origin: str) -> None:
+        for name in (checksums_path(file.sha256) for role, file in receipt.files.items() if role in self.plan.formats):
+            with contextlib.suppress(FileNotFoundError):  # not every shard has them
+                storage.copy(storage.join(origin, name), storage.join(self.job.output, name))
 
     def _write(self, split: str, number: int, samples: list[Sample], fingerprint: str) -> Receipt:
         total = Chunk()
@@ -93,7 +107,7 @@ class ShardWriter(ShardFiles):
 
     def _render(self, samples: list[Sample], encoder: Encoder | None, total: Chunk) -> Iterator[Chunk]:
         """In chunks small enough to keep every worker busy, and to keep little in memory. Each is added to `total`."""
-        typical = max((statistics.stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
+        typical = max((stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
         size = max(1, min(_CHUNK_SAMPLES, CHUNK_BYTES // typical, len(samples) // (4 * self.pool.count)))
         packed = (msgspec.msgpack.encode(samples[start : start + size]) for start in range(0, len(samples), size))
         renderer = Renderer(self.job.settings, self.plan.contents, self.job.step)

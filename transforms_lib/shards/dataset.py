@@ -2,20 +2,20 @@
 
 import bisect
 import itertools
+import json
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, overload
 
-import msgspec
-
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards.field_types import restore_fields
-from transforms_lib.shards.format import Format, Reader, Shard, damaged, read_file
-from transforms_lib.shards.manifest import VOCABULARY, ShardIds, load_manifest
+from transforms_lib.shards.format import Format, Reader, damaged
+from transforms_lib.shards.manifest import VOCABULARY, ShardIds
 from transforms_lib.shards.record import Record
+from transforms_lib.shards.snapshot import CheckedShard, Snapshot
 from transforms_lib.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -28,11 +28,15 @@ def open_dataset(path: storage.PathLike, split: str | None = None, *, format: st
 
 
 class Dataset(Sequence[Record]):
-    """Holds no open file, so it can be pickled and forked freely."""
+    """Holds no open file, so it can be pickled and forked freely.
+
+    It gives the records of the dataset that was opened, and raises InputError where one is damaged or was replaced.
+    """
 
     def __init__(self, path: str, split: str | None, format: str | None) -> None:
         self.path = path
-        self.manifest = load_manifest(path)
+        self.snapshot = Snapshot(path)
+        self.manifest = self.snapshot.manifest
         self.split = _choose("split", split, list(self.manifest.splits), path)
         stored = [name for name in FORMATS if name in self.manifest.settings["format"]]
         self.format = _choose("format", format or stored[0], stored, path)
@@ -56,19 +60,29 @@ class Dataset(Sequence[Record]):
         return next(self.read([position]))
 
     def __iter__(self) -> Iterator[Record]:
+        self.require_shards()
         return self.read(range(len(self)))
+
+    def __contains__(self, record: object) -> bool:
+        return isinstance(record, Record) and record.id in self._positions and self.get(record.id) == record
+
+    def require_shards(self) -> None:
+        """Raise InputError if a shard is missing or cut short, without reading any."""
+        self.snapshot.require([name for shard in self.shards for name in (shard.path, shard.index)])
 
     @cached_property
     def ids(self) -> ShardIds:
         """Every record's id, number of captions and image digest, in order, without opening a shard."""
         joined = ShardIds()
         for shard in self.shards:
-            joined.extend(msgspec.json.decode(read_file(self.path, shard.ids), type=ShardIds))
+            joined.extend(self.snapshot.ids(shard.ids))
         return joined
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
-        return Vocabulary.load(storage.join(self.path, VOCABULARY)) if self.manifest.contents.captions else None
+        if not self.manifest.contents.captions:
+            return None
+        return Vocabulary(json.loads(self.snapshot.read_whole(VOCABULARY))["tokens"])
 
     def get(self, id: str | int) -> Record:
         """The record with this id. Raises KeyError if the split has none."""
@@ -117,7 +131,9 @@ class Dataset(Sequence[Record]):
     def reader(self, shard: int) -> Reader:
         if shard not in self._readers:
             entry = self.shards[shard]
-            reader = Format.of(self.format, self.manifest).reader(Shard(self.path, entry))
+            reader = Format.of(self.format, self.manifest).reader(
+                CheckedShard(self.snapshot.folder, entry, self.snapshot)
+            )
             if len(reader) != entry.records:
                 raise damaged(self.path, entry.index, f"it does not list {entry.records} records")
             self._readers[shard] = reader

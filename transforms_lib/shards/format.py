@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
@@ -33,6 +34,7 @@ class Format(ABC):
 
     contents: Contents
     encoding: str
+    clashing_ids: frozenset[str] = frozenset()  # of a split being written: see `webdataset.record_key`
 
     name: ClassVar[str]
     metadata_paths: ClassVar[tuple[str, ...]]
@@ -81,17 +83,31 @@ class Writer(ABC):
         """End the shard, and give its index."""
 
 
-class Shard(NamedTuple):
-    """A stored shard and its index."""
+@dataclasses.dataclass
+class Shard:
+    """A stored shard and its index, taken on trust. A dataset's reader has a CheckedShard."""
 
     folder: str
     entry: ShardEntry
 
+    def index(self) -> bytes:
+        return read_file(self.folder, self.entry.index)
+
     def read(self, start: int, length: int) -> bytes:
-        data = read_file(self.folder, self.entry.path, start, length)
+        data = self._fetch(start, length)
         if len(data) < length:
             raise self.damaged("it is cut short")
         return data
+
+    def _fetch(self, start: int, length: int) -> bytes:
+        return read_file(self.folder, self.entry.path, start, length)
+
+    def read_all(self, spans: Sequence[Span]) -> Iterator[bytes]:
+        """Spans that hold all the records between them, in order."""
+        return itertools.starmap(self.read, spans)
+
+    def check(self, number: int, record: EncodedRecord) -> None:
+        """Raise if this is not the record that was written."""
 
     def damaged(self, cause: object) -> InputError:
         return damaged(self.folder, self.entry.path, cause)
@@ -102,7 +118,7 @@ class Reader(ABC):
 
     def __init__(self, format: Format, shard: Shard) -> None:
         self.format, self.shard = format, shard
-        index = read_file(shard.folder, shard.entry.index)
+        index = shard.index()
         try:
             self.spans = self.parse_index(index)
         except (ValueError, IndexError):
@@ -122,15 +138,21 @@ class Reader(ABC):
 
     def read(self, numbers: range) -> Iterator[EncodedRecord]:
         """Neighbouring records, in few requests."""
+        runs = list(self._runs(numbers))
+        spans = [(self.spans[run[0]][0], sum(self.spans[run[-1]]) - self.spans[run[0]][0]) for run in runs]
+        pieces = self.shard.read_all(spans) if len(numbers) == len(self) else itertools.starmap(self.shard.read, spans)
+        for run, data in zip(runs, pieces, strict=True):
+            yield from self._decode_run(run, data)
+
+    def _runs(self, numbers: range) -> Iterator[range]:
         first = numbers.start
         for number in numbers:
             if number + 1 == numbers.stop or self.spans[number + 1][0] - self.spans[first][0] > _LONGEST_READ:
-                yield from self._read_at_once(range(first, number + 1))
+                yield range(first, number + 1)
                 first = number + 1
 
-    def _read_at_once(self, numbers: range) -> Iterator[EncodedRecord]:
+    def _decode_run(self, numbers: range, data: bytes) -> Iterator[EncodedRecord]:
         start = self.spans[numbers[0]][0]
-        data = self.shard.read(start, sum(self.spans[numbers[-1]]) - start)
         for number in numbers:
             offset, size = self.spans[number]
             try:
@@ -139,6 +161,7 @@ class Reader(ABC):
                 raise
             except ValueError as error:
                 raise self.shard.damaged(error) from error
+            self.shard.check(number, record)
             yield record
 
     def to_arrow(self) -> "pa.Table":

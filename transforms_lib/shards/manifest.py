@@ -1,5 +1,6 @@
 """manifest.json, whose presence means that a dataset is whole, and the small files that it names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -109,6 +110,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     source: str | None
     source_format: str | None
+    parent: str | UnsetType = UNSET  # the dataset that was chosen for reuse, from a folder of them
     settings: dict[str, Any]
     step: StepInfo | UnsetType = UNSET
     codecs: dict[str, str]
@@ -120,10 +122,32 @@ class Manifest(msgspec.Struct, kw_only=True):
     ledger: list[ReasonCount]
     repeated_across_splits: int  # distinct images that more than one split holds
     files: list[FileEntry]  # all but the shards
+    staging: str | UnsetType = UNSET  # while a replacement's files are swapped in: the folder that all paths lie in
 
     @property
     def all_files(self) -> list[FileEntry]:
         return [*(shard for split in self.splits.values() for shard in split.shards), *self.files]
+
+    def shard_count(self, split: str) -> int:
+        """In each format."""
+        return len({shard.ids for shard in self.splits[split].shards})
+
+    def staged(self, folder: str) -> "Manifest":
+        """With every path in `folder`, if one is named."""
+        return self._moved(lambda path: f"{folder}/{path}", folder) if folder else self
+
+    def settled(self) -> "Manifest":
+        """With every file under its own name."""
+        return self._moved(lambda path: path.removeprefix(f"{self.staging}/"), UNSET) if self.staging else self
+
+    def _moved(self, move: Callable[[str], str], staging: str | UnsetType) -> "Manifest":
+        moved = msgspec.json.decode(self.to_json(), type=Manifest)
+        moved.staging = staging
+        for file in moved.all_files:
+            file.path = move(file.path)
+            if isinstance(file, ShardEntry):
+                file.index, file.ids = move(file.index), move(file.ids)
+        return moved
 
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"

@@ -24,6 +24,13 @@ class Record:
         self.fields = self.annotation.fields  # the user's own, with None for those that this image lacks
         self._contents = contents
 
+    def __eq__(self, other: object) -> bool:
+        """Whether the two hold the same image and labels."""
+        return isinstance(other, Record) and self.encoded == other.encoded
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     def __repr__(self) -> str:
         about = self.annotation
         return f"Record(id={self.id!r}, {about.width}x{about.height}, {len(about.objects)} objects)"

@@ -1,6 +1,7 @@
 """The files that let other people's readers open the shards with no code of ours."""
 
 import json
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from google.protobuf import text_encoding
@@ -8,11 +9,27 @@ from google.protobuf import text_encoding
 from transforms_lib.images.encoding import DTYPES
 from transforms_lib.records import ArrowType
 from transforms_lib.shards import features
-from transforms_lib.shards.manifest import Manifest
+from transforms_lib.shards.manifest import ClassInfo, Manifest
 from transforms_lib.shards.released_order import IN_TFDS, in_order
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 _TFDS_DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
+
+
+def refusals(formats: Collection[str], splits: Iterable[str], object_classes: Iterable[ClassInfo]) -> Iterator[str]:
+    """A warning for each thing in a dataset that a stock reader will refuse."""
+    for item in object_classes if "tfrecord" in formats else ():
+        if item.label == 0 and item.index is not None and item.name != "background":
+            yield (
+                f"Class {item.name!r} has label 0, so TensorFlow's Object Detection API will refuse label_map.pbtxt. "
+                "For that API, give --classes a list that starts with `background`."
+            )
+    for name in splits if {"webdataset", "parquet"}.intersection(formats) else ():
+        if name.lower() == "all":
+            yield (
+                f"Hugging Face `datasets` will refuse a split named {name!r}, which is its word for all the splits. "
+                "For that reader, give the split's file or folder another name."
+            )
 
 
 def label_map(manifest: Manifest) -> bytes:

@@ -1,6 +1,7 @@
 """Check every file of a dataset against its manifest."""
 
 import hashlib
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -10,6 +11,10 @@ from transforms_lib.shards.manifest import MANIFEST, STATE, FileEntry, Manifest,
 
 _PARALLEL_FILES = 8
 _BLOCK = 8 << 20
+_UNSETTLED = (
+    "%s is being replaced, or that was stopped. Its files are in %s, where shardwright reads them. "
+    "Before any other reader opens it, let the conversion end or run it again."
+)
 
 
 class Problem(NamedTuple):
@@ -31,6 +36,9 @@ def verify(path: storage.PathLike) -> dict[str, Any]:
         countable = [shard for shard in shards if not unsound & {shard.path, shard.index}]
         miscounted = list(filter(None, threads.map(lambda shard: _count(root, shard, manifest), countable)))
     known = {MANIFEST, *(entry.path for entry in expected)}
+    if manifest.staging:  # then the others are the old dataset's, or copies under way
+        known.update(present)
+        logging.getLogger(__name__).warning(_UNSETTLED, root, manifest.staging)
     strays = [
         Problem(name, "stray", "the manifest does not list it")
         for name in present

@@ -29,10 +29,13 @@ _LONGEST_KEY = 80  # with its extension, a name then fits a plain header
 _ANNOTATION = msgspec.json.Decoder(Annotation)
 
 
-def record_key(split: str, image_id: str) -> str:
-    """Readable, free of dots and slashes, and unique in the dataset."""
+def record_key(split: str, image_id: str, clashes: bool = False) -> str:
+    """Readable, free of dots and slashes, and unique in the dataset.
+
+    It `clashes` where a split of a shorter name would have it too, as `a` with `b_c` has that of `a_b` with `c`.
+    """
     key = f"{split}_{image_id}"
-    if len(key) <= _LONGEST_KEY and not _UNSAFE.search(key):
+    if len(key) <= _LONGEST_KEY and not _UNSAFE.search(key) and not clashes:
         return key
     digest = hashlib.sha256(f"{split}/{image_id}".encode()).hexdigest()[:16]
     return f"{_UNSAFE.sub('_', key)[: _LONGEST_KEY - 17]}-{digest}"
@@ -50,7 +53,8 @@ class WebDataset(Format):
         pieces: list[bytes] = []
         placed, offset = [], 0
         for record in records:
-            key, members = record_key(split, record.annotation.id), []
+            image_id = record.annotation.id
+            key, members = record_key(split, image_id, image_id in self.clashing_ids), []
             for extension, data in _members(record, self.contents).items():
                 name, padding = f"{key}.{extension}", bytes(-len(data) % _BLOCK)
                 pieces += _header(name, len(data)), data, padding

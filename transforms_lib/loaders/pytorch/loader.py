@@ -45,6 +45,7 @@ class Loader:
         order.require_at_least(0, seed=options.seed, num_workers=options.num_workers)
         order.require_at_least(1, run_length=options.run_length)
         self.dataset = open_dataset(path, split, format=options.format)
+        self.dataset.require_shards()
         self.train = trains_by_default(kind.name, self.dataset.split) if options.train is None else options.train
         self.shuffle = self.train if options.shuffle is None else options.shuffle
         self.batch_size, self.seed, self.epoch = batch_size, options.seed, 0

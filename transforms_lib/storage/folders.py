@@ -1,0 +1,69 @@
+"""What is done to a folder as a whole. Object stores have only the names of their files, so most of it is local."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from transforms_lib import storage
+from transforms_lib.errors import StorageError
+from transforms_lib.storage.objects import ObjectStore
+
+# Not every file system can sync, and Windows neither opens a folder nor syncs what is open only for reading.
+_CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EACCES, errno.EBADF}
+
+
+def resolved(folder: str) -> str:
+    """Where its links lead now."""
+    return folder if storage.scheme(folder) else os.path.realpath(folder)
+
+
+def subfolders(folder: str) -> list[str]:
+    """The names of those directly in `folder`. Each costs an object store one request, however much it holds."""
+    store, names, start = storage._store(folder), [], storage.join(folder, "")
+    with storage._failures("list", folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if not isinstance(store, ObjectStore):
+            return [entry.name for entry in os.scandir(folder) if entry.is_dir()]
+        after = ""
+        while file := next(store._within(storage.Branch(folder, after), 1), None):
+            name, slash, _ = file.path.removeprefix(start).partition("/")
+            after = f"{start}{name}/\U0010ffff" if slash else file.path
+            names += [name] if slash else []
+    return names
+
+
+def sync(folder: str, names: Iterable[str]) -> None:
+    """Make these files, and their names, outlast a power cut. An object store does so before it answers."""
+    if storage.scheme(folder):
+        return
+    names = list(names)
+    for name in (*names, *_parents(names)):
+        sync_path(os.path.join(folder, name))
+
+
+def sync_path(path: str) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise StorageError(f"Could not write {path} to disk: {error}") from error
+
+
+def remove_emptied(folder: str, names: Iterable[str]) -> None:
+    """Remove the folders of these files, up to `folder` itself, where they are empty. Others may be a user's."""
+    for name in () if storage.scheme(folder) else _parents(names):
+        with contextlib.suppress(OSError):
+            os.rmdir(os.path.normpath(os.path.join(folder, name)))
+
+
+def _parents(names: Iterable[str]) -> list[str]:
+    """The deepest first."""
+    parents = {parent for name in names for parent in PurePosixPath(name).parents}
+    return [str(parent) for parent in sorted(parents, key=lambda parent: -len(parent.parts))]
