@@ -255,3 +255,7 @@ def test_a_dataset_that_was_named_by_classes_is_scored_against_its_source(tmp_pa
     results = [{"image_id": "a.jpg", "category_id": 1, "bbox": [10, 5, 20, 15], "score": 1}]
     metrics = evaluate(put(tmp_path / "r.json", json.dumps(results)), dataset=converted.path, out=tmp_path / "scores")
     assert metrics["per_class"] == {"dog": pytest.approx(1)}
+
+
+def test_a_yaml_with_old_line_ends_and_only_empty_labels(tmp_path):
+    assert one_label(tmp_path, "", "train: images\rnames: [cat]\r").names == {0: "cat"}

@@ -5,6 +5,7 @@ import re
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.class_names import YAML
 from transforms_lib.sources.folders import is_named_for_images, words_in
 from transforms_lib.sources.formats.yolo import config
 from transforms_lib.sources.formats.yolo.lines import read_lines
@@ -39,7 +40,10 @@ class Yolo(Sidecar):
         texts = overview.examples(".txt")
         among_labels = [part for part in texts if "labels" in words_in(part.name) or not overview.image_folders()]
         labels = overview.sidecars(".txt")[:_FILES_PEEKED] + among_labels[:_FILES_PEEKED]
-        return next((Evidence(label.name) for label in labels if cls.recognises(label)), None)
+        found = next(filter(cls.recognises, labels), None)
+        if not found and overview.sidecars(".txt"):  # all empty, or all in need of a ledger line
+            found = next(filter(config.describes_dataset, overview.examples(*YAML, ".data")[:_FILES_PEEKED]), None)
+        return Evidence(found.name) if found else None
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
@@ -51,6 +55,8 @@ class Yolo(Sidecar):
         super().__init__(overview, indexes + self._splits.lists, settings)
         self.lists = self._splits.lists
         self.catalog.notices = self._splits.notices
+        if not self._config.names:
+            self.catalog.notices.append("No file names the classes, so their numbers are their names. See --classes.")
         self.catalog.numbered_from_zero = True
         self.catalog.categories = [
             Category(name, label, keypoints=self._config.keypoint_names.get(label, ()))
