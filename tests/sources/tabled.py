@@ -149,7 +149,7 @@ def label_studio(truth):
 
 def _flat_tasks(truth):
     return [
-        {"image": name, "id": at, "label": [rectangle(*item) for item in objects], "annotator": 1, "annotation_id": at}
+        {"image": name, "id": at, "label": [rectangle(*item) for item in objects], "lead_time": 1, "annotation_id": at}
         for at, (name, objects) in enumerate(truth.items())
     ]
 

@@ -39,6 +39,8 @@ def read(tmp_path):
         HEADER + A + HEADER + B,
         f",{HEADER}0,{A}1,{B}",
         (HEADER + A + B).replace("\n", ",\r"),
+        "a.jpg,1,2,30.5,40,cat\nb.jpg,5,6,70,80,dog\n".replace(",", ";"),
+        "TRAIN,gs://x/a.jpg,cat,.005,.02,,,.1525,.4,,\nTRAIN,gs://x/b.jpg,dog,.025,.06,,,.35,.8,,\n",
         "a.jpg,1,2,30.5,40,cat\nb.jpg,5,6,70,80,dog\n",
         "image,label,x,y,width,height\na.jpg,cat,1,2,29.5,38\nb.jpg,dog,5,6,65,74\n",
         "image,name,x_center,y_center,w,h\na.jpg,cat,15.75,21,29.5,38\nb.jpg,dog,37.5,43,65,74\n",
@@ -80,6 +82,11 @@ def test_a_bad_row_costs_one_object(read, line):
     assert detail.startswith("labels.csv, line 3 ")
 
 
+def test_one_row_does_not_change_what_the_others_mean(read):
+    found = read(HEADER + "a.jpg,cat,0.1,0.1,0.5,0.5\n" * 2 + B + "b.jpg,dog,,,,\n")
+    assert (found.boxes["a.jpg"], found.reasons) == ([("cat", 20, 10, 100, 50)] * 2, ["bad_line", "invalid_box"])
+
+
 def test_a_bad_json_line_costs_one_row(read):
     lines = as_lines([{"file_name": "a.jpg", "text": "One"}, [], {"file_name": "b.jpg", "text": "\ud83d"}]) + '{"file'
     found = read({"metadata.jsonl": lines})
@@ -101,6 +108,7 @@ def test_a_line_past_the_limit_is_refused(read, monkeypatch):
         ("image,caption\na.jpg,One, two\n", ["One, two"]),
         ('image\tcaption\na.jpg\t"One" two\na.jpg\t"Three\na.jpg\tFour\n', ['"One" two', '"Three', "Four"]),
         ("image_name| comment_number| comment\na.jpg| 0| One , two .\n", ["One , two ."]),
+        ('Captions\na.jpg#0\t"One ""two"""\na.jpg#1\t" Three "\n', ['One "two"', '" Three "']),
         ("image,caption_1,caption_2,caption_3\na.jpg,One,Two,\n", ["One", "Two"]),
         ("image,captions\na.jpg,\"['One', 'Two']\"\n", ["One", "Two"]),
     ],
@@ -192,6 +200,19 @@ def test_a_union_beside_its_parts_counts_once(read, union):
         ("train", "a.jpg", 1),
         ("val", "b.jpg", 1),
     ]
+
+
+def test_a_copy_of_the_table_and_images_within_their_folder_counts_once(read):
+    files = {"set/results.csv": HEADER + A, "set/images/results.csv": HEADER + A}
+    found = read(files, ["set/images/a.jpg", "set/images/images/a.jpg"])
+    assert (found.boxes, found.notes) == ({"a.jpg": BOXES["a.jpg"]}, [])
+
+
+@pytest.mark.parametrize("name", ["metadata.json", "metadata.jsonl"])
+@pytest.mark.parametrize("write", [json.dumps, as_lines])
+def test_json_is_told_by_its_content(read, name, write):
+    rows = [{"file_name": "a.jpg", "text": "One"}, {"file_name": "b.jpg", "text": "Two"}]
+    assert read({name: write(rows)}).each("captions") == {"a.jpg": ["One"], "b.jpg": ["Two"]}
 
 
 def test_two_files_that_disagree_are_refused(read):

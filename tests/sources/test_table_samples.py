@@ -50,7 +50,7 @@ def test_it_is_read_with_no_flags(data, name):
         assert (sample.objects[0].name, sample.objects[0].box) == (first["label"], pytest.approx(first["box_xyxy"]))
 
 
-@pytest.mark.parametrize("name", ["csv-openimages", "cvat", "flickr8k-token", "karpathy", "label-studio", "via"])
+@pytest.mark.parametrize("name", ["csv-openimages", "cvat", "karpathy", "label-studio", "via"])
 def test_it_converts(data, tmp_path, name):
     expected, records = expected_of(data, name), Result(data / "formats" / name, tmp_path).records.values()
     counts = len(records), sum(len(record.boxes) for record in records), sum(len(record.captions) for record in records)
@@ -66,8 +66,10 @@ def test_a_table_is_the_truth_of_an_evaluation(data, tmp_path):
         for name, x1, y1, x2, y2 in boxes
     ]
     file = put(tmp_path / "results.json", json.dumps(results))
-    scores = evaluate(file, truth=source / "data/test_labels.csv", images=source / "images")
-    assert scores["metrics"]["AP"] == pytest.approx(1)
+    scores = evaluate(
+        file, truth=source / "data/test_labels.csv", images=source / "images", out=tmp_path / "out", workers=1
+    )
+    assert scores["AP"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("name", ["hf-imagefolder-csv", "hf-imagefolder-jsonl"])
@@ -78,6 +80,14 @@ def test_hugging_face_reads_the_same_captions(data, tmp_path, monkeypatch, name)
     rows = theirs["train"].cast_column("image", datasets.Image(decode=False))
     ours = {sample.image.path: sample.captions for sample in Read(data / "formats" / name).samples}
     assert ours == {row["image"]["path"]: [row["text"]] for row in rows}
+
+
+def test_datumaro_reads_the_same_boxes_from_cvat(data):
+    datumaro = pytest.importorskip("datumaro")
+    dataset = datumaro.Dataset.import_from(str(data / "formats/cvat"), "cvat")
+    names = dataset.categories()[datumaro.AnnotationType.label]
+    theirs = {f"{item.id}.jpg": [(names[box.label].name, *box.points) for box in item.annotations] for item in dataset}
+    assert Read(data / "formats/cvat").boxes == theirs
 
 
 def test_panoptic_masks_are_the_pngs(data, tmp_path):

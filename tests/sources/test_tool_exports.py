@@ -205,7 +205,7 @@ def test_uploads_are_found_under_either_name(read):
 
 
 def test_a_flat_exports_strings_need_a_name(read):
-    rows = [{"image": "a.jpg", "id": 1, "sentiment": "sad", "caption": "Rain.", "annotator": 1, "annotation_id": 1}]
+    rows = [{"image": "a.jpg", "id": 1, "sentiment": "sad", "caption": "Rain.", "lead_time": 1, "annotation_id": 1}]
     assert "not read: sentiment. Read one with --columns" in read(rows).warnings
     sample = read(rows, columns="class=sentiment").only
     assert (sample.class_name, sample.captions) == ("sad", ["Rain."])

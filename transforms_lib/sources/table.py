@@ -97,10 +97,13 @@ class Table(Source):
         yield from by_id.values()
         if not by_name:
             return
-        finder, by_file = self.finder(listings), collections.defaultdict(list)
+        finder = self.finder(listings)
+        by_file: dict[File | str, list[list[Row]]] = collections.defaultdict(list)
         for (name, _, _), alike in by_name.items():
             found = self.candidates(alike[0], finder)
             by_file[found[0] if len(found) == 1 else name].append([row._replace(claims=found) for row in alike])
+        for name in [name for name in by_file if isinstance(name, str)]:
+            _settle_by_other_tables(name, by_file)
         for file, namings in by_file.items():
             if isinstance(file, File) and len(namings) > 1:
                 yield from _without_namesakes(namings, finder.shown(file.path))
@@ -189,6 +192,17 @@ def stated_split(name: str) -> str:
 def _lies_in_split(name: str, split: str) -> bool:
     folders = name.split("/")[:-1]
     return any(split in (stated_split(folder), split_named_in(folder)) for folder in folders)
+
+
+def _settle_by_other_tables(name: str, by_file: dict[File | str, list[list[Row]]]) -> None:
+    """A name that could be several files means the one of them that another table names, if there is just one."""
+    for rows in by_file.pop(name):
+        tables = {file: {other[0].part.name for other in by_file.get(file, ())} for file in rows[0].claims}
+        named = [file for file, own in tables.items() if own]
+        if len(named) == 1 and rows[0].part.name not in tables[named[0]]:
+            by_file[named[0]].append([row._replace(claims=named) for row in rows])
+        else:
+            by_file.setdefault(name, []).append(rows)
 
 
 def _without_namesakes(namings: list[list[Row]], path: str) -> Iterator[list[Row]]:

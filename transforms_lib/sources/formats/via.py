@@ -12,7 +12,7 @@ from transforms_lib.sources import delimited
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.delimited import plain
 from transforms_lib.sources.documents import as_dict, as_list, decode_json, load_json
-from transforms_lib.sources.listing import extension
+from transforms_lib.sources.listing import extension, is_image
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.shapes import Point, drop_object, ellipse, outlined, turned
@@ -133,7 +133,7 @@ def _object(shape: dict[str, Any]) -> Object | None:
     x, y, width, height, cx, cy, r, rx, ry = (
         to_number(shape.get(key)) for key in ("x", "y", "width", "height", "cx", "cy", "r", "rx", "ry")
     )
-    match shape.get("name"):
+    match plain(str(shape.get("name"))):
         case "rect":
             return Object(None, (x, y, x + width, y + height))
         case "circle":
@@ -189,6 +189,8 @@ def _from_csv(part: Part) -> Iterator[_Image]:
             of_file, shape, of_region = map(_embedded, cells)
         except InputError as error:
             of_file, shape, of_region, fault = {}, {}, {}, fault or str(error)
+        fault = fault or ("" if name else "names no image")
+        name = None if fault and not is_image(name or "") else name
         yield _Image(place, name, of_file, [_Region(place, shape, of_region, fault)] if shape or fault else [])
 
 

@@ -18,7 +18,8 @@ from transforms_lib.sources.source import Evidence, Row, Strength
 from transforms_lib.sources.table import Table
 
 _COCO_KEY = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[')
-_OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[|"was_cancelled"\s*:')  # Label Studio's, Karpathy's
+# Label Studio's and Karpathy's have such keys too.
+_OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[|"(?:was_cancelled|from_name)"\s*:')
 _FILES_PEEKED = 100
 
 

@@ -20,9 +20,9 @@ from transforms_lib.sources.values import to_name
 from transforms_lib.storage import File
 
 _FULL = re.compile(rb'"from_name"\s*:|"was_cancelled"\s*:|"total_annotations"\s*:')
-_FLAT = tuple(
-    re.compile(word, re.IGNORECASE) for word in (rb"\bannotation[_ ]?id\b", rb"\blead[_ ]?time\b|\bannotator\b")
-)
+_ANNOTATION_ID = re.compile(rb"\bannotation[_ ]?id\b", re.IGNORECASE)
+_LEAD_TIME = re.compile(rb"\blead[_ ]?time\b", re.IGNORECASE)
+_FLAT_REGION = re.compile(rb'"(?:rectangle|polygon|ellipse|keypoint|brush)labels"+\s*:\s*\[')
 _NOT_A_LIST = re.compile(rb"\s*\{")
 _UPLOAD_PREFIX = re.compile(r"^(?:[0-9a-f]{8}(?:-|__))+")
 
@@ -72,7 +72,8 @@ class LabelStudio(Table):
         text = table.peek()
         if extension(table.name) == ".json" and _FULL.search(text):
             return b'"data"' in text
-        return all(word.search(text) for word in _FLAT) and not _NOT_A_LIST.match(text)
+        is_flat = _FLAT_REGION.search(text) or (_ANNOTATION_ID.search(text) and _LEAD_TIME.search(text))
+        return bool(is_flat) and not _NOT_A_LIST.match(text)
 
     def key(self, name: str) -> str:
         return _key(name)
@@ -85,6 +86,7 @@ class LabelStudio(Table):
 
         named = dict(self.settings.columns)
         tasks, notices = read_tasks(part, named)
+        notices = [] if self.settings.fields else notices
         choices, texts = (controls_of(tasks, kind) for kind in ("choices", "text"))
         for role in named.keys() & {"class", "caption"}:
             if named[role] not in choices + texts:

@@ -67,6 +67,10 @@ def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
 
 
+def looks_like_labels(name: str) -> bool:
+    return bool(_LOOKS_LIKE_LABELS.search(plain(name))) and "number" not in plain(name)
+
+
 @dataclasses.dataclass
 class Columns:
     names: list[str]
@@ -111,9 +115,7 @@ class Columns:
         return [name for name in self.names if name not in read]
 
     def unread_labels(self) -> list[str]:
-        return [
-            name for name in self.unread() if _LOOKS_LIKE_LABELS.search(plain(name)) and "number" not in name.lower()
-        ]
+        return list(filter(looks_like_labels, self.unread()))
 
     def _find_box(self, given: dict[str, str]) -> None:
         """`width` and `height` are the box's where it has no other size, and else the image's."""
@@ -153,7 +155,7 @@ def _values(rows: Rows, name: str) -> list[Any]:
 
 
 def _most(values: list[Any], test: Callable[[str], Any]) -> bool:
-    return 2 * sum(bool(test(str(value))) for value in values) > len(values)
+    return 2 * sum(bool(test(str(value))) for value in values) >= len(values) > 0
 
 
 def names_images(rows: Rows, name: str) -> bool:

@@ -15,13 +15,17 @@ _MACHINE_ID = re.compile(rb'^\W*/[mg]/\w+"?\s*[,;\t]', re.MULTILINE)
 _BARE_ID = re.compile(r"[\w/-]+")
 
 
-def listed_split(part: Part) -> str | None:
-    """That of a file such as `Flickr_8k.devImages.txt`, which has one image on each line, or none at all."""
+def split_lists(parts: Iterable[Part]) -> list[Part]:
+    return [part._replace(split=split) for part in parts if (split := _listed_split(part))]
+
+
+def _listed_split(part: Part) -> str | None:
+    """That of a file such as `Flickr_8k.devImages.txt`, which has one image on each line."""
     split = split_named_in(re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:images)", " ", posixpath.basename(part.name)))
     if extension(part.name) != ".txt" or not split:
         return None
-    lines = filter(None, map(str.strip, part.peek().decode(errors="replace").splitlines()[:20]))
-    return split if all(is_image(line) or _BARE_ID.fullmatch(line) for line in lines) else None
+    lines = list(filter(None, map(str.strip, part.peek().decode(errors="replace").splitlines()[:20])))
+    return split if lines and all(is_image(line) or _BARE_ID.fullmatch(line) for line in lines) else None
 
 
 def read_list(part: Part) -> Iterator[Sample]:

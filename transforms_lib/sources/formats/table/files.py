@@ -1,5 +1,6 @@
 """The entries of a table in any kind of file: delimited text, Flickr's captions, JSON Lines, JSON or Parquet."""
 
+import collections
 import contextlib
 import functools
 import io
@@ -13,17 +14,24 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources import delimited
 from transforms_lib.sources.delimited import LONGEST_LINE, Entry, Header, plain
-from transforms_lib.sources.documents import decode_json, load_json, refuse_if_larger
+from transforms_lib.sources.documents import decode_json, load_json
 from transforms_lib.sources.formats.table.columns import is_known
 from transforms_lib.sources.listing import extension, is_image
 from transforms_lib.sources.part import Part
+from transforms_lib.storage.streams import refuse_bomb
 
 HEAD_BYTES = 1 << 18
-_HEAD_ROWS = 5000  # of Parquet
+_HEAD_ROWS = 5000
+_BYTES_A_ROW = 16  # at the least, once Parquet's repeated values are written out
 _JSON_LINES = (".jsonl", ".ndjson")
-_NUMBERED_CAPTION = re.compile(r"(.+?)#\d+(?:[\t;, ]\s*(.*))?")  # NAME#0, a tab and the caption
+_NUMBERED_CAPTION = re.compile(r'"?(.{1,4096}?)#\d+"?(?:([\t;, ])\s*(.*))?')  # NAME#0, a tab and the caption
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _FLICKR = Header("#", ("image", "caption"), 0)
-_RETINANET = ("image", "xmin", "ymin", "xmax", "ymax", "class")
+# Tables with no header that are known by their form: N for a number, T for any other text, and - for an empty cell.
+_FORMS = {
+    "TNNNNT": ("image", "xmin", "ymin", "xmax", "ymax", "class"),  # Keras RetinaNet's
+    "TTTNN--NN--": ("split", "image", "class", "xmin", "ymin", "6", "7", "xmax", "ymax", "10", "11"),  # AutoML's
+}
 _PROSE = re.compile(r"caption|comment|text|sentence|description|prompt")
 
 
@@ -32,6 +40,7 @@ class Head(NamedTuple):
 
     rows: list[dict[str, Any]]
     header: Header | None = None  # of delimited text
+    is_json_list: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -39,46 +48,48 @@ class Head(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def head_of(name: str, file: storage.File, wanted: tuple[str, ...] = ()) -> Head:
-    """With no rows for a file that is no table. `wanted` are the columns that the user named."""
+def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = ()) -> Head:
+    """With no rows for a file that is no table. `named` is --columns."""
     part, suffix = Part(name, file), extension(name)
     if suffix == ".parquet":
         return Head(_parquet_head(part))
     data = storage.read(file.path, 0, HEAD_BYTES)
-    if len(data) < file.size and suffix in (".json", *_JSON_LINES) and data.count(b"\n") < 2:
+    is_json = suffix in (".json", *_JSON_LINES)
+    if is_json and len(data) < file.size and data.count(b"\n") < 2:
         data = storage.read(file.path, 0, LONGEST_LINE)
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace")
-    if suffix == ".json":
-        return Head(list(itertools.islice(_first_items(text.read()), _HEAD_ROWS)))
-    lines = list(text)[: None if len(data) == file.size else -1]
-    header = None if suffix in _JSON_LINES else _header(lines, set(map(plain, wanted)))
-    if header is None and suffix not in _JSON_LINES:
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if is_json and re.match(r"\s*\[\s*\{", text):
+        return Head(list(itertools.islice(_first_items(text), _HEAD_ROWS)), is_json_list=True)
+    lines = list(io.StringIO(text))[: None if len(data) == file.size else -1]
+    header = None if is_json else _header(lines, {plain(name) for _, name in named})
+    if header is None and not is_json:
         return Head([])
     return Head([entry.values for entry in _of_lines(lines, header) if not entry.fault], header)
 
 
 def entries_of(part: Part, head: Head) -> Iterator[Entry]:
-    match extension(part.name):
-        case ".parquet":
-            refuse_if_larger(part)
-            return (Entry(f"row {at}", row) for at, row in enumerate(_parquet_rows(part), 1))
-        case ".json":
-            return (_entry(f"item {at}", item) for at, item in enumerate(load_json(part), 1))
+    if extension(part.name) == ".parquet":
+        return (Entry(f"row {at}", row) for at, row in enumerate(_parquet_rows(part), 1))
+    if head.is_json_list:
+        return (_entry(f"item {at}", item) for at, item in enumerate(load_json(part), 1))
     return _of_lines(delimited.lines_of(part), head.header)
 
 
 def _header(lines: list[str], wanted: set[str]) -> Header | None:
     first = list(itertools.islice(filter(None, map(str.strip, lines)), 20))
-    if 2 * sum(bool(match and match[2] and is_image(match[1])) for match in map(_numbered, first)) > len(first):
+    if 2 * sum(bool(match and match[3] and is_image(match[1])) for match in map(_numbered, first)) > len(first):
         return _FLICKR
     header = delimited.find_header(lines, lambda name: is_known(name) or plain(name) in wanted)
-    if header and not header.line and len(header.names) == len(_RETINANET) and not wanted:
-        rows = [list(entry.values.values()) for entry in delimited.entries(first, header)]
-        if 2 * sum(bool(re.fullmatch(r"[^/]*(/[-\d.,]+){4}/\D.*", "/".join(["", *row[1:]]))) for row in rows) > len(
-            rows
-        ):
-            return header._replace(names=_RETINANET)
+    if header and not header.line and not wanted:
+        forms = collections.Counter(map(_form, delimited.entries(first, header)))
+        del forms["T-----"]  # an image with no objects
+        known = (names for form, names in _FORMS.items() if 2 * forms[form] > forms.total())
+        return header._replace(names=next(known, header.names))
     return header
+
+
+def _form(entry: Entry) -> str:
+    return "".join("N" if re.fullmatch(r"-?[\d.,]+", cell) else "T" if cell else "-" for cell in entry.values.values())
 
 
 def _numbered(line: str) -> re.Match[str] | None:
@@ -88,19 +99,25 @@ def _numbered(line: str) -> re.Match[str] | None:
 def _of_lines(lines: Iterable[str], header: Header | None) -> Iterator[Entry]:
     if header and header != _FLICKR:
         return delimited.entries(lines, header, ends_in_prose=bool(_PROSE.fullmatch(plain(header.names[-1]))))
-    read = _caption_line if header else _json_line
-    return (read(f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip())
+    numbered = ((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip())
+    if header:
+        return itertools.starmap(_caption_line, itertools.dropwhile(lambda pair: "#" not in pair[1], numbered))
+    return itertools.starmap(_json_line, numbered)
 
 
 def _caption_line(place: str, line: str) -> Entry:
-    if match := _numbered(line):
-        return Entry(place, {"image": match[1], "caption": match[2] or ""})
-    return Entry(place, {}, "is not NAME#NUMBER and a caption")
+    """Flickr's quotes are part of the caption, unlike those that a spreadsheet adds."""
+    if not (match := _numbered(line)):
+        return Entry(place, {}, "is not NAME#NUMBER and a caption")
+    name, separator, caption = match.groups("")
+    if (separator in ",;" or '""' in caption) and (quoted := _QUOTED.fullmatch(caption)):
+        caption = quoted[1].replace('""', '"')
+    return Entry(place, {"image": name, "caption": caption})
 
 
 def _json_line(place: str, line: str) -> Entry:
     try:
-        return _entry(place, decode_json(line.encode(), ""))
+        return _entry(place, decode_json(line.rstrip().removesuffix(",").encode(), ""))
     except InputError as error:
         return Entry(place, {}, str(error).strip().partition(". ")[0])
 
@@ -121,29 +138,26 @@ def _first_items(text: str) -> Iterator[dict[str, Any]]:
 
 
 def _parquet_head(part: Part) -> list[dict[str, Any]]:
-    """The footer alone says whether the file holds its images, in which case it is no table of this kind."""
-    import pyarrow
-    from pyarrow import parquet
-
-    path, size = part.file.path, part.file.size
-    try:
-        length = min(int.from_bytes(storage.read(path, max(size - 8, 0), 4), "little") + 8, size, LONGEST_LINE)
-        schema = parquet.read_schema(pyarrow.BufferReader(b"PAR1" + storage.read(path, size - length, length)))
-        if any("binary" in str(field.type) for field in schema):
-            return []
-        refuse_if_larger(part)
+    with contextlib.suppress(InputError):
         return list(itertools.islice(_parquet_rows(part), _HEAD_ROWS))
-    except (pyarrow.ArrowException, OSError, ValueError):
-        return []
+    return []
 
 
 def _parquet_rows(part: Part) -> Iterator[dict[str, Any]]:
+    """A file that holds its images is another source's, and gives none."""
     import pyarrow
     from pyarrow import parquet
 
-    data = pyarrow.BufferReader(part.read())
     try:
-        for batch in parquet.ParquetFile(data).iter_batches(_HEAD_ROWS):
+        file = parquet.ParquetFile(storage.stream(part.file, 1 << 16), buffer_size=HEAD_BYTES, pre_buffer=False)
+        if any("binary" in str(field.type) for field in file.schema_arrow):
+            return
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        refuse_bomb(part.file, sum(max(group.total_byte_size, group.num_rows * _BYTES_A_ROW) for group in groups))
+        for batch in file.iter_batches(_HEAD_ROWS, use_threads=False):
+            batch.validate(full=True)
             yield from batch.to_pylist()
+    except InputError:
+        raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{part.file.path} is damaged ({error}). Download or write it again.") from None
+        raise InputError(f"{part.file.path} is damaged ({str(error)!a:.200}). Download or write it again.") from None

@@ -21,6 +21,7 @@ from transforms_lib.sources.splits import split_named_in
 from transforms_lib.sources.values import to_id
 
 _NAMES_AN_IMAGE = re.compile("|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode(), re.IGNORECASE)
+_ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name
 _NOT_LABELS = re.compile(r"submission|prediction", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ def may_be_table(part: Part) -> bool:
     suffix = extension(part.name)
     if suffix == ".parquet":
         return True
-    if suffix == ".json" and not part.peek().lstrip().startswith(b"["):
+    if suffix == ".json" and not _ROWS_OF_JSON.match(part.peek()):
         return False
     if suffix in (".txt", ".json") and not _NAMES_AN_IMAGE.search(part.peek()):
         return False
@@ -48,7 +49,7 @@ def strength_of(part: Part, overview: Overview) -> Strength | None:
         return None
     if overview.origin.only:
         return Strength.LABELS if columns.has_labels else Strength.HINT
-    if holds_guesses(part) or not _names_own_images(part, head, columns, overview):
+    if holds_guesses(part) or not names_own_images(part, head, columns, overview):
         return None
     has_class_folders = bool(class_folders(overview))
     if not columns.has_labels:  # reading it will ask which column holds them
@@ -73,7 +74,7 @@ def class_folders(overview: Overview) -> set[str]:
     return {fold(name) for path in names for name in path} if len(names) > 1 else set()
 
 
-def lists_classes(head: Head, columns: Columns) -> bool:
+def _lists_classes(head: Head, columns: Columns) -> bool:
     """Whether each row is a number and a name of its own, as in a list of classes."""
     column = columns.roles["image"]
     if plain(column) != "id" or columns.has_objects or columns.one_hot:
@@ -83,13 +84,13 @@ def lists_classes(head: Head, columns: Columns) -> bool:
     return is_numbered and len(names) == len(head.rows) and (columns.has_classes or not columns.captions)
 
 
-def _names_own_images(part: Part, head: Head, columns: Columns, overview: Overview) -> bool:
+def names_own_images(part: Part, head: Head, columns: Columns, overview: Overview) -> bool:
     """An id with no extension could be a class's, or a sound's."""
     column = columns.roles["image"]
     if names_images(head.rows, column):
         return True
     ids = [to_id(row.get(column)) for row in head.rows]
-    if lists_classes(head, columns):
+    if _lists_classes(head, columns):
         return False
     folders = _folders_by_stem(overview)
     if any(posixpath.basename(name) in folders for name in ids):

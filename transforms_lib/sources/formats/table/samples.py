@@ -16,8 +16,9 @@ from transforms_lib.sources.delimited import Entry, plain
 from transforms_lib.sources.documents import as_list
 from transforms_lib.sources.formats.table import cells
 from transforms_lib.sources.formats.table.cells import class_names_in, is_empty, unpacked
-from transforms_lib.sources.formats.table.columns import Columns
+from transforms_lib.sources.formats.table.columns import Columns, looks_like_labels, names_images
 from transforms_lib.sources.formats.table.files import Head
+from transforms_lib.sources.listing import is_image
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.regions import UNNAMED, name_region
 from transforms_lib.sources.shapes import drop_object
@@ -34,6 +35,7 @@ class SampleReader:
     def __init__(self, part: Part, head: Head, columns: Columns, class_names: Mapping[str, str], settings: Settings):
         self._part, self._columns, self._class_names, self._settings = part, columns, class_names, settings
         self._is_text = head.header is not None
+        self._has_extensions = names_images(head.rows, columns.roles["image"])
         self._labels_images = columns.has_classes and not columns.box
         self._confidence = next((name for name in head.names if plain(name) == "confidence"), "")
         self._categories: set[Category] = set()
@@ -42,10 +44,8 @@ class SampleReader:
         self._keys = functools.cache(lambda names: Columns.of(list(names), [], settings.columns, nested=True))
         self._typed = _typed_columns(head) if settings.fields and head.header else set()
         boxes = [(own, self._box_cells(own, item)) for row in head.rows for own, item in self._objects_in(row)]
-        stated = [cell for _, box in boxes for cell in box]
-        self._decimal_commas = any(map(cells.has_decimal_comma, stated))
-        numbers = [number for cell in stated if math.isfinite(number := cells.number_in(cell, True))]
-        self._normalized = bool(numbers) and max(numbers) <= _LARGEST_FRACTION
+        self._decimal_commas = any(cells.has_decimal_comma(cell) for _, box in boxes for cell in box)
+        self._normalized = _are_fractions([[cells.number_in(cell, True) for cell in box] for _, box in boxes])
         if self._normalized and not (boxes[0][0].box_format or settings.box_format):
             raise InputError(
                 f"The boxes of {part.file.path} are fractions of the image, which may start with a corner or the "
@@ -53,7 +53,9 @@ class SampleReader:
             )
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Catalog]:
+        keys: set[str] = set()
         for place, values, fault in entries:
+            keys.update(values)
             try:
                 yield from self._samples(f"{self._part.name}, {place}", values, fault)
             except cells.AmbiguousNumberError as error:
@@ -61,6 +63,7 @@ class SampleReader:
                     f"{self._part.file.path}, {place}, has {error}, whose comma could mark decimals or thousands. "
                     "Save the numbers with decimal points, and without separators."
                 ) from None
+        self._unread.update(filter(looks_like_labels, keys.difference(self._columns.names)))  # only in later lines
         yield Catalog(categories=list(self._categories), notices=list(self._notices()))
 
     def _notices(self) -> Iterator[str]:
@@ -81,10 +84,12 @@ class SampleReader:
         if "id" in roles and not is_empty(own_id := values.get(roles["id"])):
             sample.id = to_id(own_id)
         if not sample.file_name:
-            sample.id, sample.listed, fault = place, False, fault or "names no image"
+            fault = fault or "names no image"
         elif self._is_text and not fault and len(values) < len(columns.names):
             needed = (*columns.box, *columns.captions, *columns.one_hot, roles.get("class"), roles.get("objects"))
             fault = next((f"ends before its {name!r}" for name in needed if name and name not in values), "")
+        if fault and not (is_image(sample.file_name) if self._has_extensions else sample.file_name):
+            sample.id, sample.listed = place, False
         if fault and self._labels_images and sample.listed:
             sample.notes = [Note("dropped_image", "bad_line", f"{place} {fault}")]
         elif fault:
@@ -110,6 +115,8 @@ class SampleReader:
         except ValueError as error:
             drop_object(sample, "bad_line", f"{place} {error}")
             return
+        if columns.box and not objects and "class" in roles and (names := class_names_in(values.get(roles["class"]))):
+            drop_object(sample, "invalid_box", f"{place} has the class {names[0]!r}, but no box")
         for own, item in objects:
             self._add_object(sample, own, item, place)
         if self._settings.fields and not columns.box:  # else they are the object's
@@ -207,6 +214,14 @@ class SampleReader:
     def _fields(self, columns: Columns, values: Values) -> dict[str, Any]:
         stated = ((name, value) for name in columns.unread() if name and (value := values.get(name)) not in (None, ""))
         return {name: to_value(str(value)) if name in self._typed else value for name, value in stated}
+
+
+def _are_fractions(boxes: list[list[float]]) -> bool:
+    """Most of them. One such as 0, 0, 1, 1 could be either."""
+    finite = [box for box in boxes if box and math.isfinite(sum(box))]
+    in_pixels = sum(max(box) > _LARGEST_FRACTION for box in finite)
+    in_fractions = sum(max(box) <= _LARGEST_FRACTION and not all(map(float.is_integer, box)) for box in finite)
+    return in_fractions > in_pixels or (bool(finite) and not in_pixels and any(map(any, finite)))
 
 
 def _typed_columns(head: Head) -> set[str]:
