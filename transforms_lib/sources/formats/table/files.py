@@ -101,7 +101,9 @@ def _of_lines(lines: Iterable[str], header: Header | None) -> Iterator[Entry]:
         return delimited.entries(lines, header, ends_in_prose=bool(_PROSE.fullmatch(plain(header.names[-1]))))
     numbered = ((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip())
     if header:
-        return itertools.starmap(_caption_line, itertools.dropwhile(lambda pair: "#" not in pair[1], numbered))
+        return itertools.starmap(
+            _caption_line, itertools.dropwhile(lambda pair: not re.search(r"\w#\d", pair[1]), numbered)
+        )
     return itertools.starmap(_json_line, numbered)
 
 
@@ -110,7 +112,7 @@ def _caption_line(place: str, line: str) -> Entry:
     if not (match := _numbered(line)):
         return Entry(place, {}, "is not NAME#NUMBER and a caption")
     name, separator, caption = match.groups("")
-    if (separator in ",;" or '""' in caption) and (quoted := _QUOTED.fullmatch(caption)):
+    if (separator in ",;" or '""' in caption or line.startswith('"')) and (quoted := _QUOTED.fullmatch(caption)):
         caption = quoted[1].replace('""', '"')
     return Entry(place, {"image": name, "caption": caption})
 
