@@ -13,6 +13,7 @@ from beam_pipelines.stages.planning import PlanShards
 from beam_pipelines.stages.reading import ReadSamples
 from beam_pipelines.stages.writing import WriteShards
 from transforms_lib import storage
+from transforms_lib.converting.commit import unpacked_in
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.locking import locked
 from transforms_lib.converting.output import refuse_unfit
@@ -22,7 +23,8 @@ from transforms_lib.shards.manifest import STATE
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
     reading = dataclasses.replace(job.settings, holdout=())  # which PlanShards carves out
-    source = pipeline | "ReadSamples" >> ReadSamples(job.source, reading, recorded_format=job.recorded_format)
+    read = ReadSamples(job.source, reading, recorded_format=job.recorded_format, scratch=unpacked_in(job.output))
+    source = pipeline | "ReadSamples" >> read
     return source.samples | PlanShards(job, source.catalog) | WriteShards(job) | Commit(job)
 
 
@@ -47,6 +49,8 @@ def convert(
             refuse_unfit(job)
         if writes and wait and not storage.scheme(job.output):
             job = dataclasses.replace(job, has_lock=stack.enter_context(locked(job.output)))
+        if job.has_lock:  # the commit does this too, but a run may fail before it
+            stack.callback(storage.clear, unpacked_in(job.output))
         state_folder = storage.join(job.output, STATE) if writes else None
         return runners.run(
             functools.partial(build, job), options, state_folder=state_folder, workers=job.settings.workers, wait=wait

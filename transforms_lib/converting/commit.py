@@ -22,6 +22,7 @@ from transforms_lib.images.normalization import Normalization
 from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     LEDGER,
+    STATE,
     VOCABULARY,
     Contents,
     FileEntry,
@@ -36,6 +37,11 @@ _ATTEMPTS = 3
 Shards = dict[ShardKey, ShardDone]
 
 
+def unpacked_in(output: str) -> str:
+    """Where a run keeps the images that it unpacked from containers, until every shard is written."""
+    return storage.join(output, STATE, "unpacked")
+
+
 def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Summary:
     """A runner may repeat this, or run it twice at once. One attempt's tidying can then fail a step of the other."""
     attempts = tenacity.Retrying(
@@ -48,6 +54,7 @@ def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Su
 
 
 def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summary:
+    storage.clear(unpacked_in(job.output))
     shards = {(shard.receipt.split, shard.receipt.number): shard for shard in done if shard.plan == plan.fingerprint}
     if plan.folder and not _is_published(job, plan):
         shards = _publish(job, plan, plan.folder, shards, repeated)

@@ -10,6 +10,7 @@ from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.splits import is_usual_split
 
 _FILES_GLANCED = 1000
+_SHARDS = (".parquet", ".tfrecord", ".tfrecords", ".tfrec", ".record")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _BESIDE_A_DOWNLOAD = re.compile(r"(?:^|/)(?:md5|sha\d+|check)sums?\b[^/]*$|\.(?:html?|url|md5|sha\d+)$", re.IGNORECASE)
 
@@ -48,9 +49,15 @@ def _listing(folder: str, files: list[storage.File], with_converted: bool = Fals
 
 
 def refuse_packed(overview: Overview) -> None:
-    """For a source in which no dataset was found: say so if it may lie in an archive."""
-    archives = [part.file.path for part in overview.examples(*_ARCHIVES)]
-    if archives and not overview.image_folders():
+    """Where no dataset was found: say so if it may lie in an archive, or in shards that can't be read."""
+    if overview.image_folders():
+        return
+    if shards := [part.file.path for part in overview.examples(*_SHARDS)]:
+        raise InputError(
+            f"{shards[0]} is damaged or cut short, or its first records have no image, such as a JPEG or a PNG. "
+            "If it only names images, give their folder with --images."
+        )
+    if archives := [part.file.path for part in overview.examples(*_ARCHIVES)]:
         raise InputError(
             f"No dataset was found, but one may be packed in {some_of(archives)}. Only shards that hold images and "
             "one zip of a whole dataset are read as they are. Unpack the rest, and give the folder."

@@ -59,7 +59,8 @@ class Container(Source):
             return Evidence(only.name) if cls.recognises(only) else None
         if has_manifest(overview):
             return None
-        shards = [part for part in overview.examples(*{kind for _, kind in overview.groups}) if cls.is_shard(part.name)]
+        shards = [part for group in overview.groups.values() for part in group.largest if cls.is_shard(part.name)]
+        shards.sort(key=lambda part: (part.name.count("/"), -part.file.size, part.name))
         if found := next(filter(cls.recognises, shards[:_SHARDS_PEEKED]), None):
             return Evidence(found.name, Strength.HINT if _has_loose_dataset(overview, shards) else Strength.LABELS)
         return None
@@ -73,7 +74,9 @@ class Container(Source):
         self.shards = self.choose(indexes)
         if not self.shards:
             raise InputError(f"{self.origin.root} has no {self.title}. Check the path and --source-format.")
-        self.catalog.splits = sorted({*self.catalog.splits, *(shard.split for shard in self.shards)})
+        self._records_say_split = "split" in dict(settings.columns)
+        if not self._records_say_split:
+            self.catalog.splits = sorted({*self.catalog.splits, *(shard.split for shard in self.shards)})
         if not self.origin.only:
             self.catalog.notices += missing_shards(shard.name for shard in self.parts())
 
@@ -84,12 +87,12 @@ class Container(Source):
         return [shard._replace(split=split) for shard, split in zip(shards, splits, strict=True)]
 
     def parts(self) -> list[Part]:
-        return [shard for shard in self.shards if self.wants(shard.split)]
+        return [shard for shard in self.shards if self._records_say_split or self.wants(shard.split)]
 
-    def without_shards(self) -> Self:
-        """To send along with one shard, since there may be thousands."""
+    def narrowed_to(self, shard: Part) -> Self:
+        """To send to the process that reads this shard, since there may be thousands."""
         light = copy.copy(self)
-        light.shards = []
+        light.shards, light.catalog = [shard], Catalog()
         return light
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
@@ -118,7 +121,7 @@ class Container(Source):
             if isinstance(item, Sample):
                 keys[key := item.id] += 1
                 item.id = prefix + (key if keys[key] == 1 else f"{key}#{keys[key]}")
-                item.split, item.file_name = shard.split, item.file_name or key
+                item.split, item.file_name = item.split or shard.split, item.file_name or key
             yield item
 
 

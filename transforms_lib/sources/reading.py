@@ -82,8 +82,8 @@ class Reading:
         """Every part. Containers are read on every core, as they hold far more than they hand back."""
         source, pool = self.source, workers.current()
         if isinstance(source, Container) and len(source.parts()) > 1 and pool.count > 1:
-            read = functools.partial(_read_at_once, Reading(source.without_shards(), self.shares))
-            return itertools.chain.from_iterable(pool.map(read, source.parts()))
+            each = (Reading(source.narrowed_to(shard), self.shares) for shard in source.parts())
+            return itertools.chain.from_iterable(pool.map(_read_at_once, each))
         return itertools.chain.from_iterable(map(self.read, source.parts()))
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
@@ -121,8 +121,8 @@ class Reading:
         return catalog
 
 
-def _read_at_once(reading: Reading, part: Part) -> list[Row | Sample | Catalog]:
-    return list(reading.read(part))
+def _read_at_once(reading: Reading) -> list[Row | Sample | Catalog]:
+    return list(reading.read_all())
 
 
 def _drop_masks(sample: Sample) -> bool:

@@ -6,7 +6,7 @@ import hashlib
 import lzma
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
 from transforms_lib import storage
@@ -35,13 +35,15 @@ def looks_like_image(data: bytes) -> bool:
 class Stream:
     """A shard from start to end. Damage to its compression raises ValueError."""
 
-    def __init__(self, file: File, *, peeking: bool = False) -> None:
+    def __init__(self, file: File, *, peeking: bool = False, is_plain: Callable[[bytes], bool] | None = None) -> None:
+        """`is_plain` tells from the first bytes that it is not compressed, for a format that may start as gzip does."""
         buffer = (_PEEK_BUFFER if peeking else _REMOTE_BUFFER) if storage.scheme(file.path) else _LOCAL_BUFFER
         self._file, self.position = file, 0
         self._stream: IO[bytes] = storage.stream(file, buffer)
         start = self._stream.read(16)
         self._stream.seek(0)
         opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+        opener = None if is_plain and is_plain(start) else opener
         self._is_compressed = opener is not None
         self.has_random_access = not opener and storage.has_random_access(file.path)
         if opener:
@@ -90,7 +92,7 @@ class Images:
         recipe = shard.file, settings and (settings.columns, settings.masks)
         self._name = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:32]
         self._pack: list[bytes] = []
-        self._size = self._number = 0
+        self._size = self._total = self._number = 0
 
     def add(self, data: bytes, offset: int | None = None) -> File:
         """`offset` is where the shard's file has these very bytes, if it does."""
@@ -98,6 +100,8 @@ class Images:
             return self.range(offset, len(data))
         file = File(self._path, len(data), self._shard.stamp, self._size)
         self._size += len(data)
+        self._total += len(data)
+        refuse_bomb(self._shard, self._total)
         if self._scratch:
             self._pack.append(data)
         return file

@@ -19,7 +19,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
@@ -93,7 +93,9 @@ def content(file: File) -> bytes:
     try:
         if file.json_key:
             return _embedded(read(file.path), file.json_key)
-        return read(file.path) if file.offset is None else read(file.path, file.offset, file.size)
+        if file.offset is None:
+            return read(file.path)
+        return read(file.path, file.offset, file.size) if file.size else b""  # which no store has a range for
     except DamagedError:
         return b""
     except FileNotFoundError:
@@ -230,7 +232,8 @@ def clear(folder: str) -> None:
     """Delete a folder of our own, with all that is in it."""
     for file in walk(folder):
         delete(file.path)
-    prune(folder)
+    with suppress(FileNotFoundError):  # to another attempt at the same step
+        prune(folder)
 
 
 def prune(folder: str) -> None:

@@ -14,13 +14,16 @@ from transforms_lib.sources.entries.naming import ClassNames, Declared
 from transforms_lib.sources.entries.objects import ObjectReader
 from transforms_lib.sources.entries.roles import Entry, Roles, Unread, is_binary, plain
 from transforms_lib.sources.part import Part
+from transforms_lib.sources.splits import safe_split
 from transforms_lib.sources.unpacking import looks_like_image
 from transforms_lib.sources.values import to_id, to_side
 from transforms_lib.storage import File
 
 _LABEL_LIKE = re.compile(
-    r"label|class|^cls|categor|caption|box|mask|seg|polygon|keypoint|annot|object|target|sentence|te?xt$|tags?$", re.I
+    r"label|class|^cls|categor|caption|box|mask|seg|polygon|keypoint|annot|object|target|sentence|te?xt$|tags?$|^[xy]_?(min|max|1|2)$",
+    re.I,
 )
+_MOST_NAMED = 20
 _CLASS_NAMES = ("class/synset", "class/text", "class_name", "classname", "label_name")  # of the number beside them
 
 Store = Callable[[bytes], File]
@@ -43,7 +46,8 @@ class EntryReader:
         self._roles, self._names = Roles(settings.columns, shard.name), ClassNames(declared)
         self._objects = ObjectReader(shard.name, settings, self._roles, self._names)
         self._unread: set[str] = set()
-        self._has_masks = self._has_labels = self._has_images = False
+        self._has_masks = self._has_labels = self._other_splits = False
+        self._first_left: list[str] | None = None  # the names that went unread in the first record
 
     def read(self, records: Iterable[Found]) -> Iterator[Sample | Catalog]:
         """A ValueError from `records` itself is passed on, after the catalog of those before it."""
@@ -66,11 +70,17 @@ class EntryReader:
 
     def _sample(self, entry: Entry, key: str, store: Store) -> Sample:
         sample, roles = Sample("", "", "", None), self._roles
+        if isinstance(entry.get("json"), dict):  # which is how WebDataset, and Parquet made from it, hold the rest
+            entry = entry.pop("json") | entry
+        self._objects.read(entry, sample)
+        roles.spread(entry)
         image_name = self._image_name(entry)
         image, path = _payload(entry.pop(image_name, None))
         sample.file_name = _text(roles.take(entry, "file_name", str)[1]) or path
         sample.id = _text(roles.take(entry, "id", str | int)[1]) or posixpath.basename(sample.file_name) or key
-        self._objects.read(entry, sample)
+        if split := _text(roles.take(entry, "split", str | int)[1]):
+            sample.split = safe_split(split)
+        self._other_splits |= isinstance(stated := entry.get("split"), str) and stated[:3] != self._shard.split[:3]
         if sample.objects:  # without them a stated size is of no use, and is often that before some resize
             sample.width, sample.height = to_side(entry.get("width")), to_side(entry.get("height"))
         self._read_mask(entry, sample, store)
@@ -85,7 +95,8 @@ class EntryReader:
             return sample.with_drop("missing_image", f"{self._shard.name} has no image for record {sample.id}{cause}")
         if isinstance(image, File):  # a member of a tar file, which has a name
             sample.file_name = sample.file_name or f"{posixpath.basename(key)}.{image_name}"
-        sample.image, self._has_images = image if isinstance(image, File) else store(image), True
+        sample.image = image if isinstance(image, File) else store(image)
+        self._first_left = sorted(entry) if self._first_left is None else self._first_left
         return sample
 
     def _catalog(self) -> Catalog:
@@ -95,18 +106,24 @@ class EntryReader:
         catalog.has_masks = self._has_masks or self._objects.has_masks
         catalog.notices = [
             f"The records' {name!r} may be labels, and was not read as such. Name it with --columns ROLE={name}, "
-            f"where the role is label, caption, objects, bbox or mask, or carry it with --fields {name}."
-            for name in self._unread | self._objects.unread
+            f"where the role is class, caption, objects, bbox or mask, or carry it with --fields {name}."
+            for name in sorted(self._unread | self._objects.unread)[:_MOST_NAMED]
         ]
-        if self._has_images and not (self._has_labels or self._has_masks or self._objects.found):
-            catalog.notices.append(f"Split {self._shard.split!r} has shards in which no record has a label or caption.")
+        if self._first_left is not None and not (self._has_labels or self._has_masks or self._objects.found):
+            others = f" They have {some_of(self._first_left, 12)}; see --columns." if self._first_left else ""
+            catalog.notices.append(f"Split {self._shard.split!r} has shards whose records have no labels.{others}")
+        if self._other_splits:
+            catalog.notices.append(
+                "The records' 'split' differs from their shards'. Follow it with --columns split=split."
+            )
         return catalog
 
     def _image_name(self, entry: Entry) -> str:
-        if name := self._roles.find(entry, "image", File | bytes | dict | None):
+        binary = {name: value for name, value in entry.items() if _payload(value)[0] is not None}
+        if name := self._roles.find(binary, "image", object):
             return name
-        if self._roles.given("image"):
-            return ""
+        if (name := self._roles.find(entry, "image", dict | None)) or self._roles.given("image"):
+            return name  # which is absent from this record
         masks = self._roles.find(entry, "mask", File | bytes | dict)
         images = [name for name, value in entry.items() if name != masks and _is_image(value)]
         if len(images) > 1:
@@ -125,19 +142,19 @@ class EntryReader:
 
     def _read_class(self, entry: Entry, sample: Sample) -> Any:
         """Returns the class as it is stated."""
-        name, value = self._roles.take(entry, "label", int | str | float)
-        if not name and not self._roles.given("label"):
+        name, value = self._roles.take(entry, "class", int | str | float)
+        if not name and not self._roles.given("class"):
             declared = [name for name in self._names.declared if isinstance(entry.get(name), int)]
             if len(declared) > 1:
                 raise InputError(
                     f"The records of {self._shard.name} have several classes: {some_of(declared, 6)}. "
-                    f"Choose one, as with --columns label={declared[0]}."
+                    f"Choose one, as with --columns class={declared[0]}."
                 )
             name, value = (declared[0], entry.pop(declared[0])) if declared else ("", None)
         if isinstance(value, float) and not value.is_integer():
             entry[name] = value  # a score, which is no class
             return None
-        beside = () if self._roles.given("label") else _CLASS_NAMES
+        beside = () if self._roles.given("class") else _CLASS_NAMES
         text = next((entry.pop(key) for key in beside if entry.get(key) and isinstance(entry[key], str)), None)
         sample.class_name, _ = self._names.of(name, value, text, of_image=True)
         return value
@@ -162,7 +179,10 @@ class EntryReader:
             if (
                 isinstance(value, Unread)
                 or _is_image(value)
-                or (_LABEL_LIKE.search(name) and not (fields == ("all",) or name in fields or value in read))
+                or (
+                    _LABEL_LIKE.search(name)
+                    and not (fields == ("all",) or {name, name.partition(".")[0]}.intersection(fields) or value in read)
+                )
             ):
                 yield name
 

@@ -19,13 +19,13 @@ ANY = "*"
 _LISTS = ("classnames.txt", "classes.txt", "labels.txt")
 _TFDS_LIST = ".labels.txt"
 _NUMBERED_LINE = re.compile(r"(\d{1,9}):(.+)")  # as TF-Slim writes them
+_MACHINE_ID = "/m/"  # as in Open Images, whose label map has the names that people use
 _LARGEST_LABEL = 1 << 62
 
 
 class ClassNames:
     def __init__(self, declared: Declared) -> None:
         self.declared = {column: _distinct(names) for column, names in declared.items()}
-        self._known = {column: set(names.values()) for column, names in declared.items()}
         self._columns: set[str] = set()
         self._of_images: set[tuple[str, int]] = set()
 
@@ -39,9 +39,10 @@ class ClassNames:
         if not isinstance(stated, int | float) or not 0 <= stated < _LARGEST_LABEL or stated != int(stated):
             return text or None, None
         number, column = int(stated), column if column in self.declared else ANY
-        self._columns.add(column)
-        is_contested = text in self._known.get(column, ()) and not of_image  # then a clash of numbers is reported
-        name = text if is_contested else self.declared.get(column, {}).get(number) or text or str(number)
+        declared = self.declared.get(column, {}).get(number)
+        name = text if text and not (declared and text.startswith(_MACHINE_ID)) else declared or str(number)
+        if name == declared:  # else the file that declares it is about other numbers
+            self._columns.add(column)
         if of_image:
             self._of_images.add((name, number))
         return name, number
@@ -79,7 +80,9 @@ class NameFiles:
             self._files = [
                 Part(name, file) for name in names if (file := storage.stat(storage.join(origin.root, name)))
             ]
-        self._chosen = names_given(settings.classes)
+        self._files = [file for file in self._files if not file.name.endswith(".pbtxt") or b"item" in file.peek()]
+        chosen = names_given(settings.classes)
+        self._chosen = {} if all(map(str.isdigit, chosen.values())) else chosen  # numbers only choose among numbers
 
     def declared_for(self, shard: Part) -> Declared:
         """The nearest file counts, and a label map before a list. Without any, --classes names the numbers."""

@@ -67,23 +67,22 @@ class ObjectReader:
         fractions = any(FRACTIONS in row for row in rows)
         boxes = [self._box(row, form, size) for row in rows]
         stated = [value for box in boxes if box for value in box if math.isfinite(value)]
-        sample.normalized = fractions or bool(form and stated and max(stated) <= 1.01)
+        sample.normalized = fractions or bool((form or not self._boxes.count) and stated and max(stated) <= 1.01)
         for row, box in zip(rows, boxes, strict=True):
             sample.objects.append(item := self._object(name, row, box))
             if sample.normalized and item.area:  # which is in pixels all the same
                 item.area = item.area / math.prod(size) if all(size) else None
 
     def _take(self, entry: Entry) -> tuple[str, list[Entry]]:
-        if name := self._roles.find(entry, "objects", list | dict):
-            rows = _rows(entry[name]) if self._are_objects(entry[name]) else None
-            if rows is not None:
-                del entry[name]
-                self.found = True
-                return f"{name}.", rows
+        name = self._roles.find(entry, "objects", list | dict)
+        name = name or next((name for name, value in entry.items() if self._has_boxes(value)), "")
+        if name and (self._has_boxes(entry[name]) or not entry[name]):
+            self.found = True
+            return f"{name}.", _rows(entry.pop(name))
         boxes = FRACTIONS if FRACTIONS in entry else self._roles.find(entry, "bbox", list)
-        if not boxes or entry[boxes] is None:
+        if not isinstance(entry.get(boxes), list):
             return "", []
-        self.found, label = True, self._roles.given("label")
+        self.found, label = True, self._roles.given("class")
         names = [boxes, *(name for name in (label, *_NUMBERS, *_TEXTS, *_MASKS, "area", "iscrowd") if name in entry)]
         if entry[boxes] and not isinstance(entry[boxes][0], list | dict):  # one box, of the image's own class
             return "", [{name: entry.pop(name) if name == boxes else entry[name] for name in names}]
@@ -94,11 +93,11 @@ class ObjectReader:
         }
         return "", _rows(lists)
 
-    def _are_objects(self, value: Any) -> bool:
+    def _has_boxes(self, value: Any) -> bool:
         first = value[0] if isinstance(value, list) and value else value
-        if not isinstance(first, dict):
-            return not first
-        return bool(self._roles.find(first, "bbox", object) or first.keys() & {CORNERS, FRACTIONS, "xmin", *_MASKS})
+        return isinstance(first, dict) and bool(
+            self._roles.find(first, "bbox", object) or first.keys() & {CORNERS, FRACTIONS, "xmin", "segmentation"}
+        )
 
     def _box(self, row: Entry, form: str | None, size: tuple[int, int]) -> Box | None:
         if corners := row.pop(CORNERS, None) or row.pop(FRACTIONS, None):
@@ -117,11 +116,11 @@ class ObjectReader:
         return (a, b, c, d) if form == "xyxy" else (a, b, a + c, b + d)
 
     def _object(self, prefix: str, row: Entry, box: Box | None) -> Object:
-        column = self._roles.find(row, "label", int | float | str, _NUMBERS)
+        column = self._roles.find(row, "class", int | float | str, _NUMBERS)
         column = column or next((name for name in _NUMBERS if isinstance(row.get(name), int | float | str)), "")
         stated, text = row.pop(column, None), _first(row, _TEXTS)
         name, label = self._names.of(prefix + column, stated, text)
-        item = Object(name if column or text else prefix.removesuffix("s.") or "object", box, label)
+        item = Object(name if column or text else prefix.rstrip(".").removesuffix("s") or "object", box, label)
         for flag, names in _FLAGS.items():
             setattr(item, flag, to_flag(_first(row, names)))
         item.area = area if (area := to_number(row.pop("area", None))) > 0 else None
@@ -175,10 +174,19 @@ def _rows(value: Any) -> list[Entry]:
         if not all(isinstance(row, dict) for row in value or ()):
             raise ValueError("some of its objects have no named values")
         return list(value or ())
+    if _is_one_box(value):
+        return [value]
     lists = {name: items for name, items in value.items() if isinstance(items, list) and items}
     if len(set(map(len, lists.values()))) > 1:
         raise ValueError(f"its objects have {', '.join(f'{len(items)} of {name}' for name, items in lists.items())}")
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def _is_one_box(values: Entry) -> bool:
+    box = next((values[name] for name in ("bbox", "box") if name in values), None)
+    return isinstance(values.get("xmin"), int | float) or (
+        isinstance(box, list) and any(isinstance(side, int | float) for side in box)
+    )
 
 
 def _first(row: Entry, names: tuple[str, ...]) -> Any:
@@ -192,9 +200,13 @@ def _four(values: Any) -> Box:
 
 def _rle(png: bytes, settings: Settings) -> Any:
     """Of a mask that is an image. One that can't be read gives what the ledger reports as an empty mask."""
+    import numpy as np
+
     from transforms_lib.images import decoding, masks  # the codecs are slow to load, and seldom needed
 
     try:
-        return masks.encode_rle(decoding.SourceImage(png, settings.max_pixels).class_indices() > 0)
+        return masks.encode_rle(
+            np.atleast_3d(decoding.SourceImage(png, settings.max_pixels).as_stored())[..., :3].any(axis=2)
+        )
     except UnusableImageError:
         return "unreadable"

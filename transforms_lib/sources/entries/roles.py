@@ -15,16 +15,17 @@ _USUAL = {  # the surest first
     "image": ("image", "encoded", "jpg", "jpeg", "png", "webp", "img", "image_raw", "image_bytes"),
     "id": ("__key__", "source_id", "image_id", "id", "key"),
     "file_name": ("file_name", "filename", "image_name"),
-    "label": ("cls", "label", "class/label", "class", "labels", "category", "class_id", "category_id", "target"),
+    "class": ("cls", "label", "class/label", "class", "labels", "category", "class_id", "category_id", "target"),
     "caption": ("captions", "caption", "txt", "text", "sentences", "sentences_raw", "sentence"),
     "mask": (
         *("seg.png", "mask.png", "segmentation/class/encoded", "class_mask", "segmentation_mask", "mask"),
         *("segmentation", "annotation", "label"),
     ),
+    "split": (),  # only by --columns
     "objects": ("objects", "annotations", "faces", "instances", "detections"),
     "bbox": ("bbox", "bboxes", "boxes", "box"),
 }
-_OTHER_WORDS = {"class": "label", "category": "label", "box": "bbox", "text": "caption"}
+_OTHER_WORDS = {"label": "class", "box": "bbox"}
 _DEEPEST = 32
 
 
@@ -64,6 +65,13 @@ class Roles:
     def take(self, entry: Entry, role: str, kind: Any) -> tuple[str, Any]:
         name = self.find(entry, role, kind)
         return name, entry.pop(name) if name else None
+
+    def spread(self, entry: Entry) -> None:
+        """Name what is within a struct as `outer.inner`, unless the struct is an image or has a role."""
+        kept = (*_USUAL["caption"], *self._given.values())
+        for name in [name for name, value in entry.items() if isinstance(value, dict)]:
+            if name not in kept and not entry[name].keys() & {"bytes", "counts"}:
+                entry.update({f"{name}.{inner}": value for inner, value in entry.pop(name).items()})
 
     def refuse_absent(self) -> None:
         if self._absent and self._seen:

@@ -33,16 +33,17 @@ class Parquet(Container):
     @classmethod
     def recognises(cls, shard: Part) -> bool:
         """One whose rows only name image files is a table."""
-        if not (cls.is_shard(shard.name) or storage.read(shard.file.path, 0, 4) == b"PAR1"):
+        if not cls.is_shard(shard.name):
             return False
-        with contextlib.suppress(ValueError, FileNotFoundError), _arrow_errors():
+        columns = []
+        with contextlib.suppress(ValueError), _arrow_errors():
             file = _open(shard)
             if columns := _binary_columns(file):
                 batch = next(file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False), None)
                 values = [value for row in (batch.to_pylist() if batch else ()) for value in row.values()]
                 found = (value.get("bytes") if isinstance(value, dict) else value for value in values)
                 return any(data and looks_like_image(data) for data in found)
-        return False
+        return bool(columns)  # whose first rows are damaged
 
     @classmethod
     def is_index(cls, part: Part) -> bool:

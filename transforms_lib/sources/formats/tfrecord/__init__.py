@@ -19,10 +19,10 @@ from transforms_lib.sources.entries import EntryReader, Found
 from transforms_lib.sources.entries.naming import NameFiles, is_names_file
 from transforms_lib.sources.entries.roles import Entry
 from transforms_lib.sources.formats.tfrecord import features
-from transforms_lib.sources.formats.tfrecord.framing import HEADER, Frame, frames, is_header
+from transforms_lib.sources.formats.tfrecord.framing import Frame, frames, is_tfrecord
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
-from transforms_lib.sources.unpacking import Images, Stream, looks_like_image
+from transforms_lib.sources.unpacking import Images, looks_like_image
 from transforms_lib.sources.values import to_side
 
 _NAME = re.compile(r"(?:\.(?:tfrecords?|tfrec|tfr|records?)(?:[-_]\d+)?|[-_]\d+-of-\d+)(?:\.gz)?$", re.I)
@@ -46,8 +46,8 @@ class TfRecord(Container):
     @classmethod
     def recognises(cls, shard: Part) -> bool:
         with contextlib.suppress(ValueError, FileNotFoundError):
-            if is_header(Stream(shard.file, peeking=True).read(HEADER)):
-                first = itertools.islice(frames(Stream(shard.file, peeking=True)), _RECORDS_PEEKED)
+            if is_tfrecord(shard.file):
+                first = itertools.islice(frames(shard.file, peeking=True), _RECORDS_PEEKED)
                 values = (value for frame in first for each in _features(frame).values() for value in each[:1])
                 return any(isinstance(value, bytes) and looks_like_image(value) for value in values)
         return False
@@ -62,7 +62,7 @@ class TfRecord(Container):
 
 def _found(shard: Part, images: Images) -> Iterator[Found]:
     boxes, listed, number = dict(features.box_forms(_beside(shard, "features.json"))), _listed(shard), -1
-    for number, frame in enumerate(frames(Stream(shard.file))):
+    for number, frame in enumerate(frames(shard.file)):
         entry = functools.partial(_entry, frame, listed, boxes)
         store = functools.partial(images.within, record=frame.payload, offset=frame.offset)
         yield Found(str(number), f"record {number} at byte {frame.start:,}", entry, store)
@@ -86,7 +86,7 @@ def _features(frame: Frame) -> features.Features:
 def _listed(shard: Part) -> set[str]:
     first: list[Frame] = []
     with contextlib.suppress(ValueError):  # which reading will report
-        for frame in itertools.islice(frames(Stream(shard.file, peeking=True)), _RECORDS_FOR_SHAPES):
+        for frame in itertools.islice(frames(shard.file, peeking=True), _RECORDS_FOR_SHAPES):
             first.append(frame)
     return features.listed_in(map(_features, first))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from transforms_lib.sources.container import MAX_RECORD_BYTES
 from transforms_lib.sources.unpacking import Stream
+from transforms_lib.storage import File
 
 HEADER = 12
 _LONGEST_SEARCH = 16 << 20  # for a sound header, after a damaged one
@@ -17,8 +18,13 @@ class Frame(NamedTuple):
     fault: str = ""
 
 
-def frames(stream: Stream) -> Iterator[Frame]:
+def is_tfrecord(file: File) -> bool:
+    return is_header(Stream(file, peeking=True, is_plain=is_header).read(HEADER))
+
+
+def frames(file: File, *, peeking: bool = False) -> Iterator[Frame]:
     """Raises ValueError where the rest is lost."""
+    stream = Stream(file, peeking=peeking, is_plain=is_header)
     while header := stream.read(HEADER):
         if not is_header(header):
             start = stream.position - len(header)
@@ -35,7 +41,7 @@ def frames(stream: Stream) -> Iterator[Frame]:
 
 
 def is_header(data: bytes) -> bool:
-    return len(data) == HEADER and data[8:] == _checksum(data[:8])
+    return data[8:HEADER] == _checksum(data[:8])
 
 
 def _next_header(stream: Stream, header: bytes, start: int) -> bytes:

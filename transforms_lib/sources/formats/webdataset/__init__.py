@@ -78,31 +78,22 @@ def _records(stream: Stream, images: Images) -> Iterator[Group]:
 
 
 def _entry(group: Group) -> Entry:
-    """The members by suffix, and the keys of the JSON beside them."""
+    """The members, by suffix."""
     if group.fault:
         raise ValueError(group.fault)
     entry: Entry = {"__key__": group.key}
-    described: Entry = {}
     middle = group.images[0].rpartition(".")[0] + "." if len(group.images) == 1 else ""  # of a name with more dots
     for suffix, content in group.members.items():
-        name = suffix.removeprefix(middle)
-        value = _value(suffix, content) if isinstance(content, bytes) else content
-        if name == "json" and isinstance(value, dict):
-            described = value
-        else:
-            entry[name] = Unread(0) if name == "json" and not _is_objects(value) else value
+        entry[suffix.removeprefix(middle)] = _value(suffix, content) if isinstance(content, bytes) else content
+    described = entry["json"] if isinstance(entry.get("json"), dict) else {}
     if isinstance(entry.get("json"), list):
-        entry["objects"] = entry.pop("json")
-    for name in _CAPTIONS:
+        entry["annotations"] = entry.pop("json")
+    for name in _CAPTIONS:  # a line each, unless the JSON shows that they are one
         if isinstance(text := entry.get(name), str) and text != str(described.get("caption")).strip():
             entry[name] = [line.strip() for line in text.split("\n") if line.strip()]
     if entry.get("txt") and isinstance(described.get("caption"), str):  # the member is what a loader would train on
-        described["json.caption"] = described.pop("caption")
-    return described | entry
-
-
-def _is_objects(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        described["json.caption"] = described.pop("caption").strip()
+    return entry
 
 
 def _value(suffix: str, content: bytes) -> Any:

@@ -18,6 +18,7 @@ MAX_MEMBERS = 1000  # of one record
 _NOT_TEXT = frozenset(
     ".npy .npz .pkl .pickle .pyd .pth .pt .ten .tb .mp .msg .cbor .gz .bin .mp4 .avi .wav .flac .mp3 .tar .zip".split()  # noqa: SIM905
 )
+_HIDDEN = re.compile(r"(?:^|/)\.[^./]")
 _OTHER_FORMAT = re.compile(
     rb'\s*(?:\d+(?: +-?\d*\.\d+(?:e-?\d+)?){4,}\s|(?:<\?xml.*?>\s*)?<annotation)|.*"imagePath"\s*:', re.S
 )
@@ -49,7 +50,7 @@ def groups(stream: Stream, images: Images) -> Iterator[Group]:
         name = posixpath.normpath(member.name).lstrip("/")
         folder, base = posixpath.split(name)
         stem, _, suffix = base.partition(".")
-        if not (stem and suffix) or storage.is_system_file(name) or "/." in f"/{name}".replace("/../", "/"):
+        if not (stem and suffix) or storage.is_system_file(name) or _HIDDEN.search(name):
             continue
         key, suffix = posixpath.join(folder, stem), suffix.lower()
         if group is None or key != group.key or suffix in group.members:
