@@ -12,7 +12,7 @@ from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
 from transforms_lib.exporting.finishing import finish, located
 from transforms_lib.exporting.job import ExportJob, Piece
-from transforms_lib.exporting.output import EXPORT_STATE, claim_output
+from transforms_lib.exporting.output import EXPORT_STATE, check_output, claim_output
 from transforms_lib.exporting.writing import Tally, contested, wanted_names, write_piece
 
 
@@ -37,6 +37,7 @@ def build(job: ExportJob, pipeline: beam.Pipeline) -> beam.PCollection:
 
 
 def _pieces(_: bytes, job: ExportJob) -> Iterable[Piece]:
+    claim_output(job)
     progress.current().start(sum(map(len, job.splits.values())))
     return job.pieces()
 
@@ -46,7 +47,7 @@ def _with_positions(piece: Piece, positions: Iterable[int]) -> tuple[Piece, set[
 
 
 def _advance(tally: Tally) -> Tally:
-    progress.current().advance(sum(count for (_, what), count in tally.written.items() if what == "images"))
+    progress.current().advance(tally.images.total())
     return tally
 
 
@@ -64,7 +65,7 @@ def export(
     Raises InputError or another ShardwrightError.
     """
     job, options = ExportJob.of(dataset, output, **settings), runners.parse_options(pipeline_options)
-    if summary := claim_output(job):
+    if summary := check_output(job):
         return located(summary, job)
     return runners.run(
         functools.partial(build, job),

@@ -11,8 +11,10 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 from tests.making import SIZE, Result, coco, encoded, image_entry, picture
+from transforms_lib.converting.corrections import is_corrected
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import LedgerLine
 
 COLOR = np.asarray(picture()).astype(np.float64)
 GREY = COLOR[..., 0]
@@ -150,13 +152,17 @@ def test_heic_is_read_upright(tmp_path):
     assert np.abs(result.records["turned"].pixels - np.rot90(COLOR, -1)).mean() < 4
 
 
-def test_heic_without_the_extra_names_it(tmp_path, monkeypatch):
-    files = {"phone": heic(), "plain": encoded()}
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    result = convert_files(tmp_path, files)
+def test_heic_without_the_extra_names_it_and_is_tried_again(tmp_path, monkeypatch):
+    files = {"phone": heic(), "plain": encoded(), "text": b"no image"}
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pillow_heif", None)
+        result = convert_files(tmp_path, files, format="webdataset", shards=3)
+    later = convert_files(tmp_path, files, format="webdataset", reuse=result.path)
 
-    assert result.reasons == {"phone": ["dropped_image needs_heic_extra"]}
-    assert "`heic` extra" in result.summary["ledger"][0]["remedy"]
+    assert result.reasons == {"phone": ["dropped_image needs_heic_extra"], "text": ["dropped_image corrupt_image"]}
+    assert "`heic` extra" in result.summary["ledger"][1]["remedy"]
+    assert sorted(later.records) == ["phone", "plain"]
+    assert (later.summary["shards_written"], later.summary["shards_reused"]) == (1, 2)
 
 
 def test_an_image_too_wide_for_jpeg(tmp_path):
@@ -181,3 +187,16 @@ def test_an_image_too_wide_for_jpeg(tmp_path):
 def test_settings_that_no_image_could_meet_are_refused_at_once(settings, message):
     with pytest.raises(InputError, match=message):
         Settings.of(**settings)
+
+
+@pytest.mark.parametrize(
+    ("reason", "detail", "corrected"),
+    [
+        ("corrupt_image", "does not decode (Decompressed data too large for PngImagePlugin.MAX_TEXT_CHUNK)", True),
+        ("corrupt_image", "does not decode (image file is truncated)", False),
+        ("empty_mask", "neither polygons nor RLE (Expected `float`, got `array` - at `$[0][0]`)", True),
+        ("empty_mask", "neither polygons nor RLE (Expected `float`, got `array` - at `$[0][0][0][0][0]`)", False),
+    ],
+)
+def test_only_a_fault_that_was_corrected_makes_a_stored_shard_stale(reason, detail, corrected):
+    assert is_corrected([], [LedgerLine("train", "1", "repaired", reason, detail)], 1) == corrected

@@ -111,7 +111,7 @@ def test_a_stopped_export_is_no_dataset_and_can_be_run_again(stored, tmp_path, m
         export(stored, out, to)
     assert list(out.rglob("*.jpg"))
     assert not [*out.glob("data.yaml"), *out.glob("annotations/*.json"), *out.glob("ImageSets")]
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="has not finished"):
         Result(out)
     with pytest.raises(InputError, match="another export"):
         export(stored, out, to, split="train")

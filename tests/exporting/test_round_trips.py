@@ -92,6 +92,7 @@ def test_voc_keeps_boxes_and_says_what_it_lacks(stored, tmp_path):
 
     assert summary["not_held"] == {"captions": 1, "crowds_as_difficult": 1, "fields": 1, "keypoints": 1, "masks": 5}
     assert len(summary["warnings"]) == 5
+    assert exported(stored, tmp_path / "val", to="voc", split="valid")["not_held"]["unused_classes"] == 2
     assert again.ids == {"train": ["1", "2", "3"], "val": ["4"]} and "Skipped" not in again.warnings
     assert [item.difficult for item in again.records["2"].annotation.objects] == [False, True]
     for key, record in stored.records.items():

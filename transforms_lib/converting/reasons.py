@@ -9,7 +9,7 @@ REMEDIES = {
     "ambiguous_image": "Put the folder in the annotation's file name, or narrow the search with --images.",
     "corrupt_image": "Replace the file with a whole JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF.",
     "too_large": "Raise --max-pixels if the image is real. One that is too wide for JPEG needs --encoding png.",
-    "needs_heic_extra": "Install shardwright's `heic` extra, and run again.",
+    "needs_heic_extra": "Install shardwright's `heic` extra, and run again with --rewrite.",
     "pixel_range": "Give the values of black and of white with --pixel-range LOW,HIGH.",
     "alpha_dropped": "If the ground was transparent, lay it on a grey with --background V, such as 255 for white.",
     "empty_caption": "Give the caption some text, or delete it.",

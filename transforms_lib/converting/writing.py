@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from transforms_lib import storage, workers
 from transforms_lib.converting.chunks import Chunk, Encoder, render_chunk
+from transforms_lib.converting.corrections import is_corrected
 from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import (
@@ -64,7 +65,7 @@ class ShardWriter(ShardFiles):
             receipt = find_receipt(origin, split, number)
             if receipt is None or receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
                 continue
-            if not receipt.is_at(origin):
+            if is_corrected(samples, receipt.ledger, self.job.settings.max_pixels) or not receipt.is_at(origin):
                 continue
             moves = {
                 storage.join(origin, file.path): storage.join(self.folder, paths[role])

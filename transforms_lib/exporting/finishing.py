@@ -1,6 +1,7 @@
 """The last step: check that every file is there, and only then write those by which tools find a dataset."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,14 +46,15 @@ def _write_indexes(tally: Tally, job: ExportJob) -> output.Finished:
 
 def _lines(job: ExportJob, split: str, name: str) -> Iterator[bytes]:
     for piece in job.pieces(split):
-        yield from msgspec.msgpack.decode(storage.read(output.lines_path(job, piece))).get(name, ())
+        yield from msgspec.msgpack.decode(storage.read(job.path(output.lines_path(piece)))).get(name, ())
 
 
 def _summary(tally: Tally, job: ExportJob) -> dict[str, Any]:
-    losses = dict(sorted(tally.losses.items()))
+    unused = sum(item.index is not None and item.label not in tally.labels for item in job.target.manifest.classes)
+    losses = dict(sorted((tally.losses + Counter(unused_classes=0 if job.target.lists_classes else unused)).items()))
     return {
         "to": job.settings.to,
-        "splits": {name: {what: tally.written[name, what] for what in ("images", "objects")} for name in job.splits},
+        "splits": {name: {"images": tally.images[name], "objects": tally.objects[name]} for name in job.splits},
         "not_held": losses,
         "warnings": [*explain(losses, job.target.title), *job.target.warnings()],
     }

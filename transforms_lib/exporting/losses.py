@@ -20,6 +20,7 @@ MESSAGES = {
     "masks_joined": "{count} masks have holes or several parts. Each is one polygon, joined by seams of no width.",
     "masks_empty": "{count} objects have an empty mask, so the polygon is their box.",
     "boxes_moved": "{count} boxes are over a pixel from their masks' bounds, and YOLO takes a box from its polygon.",
+    "unused_classes": "{count} classes have no objects, so VOC does not name them. Convert with --classes DATASET.",
     "control_characters": "{count} objects have control characters in their text, which XML forbids. Each is now _.",
     "renamed": "{count} images share a name or a number with another, so their file names end in @ and a number.",
 }

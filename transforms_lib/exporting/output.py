@@ -11,12 +11,11 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.exporting.job import ExportJob, Piece
 from transforms_lib.shards.manifest import STATE
+from transforms_lib.sources.listing import UNFINISHED_EXPORT as CLAIM
 
 EXPORT_STATE = f"{STATE}-export"
 SCRATCH = f"{EXPORT_STATE}/scratch"
 FINISHED = f"{EXPORT_STATE}/finished.json"
-# No source reads the files of a folder that has our STATE folder, so `convert` can't take half an export for whole.
-CLAIM = f"{STATE}/unfinished-export.json"
 _FILES_LISTED = 10_000
 
 
@@ -27,7 +26,7 @@ class Finished(msgspec.Struct):
     summary: dict[str, Any]
 
 
-def claim_output(job: ExportJob) -> dict[str, Any] | None:
+def check_output(job: ExportJob) -> dict[str, Any] | None:
     """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
     if storage.lies_in(job.output, job.dataset):
         raise _unfit(job, "lies in the dataset")
@@ -40,26 +39,34 @@ def claim_output(job: ExportJob) -> dict[str, Any] | None:
             raise _unfit(job, "holds this export, but files were added, changed or removed since")
         tidy(job)
         return finished.summary
-    resuming = bool(storage.stat(job.path(CLAIM)))
+    resuming = _is_claimed(job)
     ours = _kinds_of_file(job) if resuming else set()
     indexes = job.target.indexes(lambda *_: iter(())) if resuming else {}
-    if not resuming or _is_claimed_by(job):
-        for name, _ in _files(job):
-            if name not in indexes and (posixpath.dirname(name), posixpath.splitext(name)[1]) not in ours:
-                raise _unfit(job, f"holds files that are not this export's, such as {name}")
-        with contextlib.suppress(FileExistsError):
-            storage.write(job.path(CLAIM), msgspec.json.encode(job.fingerprint), exclusive=True)
-    if not _is_claimed_by(job):
-        raise _unfit(job, "is claimed by another export, which has not finished")
+    for name, _ in _files(job):
+        if name not in indexes and (posixpath.dirname(name), posixpath.splitext(name)[1]) not in ours:
+            raise _unfit(job, f"holds files that are not this export's, such as {name}")
     return None
+
+
+def claim_output(job: ExportJob) -> None:
+    while not _is_claimed(job):
+        with contextlib.suppress(FileExistsError):
+            storage.write(
+                job.path(CLAIM), msgspec.json.encode(job.fingerprint), scratch=job.path(SCRATCH), exclusive=True
+            )
 
 
 def _unfit(job: ExportJob, cause: str) -> InputError:
     return InputError(f"OUT {job.output} {cause}. Choose a new or empty folder.")
 
 
-def _is_claimed_by(job: ExportJob) -> bool:
-    return storage.read(job.path(CLAIM)) == msgspec.json.encode(job.fingerprint)
+def _is_claimed(job: ExportJob) -> bool:
+    """Raises if it is so by another export."""
+    if not storage.stat(job.path(CLAIM)):
+        return False
+    if storage.read(job.path(CLAIM)) != msgspec.json.encode(job.fingerprint):
+        raise _unfit(job, "is claimed by another export, which has not finished")
+    return True
 
 
 def _kinds_of_file(job: ExportJob) -> set[tuple[str, str]]:
@@ -94,13 +101,12 @@ def read_finished(job: ExportJob) -> Finished | None:
         return None
 
 
-def lines_path(job: ExportJob, piece: Piece) -> str:
+def lines_path(piece: Piece) -> str:
     """Where a piece leaves its lines for the indexes."""
-    return job.path(f"{SCRATCH}/{piece.split}-{piece.start}.msgpack")
+    return f"{SCRATCH}/{piece.split}-{piece.start}.msgpack"
 
 
 def tidy(job: ExportJob) -> None:
-    for path in [job.path(CLAIM), *(file.path for file in storage.walk(job.path(SCRATCH)))]:
-        storage.delete(path)
-    for folder in (STATE, SCRATCH):
-        storage.prune(job.path(folder))
+    storage.delete(job.path(CLAIM))
+    storage.prune(job.path(STATE))
+    storage.clear(job.path(SCRATCH))

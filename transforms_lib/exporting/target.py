@@ -28,6 +28,7 @@ class Entry:
 class Target(ABC):
     title: ClassVar[str]
     holds: frozenset[str]  # kinds of label, as `losses.py` names them
+    lists_classes: ClassVar[bool] = True
     numbers_images: ClassVar[bool] = False
 
     def __init__(self, manifest: Manifest, splits: list[str], settings: ExportSettings) -> None:

@@ -21,6 +21,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 class Voc(Target):
     title = "Pascal VOC"
     holds = frozenset(("class_masks", "flags"))
+    lists_classes = False
 
     def image_folder(self, split: str) -> str:
         return "JPEGImages"

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,19 +18,30 @@ from transforms_lib.exporting.target import Entry
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.shards.record import Record
 
-_PARALLEL_UPLOADS = 8
+_PARALLEL_UPLOADS, _BYTES_WAITING = 16, 8 << 20
 Place = tuple[Piece, int]  # and the record's position
 
 
 @dataclasses.dataclass
 class Tally:
-    written: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)  # by split
+    images: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # by split
+    objects: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     losses: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    labels: set[int] = dataclasses.field(default_factory=set)
     files: int = 0
 
+    def count(self, split: str, record: Record, entry: Entry) -> None:
+        self.images[split] += 1
+        self.objects[split] += len(record.annotation.objects) - entry.objects_left_out
+        self.losses += entry.losses
+        self.labels.update(item.label for item in record.annotation.objects)
+        self.files += len(entry.files)
+
     def merge(self, other: "Tally") -> None:
-        self.written += other.written
+        self.images += other.images
+        self.objects += other.objects
         self.losses += other.losses
+        self.labels |= other.labels
         self.files += other.files
 
     add = merge
@@ -56,25 +68,28 @@ def write_piece(work: tuple[Piece, Collection[int]], job: ExportJob) -> Tally:
     """A piece, and the positions of its records whose names are contested. A second attempt writes the same bytes."""
     piece, to_rename = work
     tally, lines = Tally(), collections.defaultdict(list)
-    entries = (_entry(job, piece.split, record, at if at in to_rename else None) for at, record in job.records(piece))
-    scratch = job.path(SCRATCH)
-    with ThreadPoolExecutor(_PARALLEL_UPLOADS) as threads:
-        each = threads.map if storage.scheme(job.output) else map
-        while batch := list(itertools.islice(entries, _PARALLEL_UPLOADS if storage.scheme(job.output) else 1)):
-            files = [file for entry, _ in batch for file in entry.files.items()]
-            list(each(lambda file: storage.write(job.path(file[0]), file[1], scratch=scratch), files))
-            for entry, written in batch:
-                tally.add(Tally(written, entry.losses, len(entry.files)))
-                for name, own in entry.lines.items():
-                    lines[name] += own
-    if lines:
-        storage.write(lines_path(job, piece), msgspec.msgpack.encode(lines))
+    waiting: dict[str, bytes] = {}
+    for position, record in job.records(piece):
+        entry = _entry(job, piece.split, record, position if position in to_rename else None)
+        tally.count(piece.split, record, entry)
+        for name, own in entry.lines.items():
+            lines[name] += own
+        waiting |= entry.files
+        if sum(map(len, waiting.values())) > _BYTES_WAITING:
+            _store(waiting, job)
+            waiting = {}
+    _store(waiting | ({lines_path(piece): msgspec.msgpack.encode(lines)} if lines else {}), job)
     return tally
 
 
-def _entry(
-    job: ExportJob, split: str, record: Record, position: int | None
-) -> tuple[Entry, collections.Counter[tuple[str, str]]]:
+def _store(files: dict[str, bytes], job: ExportJob) -> None:
+    write = functools.partial(storage.write, scratch=job.path(SCRATCH))
+    with ThreadPoolExecutor(_PARALLEL_UPLOADS if storage.scheme(job.output) else 1) as threads:
+        list(threads.map(write, map(job.path, files), files.values()))
+
+
+def _entry(job: ExportJob, split: str, record: Record, position: int | None) -> Entry:
+    """With a `position`, under a name of its own."""
     about, target = record.annotation, job.target
     name = names.wanted_name(split, about) if position is None else names.own_name(split, about, position)
     image_file = name.stem + job.image_extension
@@ -82,8 +97,7 @@ def _entry(
     entry.files[f"{target.image_folder(split)}/{image_file}"] = _image(job, record)
     entry.losses.update(losses_in(record, target.holds))
     entry.losses.update(renamed=position is not None, float_pixels=record.encoded.encoding in FLOAT_ENCODINGS)
-    objects = len(about.objects) - entry.objects_left_out
-    return entry, collections.Counter({(split, "images"): 1, (split, "objects"): objects})
+    return entry
 
 
 def _image(job: ExportJob, record: Record) -> bytes:

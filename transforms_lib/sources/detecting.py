@@ -7,7 +7,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.archives import folder_within, is_zip, lone_zip, refuse_packed
 from transforms_lib.sources.container import Container
-from transforms_lib.sources.listing import Listings, Origin, folder_of_images
+from transforms_lib.sources.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Source, Strength
@@ -34,6 +34,8 @@ def locate(source: str, settings: Settings) -> Origin:
     file = storage.stat(source)
     if archive := (source if is_zip(source) else None) if file else lone_zip(source):
         return Origin(folder_within(archive), settings.images)
+    if not file and storage.stat(storage.join(source, UNFINISHED_EXPORT)):
+        raise InputError(f"{source} is an export that has not finished. Run `shardwright export` again.")
     if not file:
         return Origin(source, settings.images)
     root = folder_of_images(source)

@@ -19,6 +19,7 @@ TEXT_EXTENSIONS = frozenset((".json", ".jsonl", ".xml", ".txt", ".csv", ".tsv", 
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 _DOCUMENTATION = re.compile(r"(?:^|/)(?:readme|licen[cs]e|copying|citation|notice)[^/]*$|\.(?:md|pdf)$", re.IGNORECASE)
 _OUR_STATE = "/.shardwright/"
+UNFINISHED_EXPORT = ".shardwright/unfinished-export.json"
 
 Listing = dict[str, File]  # by path below the root, in order
 
