@@ -15,6 +15,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 import traceback
 import types
 import uuid
@@ -107,7 +109,7 @@ class Process:
 
 def _start_child() -> subprocess.Popen[bytes]:
     child = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
@@ -126,8 +128,17 @@ def import_for_good(module: str) -> None:
     gc.freeze()
 
 
-def serve() -> None:
+def _exit_with(parent: int) -> None:
+    """A busy worker is not reading its pipe, and would not notice that it has closed."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def serve(parent: int) -> None:
     """The life of a worker process."""
+    if os.name == "posix":  # elsewhere an orphan keeps its parent's id
+        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library's print must not land among the replies
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has gone
