@@ -82,7 +82,7 @@ set -m # each child gets a process group, and does not ignore Ctrl-C
 start_flink
 "$shardwright" "${own_args[@]}" -- --runner=FlinkRunner --job_endpoint="$endpoint" --parallelism=2 \
   --environment_type=PROCESS --environment_option=process_command="$parts/worker.py" \
-  --sdk_worker_parallelism=2 --environment_cache_millis=600000 \
+  --sdk_worker_parallelism=2 --environment_cache_millis=2000 \
   --experiments=disable_logging_submission_environment "${beam_args[@]}" &
 command_pid=$!
 set +m

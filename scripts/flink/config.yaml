@@ -11,3 +11,10 @@ rest.bind-port: 0
 taskmanager.memory.network.min: 256m
 taskmanager.memory.network.max: 256m
 taskmanager.memory.managed.size: 512m
+
+# Beam replaces a dead Python worker only once no task has used it for --environment_cache_millis.
+# So every task stops, and the delay is longer than that.
+restart-strategy.type: fixed-delay
+restart-strategy.fixed-delay.attempts: 1
+restart-strategy.fixed-delay.delay: 6 s
+jobmanager.execution.failover-strategy: full

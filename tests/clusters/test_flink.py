@@ -28,21 +28,45 @@ def flink(root, offline):
     return script
 
 
-@pytest.mark.parametrize("source", ["coco", "voc/VOCdevkit"])
-def test_convert_writes_the_bytes_of_a_local_run(flink, run, checksums, data, tmp_path, source):
-    log = tmp_path / "flink.log"
+def workers_of(script):
+    workers = []
+    for process in script.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "--provision_endpoint" in " ".join(process.cmdline()):
+                workers.append(process)
+    return workers
+
+
+def wait_for(script, condition):
+    while not condition():
+        assert script.poll() is None, "The run ended too soon."
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(("source", "kill"), [("coco", True), ("voc/VOCdevkit", False)])
+def test_convert_writes_the_bytes_of_a_local_run_even_if_a_worker_is_killed(
+    flink, run, offline, checksums, data, tmp_path, source, kill
+):
+    log, output = tmp_path / "flink.log", tmp_path / "on flink"
     local = run("shardwright", "convert", data / source, tmp_path / "local", *SETTINGS, "--json")
 
-    remote = run(
-        *(flink, "convert", data / source, tmp_path / "on flink", *SETTINGS, "--json"),
-        *("--", "--job_name=given-by-the-user"),
-        env={"FLINK_LOG": str(log)},
-    )
+    command = [flink, "convert", data / source, output, *SETTINGS, "--json", "--", "--job_name=given-by-the-user"]
+    with psutil.Popen(command, env=offline | {"FLINK_LOG": str(log)}, stdout=subprocess.PIPE) as script:
+        try:
+            if kill:
+                wait_for(script, lambda: any(output.glob("webdataset/*.tar")))
+                workers_of(script)[0].kill()
+            summary, _ = script.communicate(timeout=600)
+        finally:
+            if script.poll() is None:
+                script.terminate()
 
+    assert script.returncode == 0
+    assert ("from state RUNNING to RESTARTING" in log.read_text()) == kill
     expected = checksums(tmp_path / "local")
     assert {"manifest.json", "webdataset/dev-00001.tar"} <= expected.keys()
-    assert checksums(tmp_path / "on flink") == expected
-    assert json.loads(remote.stdout)["splits"] == json.loads(local.stdout)["splits"]
+    assert checksums(output) == expected
+    assert json.loads(summary)["splits"] == json.loads(local.stdout)["splits"]
     assert re.search(r"Job given-by-the-user .* from state RUNNING to FINISHED", log.read_text())
     assert re.search(r"Write.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
 
@@ -79,16 +103,6 @@ def test_no_wait_is_refused_since_the_job_would_be_lost(flink, run, data, tmp_pa
     assert not (tmp_path / "out").exists()
 
 
-def processes_once_a_worker_runs(script):
-    while script.poll() is None:
-        processes = script.children(recursive=True)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if any("--provision_endpoint" in " ".join(process.cmdline()) for process in processes):
-                return processes
-        time.sleep(0.2)
-    pytest.fail("The run ended before Flink started a worker.")
-
-
 def listening_addresses(processes):
     ids = {process.pid for process in processes}
     sockets = (item for item in psutil.net_connections() if item.pid in ids and item.status == "LISTEN")
@@ -102,7 +116,8 @@ def test_flink_listens_on_loopback_and_a_signal_leaves_nothing(flink, offline, d
     command = [flink, "convert", data / "coco", tmp_path / "out"]
     heed = functools.partial(signal.signal, stop, signal.SIG_DFL)  # tests run in the background inherit an ignored one
     with psutil.Popen(command, env=offline | {"TMPDIR": str(scratch)}, preexec_fn=heed) as script:
-        processes = processes_once_a_worker_runs(script)
+        wait_for(script, lambda: workers_of(script))
+        processes = script.children(recursive=True)
         addresses = listening_addresses(processes)
         script.send_signal(stop)
 
