@@ -1,11 +1,12 @@
 """The evaluation: ground truth, detections, scores."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines.runtime import runners
+from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.stages.detections import DecodeOutputs
 from beam_pipelines.stages.ground_truth import ReadGroundTruth
 from beam_pipelines.stages.scores import Score
@@ -27,10 +28,14 @@ def evaluate(
     `settings` are the command's flags by name, such as `truth="instances.json", head="yolov8", out="scores"`.
     Raises InputError or another ShardwrightError.
     """
-    plan = EvaluationPlan.of(storage.absolute(outputs), EvaluationSettings.of(**settings))
+    given, options = EvaluationSettings.of(**settings), runners.parse_options(pipeline_options)
+    if clusters.is_dataflow(options):  # which bills for the GPU of the hint, used or not
+        given = dataclasses.replace(given, device=given.device or "cuda")
+    plan = EvaluationPlan.of(storage.absolute(outputs), given)
+    clusters.refuse_local_paths(options, plan.paths)
     return runners.run(
         functools.partial(build, plan),
-        runners.parse_options(pipeline_options),
+        options,
         state_folder=plan.settings.out,
         workers=plan.settings.processes,
         wait=wait,

@@ -37,4 +37,5 @@ def _print_figures(metrics: dict[str, Any], out: str) -> None:
     figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
     rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
     common.print_table((metrics["metric"], ""), rows)
-    common.say(f"{metrics['detections']:,} detections in {metrics['images']:,} images: {out}/report.html")
+    found = f"{metrics['detections']:,} detections in {metrics['images']:,} images"
+    common.say(f"{found}, on {metrics['device']}: {out}/report.html")

@@ -1,6 +1,7 @@
-"""Completes pipeline options so that a cluster's workers get shardwright and its dependencies."""
+"""Completes pipeline options so that a cluster's workers get shardwright, and can reach a job's files."""
 
 import contextlib
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOC
 
 from beam_pipelines.runtime import logs
 from beam_pipelines.runtime.worker_package import write_wheel
+from transforms_lib import storage
+from transforms_lib.errors import InputError
 
 # A cluster shares its files through an object store.
 _STORE_EXTRAS = ("gcp", "aws")
@@ -34,6 +37,25 @@ def prepared(options: PipelineOptions, extras: Iterable[str] = ()) -> Iterator[N
         yield
 
 
+def is_dataflow(options: PipelineOptions) -> bool:
+    return "dataflow" in _runner(options)
+
+
+def refuse_local_paths(options: PipelineOptions, paths: Iterable[str | None]) -> None:
+    """Dataflow's workers would find no input there, or would write to disks that go when the job ends."""
+    local = [path for path in dict.fromkeys(paths) if path and not storage.scheme(path)]
+    if not (local and is_dataflow(options)):
+        return
+    problem = f"Dataflow's workers can't reach this machine's files: {', '.join(local)}. Give gs:// or s3:// paths."
+    if not options.get_all_options(drop_default=True).get("dry_run"):
+        raise InputError(problem)
+    logging.getLogger(__name__).warning(problem)
+
+
+def _runner(options: PipelineOptions) -> str:
+    return (options.view_as(StandardOptions).runner or "direct").lower()
+
+
 @contextlib.contextmanager
 def _with_package(setup: SetupOptions, extras: Iterable[str]) -> Iterator[None]:
     given = setup.extra_packages
@@ -48,8 +70,8 @@ def _with_package(setup: SetupOptions, extras: Iterable[str]) -> Iterator[None]:
 
 def _workers_are_containers(options: PipelineOptions) -> bool:
     """Beam's containers install what a job stages. Its other workers use a Python that is already there."""
-    runner = (options.view_as(StandardOptions).runner or "direct").lower()
-    if "dataflow" in runner:
+    runner = _runner(options)
+    if is_dataflow(options):
         return True
     if environment := options.view_as(PortableOptions).environment_type:
         return environment in ("DOCKER", "EXTERNAL")

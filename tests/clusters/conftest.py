@@ -99,6 +99,30 @@ class FakeDataflow:
         client = storage.Client("stub-project", AnonymousCredentials(), client_options={"api_endpoint": storage_url})
         self.bucket = client.bucket("bucket")
 
+    def upload(self, path):
+        """The URL of a copy of a file or a folder."""
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            self.bucket.blob(f"input/{file.relative_to(path.parent)}").upload_from_filename(file)
+        return f"gs://bucket/input/{path.name}"
+
+    def uploaded(self, arguments):
+        return [self.upload(item) if isinstance(item, Path) else item for item in arguments]
+
+    def fetch(self, prefix, folder):
+        """A local copy of a folder of the bucket."""
+        for blob in self.bucket.list_blobs(prefix=f"{prefix}/"):
+            file = folder / blob.name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(blob.download_as_bytes())
+        return folder / prefix
+
+    def take_staged(self, folder):
+        """The wheel and the graph of the job that was last submitted."""
+        staged = self.download(".whl", folder), self.download("pipeline.pb", folder)
+        for blob in self.bucket.list_blobs(prefix="staging/"):
+            blob.delete()
+        return staged
+
     def download(self, suffix, folder):
         [blob] = (blob for blob in self.bucket.list_blobs() if blob.name.endswith(suffix))
         file = folder / Path(blob.name).name

@@ -10,8 +10,10 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from packaging.requirements import Requirement
 
-from beam_pipelines.runtime import clusters
+from beam_pipelines import evaluate
+from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.runtime.worker_package import write_wheel
+from transforms_lib.errors import InputError
 
 DATAFLOW = "--runner=DataflowRunner"
 FLINK_CLUSTER = "--runner=FlinkRunner --flink_master=localhost:8081"
@@ -53,6 +55,7 @@ def test_beams_containers_get_the_package(flags):
         f"{FLINK_CLUSTER} --environment_type=PROCESS",
         f"{FLINK_CLUSTER} --environment_type=DOCKER --environment_config=my/worker",
         f"{FLINK_CLUSTER} --environment_type=DOCKER --environment_option=docker_container_image=my/worker",
+        f"{FLINK_CLUSTER} --environment_type=EXTERNAL --environment_config=localhost:50000 --sdk_container_image=my/w",
         f"{DATAFLOW} --sdk_container_image=my/worker",
         f"{DATAFLOW} --setup_file=/src/setup.py",
         f"{DATAFLOW} --requirements_file=requirements.txt",
@@ -65,6 +68,28 @@ def test_workers_that_have_the_code_get_no_package(flags):
 def test_a_users_package_is_installed_after_ours_or_replaces_it():
     assert packages_staged(f"{DATAFLOW} --extra_package=filters-1.tar.gz") == ["shardwright", "filters"]
     assert packages_staged(f"{DATAFLOW} --extra_package=dist/shardwright-9.tar.gz") == ["shardwright"]
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    """The jobs that would have been built."""
+    jobs = []
+    monkeypatch.setattr(runners, "run", lambda build, *_, **__: jobs.append(build))
+    return jobs
+
+
+@pytest.mark.parametrize("local", ["outputs", "truth", "images", "cfg", "names", "out"])
+def test_evaluate_refuses_a_local_path_for_dataflow_alone(submitted, caplog, tmp_path, local):
+    paths = {name: f"gs://bucket/{name}" for name in ("outputs", "truth", "cfg", "out")} | {local: tmp_path / local}
+
+    with pytest.raises(InputError, match=f"can't reach .*: {tmp_path / local}. Give gs://"):
+        evaluate(**paths, pipeline_options=[DATAFLOW])
+    assert not submitted
+
+    evaluate(**paths, pipeline_options=FLINK_CLUSTER.split())
+    assert not caplog.messages
+    evaluate(**paths, pipeline_options=[DATAFLOW, "--dry_run=true"])
+    assert len(submitted) == 2 and str(tmp_path / local) in caplog.text
 
 
 def test_options_can_serve_a_second_job():

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import zipfile
@@ -61,42 +62,49 @@ def test_evaluate_graph_asks_for_a_gpu_for_decoding_alone(dry_run, evaluation):
     assert steps_on_a_gpu(graph)
     assert all("Decode" in step for step in steps_on_a_gpu(graph))
     [hint] = {item.resource_hints.get(ACCELERATOR) for item in graph.environments.values()} - {None}
-    assert b"type:nvidia-" in hint and b"install-nvidia-driver" in hint
+    assert hint == b"type:nvidia-l4;count:1;install-nvidia-driver:latest"
     assert all(WHEEL in staged_names(environment) for environment in graph.environments.values())
 
 
-def test_evaluate_submitted_and_left_alone_brings_torch_and_finishes(run, dataflow, evaluation, tmp_path):
-    command = (*evaluation, "--out", tmp_path / "out", "--no-wait")
-    run("shardwright", *command, "--", *dataflow.options, env=dataflow.env)
+def test_evaluate_left_alone_brings_torch_and_never_leaves_its_gpu_idle(run, dataflow, evaluation, tmp_path):
+    command = (*dataflow.uploaded(evaluation), "--no-wait")
 
-    files = contents(dataflow.download(WHEEL, tmp_path))
-    assert any(b"Requires-Dist: torch==" in files[name] for name in files if name.endswith("/METADATA"))
-    assert not (tmp_path / "out/metrics.json").exists()
-    run(sys.executable, HERE / "run_staged_graph.py", dataflow.download("pipeline.pb", tmp_path))
-    assert (tmp_path / "out/metrics.json").exists()
+    def submit_and_run(out, *flags, exit_code=0):
+        run("shardwright", *command, "--out", f"gs://bucket/{out}", *flags, "--", *dataflow.options, env=dataflow.env)
+        wheel, graph = dataflow.take_staged(tmp_path)
+        [requirements] = (text for name, text in contents(wheel).items() if name.endswith("/METADATA"))
+        assert b"Requires-Dist: torch==" in requirements
+        assert not dataflow.fetch(out, tmp_path).exists()
+        no_gpu = dataflow.env | {"CUDA_VISIBLE_DEVICES": ""}
+        run(sys.executable, HERE / "run_staged_graph.py", graph, env=no_gpu, exit_code=exit_code)
+        return dataflow.fetch(out, tmp_path)
+
+    [outcome] = submit_and_run("hinted", exit_code=1).iterdir()
+    assert "no CUDA devices" in json.loads(outcome.read_text())["error"]
+    metrics = json.loads((submit_and_run("cpu", "--device", "cpu") / "metrics.json").read_text())
+    assert (metrics["device"], metrics["AP"]) == ("cpu", pytest.approx(0.186224, abs=1e-5))
 
 
 def test_staged_package_finishes_the_job_in_a_clean_environment(run, dataflow, checksums, data, tmp_path):
+    source = dataflow.upload(data / "coco")
+
     def submit(shardwright, output):
-        command = ("convert", data / "coco", tmp_path / output, "--preset", "captions", "--no-wait")
+        command = ("convert", source, f"gs://bucket/{output}", "--preset", "captions", "--no-wait")
         submitted = run(shardwright, *command, "--", *dataflow.options, env=dataflow.env)
         assert "job-1" in submitted.stdout + submitted.stderr
-        staged = dataflow.download(WHEEL, tmp_path), dataflow.download("pipeline.pb", tmp_path)
-        for blob in dataflow.bucket.list_blobs():
-            blob.delete()
-        return staged
+        return dataflow.take_staged(tmp_path)
 
     wheel, graph = submit("shardwright", "job")
     assert len(dataflow.jobs) == 1
-    assert not (tmp_path / "job/manifest.json").exists()
+    assert not dataflow.fetch("job", tmp_path).exists()
 
     worker = tmp_path / "worker/bin"
     subprocess.run([sys.executable, "-m", "venv", worker.parent], check=True)
     subprocess.run([worker / "pip", "install", "--quiet", "--no-compile", wheel], check=True)
-    run(worker / "python", "-I", HERE / "run_staged_graph.py", graph)
+    run(worker / "python", "-I", HERE / "run_staged_graph.py", graph, env=dataflow.env)
 
-    run("shardwright", "convert", data / "coco", tmp_path / "local", "--preset", "captions")
-    assert checksums(tmp_path / "job") == checksums(tmp_path / "local")
+    run("shardwright", "convert", source, tmp_path / "local", "--preset", "captions", env=dataflow.env)
+    assert checksums(dataflow.fetch("job", tmp_path)) == checksums(tmp_path / "local")
 
     # That environment has no checkout, and stages the same package all the same.
     from_checkout = contents(wheel)

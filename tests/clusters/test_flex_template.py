@@ -28,8 +28,8 @@ def test_metadata_fits_dataflows_schema_and_hides_no_pipeline_option(template):
 @pytest.mark.slow
 def test_launcher_writes_a_job_with_the_settings_given(run, root, template, dataflow, checksums, data, tmp_path):
     parameters = {
-        "source": data / "voc/VOCdevkit",
-        "output": tmp_path / "job",
+        "source": dataflow.upload(data / "voc/VOCdevkit"),
+        "output": "gs://bucket/job",
         "template_location": "gs://bucket/job.json",
         "preset": "voc",
         "size": "96x64",
@@ -45,7 +45,8 @@ def test_launcher_writes_a_job_with_the_settings_given(run, root, template, data
 
     assert json.loads(dataflow.download("job.json", tmp_path).read_text())["name"] == "nightly"
     assert not dataflow.jobs  # the service starts the job itself
-    run(sys.executable, root / "tests/clusters/run_staged_graph.py", dataflow.download("pipeline.pb", tmp_path))
+    graph = dataflow.download("pipeline.pb", tmp_path)
+    run(sys.executable, root / "tests/clusters/run_staged_graph.py", graph, env=dataflow.env)
     flags = (
         "--preset=voc",
         "--size=96x64",
@@ -54,5 +55,5 @@ def test_launcher_writes_a_job_with_the_settings_given(run, root, template, data
         "--exact",
         "--no-drop-empty",
     )
-    run("shardwright", "convert", data / "voc/VOCdevkit", tmp_path / "local", *flags)
-    assert checksums(tmp_path / "job") == checksums(tmp_path / "local")
+    run("shardwright", "convert", parameters["source"], tmp_path / "local", *flags, env=dataflow.env)
+    assert checksums(dataflow.fetch("job", tmp_path)) == checksums(tmp_path / "local")

@@ -78,7 +78,7 @@ class Decoder:
         rows = torch.cat([kept.boxes, kept.scores[..., None], kept.classes[..., None]], dim=2).numpy(force=True)
         found = rows[..., 4] > 0
         paths, names, _, geometries = zip(*images, strict=True)
-        return DecodedBatch(paths, names, geometries, found.sum(1), rows[found])
+        return DecodedBatch(paths, names, geometries, found.sum(1), rows[found], str(self._device))
 
 
 def _kind(sized: tuple[SavedImage, Size]) -> tuple[Size, list[tuple[torch.Size, torch.dtype]]]:
@@ -87,14 +87,25 @@ def _kind(sized: tuple[SavedImage, Size]) -> tuple[Size, list[tuple[torch.Size, 
 
 
 def _device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name != "cpu" and int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+    device = torch.device(name or "cuda")
+    problem = _why_unusable(device) if device.type == "cuda" else None
+    if problem and name:
         raise InputError(
-            f"--device {name} was asked for, but torch sees {count or 'no'} CUDA devices where the decoding "
-            "runs. Run on a machine with such a GPU, or give --device cpu."
+            f"--device {name} was asked for, as it is by default on Dataflow, but where the decoding runs {problem}. "
+            "Give it a GPU with a driver that suits its torch, or give --device cpu."
         )
-    return torch.device(name)
+    return torch.device("cpu") if problem else device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """Only using a GPU tells: torch counts one whose driver is too old, or for which it has no kernels."""
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        return f"torch sees {count or 'no'} CUDA devices"
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} can't use the GPU ({str(error).strip().splitlines()[0]})"
+    return None
 
 
 def _model(settings: EvaluationSettings, num_classes: int) -> Model:

@@ -29,6 +29,7 @@ class RawDetections:
     class_of_channel: np.ndarray
     geometries: dict[int, Geometry] | None = None  # by scored image; None for boxes in source pixels
     fit: Fit | None = None  # None where the outputs themselves gave the geometries
+    device: str = "cpu"  # where they were decoded; several, with commas between, if the workers differed
 
     def in_source_pixels(self) -> Detections:
         if self.geometries is None:
@@ -60,7 +61,8 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, batches: Sequence[D
     rows = np.concatenate([batch.rows for batch in batches]).astype(float)
     owners = np.repeat(images, np.concatenate([batch.counts for batch in batches]))
     table = _in_order(Detections(owners, rows[:, 5].astype(int), rows[:, :4], rows[:, 4]), scored)
-    return RawDetections(table, scored, truth.classes.of_channel, geometries, None if any(saved.values()) else plan.fit)
+    fit, devices = None if any(saved.values()) else plan.fit, sorted({batch.device for batch in batches})
+    return RawDetections(table, scored, truth.classes.of_channel, geometries, fit, ",".join(devices))
 
 
 def _geometry(plan: EvaluationPlan, truth: GroundTruth, image: int, saved: Geometry | None) -> Geometry:

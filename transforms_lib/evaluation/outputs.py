@@ -30,6 +30,7 @@ class DecodedBatch(NamedTuple):
     geometries: Sequence[Geometry | None]
     counts: np.ndarray
     rows: np.ndarray  # for each detection: x1, y1, x2, y2 in network pixels, score, channel
+    device: str
 
 
 def group_outputs(files: Iterable[storage.File], outputs: str, batch_size: int) -> Iterator[list[OutputFile]]:

@@ -57,6 +57,12 @@ class EvaluationPlan:
     def truth_path(self) -> str:
         return self.source or str(self.settings.dataset)
 
+    @property
+    def paths(self) -> tuple[str | None, ...]:
+        """All that the workers read or write."""
+        own = self.settings
+        return self.outputs, self.source, self.reading.images, own.dataset, own.cfg, own.names, own.out
+
     def geometry(self, stated: Size, stored: Geometry | None) -> Geometry | None:
         """An image's way to the network by the fit. A dataset knows the size better than the source states it."""
         size = stored.source if stored else (0, 0) if self.dataset else stated

@@ -24,6 +24,7 @@ class Evaluation:
     metric: str
     scores: Scores
     warnings: list[str]
+    device: str
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
@@ -41,6 +42,7 @@ class Evaluation:
             "detections": len(self.detections),
             **self.scores.figures,
             "per_class": {keys[index]: score.ap for index, score in self.scores.per_class.items()},
+            "device": self.device,
             "warnings": self.warnings,
         }
 
@@ -66,7 +68,7 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: RawDetections) -> Evalu
         scores = score_voc(objects, found, settings.match_iou, eleven_point=metric == "voc07")
     warnings = [*check_setup(objects, raw), *truth.warnings]
     truth = dataclasses.replace(truth, table=objects)
-    return Evaluation(plan, truth, found, int(raw.scored.sum()), metric, scores, warnings)
+    return Evaluation(plan, truth, found, int(raw.scored.sum()), metric, scores, warnings, raw.device)
 
 
 def _is_plain_number(image_id: str) -> bool:

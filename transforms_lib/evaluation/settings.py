@@ -101,7 +101,7 @@ class EvaluationSettings:
     batch_size: int = option(32, integer(1, 65_536), "Images to decode at once (32).", "N")
     workers: int | None = option(None, integer(1, 1024), "Local processes (one a core, up to 8).", "N")
     accelerator: str = option(
-        "type:nvidia-tesla-t4;count:1;install-nvidia-driver", text, "GPU to ask a cluster for (one T4).", "HINT"
+        "type:nvidia-l4;count:1;install-nvidia-driver:latest", text, "GPU to ask a cluster for (one L4).", "HINT"
     )
 
     @classmethod
