@@ -1,4 +1,4 @@
-"""An Airflow 3 DAG that converts a growing dataset every night, reusing the shards of the night before."""
+"""An Airflow 3 DAG that converts a growing dataset every night, reusing the shards of the last good night."""
 
 import datetime
 
@@ -9,7 +9,7 @@ from airflow.sdk import DAG
 PATHS = {
     "SOURCE": "{{ params.source }}",
     "TODAY": "{{ params.folder }}/{{ dag_run.run_after | ds }}",
-    "YESTERDAY": "{{ params.folder }}/{{ macros.ds_add(dag_run.run_after | ds, -1) }}",
+    "FOLDER": "{{ params.folder }}",
 }
 
 with DAG(
@@ -23,6 +23,6 @@ with DAG(
 ):
     convert = BashOperator(
         task_id="convert",
-        bash_command='shardwright convert "$SOURCE" "$TODAY" --reuse "$YESTERDAY" --overwrite --preset captions --json',
+        bash_command='shardwright convert "$SOURCE" "$TODAY" --reuse "$FOLDER" --overwrite --preset captions --json',
     )
     convert >> BashOperator(task_id="verify", bash_command='shardwright verify "$TODAY"')

@@ -81,7 +81,7 @@ def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> Non
         storage.prune(storage.join(root, STATE))
     files = [*sorted(name for name in finished.stamps if not name.startswith(f"{STATE}/")), MANIFEST]
     ended = Claim(finished.plan, "", files, "ended", claim.parent)
-    if ended != claim:
+    if ended != state.check_claim(root, claim.plan):
         state.write_claim(root, ended)
 
 

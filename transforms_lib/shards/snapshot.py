@@ -54,24 +54,24 @@ class Snapshot:
         if sha256 != self._entries[name].sha256:
             raise self.fault(name, "its checksum is not the manifest's")
 
-    def require(self, names: Sequence[str]) -> None:
+    def require(self, names: Sequence[str], lengths: bool = True) -> None:
         """Raise now for a file that is missing or of the wrong length, and not part of the way through an epoch."""
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
             found = list(threads.map(lambda name: storage.stat(self.path(name)), names))
         for name, file in zip(names, found, strict=True):
             if file is None:
                 raise self.fault(name, "it is missing")
-            if file.size != (size := self._entries[name].bytes):
+            if lengths and file.size != (size := self._entries[name].bytes):
                 raise self.fault(name, "it is cut short" if file.size < size else "it is longer than it was written")
 
-    def is_replaced(self, name: str) -> bool:
-        """A commit changes the manifest before any file. So if it still lists this one, what was read was ours."""
+    def is_replaced(self, *names: str) -> bool:
+        """A commit changes the manifest before any file. So if it still lists these, what was read of them was ours."""
         seen = storage.stat(storage.join(self.folder, MANIFEST))
         if seen != self._seen:
             manifest = find_manifest(self.folder)
             self._current = _entries(manifest.settled()) if manifest else {}
             self._seen = seen
-        return self._current.get(name) != self._entries[name]
+        return any(self._current.get(name) != self._entries[name] for name in names)
 
     def replaced(self) -> InputError:
         return InputError(

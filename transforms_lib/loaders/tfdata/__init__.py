@@ -53,7 +53,8 @@ def load(
     maker = KINDS[kind](dataset, train, labels, image_ops)
     mixed_seed = int(np.random.SeedSequence([seed, epoch, _pipeline(input_context)[0]]).generate_state(1)[0])
     paths = files.readable_paths(dataset, items[:, 0], local_copy)
-    records = reading.read(dataset, paths, items, mixed_seed, train if shuffle is None else shuffle)
+    shuffle = train if shuffle is None else shuffle
+    records = reading.read(dataset, paths, items, mixed_seed, shuffle, files.reads_in_place(dataset, local_copy))
     examples = records.map(maker.example, num_parallel_calls=tf.data.AUTOTUNE)
     options = tf.data.Options()
     if input_context:

@@ -1,6 +1,7 @@
 """Shards at paths that TensorFlow's own file systems can open."""
 
 import functools
+import hashlib
 import logging
 import os
 import shutil
@@ -14,14 +15,21 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.manifest import ShardEntry
+from transforms_lib.shards.snapshot import Snapshot
 
 _FETCHED_AT_ONCE = 8
+_BLOCK = 32 << 20
+
+
+def reads_in_place(dataset: Dataset, local_copy: storage.PathLike | None) -> bool:
+    return local_copy is None and _tensorflow_reads(storage.scheme(dataset.path))
 
 
 def readable_paths(dataset: Dataset, records: np.ndarray, local_copy: storage.PathLike | None) -> list[str]:
     """One for each shard. Where they are copies, only the shards that hold `records` are fetched."""
-    if local_copy is None and _tensorflow_reads(storage.scheme(dataset.path)):
-        return [storage.join(dataset.path, shard.path) for shard in dataset.shards]
+    if reads_in_place(dataset, local_copy):
+        dataset.snapshot.require([shard.path for shard in dataset.shards], lengths=False)  # TensorFlow reports a cut
+        return [dataset.snapshot.path(shard.path) for shard in dataset.shards]
     folder = _scratch(os.getpid()).name if local_copy is None else storage.absolute(local_copy)
     # A copy is named by its checksum, so one of an earlier dataset is never taken for it.
     paths = [storage.join(folder, f"{shard.sha256}.tfrecord") for shard in dataset.shards]
@@ -54,4 +62,14 @@ def _fetch(dataset: Dataset, shards: dict[str, ShardEntry], folder: str) -> None
             )
     logging.getLogger(__name__).warning("Copying %s MB of %s to %s.", f"{size / 1e6:,.0f}", dataset.path, folder)
     with ThreadPoolExecutor(_FETCHED_AT_ONCE) as threads:
-        list(threads.map(storage.copy, [storage.join(dataset.path, shard.path) for shard in shards.values()], shards))
+        list(threads.map(functools.partial(_copy, dataset.snapshot), shards.values(), shards))
+
+
+def _copy(snapshot: Snapshot, shard: ShardEntry, path: str) -> None:
+    sha256 = hashlib.sha256()
+    with storage.writing(path) as file:
+        for start in range(0, shard.bytes, _BLOCK):
+            block = snapshot.read(shard.path, start, _BLOCK)
+            sha256.update(block)
+            file.write(block)
+        snapshot.check_sha256(shard.path, sha256.hexdigest())

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from transforms_lib.loaders.items import Items
+from transforms_lib.loaders.tfdata.checking import checked, with_end_marked
 from transforms_lib.shards.dataset import Dataset
 
 _LONGEST_RUN = 64 << 20  # bytes: what TensorFlow fetches from gs:// at a time, however little is wanted
@@ -12,8 +13,11 @@ _OPEN_RUNS = 16
 _SHUFFLE_BYTES = 256 << 20
 
 
-def read(dataset: Dataset, paths: list[str], items: Items, seed: int, shuffle: bool) -> tf.data.Dataset:
-    """Elements are a record, the number of a caption, and a seed for stateless random ops."""
+def read(dataset: Dataset, paths: list[str], items: Items, seed: int, shuffle: bool, in_place: bool) -> tf.data.Dataset:
+    """Elements are a record, the number of a caption, and a seed for stateless random ops.
+
+    `in_place` says that the paths are the dataset's own files, which another may replace, and not copies.
+    """
     record_bytes = max(1, sum(shard.bytes for shard in dataset.shards) // max(1, len(dataset)))
     longest = max(1, min(_LONGEST_RUN // record_bytes, len(items) // _FEWEST_RUNS)) if shuffle else len(dataset)
     if shuffle:  # a run then holds one caption of each of its images
@@ -23,14 +27,16 @@ def read(dataset: Dataset, paths: list[str], items: Items, seed: int, shuffle: b
     names = tf.constant(paths, tf.string)
 
     def read_run(shard: tf.Tensor, offset: tf.Tensor, count: tf.Tensor, caption: tf.Tensor) -> tf.data.Dataset:
-        return _records_from(names[shard], offset).take(count).map(lambda record: (record, caption))
+        records = with_end_marked(_records_from(names[shard], offset))
+        return records.take(count).map(lambda record: (record, caption, shard))
 
     if shuffle:
-        runs = runs.shuffle(max(1, len(table)), seed)
-        records = runs.interleave(read_run, _OPEN_RUNS, num_parallel_calls=_OPEN_RUNS)
-        records = records.shuffle(max(1, _SHUFFLE_BYTES // record_bytes), seed + 1)
+        records = runs.shuffle(max(1, len(table)), seed).interleave(read_run, _OPEN_RUNS, num_parallel_calls=_OPEN_RUNS)
     else:
         records = runs.flat_map(read_run)
+    records = checked(records, dataset, names, record_bytes, in_place)
+    if shuffle:
+        records = records.shuffle(max(1, _SHUFFLE_BYTES // record_bytes), seed + 1)
     seeds = tf.data.Dataset.random(seed + 2, rerandomize_each_iteration=True)
     counted = records.apply(tf.data.experimental.assert_cardinality(len(items)))
     return tf.data.Dataset.zip(counted, seeds).map(lambda item, item_seed: (*item, item_seed))
