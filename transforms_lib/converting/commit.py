@@ -8,7 +8,7 @@ import tenacity
 
 from transforms_lib import storage
 from transforms_lib.converting import publishing, state
-from transforms_lib.converting.drafts import write_durably
+from transforms_lib.converting.drafts import write_file
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import may_be_running
@@ -92,7 +92,7 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
             shards = dict(zip(shards, retyped, strict=True))
     receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
-    manifest.files.append(write_durably(folder, LEDGER, _ledger(files, receipts)))
+    manifest.files.append(write_file(folder, LEDGER, _ledger(files, receipts)))
     if excess := _too_many_dropped(job, manifest, sum(receipt.step_drops for receipt in receipts)):
         state.end_claim(job.output, claim)
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
@@ -186,4 +186,4 @@ def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEnt
     contents = {VOCABULARY: plan.vocabulary.to_json()} if plan.vocabulary else {}
     for format in (Format.of(name, manifest) for name in plan.formats):
         contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
-    return [write_durably(folder, name, [data]) for name, data in contents.items()]
+    return [write_file(folder, name, [data]) for name, data in contents.items()]

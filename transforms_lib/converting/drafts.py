@@ -36,16 +36,27 @@ def drafting(folder: str, name: str, exclusive: bool = False) -> Iterator[Draft]
         yield Draft(file)
         if not storage.scheme(folder):  # a power cut can leave a file of the right length and time, full of zeros
             file.flush()
-            folders.sync_path(file.name)
+            folders.sync(file.name)
 
 
-def write_durably(folder: str, name: str, pieces: Iterable[bytes], exclusive: bool = False) -> FileEntry:
+def write_file(folder: str, name: str, pieces: Iterable[bytes], exclusive: bool = False) -> FileEntry:
     with drafting(folder, name, exclusive) as draft:
         for piece in pieces:
             draft.write(piece)
-    folders.sync(folder, [name])
     written = draft.describe(name)
     return FileEntry(name, written.bytes, written.sha256)
+
+
+def write_durably(folder: str, name: str, content: bytes, exclusive: bool = False) -> None:
+    """Its name is on disk too, so that later steps can rest on it."""
+    write_file(folder, name, [content], exclusive)
+    folders.sync_names(folder, [name])
+
+
+def copy_file(origin: str, path: str) -> None:
+    if origin != path:
+        storage.copy(origin, path)
+    folders.sync(path)
 
 
 def is_draft(name: str) -> bool:

@@ -33,8 +33,7 @@ def locked(output: str) -> Iterator[bool]:
                 drafts = filter(is_draft, storage.listing(output)) if is_held else ()
                 for name in [*drafts, LOCK]:
                     storage.delete(storage.join(output, name))
-            with contextlib.suppress(OSError):
-                storage.prune(os.path.dirname(path))
+            storage.prune(os.path.dirname(path))
             if not existed:
                 remove_emptied(output, [LOCK])
 

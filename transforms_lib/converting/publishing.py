@@ -4,7 +4,6 @@ A replacement takes over in one write, of a manifest that lists its files where 
 to their own names, and a second manifest lists those. So the manifest is never removed, and what it lists is whole.
 """
 
-import contextlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting import state
-from transforms_lib.converting.drafts import is_draft, write_durably
+from transforms_lib.converting.drafts import copy_file, is_draft, write_durably
 from transforms_lib.converting.state import Claim, Finished
 from transforms_lib.shards.checksums import CHECKSUMS, checksums_path
 from transforms_lib.shards.manifest import MANIFEST, STATE, Manifest, find_manifest
@@ -31,14 +30,14 @@ def is_published(root: str, plan: str, staging: str) -> bool:
 def publish(root: str, manifest: Manifest, finished: Finished) -> None:
     """`finished` names the files, which are in its folder, and has no stamps yet. `settle` must follow."""
     if finished.folder:
-        folders.sync(root, [storage.join(finished.folder, name) for name in finished.stamps])
+        folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.stamps])
         state.write_finished(storage.join(root, finished.folder), finished)
     else:
         _record(root, finished, state.check_claim(root, finished.plan))
     content = manifest.staged(finished.folder).to_json()
     state.check_claim(root, finished.plan)
     if not is_published(root, finished.plan, finished.folder):
-        write_durably(root, MANIFEST, [content])
+        write_durably(root, MANIFEST, content)
 
 
 def settle(root: str) -> Manifest | None:
@@ -53,9 +52,9 @@ def settle(root: str) -> Manifest | None:
             return manifest
         origins, paths = ([storage.join(base, name) for name in staged.stamps] for base in (folder, root))
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            list(threads.map(storage.copy, origins, paths))
+            list(threads.map(copy_file, origins, paths))
         _record(root, staged, claim)
-    write_durably(root, MANIFEST, [manifest.settled().to_json()])
+    write_durably(root, MANIFEST, manifest.settled().to_json())
     return manifest.settled()
 
 
@@ -66,7 +65,7 @@ def _record(root: str, finished: Finished, claim: Claim) -> None:
         raise state.removed(root)
     _delete(root, present.keys() & set(claim.files).difference(finished.stamps, [MANIFEST]))
     folders.remove_emptied(root, claim.files)
-    folders.sync(root, finished.stamps)
+    folders.sync_names(root, finished.stamps)
     state.check_claim(root, claim.plan)
     state.write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
 
@@ -77,8 +76,7 @@ def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> Non
     kept = {*finished.stamps, *(checksums_path(shard.sha256) for shard in shards)}
     passing = (name for name in storage.listing(root) if name.startswith(_PASSING_STATE) or is_draft(name))
     _delete(root, set(passing) - kept)
-    with contextlib.suppress(OSError):  # another attempt is at work there
-        storage.prune(storage.join(root, STATE))
+    storage.prune(storage.join(root, STATE))
     files = [*sorted(name for name in finished.stamps if not name.startswith(f"{STATE}/")), MANIFEST]
     ended = Claim(finished.plan, "", files, "ended", claim.parent)
     if ended != state.check_claim(root, claim.plan):

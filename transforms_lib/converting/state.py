@@ -57,7 +57,7 @@ def check_claim(output: str, plan: str) -> Claim:
 
 
 def write_claim(output: str, claim: Claim, exclusive: bool = False) -> None:
-    write_durably(output, CLAIM, [msgspec.json.encode(claim)], exclusive)
+    write_durably(output, CLAIM, msgspec.json.encode(claim), exclusive)
 
 
 def end_claim(output: str, claim: Claim) -> None:
@@ -65,7 +65,7 @@ def end_claim(output: str, claim: Claim) -> None:
 
 
 def write_finished(folder: str, finished: Finished) -> None:
-    write_durably(folder, FINISHED, [msgspec.json.encode(finished)])
+    write_durably(folder, FINISHED, msgspec.json.encode(finished))
 
 
 def removed(output: str) -> ShardwrightError:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from transforms_lib import storage, workers
 from transforms_lib.converting.chunks import Chunk, Encoder, render_chunk
 from transforms_lib.converting.corrections import is_corrected
+from transforms_lib.converting.drafts import copy_file
 from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import (
@@ -73,8 +74,7 @@ class ShardWriter(ShardFiles):
             }
             check_claim(self.job.output, self.plan.fingerprint)
             for old, new in moves.items():
-                if old != new:
-                    storage.copy(old, new)
+                copy_file(old, new)
             if not storage.is_below(origin, self.job.output):
                 self._copy_checksums(receipt, origin)
             return self.issue(receipt)

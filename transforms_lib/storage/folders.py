@@ -33,16 +33,16 @@ def subfolders(folder: str) -> list[str]:
     return names
 
 
-def sync(folder: str, names: Iterable[str]) -> None:
-    """Make these files, and their names, outlast a power cut. An object store does so before it answers."""
-    if storage.scheme(folder):
+def sync_names(folder: str, names: Iterable[str]) -> None:
+    """Make the names of these files outlast a power cut, by syncing their folders up to `folder`."""
+    for name in _parents(names):
+        sync(storage.join(folder, name))
+
+
+def sync(path: str) -> None:
+    """Make a file or a folder outlast a power cut. An object store does so before it answers."""
+    if storage.scheme(path):
         return
-    names = list(names)
-    for name in (*names, *_parents(names)):
-        sync_path(os.path.join(folder, name))
-
-
-def sync_path(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
