@@ -239,7 +239,7 @@ def clear(folder: str) -> None:
 def prune(folder: str) -> None:
     """Remove the empty folders at and below `folder`. Object stores have none."""
     for path, _, _ in () if scheme(folder) else os.walk(folder, topdown=False):
-        if not os.listdir(path) and not os.path.islink(path):
+        with suppress(OSError):  # it is not empty, or someone else has removed it
             os.rmdir(path)
 
 
