@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from transforms_lib.sources.finding import fold
 from transforms_lib.sources.folders import is_named_for_images
-from transforms_lib.sources.listing import folder_of, stem_of
+from transforms_lib.sources.listing import folder_of, is_image, stem_of
 
 Pairs = dict[str, list[str]]  # each label's images: one, none, or several that fit equally well
 MayPair = Callable[[str, str], bool]  # of a label's folder and an image's
@@ -34,6 +34,11 @@ def pair(labels: Iterable[str], images: Iterable[str], stem: Callable[[str], str
             elif found:
                 pairs.update(_closest(alike, found, may_pair))
     return pairs
+
+
+def listed_stem(name: str) -> str:
+    """A list or a label may name an image with its extension or without."""
+    return stem_of(name) if is_image(name) else posixpath.basename(name)
 
 
 def _closest(labels: list[str], images: list[str], may_pair: MayPair) -> Iterator[tuple[str, list[str]]]:

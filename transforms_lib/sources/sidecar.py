@@ -2,21 +2,16 @@
 
 import collections
 import functools
-import itertools
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, NamedTuple
 
-import msgspec
-
-from transforms_lib import storage, workers
-from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.finding import ImageFinder, base_name, fold, name_key
+from transforms_lib.sources.finding import ImageFinder, name_key
+from transforms_lib.sources.labels import STRAY, LabelReader
 from transforms_lib.sources.listing import (
     Listing,
     Listings,
@@ -24,12 +19,11 @@ from transforms_lib.sources.listing import (
     extension,
     folder_of,
     is_documentation,
-    is_image,
     stem_of,
     without_extension,
 )
 from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.pairing import Pairs, pair
+from transforms_lib.sources.pairing import Pairs, listed_stem, pair
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Row, Source
 from transforms_lib.sources.values import to_name
@@ -37,11 +31,8 @@ from transforms_lib.storage import File
 
 MAX_LABEL_BYTES = 16 << 20
 _LABELS_PEEKED = 10
-_STRAY = -1  # for a row's number
-_LABELS_A_BATCH = 500  # for a local worker
-_PARALLEL_REQUESTS = 16
+_NO_LABEL = Part("", File("", 0, ""))
 _FOR_LABELS = frozenset(("labels", "label", "annotations", "masks", "captions"))
-_pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(list[Row]).decode  # ten times as quick as pickle
 
 Lines = Mapping[Part, Sequence[str]]  # of each list of a split's members
 
@@ -181,11 +172,9 @@ class Sidecar(Source):
         unlisted = pairs.keys() - {member.label for member in members}
         members += (Member("", "", label, pairs[label]) for label in unlisted)
         stubs = (self._stub(member, listings, images) for member in members)
-        batches = map(_pack, iter(lambda: list(itertools.islice(stubs, _LABELS_A_BATCH)), []))
-        spread = workers.current().map if len(members) > _LABELS_A_BATCH else map
         strays = []
-        for row in itertools.chain.from_iterable(map(_unpack, spread(self._read_batch, batches))):
-            if row.number == _STRAY:
+        for row in LabelReader(self).read(stubs, len(members)):
+            if row.number == STRAY:
                 strays.append(row.part.name)
             else:
                 yield row
@@ -203,52 +192,6 @@ class Sidecar(Source):
         """With any further file of its stem, such as a mask."""
         return sample
 
-    def _read_batch(self, packed: bytes) -> bytes:
-        read, rows = functools.partial(self._read_row, ImageFinder([], [self.origin.image_root])), _unpack(packed)
-        if not storage.scheme(self.origin.root):
-            return _pack(list(map(read, rows)))
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            return _pack(list(threads.map(read, rows)))
-
-    def _read_row(self, finder: ImageFinder, row: Row) -> Row:
-        label, number, sample, found = row
-        wanted = sample.split and self.wants(sample.split)
-        if label.name and not found and self.is_stray(label):
-            return Row(label, _STRAY, Sample("", "", "", None, listed=False))
-        fault = self._read_label(label, sample) if label.name and (wanted or len(found) != 1) else None
-        stated = sample.file_name and base_name(sample.file_name)
-        if len(found) > 1 and stated:
-            found = [file for file in found if base_name(file.path).lower() == stated.lower()] or found
-        elsewhere = stated and not found and not fault and fold(listed_stem(stated)) != fold(self.stem(label.name))
-        if len(found) == 1 or not (sample.image or elsewhere):
-            self._settle(sample, list(found), finder)
-        elif sample.image:
-            sample.file_name = stated or posixpath.basename(label.name)
-        if fault:
-            sample = Sample(sample.split, sample.id, sample.file_name, sample.image, class_mask=sample.class_mask)
-            sample = sample.with_drop(*fault)
-        return Row(label, number, sample if label.name else self.without_label(sample), found)
-
-    def _read_label(self, label: Part, sample: Sample) -> tuple[str, str] | None:
-        """The reason and detail of a fault, if there is one."""
-        kind = "xml" if ".xml" in self.suffixes else "label"
-        if label.file.size > self.max_label_bytes:
-            return f"bad_{kind}", f"{label.name} is over the limit of {self.max_label_bytes >> 20} MB"
-        try:
-            self.read_label(label, sample)
-            _pack(sample)  # which fails for what no record could hold, such as half a surrogate pair
-        except FileNotFoundError:
-            return f"missing_{kind}", f"there is no {label.name}"
-        except UnusableImageError as error:
-            return error.reason, error.detail
-        except (ValueError, OverflowError) as error:
-            return f"bad_{kind}", str(error) if isinstance(error, InputError) else f"{label.name}: {error}"
-        return None
-
-    def _settle(self, sample: Sample, found: list[File], finder: ImageFinder) -> None:
-        finder.settle(sample, found, "" if found else self.expected_path(sample))
-        sample.file_name = sample.image.path.rpartition("/")[2] if sample.image else base_name(sample.file_name)
-
     def expected_path(self, sample: Sample) -> str:
         """For the ledger, to follow "there is no"."""
         return f"image for {without_extension(sample.id)}"
@@ -263,7 +206,7 @@ class Sidecar(Source):
         ]
         split = self.image_folders.split_of(row.part.name)
         found = [file for file in found if self.image_folders.split_of(file.path[start:]) == split] or found
-        self._settle(row.sample, found, finder)
+        LabelReader(self).settle(row.sample, found)
         return found
 
     def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
@@ -280,11 +223,3 @@ class Sidecar(Source):
         else:
             bare = [name for name, split in splits.items() if self.wants(split)]
             yield Catalog(skipped={"images that have no label file (see --keep-unannotated)": Examples.of(bare)})
-
-
-def listed_stem(line: str) -> str:
-    """A list may name an image with its extension or without."""
-    return stem_of(line) if is_image(line) else posixpath.basename(line)
-
-
-_NO_LABEL = Part("", File("", 0, ""))
