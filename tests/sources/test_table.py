@@ -109,6 +109,7 @@ def test_a_line_past_the_limit_is_refused(read, monkeypatch):
         ('image\tcaption\na.jpg\t"One" two\na.jpg\t"Three\na.jpg\tFour\n', ['"One" two', '"Three', "Four"]),
         ("image_name| comment_number| comment\na.jpg| 0| One , two .\n", ["One , two ."]),
         ('Captions\na.jpg#0\t"One ""two"""\na.jpg#1\t" Three "\n', ['One "two"', '" Three "']),
+        ("image,captions\na.jpg,['\\ud83d']\n", ["['\\ud83d']"]),
         ("image,caption_1,caption_2,caption_3\na.jpg,One,Two,\n", ["One", "Two"]),
         ("image,captions\na.jpg,\"['One', 'Two']\"\n", ["One", "Two"]),
     ],
@@ -147,7 +148,7 @@ def test_open_images(read):
 
 def test_a_competitions_classes_keep_their_numbers(tmp_path):
     files = {
-        "train.csv": "id_code,diagnosis,site\na,10,007\nb,2,12\nc,,\n",
+        "train.csv": "id_code,diagnosis,site\na,10,007\nb,2,12\nc,,\nc,,\n",
         "test.csv": "id_code\na\n",
         "sample_submission.csv": "id_code,diagnosis\na,0\n",
         **{
@@ -162,10 +163,22 @@ def test_a_competitions_classes_keep_their_numbers(tmp_path):
     assert "sample_submission.csv" in result.warnings
 
 
+def test_the_ledger_balances_whatever_the_rows(tmp_path):
+    rows = f"{HEADER}{A}a.jpg,cat,?,,,\ngone.jpg,cat,1,2,3,4\ngone.jpg,cat\n,cat,1,2,3,4\nstray\n"
+    result = Result(folder_with(tmp_path / "source", {"labels.csv": rows, "a.jpg": encoded()}, ()))
+
+    assert result.only.boxes.tolist() == [[1, 2, 30.5, 40]]
+    assert sorted(line["reason"] for line in result.ledger) == ["bad_line"] * 4 + ["missing_image"]
+
+
 def test_a_column_for_each_class(read):
-    found = read({"valid/_classes.csv": "filename, cat, dog\na.jpg, 0, 1\nb.jpg, 1, 1\n"}, fields="classes")
-    assert (found.each("class_name"), found.reasons) == ({"a.jpg": "dog", "b.jpg": None}, ["several_classes"])
-    assert found.by_name["b.jpg"].fields == {"classes": ["cat", "dog"]}
+    files = {"valid/_classes.csv": "filename, cat, dog\na.jpg, 0, 1\nb.jpg, 1, 1\n"}
+    found = read(files)
+    assert (found.each("class_name"), found.reasons) == ({"a.jpg": "dog"}, ["several_classes"])
+
+    found = read(files, fields="classes")
+    assert found.each("fields") == {"a.jpg": {"classes": ["dog"]}, "b.jpg": {"classes": ["cat", "dog"]}}
+    assert (set(found.each("class_name").values()), found.notes) == ({None}, [])
 
 
 def test_unread_labels_are_named(read):

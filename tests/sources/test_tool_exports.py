@@ -1,8 +1,15 @@
 """What is particular to CVAT, Label Studio, VIA and Karpathy's JSON."""
 
+import contextlib
+import copy
+import json
+import random
+import re
+
 import numpy as np
 import pytest
 
+from tests.making import encoded
 from tests.sources.tabled import (
     HEIGHT,
     WIDTH,
@@ -15,11 +22,15 @@ from tests.sources.tabled import (
     task,
     via_image,
 )
+from tests.sources.test_table_properties import with_a_value_replaced
+from transforms_lib.converting.screening import screen
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
 from transforms_lib.sources.regions import painted
 
 BOX = '<box label="cat" xtl="17" ytl="19" xbr="47" ybr="29" {}/>'
+STROKE = np.pad(np.ones((10, 64), int), ((20, HEIGHT - 30), (10, WIDTH - 74)))
+ROUNDS = 60
 RECT = {"name": "rect", "x": 1, "y": 2, "width": 3, "height": 4}
 
 
@@ -48,7 +59,7 @@ def test_a_painted_patch_is_the_mask_that_pycocotools_decodes():
             assert (item.box, item.area) == (masks.bounds(item.segmentation), expected.sum())
 
 
-def test_cvats_shapes(read):
+def cvat_shapes():
     shapes = [
         BOX.format('rotation="90.00"'),
         '<polygon label="a" points="0,0;20,0;20,10"/>',
@@ -61,7 +72,11 @@ def test_cvats_shapes(read):
         '<mask label="h" rle="1, 3" left="10" top="20" width="3" height="2"/>',
         '<tag label="indoors"/>',
     ]
-    found = read(cvat_xml(cvat_image("\n".join(shapes))), masks=True)
+    return cvat_xml(cvat_image("\n".join(shapes)))
+
+
+def test_cvats_shapes(read):
+    found = read(cvat_shapes(), masks=True)
 
     assert found.boxes["a.jpg"] == [
         ("cat", 27, 9, 37, 39),
@@ -73,12 +88,21 @@ def test_cvats_shapes(read):
     ]
     assert found.only.objects[3].keypoints == [1, 2, 1, 3, 9, 1]
     assert pixels(found.only.objects[5])[20:22, 10:13].tolist() == [[0, 1, 1], [1, 0, 0]]
-    assert found.only.class_name == "indoors"
+    assert (found.only.class_name, "tags beside its shapes" in found.warnings) == (None, True)
     assert found.reasons == ["bad_label", "bad_label", "rotated_box", "unsupported_shape"]
     assert found.notes[0][1] == "annotations.xml, line 12: <box> has '?' in xtl, which is not a number"
 
 
-def test_cvats_skeletons_and_groups(read):
+def test_cvats_tags_are_classes_where_there_are_no_shapes(read):
+    tagged = cvat_image('<tag label="indoors"/>')
+    found = read(cvat_xml(tagged + cvat_image("", "b.jpg")), ["a.jpg", "b.jpg"])
+    assert (found.each("class_name"), found.reasons) == ({"a.jpg": "indoors"}, ["missing_label"])
+
+    found = read(cvat_xml(tagged + cvat_image(BOX.format(""))), fields="classes")
+    assert (found.only.class_name, found.only.fields, found.warnings) == (None, {"classes": ["indoors"]}, "")
+
+
+def cvat_groups():
     labels = "".join(f"<label><name>{name}</name><parent>cat</parent></label>" for name in ("nose", "tail", "ear"))
     points = '<points label="tail" occluded="1" points="30,25"/><points label="ear" outside="1" points="9,9"/>'
     shapes = [
@@ -89,7 +113,11 @@ def test_cvats_skeletons_and_groups(read):
         BOX.format('group_id="2"') * 2,
     ]
     meta = f"<task><labels><label><name>dog</name></label><label><name>cat</name></label>{labels}</labels></task>"
-    found = read(cvat_xml(cvat_image("".join(shapes)), meta), masks=True, fields="attributes")
+    return cvat_xml(cvat_image("".join(shapes)), meta)
+
+
+def test_cvats_skeletons_and_groups(read):
+    found = read(cvat_groups(), masks=True, fields="attributes")
     cat, dog, *pair = found.only.objects
 
     assert (cat.box, cat.keypoints) == ((17, 19, 47, 29), [20, 20, 2, 30, 25, 1, 0, 0, 0])
@@ -138,25 +166,27 @@ def brush(mask):
     return [int(bits[at : at + 8].ljust(8, "0"), 2) for at in range(0, len(bits), 8)]
 
 
-def test_label_studios_regions(read):
-    mask = np.zeros((HEIGHT, WIDTH), int)
-    mask[20:30, 10:74] = 1
+def label_studio_regions():
     results = [
         result(rectangle("cat", 50, 20, 80, 30) | {"rotation": 90}),
         result({"points": [[0, 0], [10, 0], [10, 10]], "polygonlabels": ["a"]}),
         result({"x": 25, "y": 50, "radiusX": 10, "radiusY": 10, "rotation": 90, "ellipselabels": ["b"]}),
-        result({"format": "rle", "rle": brush(mask), "brushlabels": ["c"]}),
+        result({"format": "rle", "rle": brush(STROKE), "brushlabels": ["c"]}),
         result({"x": 50, "y": 50, "width": 10, "height": 10}, "box", id="r"),
         result({"x": 50, "y": 50, "width": 10, "height": 10, "labels": ["d"]}, id="r"),
         result({"x": 50, "y": 50, "width": 10, "height": 10, "text": ["STOP"]}, "words", id="r"),
         result({"x": 5, "y": 5, "width": 0.3, "keypointlabels": ["tail"]}, parentID="r"),
         result({"x": 55, "y": 55, "width": 0.3, "keypointlabels": ["nose"]}),
         result({"x": 99, "y": 99, "width": 0.3, "keypointlabels": ["nose"]}),
-        result({"format": "rle", "rle": brush(mask)[:-9], "brushlabels": ["e"]}),
+        result({"format": "rle", "rle": brush(STROKE)[:-9], "brushlabels": ["e"]}),
         result({"choices": ["indoors"]}, "place"),
         result({"text": ["One.", "Two."]}, "about"),
     ]
-    found = read([task(results)], masks=True)
+    return [task(results)]
+
+
+def test_label_studios_regions(read):
+    found = read(label_studio_regions(), masks=True)
     sample = found.only
 
     assert found.boxes["a.jpg"] == [
@@ -166,12 +196,13 @@ def test_label_studios_regions(read):
         ("c", 10, 20, 74, 30),
         ("d", 100, 50, 120, 60),
     ]
-    assert (pixels(sample.objects[3]) == mask).all()
+    assert (pixels(sample.objects[3]) == STROKE).all()
     assert (sample.objects[4].keypoints, sample.keypoint_names) == ([110, 55, 2, 10, 5, 2], {"d": ("nose", "tail")})
-    assert (sample.class_name, sample.captions) == ("indoors", ["One.", "Two."])
+    assert (sample.class_name, sample.captions) == (None, ["One.", "Two."])
     assert found.reasons == ["bad_label", "rotated_box", "unsupported_shape"]
-    assert "not read: words. Carry them with --fields" in found.warnings
-    assert read([task(results)], fields="words").only.objects[4].fields == {"words": ["STOP"]}
+    assert "not read: place, words. Read one with --columns" in found.warnings
+    sample = read(label_studio_regions(), fields="words", columns="class=place").only
+    assert (sample.class_name, sample.objects[4].fields) == ("indoors", {"words": ["STOP"]})
 
 
 def test_one_annotation_of_a_task_counts(read):
@@ -211,7 +242,7 @@ def test_a_flat_exports_strings_need_a_name(read):
     assert (sample.class_name, sample.captions) == ("sad", ["Rain."])
 
 
-def test_vias_shapes(read):
+def via_shapes():
     shapes = [
         {"name": "circle", "cx": 20, "cy": 20, "r": 10},
         {"name": "ellipse", "cx": 50, "cy": 50, "rx": 20, "ry": 10, "theta": np.pi / 2},
@@ -220,7 +251,11 @@ def test_vias_shapes(read):
         {"name": "polygon", "all_points_x": [1, 3, 5], "all_points_y": [2]},
         {"name": "star"},
     ]
-    found = read({"_via_img_metadata": via_image([(shape, {}) for shape in shapes], caption="Shapes.")})
+    return {"_via_img_metadata": via_image([(shape, {}) for shape in shapes], caption="Shapes.")}
+
+
+def test_vias_shapes(read):
+    found = read(via_shapes())
 
     assert [box for _, *box in found.boxes["a.jpg"]] == [[10, 10, 30, 30], [40, 30, 60, 70], [1, 2, 5, 9], [7, 8, 7, 8]]
     assert ({item.name for item in found.only.objects}, found.only.captions) == ({"object"}, ["Shapes."])
@@ -243,3 +278,41 @@ def test_karpathys_coco_layout(read):
 
     assert (sample.id, sample.split, sample.captions) == ("42", "restval", ["a cat", "A cat."])
     assert (sample.image.path.split("/")[-2], found.reasons) == ("val2014", ["bad_label"])
+
+
+def panoptic():
+    segments = [{"id": 1, "category_id": 1, "bbox": [1, 2, 3, 4], "area": 5, "iscrowd": 0}, {"id": 2, "category_id": 1}]
+    turned = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4], "attributes": {"rotation": 30}}
+    annotations = [{"image_id": 1, "file_name": "a.png", "segments_info": segments}, turned]
+    return {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": annotations}
+
+
+def rich_rows():
+    objects = [{"bbox": [1, 2, 3, 4], "label": "cat", "area": 1, "segmentation": [[1, 2]], "keypoints": [[1, 2, 2]]}]
+    row = {
+        "file_name": "a.jpg",
+        "image_id": 1,
+        "split": "val",
+        "width": 9,
+        "height": 9,
+        "objects": objects,
+        "text": "A",
+    }
+    return [row, row | {"image_id": 2, "objects": {"bbox": [[1, 2, 3, 4]], "category_id": [1]}}]
+
+
+@pytest.mark.parametrize("make", [cvat_shapes, cvat_groups, label_studio_regions, via_shapes, panoptic, rich_rows])
+def test_no_strange_value_in_any_shape_gives_a_traceback(tmp_path, make):
+    draws, whole, kept = random.Random(0), make(), 0
+    folder_with(tmp_path, {"export/a.png": encoded(format="PNG")}, ["a.jpg"])
+    for _ in range(ROUNDS):
+        if isinstance(whole, str):
+            start, end = draws.choice([match.span(1) for match in re.finditer('="(.*?)"', whole)])
+            strange = draws.choice(["", "-1", "0", "nan", "1e308", "9" * 30, "1,2", "1;2", "cat"])
+            folder_with(tmp_path, {"export.xml": whole[:start] + strange + whole[end:]}, ())
+        else:
+            folder_with(tmp_path, {"export.json": json.dumps(with_a_value_replaced(copy.deepcopy(whole), draws))}, ())
+        with contextlib.suppress(InputError):
+            samples = Read(tmp_path, masks=True, fields="all").samples
+            kept += sum(len(screen(sample, None, False).objects) + len(sample.notes) for sample in samples)
+    assert kept > ROUNDS / 4

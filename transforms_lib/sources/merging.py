@@ -2,21 +2,48 @@
 
 import collections
 import itertools
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
-from transforms_lib.records import Note, Sample
+from transforms_lib.records import Sample
+from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.finding import name_key
 from transforms_lib.sources.source import Row
 
+CLASSES_FIELD = "classes"  # for the classes of a whole image, where they can't be its one label
 
-def merge_rows(rows: list[Row]) -> Sample:
+
+def with_classes(sample: Sample, names: list[str], place: str, settings: Settings) -> Iterator[Sample]:
+    """A sample for each class, from a file that gives classes to whole images."""
+    if names:
+        sample.class_name = names[0]
+    elif sample.listed and not (sample.captions or settings.keep_unannotated or CLASSES_FIELD in settings.fields):
+        sample = sample.with_drop("missing_label", f"{place} gives no class")
+    yield sample
+    yield from (Sample(sample.split, sample.id, sample.file_name, None, class_name=name) for name in names[1:])
+
+
+def merge_rows(rows: list[Row], settings: Settings) -> Sample:
     """The rows come file by file, and are left as they are."""
+    merged = _merged(rows) if len(rows) > 1 else replace(rows[0].sample)
+    names = list(dict.fromkeys(row.sample.class_name for row in rows if row.sample.class_name is not None))
+    if names and CLASSES_FIELD in settings.fields:
+        merged.class_name, merged.fields = None, merged.fields | {CLASSES_FIELD: names}
+    elif len(names) > 1 and not merged.dropped:
+        detail = f"it has {some_of(map(repr, names))}, and a label is one class; use --fields {CLASSES_FIELD}"
+        merged = merged.with_drop("several_classes", detail)
+    if merged.dropped:  # its image will not be sought, which is what gives an id
+        merged.id = merged.id or merged.file_name or rows[0].part.name
+        drops = [note for note in merged.notes if note.action == "dropped_image"]
+        merged.notes = [note for note in merged.notes if note.action != "dropped_image"] + drops[:1]
+    return merged
+
+
+def _merged(rows: list[Row]) -> Sample:
     first = rows[0]
-    if len(rows) == 1:
-        return _completed(replace(first.sample), first, [])
     for row in rows if first.sample.id else ():
         if name_key(row.sample.file_name) != name_key(first.sample.file_name):
             places = " and ".join(dict.fromkeys((first.part.file.path, row.part.file.path)))
@@ -29,7 +56,7 @@ def merge_rows(rows: list[Row]) -> Sample:
         if not _repeats_objects(other, merged):
             raise counted_twice(*sorted((fullest, path)), sample=other)
         _add_what_is_new(merged, other)
-    return _completed(merged, first, [row.sample.class_name for row in rows if row.sample.class_name is not None])
+    return merged
 
 
 def counted_twice(*paths: str, sample: Sample) -> InputError:
@@ -46,16 +73,6 @@ def one_id_for_two_files(places: str, first: Sample, second: Sample) -> InputErr
     )
 
 
-def _completed(sample: Sample, row: Row, class_names: list[str]) -> Sample:
-    if len(names := list(dict.fromkeys(class_names))) > 1:
-        detail = f"it has the classes {some_of(map(repr, names))}, and a record holds one, so it has none"
-        sample.class_name, sample.fields = None, sample.fields | {"classes": names}
-        sample.notes = [*sample.notes, Note("repaired", "several_classes", detail)]
-    if sample.dropped:  # its image will not be sought, which is what gives an id
-        sample.id = sample.id or sample.file_name or row.part.name
-    return sample
-
-
 def _added_up(samples: list[Sample]) -> Sample:
     """Those of one file."""
     total = replace(
@@ -65,7 +82,8 @@ def _added_up(samples: list[Sample]) -> Sample:
         notes=[note for sample in samples for note in sample.notes],
     )
     for sample in samples:
-        _fill_gaps(total, sample)
+        if sample.fields or sample.keypoint_names or sample.class_name or sample.width != total.width:
+            _fill_gaps(total, sample)
     return total
 
 

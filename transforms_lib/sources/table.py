@@ -130,7 +130,7 @@ class Table(Source):
         return {split: [row for row in rows if row.sample.split in (split, "", "trainval")] for split in splits}
 
     def merge(self, rows: list[Row]) -> Sample:
-        return merge_rows(rows)
+        return merge_rows(rows, self.settings)
 
     def finder(self, listings: Listings) -> ImageFinder:
         return ImageFinder(self.possible_images(listings), self._roots)
@@ -209,7 +209,7 @@ def _without_namesakes(namings: list[list[Row]], path: str) -> Iterator[list[Row
     """Where `a/1.jpg` is there and `b/1.jpg` is not, the base name leads both to one file. Only one may have it."""
     folders, real = [_folders_of(rows[0].sample.file_name) for rows in namings], _folders_of(path)
     are_rivals = len(set(filter(None, folders))) > 1
-    by_name = collections.defaultdict(list)
+    by_name: dict[str, list[Row]] = collections.defaultdict(list)
     for rows, stated in zip(namings, folders, strict=True):
         if are_rivals and not (real.endswith(stated) or (real and stated.endswith(real))):
             by_name[rows[0].sample.file_name] += [row._replace(claims=()) for row in rows]

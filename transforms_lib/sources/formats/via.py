@@ -13,6 +13,7 @@ from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.delimited import plain
 from transforms_lib.sources.documents import as_dict, as_list, decode_json, load_json
 from transforms_lib.sources.listing import extension, is_image
+from transforms_lib.sources.merging import with_classes
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.shapes import Point, drop_object, ellipse, outlined, turned
@@ -64,7 +65,9 @@ class Via(Table):
             raise InputError(f"{part.file.path} has no attribute {missing[0]!r}. It has {present}. Check --columns.")
         classes = {plain(named["class"])} if "class" in named else _CLASSES
         region_class = _one(_among(of_regions, classes) or ([] if "class" in named else of_regions), part)
-        file_class = None if region_class else _one(_among(of_files, classes), part)
+        has_regions = any(image.regions for image in images)
+        is_of_files = not (has_regions and (region_class or "class" not in named))
+        file_class = _one(_among(of_files, classes), part) if is_of_files else None
         caption = _one(_among(of_files, {plain(named.get("caption", "caption"))}), part)
         unread = [name for name in of_regions + of_files if name not in (region_class, file_class, caption)]
         if unread and not self.settings.fields:
@@ -81,9 +84,11 @@ class Via(Table):
             sample.fields = self._fields(image.attributes, file_class, caption)
             for region in image.regions:
                 self._add(region, sample, region_class, f"{part.name}, {region.place}")
-            yield sample
-            for name in _values(image.attributes.get(file_class or "")):
-                yield Sample(sample.split, sample.id, sample.file_name, None, class_name=name)
+            if file_class:
+                names = _values(image.attributes.get(file_class))
+                yield from with_classes(sample, names, f"{part.name}, {image.place}", self.settings)
+            else:
+                yield sample
 
     def _add(self, region: _Region, sample: Sample, class_key: str | None, place: str) -> None:
         from transforms_lib.sources.regions import UNNAMED, name_region
@@ -161,12 +166,10 @@ def _from_json(part: Part) -> Iterator[_Image]:
         raise InputError(f"{part.file.path} is a project of VIA 3, for video and audio. Only VIA 1 and 2 can be read.")
     for key, image in _items(as_dict(document).get("_via_img_metadata", document)):
         image = as_dict(image)
+        stated = ((f"{key}, region {number}", as_dict(region)) for number, region in _items(image.get("regions")))
         regions = [
-            _Region(
-                f"{key}, region {number}",
-                *(as_dict(as_dict(region).get(name)) for name in ("shape_attributes", "region_attributes")),
-            )
-            for number, region in _items(image.get("regions"))
+            _Region(place, as_dict(region.get("shape_attributes")), as_dict(region.get("region_attributes")))
+            for place, region in stated
         ]
         if not (image.get("filename") or regions):
             regions = [_Region(str(key), {}, {}, "has no filename")]

@@ -8,8 +8,8 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.documents import refuse_if_larger
+from transforms_lib.sources.merging import CLASSES_FIELD, with_classes
 from transforms_lib.sources.part import Part
-from transforms_lib.sources.shapes import drop_object
 from transforms_lib.sources.table import Table, stated_split
 from transforms_lib.sources.values import to_name, to_side
 
@@ -27,7 +27,7 @@ class Cvat(Table):
         return bool(_ROOT_ELEMENT.search(table.peek()) and _CONTENT.search(table.peek()))
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
-        from transforms_lib.sources.formats.cvat.objects import ShapeReader, attributes_of
+        from transforms_lib.sources.formats.cvat.objects import ShapeReader
         from transforms_lib.sources.markup import parse_xml
 
         refuse_if_larger(part, _LARGEST_FILE)
@@ -42,22 +42,25 @@ class Cvat(Table):
         shapes = ShapeReader(part.name, {item.name: item.keypoints for item in categories}, self.settings)
         own_subset = root.findtext("meta/*/subset") or ""
         is_divided = any(image.get("subset") not in (None, "", "default") for image in root.iterfind("image"))
+        has_tags = root.find("image/tag") is not None
+        has_shapes = any(shape.tag != "tag" for shape in root.iterfind("image/*"))
+        if has_tags and has_shapes and not {CLASSES_FIELD, "all"} & set(self.settings.fields):
+            notice = f"{part.name} has tags beside its shapes, which were not read. Add --fields {CLASSES_FIELD}."
+            yield Catalog(notices=[notice])
         for image in root.iterfind("image"):
-            subset = image.get("subset") or own_subset
+            subset, place = image.get("subset") or own_subset, f"{part.name}, line {image.sourceline}"
             split = stated_split(subset) if is_divided or subset != "default" else ""
             sides = to_side(image.get("width")), to_side(image.get("height"))
             sample = Sample(split or part.split, "", image.get("name", ""), None, *sides)
             if not sample.file_name:
-                sample.id, sample.listed = f"{part.name}, line {image.sourceline}", False
+                sample.id, sample.listed = place, False
             shapes.add_objects(image, sample)
-            tags = []
-            for tag in image.iterfind("tag"):
-                if name := to_name(tag.get("label", "")):
-                    tags.append(Sample(sample.split, sample.id, sample.file_name, None, class_name=name))
-                    sample.fields |= attributes_of(tag) if self.settings.fields else {}
-                else:
-                    drop_object(sample, "bad_label", f"{part.name}, line {tag.sourceline}: <tag> has no label")
-            yield from (sample, *tags)
+            tags = shapes.tags_of(image, sample)
+            if has_tags and not has_shapes:
+                yield from with_classes(sample, tags, place, self.settings)
+            else:
+                sample.fields |= {CLASSES_FIELD: tags} if tags else {}
+                yield sample
 
 
 def _categories(root: Any, numbered: bool) -> list[Category]:

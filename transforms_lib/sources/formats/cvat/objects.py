@@ -37,8 +37,19 @@ class ShapeReader:
                 group = shape.get("group_id", "0")
                 groups[number if group in ("", "0") else (group, item.name)].append((shape.tag, item))
             elif shape.tag != "tag":
-                drop_object(sample, "unsupported_shape", f"{place} of {shape.get('label')!r} is no region of the image")
+                drop_object(sample, "unsupported_shape", f"{place} is no region of the image")
         sample.objects = [item for group in groups.values() for item in self._joined(group, sample)]
+
+    def tags_of(self, image: Any, sample: Sample) -> list[str]:
+        """Their attributes become the image's fields."""
+        names = []
+        for tag in image.iterfind("tag"):
+            if name := to_name(tag.get("label", "")):
+                names.append(name)
+                sample.fields |= _attributes_of(tag) if self.settings.fields else {}
+            else:
+                drop_object(sample, "bad_label", f"{self.file_name}, line {tag.sourceline}: <tag> has no label")
+        return names
 
     def _object(self, shape: Any, sample: Sample) -> Object:
         name = to_name(shape.get("label", "")) or None
@@ -63,7 +74,7 @@ class ShapeReader:
                 item = self._mask(name, shape, sample)
         if self.settings.fields:
             stated = {key: to_value(shape.get(key, "")) for key in ("z_order", "group_id", "source") if shape.get(key)}
-            item.fields = {"occluded": to_flag(shape.get("occluded")), **stated, **attributes_of(shape)}
+            item.fields = {"occluded": to_flag(shape.get("occluded")), **stated, **_attributes_of(shape)}
         return item
 
     def _skeleton(self, name: str, shape: Any, sample: Sample) -> Object:
@@ -112,7 +123,7 @@ class ShapeReader:
         return outlined(items[0].name, [list(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons])
 
 
-def attributes_of(shape: Any) -> dict[str, Any]:
+def _attributes_of(shape: Any) -> dict[str, Any]:
     stated = shape.iterfind("attribute")
     return {f"attributes.{item.get('name', '')}": to_value((item.text or "").strip()) for item in stated}
 

@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -12,6 +11,7 @@ from transforms_lib.sources.catalog import Catalog, Examples, some_of
 from transforms_lib.sources.finding import ImageFinder, name_key
 from transforms_lib.sources.formats.label_studio.tasks import Task, controls_of, read_tasks
 from transforms_lib.sources.listing import Listings, extension
+from transforms_lib.sources.merging import with_classes
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.shapes import drop_object
 from transforms_lib.sources.splits import is_usual_split
@@ -85,41 +85,34 @@ class LabelStudio(Table):
         from transforms_lib.sources.formats.label_studio.objects import RegionReader, keypoint_names
 
         named = dict(self.settings.columns)
-        tasks, notices = read_tasks(part, named)
-        notices = [] if self.settings.fields else notices
-        choices, texts = (controls_of(tasks, kind) for kind in ("choices", "text"))
-        for role in named.keys() & {"class", "caption"}:
-            if named[role] not in choices + texts:
-                present = some_of(choices + texts, 12) or "none"
-                raise InputError(f"{part.file.path} has no control {named[role]!r}. It has {present}. Check --columns.")
-        if len(choices) > 1 and "class" not in named:
-            raise InputError(
-                f"{part.file.path} has the choices {some_of(choices, 12)}, and any could be the class. "
-                f"Choose one, as with --columns class={choices[0]}."
-            )
-        classes = [named["class"]] if "class" in named else choices
-        captions = [named["caption"]] if "caption" in named else [name for name in texts if name not in classes]
-        if (unread := sorted({*choices, *texts} - {*classes, *captions})) and not self.settings.fields:
-            notices.append(f"{part.name} has answers that were not read: {some_of(unread)}. Carry them with --fields.")
+        tasks, loose = read_tasks(part, named)
+        classes, captions, others = _roles_of_controls(tasks, named, part)
         regions = RegionReader(keypoint_names(tasks), self.settings)
         unlabelled = [task.image for task in tasks if task.results is None and not self.settings.keep_unannotated]
         for task in tasks:
             if task.results is not None or self.settings.keep_unannotated or not task.image:
                 sample = self._sample(task, part)
-                regions.add_objects(task, sample, f"{part.name}, {task.place}")
-                yield from self._with_answers(sample, task.answers(), classes, captions)
-        if regions.unread and not self.settings.fields:
-            shown = some_of(sorted(regions.unread))
-            notices.append(
-                f"{part.name} has answers about regions that were not read: {shown}. Carry them with --fields."
-            )
+                place, answers = f"{part.name}, {task.place}", task.answers()
+                regions.add_objects(task, sample, place)
+                sample.captions = [str(text) for control in captions for text in answers.get(control, [])]
+                if self.settings.fields:
+                    sample.fields |= {control: answers[control] for control in others if answers.get(control)}
+                names = [name for control in classes for name in map(to_name, answers.get(control, [])) if name]
+                yield from with_classes(sample, names, place, self.settings) if classes else [sample]
+        notices = []
+        if unread := sorted({*loose, *others, *regions.unread}.difference(self.settings.fields)):
+            flags = "Read one with --columns class=NAME or caption=NAME, or carry them with --fields."
+            notices = [f"{part.name} has values that were not read: {some_of(unread, 12)}. {flags}"]
         skipped = {
             "tasks with no annotation, which --keep-unannotated writes as negatives": unlabelled,
             "annotations of tasks that have a later one, or a ground truth": [
                 task.image for task in tasks for _ in range(task.rivals)
             ],
         }
-        yield Catalog(notices=notices, skipped={what: Examples.of(names) for what, names in skipped.items()})
+        yield Catalog(
+            notices=[] if "all" in self.settings.fields else notices,
+            skipped={what: Examples.of(names) for what, names in skipped.items()},
+        )
 
     def _sample(self, task: Task, part: Part) -> Sample:
         split = str(task.data.get("split")).strip().lower()
@@ -132,12 +125,21 @@ class LabelStudio(Table):
             sample.fields = {key: value for key, value in task.data.items() if key and value != task.image}
         return sample
 
-    def _with_answers(
-        self, sample: Sample, answers: dict[str, list[Any]], classes: list[str], captions: list[str]
-    ) -> Iterator[Sample]:
-        sample.captions = [str(text) for control in captions for text in answers.pop(control, [])]
-        names = [name for control in classes for name in map(to_name, answers.pop(control, [])) if name]
-        if self.settings.fields:
-            sample.fields |= answers
-        yield sample
-        yield from (Sample(sample.split, sample.id, sample.file_name, None, class_name=name) for name in names)
+
+def _roles_of_controls(tasks: list[Task], named: dict[str, str], part: Part) -> tuple[list[str], list[str], list[str]]:
+    """Of those that answer about whole images: the class, the captions and the others. Regions come before a class."""
+    choices, texts = (controls_of(tasks, kind) for kind in ("choices", "text"))
+    for role in named.keys() & {"class", "caption"}:
+        if named[role] not in choices + texts:
+            present = some_of(choices + texts, 12) or "none"
+            raise InputError(f"{part.file.path} has no control {named[role]!r}. It has {present}. Check --columns.")
+    has_regions = any(result.is_region for task in tasks for result in task.results or ())
+    classes = [named["class"]] if "class" in named else [] if has_regions else choices
+    if len(classes) > 1:
+        raise InputError(
+            f"{part.file.path} has the choices {some_of(choices, 12)}, and any could be the class. "
+            f"Choose one, as with --columns class={choices[0]}."
+        )
+    captions = [named["caption"]] if "caption" in named else [name for name in texts if name not in classes]
+    others = {*choices, *texts, *controls_of(tasks, "other")} - {*classes, *captions}
+    return classes, captions, sorted(others)

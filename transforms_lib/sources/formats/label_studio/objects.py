@@ -42,7 +42,7 @@ class RegionReader:
             except ValueError as error:
                 drop_object(sample, "bad_label", f"{place}, region {number}, {error}")
         for result in task.results or ():
-            if not result.is_region and not result.answers():
+            if not result.is_region and result.kind == "other" and not result.answers():
                 drop_object(
                     sample, "unsupported_shape", f"{place} has a result of {result.control!r} that is no region"
                 )
@@ -111,7 +111,7 @@ def _regions(task: Task) -> dict[str, list[Result]]:
 def _names(region: list[Result]) -> list[str]:
     """Its labels, or else its choices. One from a control that offers no labels has that control's name."""
     labels = [names for result in region for key, names in result.value.items() if key.endswith("labels")]
-    stated = labels or [result.answers() for result in region if result.value.keys() & {"choices", "taxonomy"}][:1]
+    stated = labels or [result.answers() for result in region if result.kind == "choices"][:1]
     names = (to_name(name) for names in stated or [region[0].control] for name in as_list(names))
     return list(dict.fromkeys(filter(None, names)))
 

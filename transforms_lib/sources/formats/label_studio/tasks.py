@@ -37,6 +37,10 @@ class Result(NamedTuple):
     def is_region(self) -> bool:
         return any(key in self.value for key in _GEOMETRY)
 
+    @property
+    def kind(self) -> str:
+        return "choices" if self.value.keys() & {"choices", "taxonomy"} else "text" if "text" in self.value else "other"
+
     def answers(self) -> list[Any]:
         """A taxonomy's are paths, of which the last name counts."""
         stated = (self.value.get(key) for key in ("choices", "taxonomy", "text", "number", "rating", "datetime"))
@@ -54,7 +58,7 @@ class Task(NamedTuple):
 
     def answers(self) -> dict[str, list[Any]]:
         """About the whole image, by control."""
-        answers = collections.defaultdict(list)
+        answers: dict[str, list[Any]] = collections.defaultdict(list)
         for result in self.results or ():
             if not result.is_region:
                 answers[result.control] += result.answers()
@@ -67,18 +71,13 @@ class _Annotation(NamedTuple):
 
 
 def controls_of(tasks: list[Task], kind: str) -> list[str]:
-    """Those that answer about whole images: with `choices`, or with `text` or any other value."""
+    """Those that answer about whole images, with `choices`, `text` or some `other` value."""
     results = (result for task in tasks for result in task.results or () if not result.is_region)
-    kinds = {
-        result.control: "choices" if result.value.keys() & {"choices", "taxonomy"} else "text"
-        for result in results
-        if result.answers()
-    }
-    return sorted(control for control, own in kinds.items() if own == kind)
+    return sorted({result.control for result in results if result.kind == kind and result.answers()})
 
 
-def read_tasks(part: Part, named: dict[str, str]) -> tuple[list[Task], list[str]]:
-    """With notices of what goes unread. `named` is --columns."""
+def read_tasks(part: Part, named: dict[str, str]) -> tuple[list[Task], set[str]]:
+    """With the names of a flat export's values that could be answers. `named` is --columns."""
     kinds = _KINDS | {
         plain(named[role]): kind for role, kind in (("class", "choices"), ("caption", "text")) if role in named
     }
@@ -105,9 +104,7 @@ def read_tasks(part: Part, named: dict[str, str]) -> tuple[list[Task], list[str]
         raise InputError(
             f"No task of {part.file.path} names an image. Their data has {keys}. Give --columns image=NAME."
         )
-    flags = "Read one with --columns class=NAME or caption=NAME, or carry them with --fields."
-    notices = [f"{part.name} has values that were not read: {some_of(sorted(loose))}. {flags}"] if loose else []
-    return [_with_best(task, annotations[key]) for key, task in tasks.items()], notices
+    return [_with_best(task, annotations[key]) for key, task in tasks.items()], loose
 
 
 def _with_best(task: Task, annotations: list[_Annotation]) -> Task:
@@ -154,7 +151,8 @@ def _full(annotation: dict[str, Any], number: int) -> _Annotation:
 
 def _flat(entry: dict[str, Any], kinds: dict[str, str], number: int) -> tuple[dict[str, Any], list[_Annotation]]:
     """A row of JSON-MIN or CSV is one annotation, whose regions have no ids."""
-    data, results = {}, []
+    data: dict[str, Any] = {}
+    results: list[Result] = []
     for key, stated in entry.items():
         items = as_list(stated)
         if any(isinstance(item, dict) for item in items):

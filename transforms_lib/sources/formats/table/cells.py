@@ -2,14 +2,17 @@
 
 import ast
 import contextlib
+import functools
 import json
 import math
 import re
 import warnings
 from typing import Any
 
+import msgspec
+
 from transforms_lib.sources.documents import as_list
-from transforms_lib.sources.values import to_id, to_name, to_number
+from transforms_lib.sources.values import to_name, to_number
 
 _THOUSANDS = re.compile(r"-?[1-9]\d?,\d{3}")  # or a decimal comma
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
@@ -48,6 +51,7 @@ def unpacked(value: Any) -> Any:
             with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 with warnings.catch_warnings(action="ignore"):
                     parsed = parse(value)
+                msgspec.json.encode(parsed)  # which fails for what no record could hold, as half a surrogate pair
                 if isinstance(parsed, list | dict | tuple):
                     return parsed if isinstance(parsed, dict) else list(parsed)
     return value
@@ -62,8 +66,13 @@ def coordinates_in(value: Any) -> list[Any]:
 
 def class_names_in(value: Any) -> list[str]:
     stated = as_list(unpacked(value) if isinstance(value, str) and value.startswith("[") else value)
-    names = (to_name(to_id(item)) for item in stated if item is not None and item == item)
-    return [whole[1] if (whole := _WHOLE.fullmatch(name)) else name for name in names if name]
+    return [name for item in stated if item is not None and item == item and (name := _class_name(str(item)))]
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _class_name(text: str) -> str:
+    name = to_name(text)
+    return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
 
 def captions_in(value: Any) -> list[str]:

@@ -95,6 +95,8 @@ class Columns:
                 columns.roles[role] = name
         columns._find_box(dict(given))
         columns._find_classes(free, rows)
+        if "objects" in columns.roles and "class" not in dict(given):  # a dataset is for detection or classification
+            columns.roles = {role: name for role, name in columns.roles.items() if role not in ("class", "class_id")}
         columns._find_captions(free)
         return columns
 

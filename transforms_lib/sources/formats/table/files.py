@@ -101,16 +101,16 @@ def _of_lines(lines: Iterable[str], header: Header | None) -> Iterator[Entry]:
         return delimited.entries(lines, header, ends_in_prose=bool(_PROSE.fullmatch(plain(header.names[-1]))))
     numbered = ((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip())
     if header:
-        return itertools.starmap(
-            _caption_line, itertools.dropwhile(lambda pair: not re.search(r"\w#\d", pair[1]), numbered)
-        )
+        captions = itertools.starmap(_caption_line, numbered)
+        return itertools.dropwhile(lambda entry: bool(entry.fault) and not entry.values, captions)  # a title
     return itertools.starmap(_json_line, numbered)
 
 
 def _caption_line(place: str, line: str) -> Entry:
     """Flickr's quotes are part of the caption, unlike those that a spreadsheet adds."""
     if not (match := _numbered(line)):
-        return Entry(place, {}, "is not NAME#NUMBER and a caption")
+        name = next(filter(is_image, re.split(r"[\s#,;]", line)), None)
+        return Entry(place, {"image": name} if name else {}, "is not NAME#NUMBER and a caption")
     name, separator, caption = match.groups("")
     if (separator in ",;" or '""' in caption or line.startswith('"')) and (quoted := _QUOTED.fullmatch(caption)):
         caption = quoted[1].replace('""', '"')

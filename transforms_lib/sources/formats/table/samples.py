@@ -19,6 +19,7 @@ from transforms_lib.sources.formats.table.cells import class_names_in, is_empty,
 from transforms_lib.sources.formats.table.columns import Columns, looks_like_labels, names_images
 from transforms_lib.sources.formats.table.files import Head
 from transforms_lib.sources.listing import is_image
+from transforms_lib.sources.merging import with_classes
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.regions import UNNAMED, name_region
 from transforms_lib.sources.shapes import drop_object
@@ -96,10 +97,14 @@ class SampleReader:
             drop_object(sample, "bad_line", f"{place} {fault}")
         else:
             self._fill(sample, values, place)
-        names = self._image_classes(sample, values, place) if self._labels_images and not fault else []
-        sample.class_name = names[0] if names else None
-        yield sample
-        yield from (Sample(sample.split, sample.id, sample.file_name, None, class_name=name) for name in names[1:])
+        if fault or not self._labels_images or to_number(values.get(self._confidence)) == 0:
+            yield sample  # a confidence of 0 is how Open Images says that a class is absent
+        elif columns.one_hot:
+            yield from with_classes(
+                sample, [n for n in columns.one_hot if to_flag(values.get(n))], place, self._settings
+            )
+        else:
+            yield from with_classes(sample, self._classes(columns, values), place, self._settings)
 
     def _fill(self, sample: Sample, values: Values, place: str) -> None:
         columns, roles = self._columns, self._columns.roles
@@ -121,17 +126,6 @@ class SampleReader:
             self._add_object(sample, own, item, place)
         if self._settings.fields and not columns.box:  # else they are the object's
             sample.fields = self._fields(columns, values)
-
-    def _image_classes(self, sample: Sample, values: Values, place: str) -> list[str]:
-        if self._columns.one_hot:
-            names = [name for name in self._columns.one_hot if to_flag(values.get(name))]
-        elif to_number(values.get(self._confidence)) == 0:  # as Open Images says that a class is absent
-            return []
-        else:
-            names = self._classes(self._columns, values)
-        if not (names or sample.objects or sample.captions or self._settings.keep_unannotated):
-            sample.notes = [*sample.notes, Note("dropped_image", "missing_label", f"{place} gives no class")]
-        return names
 
     def _classes(self, columns: Columns, values: Values) -> list[str]:
         """Where the table numbers its classes, they keep those numbers."""
