@@ -1,5 +1,6 @@
 """Where a source lies, and which format it is in. Each format gives its own evidence, and the strongest wins."""
 
+import re
 from typing import NamedTuple
 
 from transforms_lib import registry, storage
@@ -12,6 +13,7 @@ from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Source, Strength
 
+_LOG = re.compile(r"(?:^|/)\d+\.parquet$")  # which img2dataset leaves beside each shard, and which adds nothing to it
 _EXPECTED = "Give a dataset's folder or its file of labels, in a format that --source-format lists."
 _IMAGES_ALONE = "To write images without labels, add --source-format images."
 
@@ -55,6 +57,8 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
     if not origin.only and not overview.count():
         raise InputError(f"{origin.root} does not exist, or is empty. {_EXPECTED}")
     found = {name: evidence for name in registry.sources() if (evidence := _detect(name, overview))}
+    if any(map(_is_container, found)):
+        found = {name: each for name, each in found.items() if _is_container(name) or not _LOG.search(each.name)}
     is_signed = recorded in found and found[recorded].strength > Strength.HINT
     chosen = settings.source_format or (recorded if is_signed and recorded else _strongest(overview, found))
     own = found[chosen].name if chosen in found else None
@@ -94,8 +98,6 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
     if not found:
         raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")
     best = [name for name, evidence in found.items() if evidence.strength == most]
-    if not overview.image_folders():  # then a table beside the shards, as img2dataset leaves, only describes them
-        best = list(filter(_is_container, best)) or best
     if most == Strength.LABELS and len(best) > 1:
         kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)
         raise InputError(f"{origin.root} has {kinds}. Choose with --source-format {'|'.join(best)}.")

@@ -26,7 +26,7 @@ def test_img2dataset_has_each_caption_once_and_its_tables_are_no_rival(tmp_path)
 
     assert (read.only.id, read.only.captions, read.only.width) == ("00000/000000000", ["One,\ntwo."], 0)
     assert read.only.fields == {"url": meta["url"]}
-    assert "may be labels" not in read.warnings
+    assert read.warnings == ""
 
 
 def test_timm_keeps_numbers_and_splits_and_keys_that_repeat(tmp_path):
@@ -154,3 +154,11 @@ def test_a_bomb_is_refused(tmp_path, monkeypatch):
 
     with pytest.raises(InputError, match="200 times its size"):
         Read(shard)
+
+
+def test_a_tar_of_bare_images_beside_their_labels_is_not_read_without_them(tmp_path):
+    tar(tmp_path / "images.tar", {"a.jpg": A, "b.jpg": B})
+    put(tmp_path / "labels.csv", "filename,label\na.jpg,cat\nb.jpg,dog\n")
+
+    with pytest.raises(InputError, match=r"labels\.csv"):
+        Read(tmp_path)

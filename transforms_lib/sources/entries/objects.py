@@ -205,8 +205,7 @@ def _rle(png: bytes, settings: Settings) -> Any:
     from transforms_lib.images import decoding, masks  # the codecs are slow to load, and seldom needed
 
     try:
-        return masks.encode_rle(
-            np.atleast_3d(decoding.SourceImage(png, settings.max_pixels).as_stored())[..., :3].any(axis=2)
-        )
+        pixels = np.asarray(decoding.SourceImage(png, settings.max_pixels).as_stored())
+        return masks.encode_rle(np.atleast_3d(pixels)[..., :3].any(axis=2))
     except UnusableImageError:
         return "unreadable"

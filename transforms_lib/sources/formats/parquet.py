@@ -9,13 +9,10 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.container import Container
-from transforms_lib.sources.entries import EntryReader, Found
-from transforms_lib.sources.entries.naming import NameFiles, is_names_file
+from transforms_lib.sources.entries import Found
 from transforms_lib.sources.entries.roles import Entry
-from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.entries.source import EntryContainer
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.unpacking import Images, looks_like_image
 from transforms_lib.sources.values import to_name
@@ -26,7 +23,7 @@ _BUFFER = 4 << 20
 _ANY_SIZE_ROWS = 100_000  # past which a file must have a byte for each row that it claims
 
 
-class Parquet(Container):
+class Parquet(EntryContainer):
     title = "Parquet shards"
     suffixes = (".parquet", ".pq")
 
@@ -45,14 +42,6 @@ class Parquet(Container):
                 return any(data and looks_like_image(data) for data in found)
         return bool(columns)  # whose first rows are damaged
 
-    @classmethod
-    def is_index(cls, part: Part) -> bool:
-        return cls.is_shard(part.name) or is_names_file(part.name)
-
-    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
-        super().__init__(overview, indexes, settings)
-        self._name_files = NameFiles(self.origin, indexes, settings)
-
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
         with _arrow_errors():
             file = _open(shard)
@@ -63,11 +52,11 @@ class Parquet(Container):
             )
             return
         _refuse_past_limits(shard, file.metadata)
-        reader = EntryReader(shard, self.settings, declared or self._name_files.declared_for(shard))
-        yield from reader.read(
+        rows = (
             Found(str(number), f"row {number}", functools.partial(_entry, row), images.add)
             for number, row in enumerate(_rows(file))
         )
+        yield from self.samples(shard, rows, declared)
 
 
 def _entry(row: Entry | str) -> Entry:

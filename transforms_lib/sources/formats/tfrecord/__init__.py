@@ -14,10 +14,10 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.container import Container
 from transforms_lib.sources.entries import EntryReader, Found
 from transforms_lib.sources.entries.naming import NameFiles, is_names_file
 from transforms_lib.sources.entries.roles import Entry
+from transforms_lib.sources.entries.source import EntryContainer
 from transforms_lib.sources.formats.tfrecord import features
 from transforms_lib.sources.formats.tfrecord.framing import Frame, frames, is_tfrecord
 from transforms_lib.sources.overview import Overview
@@ -31,17 +31,13 @@ _RECORDS_FOR_SHAPES = 32
 _MAX_DESCRIPTION_BYTES = 16 << 20
 
 
-class TfRecord(Container):
+class TfRecord(EntryContainer):
     title = "TFRecord shards"
     suffixes = tuple(f".{name}{end}" for name in ("tfrecord", "tfrecords", "tfrec", "record") for end in ("", ".gz"))
 
     @classmethod
     def is_shard(cls, name: str) -> bool:
         return bool(_NAME.search(name))
-
-    @classmethod
-    def is_index(cls, part: Part) -> bool:
-        return cls.is_shard(part.name) or is_names_file(part.name)
 
     @classmethod
     def recognises(cls, shard: Part) -> bool:
@@ -52,12 +48,8 @@ class TfRecord(Container):
                 return any(isinstance(value, bytes) and looks_like_image(value) for value in values)
         return False
 
-    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
-        super().__init__(overview, indexes, settings)
-        self._name_files = NameFiles(self.origin, indexes, settings)
-
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
-        return EntryReader(shard, self.settings, self._name_files.declared_for(shard)).read(_found(shard, images))
+        return self.samples(shard, _found(shard, images))
 
 
 def _found(shard: Part, images: Images) -> Iterator[Found]:

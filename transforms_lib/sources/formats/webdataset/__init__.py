@@ -14,10 +14,10 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.container import Container
 from transforms_lib.sources.entries import EntryReader, Found
 from transforms_lib.sources.entries.naming import NameFiles, is_names_file
 from transforms_lib.sources.entries.roles import Entry, Unread
+from transforms_lib.sources.entries.source import EntryContainer
 from transforms_lib.sources.formats.webdataset import tar
 from transforms_lib.sources.formats.webdataset.grouping import Group, Shape, groups, is_about_the_shard
 from transforms_lib.sources.overview import Overview
@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"-?\d{1,18}")
 _CAPTIONS = ("txt", "text", "caption")
 
 
-class WebDataset(Container):
+class WebDataset(EntryContainer):
     title = "WebDataset shards"
     suffixes = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -45,16 +45,8 @@ class WebDataset(Container):
                     shape.add(group)
         return bool(shape.labelled or shape.bare_folders) and not shape.is_a_folder
 
-    @classmethod
-    def is_index(cls, part: Part) -> bool:
-        return cls.is_shard(part.name) or is_names_file(part.name)
-
-    def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
-        super().__init__(overview, indexes, settings)
-        self._name_files = NameFiles(self.origin, indexes, settings)
-
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
-        return EntryReader(shard, self.settings, self._name_files.declared_for(shard)).read(self._found(shard, images))
+        return self.samples(shard, self._found(shard, images))
 
     def _found(self, shard: Part, images: Images) -> Iterator[Found]:
         shape = Shape()
