@@ -74,6 +74,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console().print(table)
 
 
+def print_result(result: dict[str, Any], as_json: bool, print_finished: Callable[[dict[str, Any]], None]) -> None:
+    """Of a command that runs a job."""
+    print_warnings(result.get("warnings", ()))
+    if as_json:
+        print_json(result)
+    elif "submitted" in result:
+        print_submitted(result)
+    else:
+        print_finished(result)
+
+
 def print_submitted(result: dict[str, Any]) -> None:
     if result["submitted"]:
         say(f"Submitted job {result['job_id']}. It will leave its result in {result['outcome']}.")

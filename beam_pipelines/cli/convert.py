@@ -24,15 +24,7 @@ def command(source: str, output: str, no_wait: bool, as_json: bool, **flags: Any
         from beam_pipelines.conversion import convert
 
         summary = convert(source, output, pipeline_options=options, wait=not no_wait, **flags)
-    common.print_warnings(summary.get("warnings", ()))
-    if as_json:
-        common.print_json(summary)
-    elif "submitted" in summary:
-        common.print_submitted(summary)
-    elif summary["dry_run"]:
-        _print_plan(summary)
-    else:
-        _print_dataset(summary)
+    common.print_result(summary, as_json, _print_plan if settings.dry_run else _print_dataset)
 
 
 def _print_plan(summary: dict[str, Any]) -> None:

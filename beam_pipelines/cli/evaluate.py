@@ -24,13 +24,7 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
         from beam_pipelines.evaluation import evaluate
 
         metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)
-    common.print_warnings(metrics.get("warnings", ()))
-    if as_json:
-        common.print_json(metrics)
-    elif "submitted" in metrics:
-        common.print_submitted(metrics)
-    else:
-        _print_figures(metrics, settings.out)
+    common.print_result(metrics, as_json, lambda figures: _print_figures(figures, settings.out))
 
 
 def _print_figures(metrics: dict[str, Any], out: str) -> None:

@@ -24,12 +24,10 @@ def command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) 
         from beam_pipelines.exporting import export
 
         summary = export(dataset, out, pipeline_options=options, wait=not no_wait, **flags)
-    common.print_warnings(summary.get("warnings", ()))
-    if as_json:
-        common.print_json(summary)
-    elif "submitted" in summary:
-        common.print_submitted(summary)
-    else:
-        rows = ((name, split["images"], split["objects"]) for name, split in summary["splits"].items())
-        common.print_table(("split", "images", "objects"), rows)
-        common.say(f"Exported as {summary['to']}: {summary['output']}")
+    common.print_result(summary, as_json, _print_export)
+
+
+def _print_export(summary: dict[str, Any]) -> None:
+    rows = ((name, split["images"], split["objects"]) for name, split in summary["splits"].items())
+    common.print_table(("split", "images", "objects"), rows)
+    common.say(f"Exported as {summary['to']}: {summary['output']}")

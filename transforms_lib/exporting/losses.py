@@ -1,8 +1,7 @@
 """What a target can't hold as it is stored. All of it is counted, and the summary says so."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
-from transforms_lib.records import Annotation
 from transforms_lib.shards.record import Record
 
 MESSAGES = {
@@ -26,7 +25,7 @@ MESSAGES = {
 }
 
 
-def losses_in(record: Record, held: Iterable[str]) -> dict[str, int]:
+def losses_in(record: Record, held: Collection[str]) -> dict[str, int]:
     """How much the record has of each kind of label that is not among those `held`."""
     about = record.annotation
     present = {
@@ -36,13 +35,13 @@ def losses_in(record: Record, held: Iterable[str]) -> dict[str, int]:
         "masks": sum(bool(item.mask) for item in about.objects),
         "keypoints": sum(any(item.keypoints or ()) for item in about.objects),
         "flags": sum(item.difficult or item.truncated or item.pose != "Unspecified" for item in about.objects),
-        "fields": sum(1 for _ in _field_values(about)),
+        "fields": _stated(about.fields) + sum(_stated(item.fields) for item in about.objects),
     }
     return {kind: count for kind, count in present.items() if kind not in held}
 
 
-def _field_values(about: Annotation) -> Iterator[object]:
-    return (value for owner in (about, *about.objects) for value in owner.fields.values() if value is not None)
+def _stated(fields: dict[str, object]) -> int:
+    return sum(value is not None for value in fields.values())
 
 
 def explain(losses: Mapping[str, int], title: str) -> list[str]:

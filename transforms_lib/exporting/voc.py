@@ -59,7 +59,8 @@ class Voc(Target):
         yield b"# label:color_rgb:parts:actions\n"
         for label in range(max(names) + 1):
             name = re.sub(r"[:\s]+", " ", names.get(label, str(label)))
-            yield b"%s:%d,%d,%d::\n" % (name.encode(), *VOC_COLORS[3 * label : 3 * label + 3])
+            red, green, blue = VOC_COLORS[3 * label : 3 * label + 3]
+            yield f"{name}:{red},{green},{blue}::\n".encode()
 
     def warnings(self) -> list[str]:
         others = [split for split in self.splits if split not in self.roles.values()]

@@ -67,7 +67,8 @@ def contested(places: Iterable[Place]) -> Iterator[Place]:
 def write_piece(work: tuple[Piece, Collection[int]], job: ExportJob) -> Tally:
     """A piece, and the positions of its records whose names are contested. A second attempt writes the same bytes."""
     piece, to_rename = work
-    tally, lines = Tally(), collections.defaultdict(list)
+    tally = Tally()
+    lines: dict[str, list[bytes]] = collections.defaultdict(list)
     waiting: dict[str, bytes] = {}
     for position, record in job.records(piece):
         entry = _entry(job, piece.split, record, position if position in to_rename else None)

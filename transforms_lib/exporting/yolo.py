@@ -71,7 +71,7 @@ class Yolo(Target):
         count, by_label = self.manifest.contents.keypoints, self.manifest.keypoint_names
         names = {index: by_label[label] for label, index in self._indexes.items() if label in by_label}
         orders = {(*mirrored_order(tuple(own)), *range(len(own), count)) for own in names.values()}
-        flip = {"flip_idx": list(*orders)} if len(orders) == 1 else {}  # one must serve every class
+        flip = {"flip_idx": list(min(orders))} if len(orders) == 1 else {}  # one must serve every class
         return {"kpt_shape": [count, 3], **flip, **({"kpt_names": names} if names else {})}
 
     def warnings(self) -> list[str]:
