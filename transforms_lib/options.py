@@ -44,6 +44,10 @@ def option(
     return dataclasses.field(default=default, metadata={"option": declared})
 
 
+def one_of(default: str | None, names: tuple[str, ...], help: str) -> Any:
+    return option(default, choice(*names), help, "|".join(names))
+
+
 def options_of(settings_class: Any) -> dict[str, Option]:
     return {field.name: field.metadata["option"] for field in dataclasses.fields(settings_class)}
 

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from beam_pipelines.cli import common
+from beam_pipelines.cli.figures import print_figures
 from beam_pipelines.cli.starting import starting
 from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 
@@ -24,12 +25,4 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
         from beam_pipelines.evaluation import evaluate
 
         metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)
-    common.print_result(metrics, as_json, lambda figures: _print_figures(figures, settings.out))
-
-
-def _print_figures(metrics: dict[str, Any], out: str) -> None:
-    figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
-    rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
-    common.print_table((metrics["metric"], ""), rows)
-    found = f"{metrics['detections']:,} detections in {metrics['images']:,} images"
-    common.say(f"{found}, on {metrics['device']}: {out}/report.html")
+    common.print_result(metrics, as_json, lambda figures: print_figures(figures, settings.out))

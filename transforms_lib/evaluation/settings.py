@@ -5,11 +5,12 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.scoring_settings import ScoringSettings
 from transforms_lib.options import (
     MAX_SIDE,
-    choice,
     integer,
     number,
+    one_of,
     option,
     options_of,
     parse_values,
@@ -31,10 +32,6 @@ _MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memo
 
 def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
-
-
-def _one_of(default: str | None, names: tuple[str, ...], help: str) -> Any:
-    return option(default, choice(*names), help, "|".join(names))
 
 
 def _as_in_convert(name: str) -> Any:
@@ -64,7 +61,7 @@ def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluationSettings:
+class EvaluationSettings(ScoringSettings):
     """Build one with `EvaluationSettings.of(...)`, which checks the values."""
 
     out: str = option("", path, "Where to write the metrics, the detections and the report.", "DIR")
@@ -76,12 +73,12 @@ class EvaluationSettings:
     columns: tuple[tuple[str, str], ...] = _as_in_convert("columns")
     box_format: str | None = _as_in_convert("box_format")
     cfg: str | None = option(None, path, "Darknet cfg of a YOLOv3 or YOLOv4 model.", "FILE")
-    head: str | None = _one_of(None, HEADS, "The kind of outputs, without a cfg.")
+    head: str | None = one_of(None, HEADS, "The kind of outputs, without a cfg.")
     anchors: tuple[float, ...] | None = option(None, _anchors, "Anchors in network pixels.", "W,H,W,H,...")
     anchor_masks: tuple[tuple[int, ...], ...] | None = option(
         None, _anchor_masks, "The anchors of each head (three each, in order).", "3,4,5/0,1,2"
     )
-    resize: str | None = _one_of(None, RESIZES, "How the images were brought to --size.")
+    resize: str | None = one_of(None, RESIZES, "How the images were brought to --size.")
     size: tuple[int, int] | None = option(None, size, "Size that the images were resized to.", "N|WxH")
     align: str = _as_in_convert("align")
     round: str = _as_in_convert("round")
@@ -92,10 +89,6 @@ class EvaluationSettings:
     max_det: int = option(100, integer(1, 10_000), "Detections to keep for an image (100).", "N")
     single_label: bool = option(False, switch, "Take only the best class of each box.")
     agnostic: bool = option(False, switch, "Let a box suppress boxes of other classes.")
-    metric: str | None = _one_of(None, ("coco", "voc", "voc07"), "The figures to give (by the truth's format).")
-    match_iou: float = option(0.5, number(0, 1), "Overlap that a VOC match needs (0.5).", "P")
-    iou_type: str = _one_of("bbox", ("bbox", "segm"), "What to score in a COCO results file (bbox).")
-    scorer: str = _one_of("hotcoco", ("hotcoco", "pycocotools"), "pycocotools is the reference (hotcoco).")
     subset: bool = option(False, switch, "Score only the images that have outputs.")
     device: str | None = option(None, text, "Where to decode (CUDA if present).", "cpu|cuda|cuda:N")
     batch_size: int = option(32, integer(1, 65_536), "Images to decode at once (32).", "N")
@@ -120,8 +113,7 @@ class EvaluationSettings:
             raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
         if not self.cfg and (self.head in ANCHOR_HEADS) != bool(self.anchors):
             raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
-        if self.iou_type == "segm" and self.metric not in (None, "coco"):
-            raise InputError("Masks have only COCO's figures. Leave out --metric or --iou-type.")
+        super().__post_init__()
 
     @property
     def fit(self) -> "Fit | None":
