@@ -12,15 +12,12 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.entries import EntryReader, Found
-from transforms_lib.sources.entries.naming import NameFiles, is_names_file
+from transforms_lib.sources.entries import Found
 from transforms_lib.sources.entries.roles import Entry
 from transforms_lib.sources.entries.source import EntryContainer
 from transforms_lib.sources.formats.tfrecord import features
 from transforms_lib.sources.formats.tfrecord.framing import Frame, frames, is_tfrecord
-from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.unpacking import Images, looks_like_image
 from transforms_lib.sources.values import to_side

@@ -12,15 +12,12 @@ import msgspec
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.entries import EntryReader, Found
-from transforms_lib.sources.entries.naming import NameFiles, is_names_file
+from transforms_lib.sources.entries import Found
 from transforms_lib.sources.entries.roles import Entry, Unread
 from transforms_lib.sources.entries.source import EntryContainer
 from transforms_lib.sources.formats.webdataset import tar
 from transforms_lib.sources.formats.webdataset.grouping import Group, Shape, groups, is_about_the_shard
-from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.unpacking import Images, Stream
 
