@@ -132,6 +132,7 @@ class Settings:
     fill: float = option(127.5, number(0, 255), "Grey of the padding, 0-255 (127.5).", "V")
     round: str = _one_of("floor", ("floor", "nearest"), "Rounding of the scaled side (floor).")
     crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop after the resize.", "N")
+    no_upscale: bool = option(False, switch, "Never enlarge an image; stretch and letterbox pad it instead.")
     interpolation: str = _one_of("bilinear", INTERPOLATIONS, "Pillow's filter (bilinear).")
     encoding: str = _one_of("jpeg", ENCODINGS, "How to store pixels (jpeg).")
     quality: int = option(95, integer(1, 100), "JPEG quality (95).", "Q")

@@ -22,7 +22,8 @@ def settings_options(settings_class: type) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         for name, declared in reversed(options_of(settings_class).items()):
             kind: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeatable}
-            names = flag(name) if declared.metavar else f"{flag(name)}/--no-{flag(name)[2:]}"
+            opposite = name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
+            names = flag(name) if declared.metavar else f"{flag(name)}/{flag(opposite)}"
             if declared.metavar is None:
                 kind = {"default": None}
             function = click.option(names, name, help=declared.help, **kind)(function)

@@ -21,6 +21,7 @@ fits = st.builds(
     st.sampled_from(["top-left", "center"]),
     st.sampled_from(["floor", "nearest"]),
     st.none() | st.integers(1, 200),
+    st.booleans(),
 )
 
 
@@ -32,10 +33,24 @@ fits = st.builds(
         (Fit("longest", (320, 320), round="nearest"), (320, 213), (0, 0), (320, 213)),
         (Fit("shortest", (256, 256), crop=223), (384, 256), (-81, -17), (223, 223)),
         (Fit(crop=501), (640, 426), (-70, 37), (501, 501)),
+        (Fit("letterbox", (800, 800), "center", no_upscale=True), (640, 426), (80, 187), (800, 800)),
+        (Fit("stretch", (500, 500), no_upscale=True), (500, 426), (0, 0), (500, 500)),
     ],
 )
 def test_worked_examples(fit, scaled, offset, canvas):
     assert fit.geometry((640, 426)) == Geometry((640, 426), scaled, offset, canvas)
+
+
+@given(fits, sizes)
+def test_no_upscale_changes_only_what_would_be_enlarged(fit, source):
+    free, held = (fit._replace(no_upscale=flag).geometry(source) for flag in (False, True))
+
+    assert max(held.scale) <= 1
+    assert held.canvas == (fit.fixed_size or held.scaled)
+    if max(free.scale) <= 1:
+        assert held == free
+    elif fit.resize != "stretch":
+        assert held.scaled == source
 
 
 @given(sizes, sizes, st.sampled_from(["longest", "shortest"]), st.booleans())

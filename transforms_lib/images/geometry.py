@@ -131,10 +131,11 @@ class Fit(NamedTuple):
     align: str = "top-left"
     round: str = "floor"
     crop: int | None = None
+    no_upscale: bool = False  # then a fit of a fixed size pads what is too small
 
     @classmethod
     def of(cls, settings: Settings) -> "Fit":
-        return cls(settings.resize, settings.size, settings.align, settings.round, settings.crop)
+        return cls(settings.resize, settings.size, settings.align, settings.round, settings.crop, settings.no_upscale)
 
     @property
     def fixed_size(self) -> Size | None:
@@ -145,8 +146,10 @@ class Fit(NamedTuple):
 
     def geometry(self, source: Size) -> Geometry:
         scaled = self._scaled(source)
+        if self.no_upscale:
+            scaled = min(scaled[0], source[0]), min(scaled[1], source[1])
         geometry = Geometry(source, scaled, (0, 0), scaled)
-        if self.resize == "letterbox" and self.size:
+        if self.resize in ("stretch", "letterbox") and self.size:
             spare = self.size[0] - scaled[0], self.size[1] - scaled[1]
             offset = (spare[0] // 2, spare[1] // 2) if self.align == "center" else (0, 0)
             geometry = Geometry(source, scaled, offset, self.size)
