@@ -53,5 +53,10 @@ def convert(
             stack.callback(storage.clear, unpacked_in(job.output))
         state_folder = storage.join(job.output, STATE) if writes else None
         return runners.run(
-            functools.partial(build, job), options, state_folder=state_folder, workers=job.settings.workers, wait=wait
+            functools.partial(build, job),
+            options,
+            state_folder=state_folder,
+            workers=job.settings.workers,
+            wait=wait,
+            extras=["tokenizers"] if job.subwords else [],
         )

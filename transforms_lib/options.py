@@ -56,6 +56,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def opposite(name: str) -> str:
+    """The name that turns a switch off."""
+    return name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
+
+
 def parse_values(settings_class: type[S], given: Mapping[str, Any]) -> dict[str, Any]:
     """Check and convert settings by name. None means that one was not given."""
     options = options_of(settings_class)

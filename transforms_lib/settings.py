@@ -1,6 +1,7 @@
 """The settings of a conversion."""
 
 import dataclasses
+import os
 import re
 import tomllib
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ FORMATS = {
     "parquet": FormatEntry("transforms_lib.shards.parquet:Parquet", ("jpeg", "png")),
     "tfrecord": FormatEntry("transforms_lib.shards.tfrecord:TFRecord"),
 }
+NLTK = "nltk"
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 RESIZES = ("stretch", "letterbox", "longest", "shortest")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
@@ -105,6 +107,10 @@ def _classes(value: Any) -> str:
     return "voc" if value == "voc" else path(value)
 
 
+def _tokenizer(value: Any) -> str:
+    return path(value) if value != NLTK and os.path.exists(text(value)) else text(value)
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Build one with `Settings.of(...)`, which checks the values and applies `preset` and `config`."""
@@ -148,6 +154,9 @@ class Settings:
     fields: tuple[str, ...] = option((), _names, "The source's own fields to carry (none).", "A,B|all", effect="plan")
     drop_empty: bool = option(False, switch, "Leave out images with no objects.")
     keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
+    tokenizer: str = option(
+        NLTK, _tokenizer, "A Hugging Face model's name, or its tokenizer.json (nltk).", "NAME|FILE", effect="path"
+    )
     vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
     min_count: int = option(1, integer(1), "Rarer words become <unk> (1).", "N", effect="plan")
     shards: int | None = option(None, integer(1, 99_999), "Shards per split (100-200 MB each).", "N", effect="plan")
@@ -201,6 +210,8 @@ class Settings:
             raise InputError("--normalize already sets the mean, std and order. Give it, or --mean, --std, --bgr.")
         if self.std and 0 in self.std:
             raise InputError("--std has a zero, which nothing can be divided by. Give positive numbers.")
+        if self.tokenizer != NLTK and (self.vocab or self.min_count > 1):
+            raise InputError("--tokenizer has its own vocabulary. Leave out --vocab and --min-count.")
         if len(dict(self.holdout)) < len(self.holdout):
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from transforms_lib.options import flag, options_of
+from transforms_lib.options import flag, opposite, options_of
 
 PIPELINE_OPTIONS = "pipeline_options"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,8 +22,7 @@ def settings_options(settings_class: type) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         for name, declared in reversed(options_of(settings_class).items()):
             kind: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeatable}
-            opposite = name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
-            names = flag(name) if declared.metavar else f"{flag(name)}/{flag(opposite)}"
+            names = flag(name) if declared.metavar else f"{flag(name)}/{flag(opposite(name))}"
             if declared.metavar is None:
                 kind = {"default": None}
             function = click.option(names, name, help=declared.help, **kind)(function)

@@ -1,6 +1,8 @@
 """Captions to words, and words to counts."""
 
 import collections
+import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
@@ -11,16 +13,23 @@ from msgspec.structs import replace
 from beam_pipelines.stages.parallel import ParallelMap
 from transforms_lib.records import Sample
 from transforms_lib.sources.splits import is_training
+from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.tokenizer import tokenize_all
 
 _SMALLEST_BATCH = 400
 
 
+@dataclasses.dataclass(eq=False)
 class TokenizeCaptions(beam.PTransform):
-    """Fills in the samples' `words`."""
+    """Fills in the samples' `words`; or their `tokens`, where a tokenizer has the numbers already."""
+
+    subwords: Subwords | None = None
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        tokenize = ParallelMap(tokenize_all).on_part(_captions, _with_words, _SMALLEST_BATCH)
+        split = functools.partial(tokenize_all, split=self.subwords.encode) if self.subwords else tokenize_all
+        tokenize = ParallelMap(split).on_part(
+            _captions, _with_tokens if self.subwords else _with_words, _SMALLEST_BATCH
+        )
         return samples | "Tokenize" >> tokenize.with_output_types(Sample)
 
 
@@ -30,6 +39,10 @@ def _captions(sample: Sample) -> list[str] | None:
 
 def _with_words(sample: Sample, words: list[list[str]]) -> Sample:
     return replace(sample, words=words)
+
+
+def _with_tokens(sample: Sample, tokens: list[list[int]]) -> Sample:
+    return replace(sample, tokens=tokens)
 
 
 class CountWords(beam.PTransform):

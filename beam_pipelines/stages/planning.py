@@ -46,7 +46,8 @@ class PlanShards(beam.PTransform):
         if job.settings.holdout:
             samples, catalogs = (samples, catalogs) | HoldOut(job.settings.holdout)
         names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
-        samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty) | TokenizeCaptions()
+        samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty)
+        samples |= TokenizeCaptions(job.subwords)
         if job.old:
             samples = samples | FindPreviousShards(job)
         statistics = (

@@ -23,7 +23,6 @@ from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     LEDGER,
     STATE,
-    VOCABULARY,
     Contents,
     FileEntry,
     Manifest,
@@ -152,6 +151,7 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
         contents=contents,
         classes=plan.classes.classes,
         keypoint_names=plan.keypoint_names,
+        special_token_ids=job.subwords.special_ids if job.subwords and plan.vocabulary else msgspec.UNSET,
         splits=splits,
         ledger=merge_reasons(reason for receipt in receipts for reason in receipt.reasons),
         repeated_across_splits=repeated,
@@ -183,7 +183,7 @@ def _too_many_dropped(job: Job, manifest: Manifest, step_drops: int) -> str | No
 
 
 def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEntry]:
-    contents = {VOCABULARY: plan.vocabulary.to_json()} if plan.vocabulary else {}
+    contents = {plan.vocabulary.file_name: plan.vocabulary.to_json()} if plan.vocabulary else {}
     for format in (Format.of(name, manifest) for name in plan.formats):
         contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
     return [write_file(folder, name, [data]) for name, data in contents.items()]

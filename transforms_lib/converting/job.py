@@ -9,8 +9,9 @@ from transforms_lib.classes import ChosenClasses, read_chosen_classes
 from transforms_lib.converting.parents import find_reused
 from transforms_lib.converting.step import Step, StepFunction
 from transforms_lib.errors import InputError
-from transforms_lib.settings import Settings
+from transforms_lib.settings import NLTK, Settings
 from transforms_lib.shards.manifest import VOCABULARY, Manifest, find_manifest
+from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
 
@@ -20,7 +21,7 @@ class Job:
     output: str
     settings: Settings
     chosen_classes: ChosenClasses | None = None
-    vocabulary: Vocabulary | None = None  # of --vocab, else of the dataset that is reused
+    vocabulary: Vocabulary | None = None  # of --tokenizer or --vocab, else of the dataset that is reused
     old: Manifest | None = None  # of the dataset that is reused
     has_lock: bool = False  # whether the launcher keeps every other run out of the output
     step: Step | None = None
@@ -44,10 +45,11 @@ class Job:
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
         if reused and old and old.staging:
             reused = storage.join(reused, old.staging)
-        if reused and old and old.contents.captions:
+        if reused and old and old.contents.captions and not old.special_token_ids:
             vocabulary = vocabulary or storage.join(reused, VOCABULARY)
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
         words = Vocabulary.load(vocabulary) if vocabulary else None
+        words = words if settings.tokenizer == NLTK else Subwords.load(settings.tokenizer)
         return cls(
             source, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
         )
@@ -59,6 +61,10 @@ class Job:
             if earlier := find_manifest(self.output) or self.old:
                 return earlier.source_format
         return None
+
+    @property
+    def subwords(self) -> Subwords | None:
+        return self.vocabulary if isinstance(self.vocabulary, Subwords) else None
 
     @property
     def old_shard_counts(self) -> dict[str, int]:

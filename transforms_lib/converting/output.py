@@ -10,9 +10,8 @@ from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.state import Claim, Finished
 from transforms_lib.errors import InputError
-from transforms_lib.shards.manifest import MANIFEST, STATE, VOCABULARY, Manifest, find_manifest
+from transforms_lib.shards.manifest import MANIFEST, STATE, Manifest, find_manifest
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.text.vocabulary import Vocabulary
 
 
 def refuse_unfit(job: Job) -> None:
@@ -122,13 +121,14 @@ def _renumbering(dataset: str, old: Manifest, plan: Plan) -> list[str]:
             "was replaced. Keep the numbers with --classes or --reuse."
         )
     try:
-        tokens = Vocabulary.load(storage.join(dataset, VOCABULARY)).tokens if old.contents.captions else []
-    except InputError:
+        earlier = old.vocabulary(lambda name: storage.read(storage.join(dataset, name)))
+        tokens = earlier.tokens if earlier else []
+    except (FileNotFoundError, ValueError, KeyError):  # the damage that this run mends
         tokens = []
     new = plan.vocabulary
     if new and (moved := [word for number, word in enumerate(tokens) if word in new and new(word) != number]):
         warnings.append(
             f"{len(moved):,} words, such as {moved[0]!r}, have another token id than in the dataset that was "
-            "replaced. Keep the numbers with --vocab or --reuse."
+            "replaced. Keep the numbers with --vocab, --reuse or the same --tokenizer."
         )
     return warnings

@@ -21,12 +21,12 @@ from transforms_lib.converting.statistics import DatasetStatistics, SplitStatist
 from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.settings import NLTK
 from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import (
     FORMAT_VERSION,
     LEDGER,
     MANIFEST,
-    VOCABULARY,
     Contents,
     Manifest,
     find_manifest,
@@ -82,7 +82,7 @@ class Plan:
         """Every name that the dataset will have."""
         shards = [path for key in self.keys for path in self.paths(*key).values()]
         metadata = [path for name in self.formats for path in format_class(name).metadata_paths]
-        return [*shards, *metadata, *([VOCABULARY] if self.vocabulary else []), LEDGER, MANIFEST]
+        return [*shards, *metadata, *([self.vocabulary.file_name] if self.vocabulary else []), LEDGER, MANIFEST]
 
     def vanished_images(self, manifest: Manifest) -> int:
         """How many this plan has listed that a dataset of the same input dropped as missing."""
@@ -97,7 +97,7 @@ class Plan:
             item if (label := label_of(item.name or "", item.label)) == item.label else replace(item, label=label)
             for item in sample.objects
         ]
-        tokens = [self.vocabulary.encode(words) for words in sample.words] if self.vocabulary else []
+        tokens = list(map(self.vocabulary.encode, sample.words)) if sample.words and self.vocabulary else sample.tokens
         image_label = None if sample.class_name is None else label_of(sample.class_name)
         return replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens, label=image_label)
 
@@ -116,7 +116,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
         msgspec.json.decode(msgspec.json.encode(settings.values("records", "plan"))),
         {name: _split_identity(split) for name, split in splits.items()},
         classes=digest([classes.classes, keypoint_names]),
-        vocabulary=digest(vocabulary.tokens if vocabulary else None),
+        vocabulary=digest(vocabulary.identity if vocabulary else None),
         step=job.step.info if job.step else msgspec.UNSET,
     )
     layouts = {name: _layout(job, name, split) for name, split in splits.items()}
@@ -157,7 +157,7 @@ def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
 
 
 def _vocabulary(job: Job, words: WordCounts) -> Vocabulary:
-    if job.vocabulary and job.settings.vocab:
+    if job.vocabulary and (job.settings.vocab or job.subwords):
         return job.vocabulary
     counts = {word: training for word, (training, _) in words.items() if training}
     counts = counts or {word: everywhere for word, (_, everywhere) in words.items()}
@@ -209,6 +209,8 @@ def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitStatistics]) ->
         warnings.append("The source has masks, which are left out. Carry them with --masks.")
     if settings.reuse and not job.old:
         warnings.append(f"There is no finished dataset in {settings.reuse} to reuse, so this is a full run.")
+    if job.old and job.old.contents.captions and job.old.settings.get("tokenizer", NLTK) != settings.tokenizer:
+        warnings.append(f"{job.reused} was made with another --tokenizer, so its token ids may not be kept.")
     if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
         warnings.append(f"{lacking:,} images were not found. See --images.")
     return warnings

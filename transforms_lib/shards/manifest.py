@@ -10,11 +10,13 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.records import Action
+from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
+from transforms_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 LEDGER = "ledger.jsonl"
-VOCABULARY = "vocab.json"
+VOCABULARY = Vocabulary.file_name
 STATE = ".shardwright"
 
 
@@ -118,6 +120,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     contents: Contents
     classes: list[ClassInfo]
     keypoint_names: dict[int, list[str]]  # by label
+    special_token_ids: SpecialIds | UnsetType = UNSET  # where tokenizer.json stands in for vocab.json
     splits: dict[str, Split]
     ledger: list[ReasonCount]
     repeated_across_splits: int  # distinct images that more than one split holds
@@ -127,6 +130,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     @property
     def all_files(self) -> list[FileEntry]:
         return [*(shard for split in self.splits.values() for shard in split.shards), *self.files]
+
+    def vocabulary(self, read: Callable[[str], bytes]) -> Vocabulary | None:
+        """`read` gives a file of the dataset by its name."""
+        if self.special_token_ids:
+            return Subwords(read(TOKENIZER), self.special_token_ids)
+        return Vocabulary(msgspec.json.decode(read(VOCABULARY))["tokens"]) if self.contents.captions else None
 
     def shard_count(self, split: str) -> int:
         """In each format."""

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 # The abbreviations that NLTK's trained English sentence splitter knows (Kiss and Strunk, 2006).
 # On lower-case text, they are all of its training that matters.
@@ -35,8 +36,8 @@ def tokenize(caption: str) -> list[str]:
     return [word for sentence in split_sentences(text) for word in split_words(sentence)]
 
 
-def tokenize_all(captions: Sequence[str]) -> list[list[str]]:
-    return list(map(tokenize, captions))
+def tokenize_all(captions: Sequence[str], split: Callable[[str], list[Any]] = tokenize) -> list[list[Any]]:
+    return list(map(split, captions))
 
 
 def unspaced_warnings(counts: Mapping[str, tuple[int, int]]) -> list[str]:
@@ -49,8 +50,7 @@ def unspaced_warnings(counts: Mapping[str, tuple[int, int]]) -> list[str]:
         return []
     return [
         f"Some captions are in a script without spaces, so a whole phrase is one token, such as {min(long)[:30]!r}. "
-        "They need a subword tokenizer, and there is no --tokenizer yet: put spaces between their words, "
-        "or tokenize the stored captions yourself."
+        "Give a subword tokenizer, as in --tokenizer google-bert/bert-base-multilingual-cased."
     ]
 
 

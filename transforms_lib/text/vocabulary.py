@@ -1,6 +1,7 @@
 """The numbers of words."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import msgspec
 
@@ -18,6 +19,7 @@ class _Saved(msgspec.Struct):
 class Vocabulary:
     """Tokens in the order of their ids. Call it with a word to get the word's id, or that of `<unk>`."""
 
+    file_name = "vocab.json"  # in a dataset
     pad_token_id, bos_token_id, eos_token_id, unk_token_id = range(4)
 
     def __init__(self, tokens: Iterable[str] = SPECIAL_TOKENS) -> None:
@@ -44,7 +46,12 @@ class Vocabulary:
         return isinstance(other, Vocabulary) and self.tokens == other.tokens
 
     def __repr__(self) -> str:
-        return f"Vocabulary({len(self)} tokens)"
+        return f"{type(self).__name__}({len(self)} tokens)"
+
+    @property
+    def identity(self) -> Any:
+        """For a fingerprint."""
+        return self.tokens
 
     def encode(self, caption: str | Iterable[str]) -> list[int]:
         """The ids of a caption, or of its words, between BOS and EOS."""
@@ -54,14 +61,17 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """The words up to the first EOS, joined by spaces, without padding or BOS."""
         words = []
-        for number in map(int, ids):
-            if not 0 <= number < len(self):
-                raise InputError(f"{number} is not a token id: this vocabulary has {len(self)} tokens.")
+        for number in map(self._checked, ids):
             if number == self.eos_token_id:
                 break
             if number not in (self.pad_token_id, self.bos_token_id):
                 words.append(self.tokens[number])
         return " ".join(words)
+
+    def _checked(self, number: int) -> int:
+        if not 0 <= int(number) < len(self):
+            raise InputError(f"{int(number)} is not a token id: this vocabulary has {len(self)} tokens.")
+        return int(number)
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(_Saved(self.tokens)) + b"\n"
