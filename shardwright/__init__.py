@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from transforms_lib.shards.verifying import verify as verify
     from transforms_lib.sources.catalog import Catalog as Catalog
     from transforms_lib.sources.catalog import Category as Category
+    from transforms_lib.sources.container import Container as Container
     from transforms_lib.sources.part import Part as Part
     from transforms_lib.sources.sidecar import Sidecar as Sidecar
     from transforms_lib.sources.source import Evidence as Evidence

@@ -117,7 +117,7 @@ def test_ways_of_saving_give_the_same_shards(source):
         (b"", "is empty"),
         (b'{"images": [],}', "not valid JSON.*line 1"),
         (b'[{"image_id": 1, "score": 0.5}]', "list of results"),
-        (b'{"version": "5", "shapes": []}', "LabelMe"),
+        (b'{"version": "5", "shapes": []}', "--source-format labelme"),
         (b'{"images": [{"file_name": "1.jpg"}]}', r"`id`.*images\[0\]"),
         (b'{"images": []}', "lists no images"),
         ('{"images": [{"id": 1, "file_name": "é.jpg"}]}'.encode("cp1252"), "Save it as UTF-8"),

@@ -1,12 +1,14 @@
 """Which format a folder is taken for, and what is said of the rest."""
 
 import json
+import os
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.making import Result, coco, encoded, put, voc, voc_xml
+from beam_pipelines import convert
+from tests.making import Result, coco, encoded, image_entry, put, voc, voc_xml
 from tests.sources.reading import Read
 from transforms_lib.errors import InputError
 
@@ -107,3 +109,63 @@ def test_a_caption_file_is_one_caption_however_it_is_saved(tmp_path_factory, lin
     read = Read(root)
     expected = ([], ["bad_label"]) if damaged else (["\n".join(lines)], [])
     assert (read.only.captions, [reason for reason, _ in read.notes]) == expected
+
+
+def test_coco_is_found_in_the_folder_that_wraps_it(tmp_path):
+    coco(tmp_path / "download/v1", name="annotations/instances_val.json")
+    put(tmp_path / "info.json", "{}")
+
+    read = Read(tmp_path)
+
+    assert (read.only.split, read.only.image.path) == ("val", str(tmp_path / "download/v1/1.jpg"))
+
+
+def test_several_wrapped_coco_datasets_are_a_guess(tmp_path):
+    coco(tmp_path / "a"), coco(tmp_path / "b")
+    with pytest.raises(InputError, match="several folders: a, b"):
+        Read(tmp_path)
+
+
+def test_a_deeper_coco_dataset_is_named_and_not_read(data, tmp_path):
+    coco(tmp_path), coco(tmp_path / "old", [image_entry(7)])
+    read = Read(tmp_path)
+    assert (read.only.id, "Skipped JSON files: old/annotations.json" in read.warnings) == ("1", True)
+
+    both = Read(data / "untidy/rotated_box")
+    assert "instances_default.json looks like COCO annotations" in both.warnings
+    assert "To merge" in both.warnings
+
+
+LATIN = os.fsdecode(b"caf\xe9")
+
+
+@pytest.mark.parametrize("name", [f"{LATIN}.jpg", f"{LATIN}.json", f"{LATIN}/notes.xml"])
+@pytest.mark.parametrize("in_shares", [False, True])
+def test_an_unused_file_whose_name_is_not_utf8_is_counted(tmp_path, as_on_a_cluster, name, in_shares):
+    if in_shares:
+        as_on_a_cluster()
+    put(coco(tmp_path / "source") / name, "{}")
+
+    summary = convert(tmp_path / "source", tmp_path / "out", dry_run=True)
+
+    assert list(summary["splits"]) == ["train"]
+    assert f"Skipped 1 files whose names are not UTF-8: {name!a}." in summary["warnings"]
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        {"cat/a.jpg": None, f"dog/{LATIN}.jpg": None},
+        {f"{LATIN}/a.jpg": None},
+        {"a.jpg": None, "a.txt": YOLO, f"{LATIN}.txt": YOLO},
+        {"a.jpg": None, "a.xml": voc_xml(), f"{LATIN}.xml": voc_xml()},
+    ],
+)
+def test_a_needed_file_whose_name_is_not_utf8_is_refused(tmp_path, contents):
+    with pytest.raises(InputError, match=r"caf\\udce9.* is not UTF-8"):
+        Read(files(tmp_path, **contents))
+
+
+def test_a_table_that_is_given_as_the_source_is_read_among_other_labels(tmp_path):
+    files(tmp_path, **{"a.jpg": None, "a.txt": YOLO, "words.csv": "photo;words\na.jpg;Two shapes.\n"})
+    assert Read(tmp_path / "words.csv", columns="image=photo,caption=words").only.captions == ["Two shapes."]

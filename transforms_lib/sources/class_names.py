@@ -83,7 +83,7 @@ def _label_map_class() -> Any:
     for number, (name, kind) in enumerate(kinds.items(), start=1):
         item.field.add(name=name, number=number, type=kind, label=field.LABEL_OPTIONAL)
     items = {"type": field.TYPE_MESSAGE, "type_name": "Item", "label": field.LABEL_REPEATED}
-    file.message_type.add(name="LabelMap").field.add(name="item", number=1, **items)  # type: ignore[arg-type]
+    file.message_type.add(name="LabelMap").field.add(name="item", number=1, **items)
     return message_factory.GetMessages([file])["LabelMap"]
 
 

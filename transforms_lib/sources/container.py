@@ -89,6 +89,9 @@ class Container(Source):
     def parts(self) -> list[Part]:
         return [shard for shard in self.shards if self._records_say_split or self.wants(shard.split)]
 
+    def would_read(self, part: Part) -> bool:
+        return self.is_shard(part.name)
+
     def narrowed_to(self, shard: Part) -> Self:
         """To send to the process that reads this shard, since there may be thousands."""
         light = copy.copy(self)

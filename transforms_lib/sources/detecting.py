@@ -8,7 +8,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.archives import folder_within, is_zip, lone_zip, refuse_packed
 from transforms_lib.sources.container import Container
-from transforms_lib.sources.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images
+from transforms_lib.sources.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images, undecodable_name
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Evidence, Source, Strength
@@ -54,17 +54,19 @@ def folders_to_list(origin: Origin, settings: Settings) -> list[str]:
 def detect(overview: Overview, settings: Settings, recorded: str | None = None) -> Detected:
     """`recorded` is the format of an earlier run on this source, which wins for as long as there is a sign of it."""
     origin = overview.origin
+    found = {name: evidence for name in registry.sources() if (evidence := _detect(name, overview))}
+    if overview.undecodable and not found:
+        raise undecodable_name(min(group.largest[0] for group in overview.undecodable.values()))
     if not origin.only and not overview.count():
         raise InputError(f"{origin.root} does not exist, or is empty. {_EXPECTED}")
-    found = {name: evidence for name in registry.sources() if (evidence := _detect(name, overview))}
     if any(map(_is_container, found)):
         found = {name: each for name, each in found.items() if _is_container(name) or not _LOG.search(each.name)}
     is_signed = recorded in found and found[recorded].strength > Strength.HINT
     chosen = settings.source_format or (recorded if is_signed and recorded else _strongest(overview, found))
     own = found[chosen].name if chosen in found else None
     unread = [
-        f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}, "
-        "into another OUTPUT."
+        f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}. "
+        "To merge two datasets, give the folder or the label file of each as a SOURCE."
         for name, evidence in found.items()
         if (evidence.strength >= Strength.LABELS or _is_container(name)) and evidence.name != own
     ]
@@ -90,10 +92,11 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
         refuse_packed(overview)
     if not found and origin.only:
         raise InputError(f"{origin.only.file.path} is a file, but not one of labels that can be read. {_EXPECTED}")
-    if most <= Strength.LAYOUT and overview.most_images_have(".txt", ".json"):
+    if most <= Strength.LAYOUT and not origin.only and overview.most_images_have(".txt", ".json"):
         raise InputError(
             f"{origin.root} has a file for each image, such as {overview.sidecars('.txt', '.json')[0].name}, in no "
-            "format that can be read. Export them as COCO or Pascal VOC, or ignore them with --source-format folder."
+            "format that can be read. Export them in one that --source-format lists, or ignore them with "
+            "--source-format folder."
         )
     if not found:
         raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")

@@ -29,6 +29,7 @@ class Listings(NamedTuple):
 
     source: Listing
     images: Listing  # those of --images
+    undecodable: Listing = {}  # noqa: RUF012  (those of either whose names are not UTF-8, which no record could state)
 
     def files(self) -> list[File]:
         """One that lies in both folders comes twice."""
@@ -63,7 +64,8 @@ class Origin(NamedTuple):
         """
         left_out = tuple(folder for folder in converted if folder != storage.join(self.root, ""))
         kept = sorted((file for file in files if not file.path.startswith(left_out)), key=operator.attrgetter("path"))
-        return Listings(_listing(self.root, kept), _listing(self.images, kept) if self.images else {})
+        source, images = _listing(self.root, kept), _listing(self.images, kept) if self.images else {}
+        return Listings(source, images, _take_undecodable(source) | _take_undecodable(images))
 
 
 def converted_folders(files: Iterable[File]) -> set[str]:
@@ -74,13 +76,18 @@ def _listing(root: str, files: Iterable[File]) -> Listing:
     prefix, listing = storage.join(root, ""), {}
     for file in files:
         name = file.path[len(prefix) :]
-        if not file.path.startswith(prefix) or "/." in "/" + name or storage.is_system_file(name):
-            continue
-        if name.isascii() or not _UNDECODABLE.search(name):
+        if file.path.startswith(prefix) and "/." not in "/" + name and not storage.is_system_file(name):
             listing[name] = file
-        elif extension(name) in {*IMAGE_EXTENSIONS, ".xml", ".json"}:
-            raise InputError(f"The name {file.path!a} is not UTF-8, so no record could state it. Rename it.")
     return listing
+
+
+def _take_undecodable(listing: Listing) -> Listing:
+    names = [name for name in listing if not name.isascii() and _UNDECODABLE.search(name)]
+    return {name: listing.pop(name) for name in names}
+
+
+def undecodable_name(part: Part) -> InputError:
+    return InputError(f"The name {part.file.path!a} is not UTF-8, so no record could state it. Rename it.")
 
 
 def extension(name: str) -> str:

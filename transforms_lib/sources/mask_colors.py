@@ -42,7 +42,7 @@ def classes_of(masks: Sequence[Part], indexes: Sequence[Part], names: dict[int, 
 
 def _read_table(file: Part) -> dict[bytes, str]:
     """A line has a name and a colour, in either order, as CVAT, CamVid and many a CSV write them."""
-    table = {}
+    table: dict[bytes, str] = {}
     for line in file.text().splitlines():
         if not line.lstrip().startswith("#") and (found := _COLOR.search(line)):
             name = to_name(line[: found.start()].strip(' \t,;:(["') or line[found.end() :].strip(' \t,;:)]"'))

@@ -35,18 +35,18 @@ class Overview:
     origin: Origin
     groups: Groups  # of the source
     image_groups: Groups  # of --images
+    undecodable: Groups  # of either, whose names are not UTF-8
     stems: Stems  # a fair sample of the stems, with the files that have them
 
     @classmethod
     def of(cls, origin: Origin, listings: Listings) -> "Overview":
-        return cls(
-            origin, _groups(listings.source), _groups(listings.images), _stems(listings.source | listings.images)
-        )
+        source, images, undecodable = map(_groups, listings)
+        return cls(origin, source, images, undecodable, _stems(listings.source | listings.images))
 
     @classmethod
     def merged(cls, overviews: Iterable["Overview"]) -> "Overview":
         every = list(overviews)
-        stems = collections.defaultdict(list)
+        stems: Stems = collections.defaultdict(list)
         for overview in every:
             for stem, parts in overview.stems.items():
                 stems[stem] += parts
@@ -54,6 +54,7 @@ class Overview:
             every[0].origin,
             _merged_groups(overview.groups for overview in every),
             _merged_groups(overview.image_groups for overview in every),
+            _merged_groups(overview.undecodable for overview in every),
             {stem: _few_of_each(stems[stem]) for stem in _drawn(stems)},
         )
 

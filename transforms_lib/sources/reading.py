@@ -19,10 +19,10 @@ from typing import Any, NamedTuple, TypeVar
 from transforms_lib import storage, workers
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.catalog import Catalog, merge_catalogs
+from transforms_lib.sources.catalog import Catalog, Examples, merge_catalogs
 from transforms_lib.sources.container import Container
 from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
-from transforms_lib.sources.listing import Listings, converted_folders
+from transforms_lib.sources.listing import Listings, converted_folders, undecodable_name
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Row, Source
@@ -57,6 +57,8 @@ class Reading:
             source.scratch = request.scratch
         source.catalog.format = detected.format
         source.catalog.notices += detected.notices
+        if overview.undecodable:
+            source.catalog.skipped["files whose names are not UTF-8"] = _unused_undecodable(source, overview)
         if source.catalog.splits:  # else they are known only at the end
             refuse_unknown_splits(settings.split, source.catalog.splits, source.origin.path)
         files = overview.count() + sum(group.files for group in overview.image_groups.values())
@@ -119,6 +121,14 @@ class Reading:
         refuse_unknown_splits(settings.split, catalog.splits, self.source.origin.path)
         catalog.splits = list(filter(self.source.wants, catalog.splits))
         return catalog
+
+
+def _unused_undecodable(source: Source, overview: Overview) -> Examples:
+    groups = overview.undecodable.values()
+    parts = sorted(part for group in groups for part in group.largest)
+    if needed := next(filter(source.would_read, parts), None):
+        raise undecodable_name(needed)
+    return Examples(sum(group.files for group in groups), Examples.of([ascii(part.name) for part in parts]).first)
 
 
 def _read_at_once(reading: Reading) -> list[Row | Sample | Catalog]:

@@ -19,6 +19,7 @@ from transforms_lib.sources.listing import (
     extension,
     folder_of,
     is_documentation,
+    is_image,
     stem_of,
     without_extension,
 )
@@ -156,6 +157,11 @@ class Sidecar(Source):
 
     def read(self, part: Part) -> Iterator[Sample]:
         return (Sample(part.split, line, "", None) for line in map(to_name, part.text().splitlines()) if line)
+
+    def would_read(self, part: Part) -> bool:
+        if is_image(part.name) and (self.unlabelled_are_negatives or self.settings.keep_unannotated):
+            return True
+        return self.is_label(part.name) and not self.is_stray(part)
 
     def key(self, name: str) -> str:
         return name_key(self.stem(name) if extension(name) in self.suffixes else name)

@@ -85,6 +85,10 @@ class Source(ABC):
         """For a source that is given as one file."""
         return [origin.images or origin.root]
 
+    def would_read(self, part: Part) -> bool:
+        """Whether this file would be read though no other file names it."""
+        return is_image(part.name)
+
     def key(self, name: str) -> str:
         """Of a file's path, a sample's id or the name that a sample gives its image."""
         return name_key(name)

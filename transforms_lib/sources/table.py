@@ -83,6 +83,9 @@ class Table(Source):
     def parts(self) -> list[Part]:
         return self.tables
 
+    def would_read(self, part: Part) -> bool:
+        return not self.origin.only and extension(part.name) in self.suffixes and self.recognises(part)
+
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         return self.joined(self.by_image(rows, listings))
 

@@ -206,6 +206,6 @@ def _rle(png: bytes, settings: Settings) -> Any:
 
     try:
         pixels = np.asarray(decoding.SourceImage(png, settings.max_pixels).as_stored())
-        return masks.encode_rle(np.atleast_3d(pixels)[..., :3].any(axis=2))
+        return masks.encode_rle(np.atleast_3d(pixels)[..., :3].max(axis=2) > 0)
     except UnusableImageError:
         return "unreadable"

@@ -79,6 +79,9 @@ class ClassFolders(Source):
         self.catalog.categories = [Category(name) for name in set().union(*classes.values())]
         self.catalog.numbered_from_zero = True
 
+    def would_read(self, part: Part) -> bool:
+        return is_image(part.name) and self._depths.place_of(part.name) is not None
+
     def key(self, name: str) -> str:
         return name  # no file needs another
 

@@ -153,7 +153,7 @@ def _drawn(members: list[Shape], size: tuple[int, int]) -> bytes:
     for shape in members:
         if shape.mask:
             try:
-                piece = np.asarray(SourceImage(base64.b64decode(shape.mask), _MAX_MASK_PIXELS).decode(False)).any(2)
+                piece = np.max(SourceImage(base64.b64decode(shape.mask), _MAX_MASK_PIXELS).decode(False), axis=2) > 0
             except UnusableImageError as error:
                 raise ValueError(f"has a mask that {error.detail}") from None
             left, top, _, _ = shapes.bounds(shape.points)

@@ -1,5 +1,6 @@
 """COCO: JSON files of instances, captions, keypoints and panoptic segments, joined by image id."""
 
+import collections
 import re
 from collections.abc import Iterator
 
@@ -35,15 +36,18 @@ class Coco(Table):
 
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
-        files = [part for part in overview.examples(".json") if overview.origin.only or cls.is_index(part)]
+        every = overview.examples(".json")
+        files = [part for part in every if overview.origin.only or not layout.dataset_folder(part.name)]
         found = next((part for part in files if layout.is_official(part.name)), None)
         if found := found or next(filter(cls.recognises, files[:_FILES_PEEKED]), None):
             return Evidence(found.name, Strength.DECISIVE)
+        if deeper := next(filter(cls.recognises, every[:_FILES_PEEKED]), None):
+            return Evidence(deeper.name)
         return Evidence(files[0].name, Strength.HINT) if files else None
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return extension(part.name) == ".json" and layout.may_hold_annotations(part.name)
+        return extension(part.name) == ".json" and (not layout.dataset_folder(part.name) or cls.recognises(part))
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
@@ -61,12 +65,21 @@ class Coco(Table):
         if self.origin.only:
             return [self.origin.only]
         if not indexes:
+            raise InputError(f"{self.origin.root} has no JSON file of COCO annotations. Give the file.")
+        datasets = collections.defaultdict(list)
+        for part in indexes:
+            datasets[layout.dataset_folder(part.name)].append(part)
+        found = self._annotations_among(datasets.pop("", []))
+        if not found and len(datasets) > 1:
             raise InputError(
-                f"{self.origin.root} has no JSON file, itself or in annotations/ or a split folder. Give the file."
+                f"{self.origin.root} has COCO annotations in several folders: {some_of(sorted(datasets))}. "
+                "Give one as SOURCE, or each as a SOURCE to merge them."
             )
-        official = layout.official_files(indexes, self.settings.split)
-        found = official or list(filter(self.recognises, indexes))
+        found = found or self._annotations_among([part for parts in datasets.values() for part in parts])
         return [part for part in found if not panoptic.is_named_so(part.name)] or found or indexes[:1]
+
+    def _annotations_among(self, files: list[Part]) -> list[Part]:
+        return layout.official_files(files, self.settings.split) or list(filter(self.recognises, files))
 
     def split_of(self, name: str) -> str:
         return layout.official_split(name) or self.split_in_path(name) or "train"

@@ -127,5 +127,5 @@ def _what_it_is(data: bytes, error: msgspec.ValidationError) -> str:
     if start.startswith(b"["):
         return "is a JSON list, not COCO annotations or another format that can be read. Export as COCO."
     if b'"shapes"' in start:
-        return "looks like a LabelMe file, not COCO annotations. Convert it with labelme2coco first."
+        return "looks like a labelme file, not COCO annotations. Read it with --source-format labelme."
     return f"is not COCO annotations: {error}. Correct that, or export as COCO."

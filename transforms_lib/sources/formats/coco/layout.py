@@ -11,9 +11,12 @@ _OFFICIAL = re.compile(r"(?:instances|captions|person_keypoints)_(.+)\.json", re
 _IMAGE_INFO = re.compile(r"image_info_(.+)\.json", re.IGNORECASE)
 
 
-def may_hold_annotations(name: str) -> bool:
-    """Whether a file lies at the top, in `annotations/` or in a split folder."""
-    return all(folder.lower() == "annotations" or split_named_in(folder) for folder in name.split("/")[:-1])
+def dataset_folder(name: str) -> str:
+    """That of a file which lies in it, in its `annotations/` or in a split folder. Empty for the source's own."""
+    folders = name.split("/")[:-1]
+    while folders and (folders[-1].lower() == "annotations" or split_named_in(folders[-1])):
+        folders.pop()
+    return "/".join(folders)
 
 
 def is_official(name: str) -> bool:

@@ -70,9 +70,8 @@ class Rows(Table):
         notices = self.catalog.notices
         if skipped:
             notices.append(f"Skipped tables: {some_of(skipped, 12)}. To read one, give it as SOURCE.")
-        if recognising.class_folders(overview) and not any(
-            own.has_classes or own.has_objects for own in chosen.values()
-        ):
+        has_classes = any(own.has_classes or own.has_objects for own in chosen.values())
+        if not (only or has_classes) and recognising.class_folders(overview):
             notices.append("The folders' names were not read as classes. --source-format folder does that.")
 
     def parts(self) -> list[Part]:
