@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import json
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,7 +12,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards.field_types import restore_fields
 from transforms_lib.shards.format import Format, Reader, damaged
-from transforms_lib.shards.manifest import VOCABULARY, ShardIds
+from transforms_lib.shards.manifest import ShardIds
 from transforms_lib.shards.record import Record
 from transforms_lib.shards.snapshot import CheckedShard, Snapshot
 from transforms_lib.text.vocabulary import Vocabulary
@@ -80,9 +79,7 @@ class Dataset(Sequence[Record]):
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
-        if not self.manifest.contents.captions:
-            return None
-        return Vocabulary(json.loads(self.snapshot.read_whole(VOCABULARY))["tokens"])
+        return self.manifest.vocabulary(self.snapshot.read_whole)
 
     def get(self, id: str | int) -> Record:
         """The record with this id. Raises KeyError if the split has none."""
