@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from beam_pipelines import cli
-from transforms_lib.options import flag, options_of
+from transforms_lib.options import flag, opposite, options_of
 from transforms_lib.settings import Settings
 
 
@@ -30,7 +30,7 @@ def _flags(given: dict[str, str]) -> Iterator[str]:
             items = value.split(",") if options[name].repeatable else [value]
             yield from (f"{flag(name)}={item}" for item in items)
         else:
-            yield flag(name if value == "true" else f"no_{name}")
+            yield flag(name if value == "true" else opposite(name))
 
 
 if __name__ == "__main__":

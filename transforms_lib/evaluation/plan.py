@@ -109,7 +109,8 @@ def _fit_of(converted: dict[str, Any]) -> Fit | None:
     if not (converted["resize"] or converted["crop"]):
         return None
     size = tuple(converted["size"]) if converted["size"] else None
-    return Fit(converted["resize"], size, converted["align"], converted["round"], converted["crop"])
+    fit = Fit(converted["resize"], size, converted["align"], converted["round"], converted["crop"])
+    return fit._replace(no_upscale=converted.get("no_upscale", False))
 
 
 def _exists(source: str) -> bool:

@@ -36,6 +36,8 @@ class SplitCounts:
         tally = cls(records=len(run.positions), decoded=run.decoded)
         for number, record in enumerate(dataset.read(run.positions)):
             tally._count(record)
+            if dataset.vocabulary:
+                tally._count_tokens(record, dataset.vocabulary)
             if number < run.decoded:
                 tally.levels += count_levels(record, dataset)
             if number < _CANDIDATES_IN_A_RUN:
@@ -55,9 +57,12 @@ class SplitCounts:
             width, height = (max(round(side, 2), 0.01) for side in (x2 - x1, y2 - y1))
             self.box_sizes[int(math.sqrt(width * height))] += 1
             self.box_shapes[round(math.log2(width / height))] += 1
+
+    def _count_tokens(self, record: Record, vocabulary: Vocabulary) -> None:
+        ends = vocabulary.bos_token_id, vocabulary.eos_token_id
         for tokens in record.tokens:
-            self.caption_lengths[len(tokens) - 2] += 1  # less BOS and EOS
-            self.unknown_tokens += tokens.count(Vocabulary.unk_token_id)
+            self.caption_lengths[sum(token not in ends for token in tokens)] += 1
+            self.unknown_tokens += tokens.count(vocabulary.unk_token_id)
 
 
 def _traits(record: Record) -> set[Hashable]:
