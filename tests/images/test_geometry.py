@@ -32,6 +32,8 @@ fits = st.builds(
         (Fit("letterbox", (256, 255), "center"), (256, 170), (0, 42), (256, 255)),
         (Fit("longest", (320, 320), round="nearest"), (320, 213), (0, 0), (320, 213)),
         (Fit("shortest", (256, 256), crop=223), (384, 256), (-81, -17), (223, 223)),
+        (Fit("letterbox", (640, 640), "center", stride=32), (640, 426), (0, 11), (640, 448)),
+        (Fit("letterbox", (640, 640), "center", stride=32, stride_pad=0.5), (640, 426), (16, 11), (672, 448)),
         (Fit(crop=501), (640, 426), (-70, 37), (501, 501)),
         (Fit("letterbox", (800, 800), "center", no_upscale=True), (640, 426), (80, 187), (800, 800)),
         (Fit("stretch", (500, 500), no_upscale=True), (500, 426), (0, 0), (500, 500)),

@@ -3,6 +3,7 @@
 Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs no image codec.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -132,6 +133,8 @@ class Fit(NamedTuple):
     round: str = "floor"
     crop: int | None = None
     no_upscale: bool = False  # then a fit of a fixed size pads what is too small
+    stride: int | None = None  # a letterbox then pads only to a multiple of this, as Ultralytics' does
+    stride_pad: float = 0  # and by at least this many strides
 
     @classmethod
     def of(cls, settings: Settings) -> "Fit":
@@ -142,7 +145,7 @@ class Fit(NamedTuple):
         """That of every image once it is fitted, or None where that depends on the image."""
         if self.crop:
             return self.crop, self.crop
-        return self.size if self.resize in ("stretch", "letterbox") else None
+        return self.size if self.resize in ("stretch", "letterbox") and not self.stride else None
 
     def geometry(self, source: Size) -> Geometry:
         scaled = self._scaled(source)
@@ -150,10 +153,15 @@ class Fit(NamedTuple):
             scaled = min(scaled[0], source[0]), min(scaled[1], source[1])
         geometry = Geometry(source, scaled, (0, 0), scaled)
         if self.resize in ("stretch", "letterbox") and self.size:
-            spare = self.size[0] - scaled[0], self.size[1] - scaled[1]
+            canvas = self._padded(scaled, self.stride) if self.stride else self.size
+            spare = canvas[0] - scaled[0], canvas[1] - scaled[1]
             offset = (spare[0] // 2, spare[1] // 2) if self.align == "center" else (0, 0)
-            geometry = Geometry(source, scaled, offset, self.size)
+            geometry = Geometry(source, scaled, offset, canvas)
         return geometry.center_cropped((self.crop, self.crop)) if self.crop else geometry
+
+    def _padded(self, scaled: Size, stride: int) -> Size:
+        width, height = (math.ceil(side / stride + self.stride_pad) * stride for side in scaled)
+        return width, height
 
     def _scaled(self, source: Size) -> Size:
         if self.resize is None or self.size is None:
