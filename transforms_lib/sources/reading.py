@@ -40,6 +40,7 @@ class Request(NamedTuple):
     settings: Settings
     recorded_format: str | None = None
     scratch: str | None = None  # where a container's images may be unpacked; None where no pixels will be needed
+    others: frozenset[str] = frozenset()  # how the paths start of the files that another source of a merge reads
 
 
 @dataclasses.dataclass
@@ -160,10 +161,10 @@ def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 def read_whole(request: Request) -> Iterator[Sample | Catalog]:
     """A source as one share, in this process: its samples, and last its catalog."""
-    source, settings, recorded_format, _ = request
+    source, settings, recorded_format, _, others = request
     origin = locate(source, settings)
     files = [file for folder in folders_to_list(origin, settings) for file in storage.walk(folder)]
-    listings = origin.listings(files, converted_folders(files))
+    listings = origin.listings(files, converted_folders(files) | others)
     overview = Overview.of(origin, listings)
     detected = detect(overview, settings, recorded_format)
     reading = Reading.of(detected, overview, detected.indexes_in(origin, listings), request)
