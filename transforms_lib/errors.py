@@ -1,5 +1,7 @@
 """The errors that a user is meant to read, each with the exit code that the command gives it."""
 
+from typing import Any
+
 
 class ShardwrightError(Exception):
     """The run failed, though its input was usable."""
@@ -21,6 +23,16 @@ class TooManyDroppedError(ShardwrightError):
     """More images were unusable than `max_dropped` allows."""
 
     exit_code = 3
+
+
+class ScoreTooLowError(ShardwrightError):
+    """A figure is below its `fail_under`. All files were written, and `metrics` is the content of metrics.json."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, metrics: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.metrics = metrics or {}
 
 
 class UnusableImageError(Exception):

@@ -58,12 +58,10 @@ def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]
 def _write(evaluation: Evaluation) -> None:
     """metrics.json goes first and comes last, so that it never stands beside another run's files."""
     plan = evaluation.plan
-    metrics, results, report = (
-        storage.join(plan.settings.out, name) for name in ("metrics.json", "detections.json", "report.html")
-    )
-    page = render_report(evaluation)
-    storage.delete(metrics)
-    if results != plan.outputs:
-        storage.write(results, evaluation.results_json())
-    storage.write(report, page.encode(errors="replace"))
-    storage.write(metrics, json.dumps(evaluation.metrics(), indent=1).encode() + b"\n")
+    files = evaluation.analysis.files() | {"report.html": render_report(evaluation).encode(errors="replace")}
+    if storage.join(plan.settings.out, "detections.json") != plan.outputs:
+        files["detections.json"] = evaluation.results_json()
+    files["metrics.json"] = json.dumps(evaluation.metrics(), indent=1).encode() + b"\n"
+    storage.delete(storage.join(plan.settings.out, "metrics.json"))
+    for name, content in files.items():
+        storage.write(storage.join(plan.settings.out, name), content)

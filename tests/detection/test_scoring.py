@@ -1,30 +1,18 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
+from tests.detection.cases import random_case, stock_pycocotools, tables
 from transforms_lib.detection import Detections, Truth, score_coco, score_voc
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.analysis import analyse
+from transforms_lib.evaluation.metrics import coco, overlaps
 from transforms_lib.evaluation.metrics.matching import outcomes
-
-
-def tables(objects, found):
-    """From rows of (image, class, box, ignored) and of (image, class, box, score)."""
-    ids, names = (sorted({row[column] for row in objects + found}) for column in (0, 1))
-
-    def columns(rows):
-        return (
-            np.array([ids.index(row[0]) for row in rows], int),
-            np.array([names.index(row[1]) for row in rows], int),
-            np.array([row[2] for row in rows], float).reshape(-1, 4),
-        )
-
-    images, classes, boxes = columns(objects)
-    areas, ignored = (boxes[:, 2:] - boxes[:, :2]).prod(1), np.array([row[3] for row in objects], bool)
-    truth = Truth(ids, names, images, classes, boxes, areas, ignored)
-    return truth, Detections(*columns(found), np.array([row[3] for row in found], float))
+from transforms_lib.evaluation.scoring_settings import ScoringSettings
 
 
 def text_rows(folder, scored, xywh=False):
@@ -73,64 +61,67 @@ def test_voc_figures_with_difficult_objects(data, ignore, expected):
     assert (all_point.figures["mAP"], eleven_point.figures["mAP"]) == pytest.approx(expected, abs=1e-6)
 
 
-def random_case(seed):
-    random = np.random.default_rng(seed)
-
-    def box():
-        corner = random.integers(0, 8, 2) * 8
-        return [*corner, *(corner + random.choice([0, 16, 32, 96, 128], 2))]
-
-    objects = [(random.integers(5), random.integers(3), box(), random.random() < 0.2) for _ in range(30)]
-    near = [(*row[:2], row[2] + random.integers(0, 3, 4).cumsum() * 4) for row in objects * 2]
-    stray = [(random.integers(1, 7), random.integers(4), box()) for _ in range(random.choice([20, 900]))]
-    crowded = [(1, 1, box()) for _ in range(random.choice([0, 120]))]
-    return tables(objects, [(*row, random.integers(1, 6) / 5) for row in near + stray + crowded])
-
-
-def stock_pycocotools(truth, detections):
-    def entries(table, **extra):
-        return [
-            {"image_id": int(image) * 7, "category_id": int(label) * 3, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-            | {key: values[row].item() for key, values in extra.items()}
-            for row, (image, label, (x1, y1, x2, y2)) in enumerate(
-                zip(table.images, table.classes, table.boxes.tolist(), strict=True)
-            )
-        ]
-
-    known = COCO()
-    known.dataset = {
-        "images": [{"id": index * 7} for index in range(len(truth.image_ids))],
-        "categories": [{"id": index * 3} for index in range(len(truth.class_names))],
-        "annotations": entries(truth, id=np.arange(1, 31), area=truth.areas, iscrowd=truth.ignored),
-    }
-    known.createIndex()
-    evaluation = COCOeval(known, known.loadRes(entries(detections, score=detections.scores)), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    return evaluation
+def by_each_scorer(truth, detections, **settings):
+    yield from (score_coco(truth, detections, scorer, **settings) for scorer in ("hotcoco", "pycocotools"))
+    with mock.patch.object(coco, "_FREE_BYTES", -np.inf), mock.patch.object(overlaps, "_PAIRS_AT_ONCE", 50):
+        yield score_coco(truth, detections, **settings)
 
 
 @settings(max_examples=15)
 @given(seed=st.integers(0, 2**32))
-def test_both_scorers_equal_pycocotools_with_crowds_ties_and_empty_images(seed):
+def test_every_scorer_equals_pycocotools_with_crowds_ties_and_empty_images(seed):
     truth, detections = random_case(seed)
     expected = stock_pycocotools(truth, detections)
-    per_class = expected.eval["precision"][..., 0, -1].mean((0, 1))
+    precisions = expected.eval["precision"][..., 0, -1]
     assert 0 < expected.stats[0] < 1
 
-    for scorer in ("hotcoco", "pycocotools"):
-        scores = score_coco(truth, detections, scorer)
-
+    for scores in by_each_scorer(truth, detections):
+        assert tuple(scores.figures) == coco.FIGURES
         np.testing.assert_allclose(list(scores.figures.values()), expected.stats, atol=1e-9)
         actual = {index: score.ap for index, score in scores.per_class.items()}
-        assert actual == pytest.approx({index: ap for index, ap in enumerate(per_class) if ap >= 0})
+        assert actual == pytest.approx({index: ap for index, ap in enumerate(precisions.mean((0, 1))) if ap >= 0})
+        for index, score in scores.per_class.items():
+            np.testing.assert_allclose(score.precisions, precisions[0, :, index], atol=1e-9)
+
+
+@pytest.mark.parametrize(("most", "recalls"), [(3, ["AR1", "AR3"]), (300, ["AR1", "AR10", "AR100", "AR300"])])
+def test_another_cap_equals_pycocotools_with_that_cap(most, recalls):
+    truth, detections = random_case(5)
+    expected = stock_pycocotools(truth, detections, maxDets=[1, 2, most])
+    precisions = expected.eval["precision"][..., 0, -1]  # its first figure is for a cap of 100 only
+    assert np.bincount(detections.images * 4 + detections.classes).max() > 100
+
+    for figures, _ in by_each_scorer(truth, detections, scored_det=most):
+        assert list(figures)[6:-3] == recalls
+        assert figures["AP"] == pytest.approx(precisions[precisions >= 0].mean())
+        assert [figures[name] for name in ("AP50", recalls[-1], "ARm")] == pytest.approx(expected.stats[[1, 8, 10]])
+
+
+def found_exactly(images, classes, boxes):
+    ids, names = (list(map(str, range(column.max() + 1))) for column in (images, classes))
+    truth = Truth(ids, names, images, classes, boxes, np.full(len(boxes), 9.0), np.zeros(len(boxes), bool))
+    return truth, Detections(images, classes, boxes, np.linspace(0.9, 0.5, len(boxes)))
+
+
+@pytest.mark.parametrize("metric", ["coco", "voc"])
+def test_a_dense_scene_and_many_classes_need_no_table_of_all_pairs(metric, monkeypatch):
+    monkeypatch.delattr("hotcoco.COCOeval")
+    rows = np.arange(20_000)
+    boxes = np.tile(np.column_stack(divmod(rows, 200)) * 5.0, 2) + np.array([0, 0, 3, 3])
+    for images, classes in (rows * 0, rows * 0), (rows % 3000, rows % 2001):
+        metrics = analyse(*found_exactly(images, classes, boxes), ScoringSettings(metric, scored_det=len(rows))).metrics
+        assert (metrics.get("AP") or metrics["mAP"], metrics["best_f1"]["f1"]) == (1, 1)
+
+
+def test_an_image_with_too_many_overlaps_is_refused(monkeypatch):
+    monkeypatch.setattr(overlaps, "MOST_PAIRS_IN_AN_IMAGE", 9_999)
+    with pytest.raises(InputError, match=r"Image 0 has 100 detections and 100 objects, of which over 9,999 pairs"):
+        score_voc(*found_exactly(*np.zeros((2, 100), int), np.tile([0.0, 0, 3, 3], (100, 1))))
 
 
 def test_no_detections_score_zero(capfd):
     truth, detections = tables([("a", "cat", [0, 0, 50, 50], False)], [])
-    for scorer in ("hotcoco", "pycocotools"):
-        figures = score_coco(truth, detections, scorer).figures
+    for figures, _ in by_each_scorer(truth, detections):
         assert (figures["AP"], figures["AR100"], figures["APs"]) == (0, 0, -1)
     assert score_voc(truth, detections).figures == {"mAP": 0}
     assert capfd.readouterr() == ("", "")

@@ -13,6 +13,7 @@ from transforms_lib import storage
 from transforms_lib.classes import Use, uses_in
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.evaluation.classes import ClassMapping
+from transforms_lib.evaluation.keypoints import with_keypoints
 from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.images import masks
@@ -96,17 +97,21 @@ def read_stored(shard: int, plan: EvaluationPlan) -> list[tuple[Sample, Geometry
     dataset, found = open_dataset(str(plan.settings.dataset), plan.split), []
     for record in dataset.read(range(dataset.starts[shard], dataset.starts[shard + 1])):
         stored, geometry = record.annotation, Geometry.of(record.annotation)
-        objects = [] if plan.source else list(_in_source_pixels(stored, geometry, plan.reading.masks))
+        objects = [] if plan.source else list(_in_source_pixels(stored, geometry, plan.settings.iou_type))
         found.append((Sample(dataset.split, stored.id, stored.file_name, None, *geometry.source, objects), geometry))
     return found
 
 
-def _in_source_pixels(stored: Annotation, geometry: Geometry, with_masks: bool) -> Iterator[Object]:
+def _in_source_pixels(stored: Annotation, geometry: Geometry, iou_type: str) -> Iterator[Object]:
     boxes = geometry.unmap_boxes(np.array([item.box for item in stored.objects])).round(_BOX_DECIMALS)
     for item, box in zip(stored.objects, boxes.tolist(), strict=True):
         area = round(item.area / math.prod(geometry.scale), _AREA_DECIMALS)
         unmapped = Object(item.name, tuple(box), item.label, area, item.crowd, item.difficult)
-        if with_masks:
+        if iou_type == "keypoints" and item.keypoints:
+            points = np.reshape(item.keypoints, (-1, 3)).astype(float)
+            points[:, :2] = ((points[:, :2] - geometry.offset) / geometry.scale).round(_BOX_DECIMALS)
+            unmapped.keypoints = points.ravel().tolist()
+        if iou_type == "segm":
             mask = geometry.unmap_mask(masks.decode_rle(item.mask))
             unmapped.segmentation = msgspec.json.encode(masks.encode_rle(mask))
         yield unmapped
@@ -154,7 +159,7 @@ def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample
     boxes = np.array([item.box for _, item in kept], float)
     areas = np.array([item.area for _, item in kept], float)
     rles = (as_rle(item.segmentation, samples[image], plan.truth_path) for image, item in kept)
-    return Truth(
+    table = Truth(
         image_ids=[sample.id for sample in samples],
         class_names=classes.names,
         images=np.array([image for image, _ in kept]),
@@ -164,6 +169,7 @@ def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample
         ignored=np.array([item.crowd or item.difficult for _, item in kept]),
         masks=np.array(list(rles)) if plan.reading.masks else None,
     )
+    return with_keypoints(plan, table, [item for _, item in kept]) if plan.settings.iou_type == "keypoints" else table
 
 
 def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[bool]) -> Iterator[str]:

@@ -52,20 +52,20 @@ class _BadImage(NamedTuple):
 
 
 def render_report(evaluation: Evaluation) -> str:
-    settings, per_class = evaluation.plan.settings, evaluation.scores.per_class
-    results = outcomes(evaluation.truth.table, evaluation.detections, settings.match_iou)
+    settings, per_class = evaluation.plan.settings, evaluation.analysis.scores.per_class
+    results = outcomes(evaluation.analysis.matches.truth, evaluation.detections, settings.match_iou)
     classes = _class_rows(evaluation)
     return page.render(
         "evaluation.html",
         plan=evaluation.plan,
         metrics=evaluation.metrics(),
-        figures=evaluation.scores.figures,
+        figures=evaluation.analysis.scores.figures,
         classes=classes,
         mean_curve=_curve(np.mean([score.precisions for score in per_class.values()] or [0 * RECALLS], axis=0)),
         curves=list(zip(classes[:_CURVES], page.PALETTE, strict=False)),
-        curve_iou=0.5 if evaluation.metric == "coco" else settings.match_iou,
+        curve_iou=0.5 if evaluation.analysis.metrics["metric"] == "coco" else settings.match_iou,
         confident=CONFIDENT,
-        confusion=_confusion(results, evaluation.truth.table.class_names),
+        confusion=_confusion(results, evaluation.analysis.matches.truth.class_names),
         worst=list(itertools.islice(_worst_images(evaluation, results), _WORST_IMAGES)),
         colours={"truth": _TRUTH_COLOUR, "detection": _DETECTION_COLOUR},
         settings={flag(name): getattr(settings, name) for name in options_of(settings) if _matters(evaluation, name)},
@@ -84,11 +84,14 @@ def _matters(evaluation: Evaluation, name: str) -> bool:
 
 def _class_rows(evaluation: Evaluation) -> list[_ClassRow]:
     """The most frequent first."""
-    names, objects = evaluation.truth.table.class_names, evaluation.truth.table.objects_per_class().tolist()
+    names, objects = (
+        evaluation.analysis.matches.truth.class_names,
+        evaluation.analysis.matches.truth.objects_per_class().tolist(),
+    )
     found = np.bincount(evaluation.detections.classes, minlength=len(names)).tolist()
     rows = [
         _ClassRow(names[index], objects[index], found[index], score.ap, _curve(score.precisions))
-        for index, score in evaluation.scores.per_class.items()
+        for index, score in evaluation.analysis.scores.per_class.items()
     ]
     return sorted(rows, key=lambda row: -row.objects)
 
@@ -150,7 +153,7 @@ def _stored_pixels(dataset: Dataset, sample: Sample) -> Image.Image | None:
 
 def _picture(evaluation: Evaluation, image: int, pixels: Image.Image) -> page.Picture:
     stated = evaluation.truth.images[image].width, evaluation.truth.images[image].height
-    table = evaluation.truth.table
+    table = evaluation.analysis.matches.truth
     names, truth = table.class_names, table.objects(table.images == image)
     found = evaluation.detections[(evaluation.detections.images == image) & (evaluation.detections.scores >= CONFIDENT)]
     detected = [

@@ -1,97 +1,55 @@
-"""COCO's twelve figures, from hotcoco or from pycocotools, the reference."""
-
-import contextlib
-import io
-from typing import Any
+"""COCO's figures, for boxes, masks and keypoints."""
 
 import numpy as np
 
-from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Scores, Truth, as_xywh
+from transforms_lib.evaluation.metrics import scorers
+from transforms_lib.evaluation.metrics.matching import capped, groups
+from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Scores, Truth
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
+SCORED_DET = {"bbox": 100, "segm": 100, "keypoints": 20}  # detections that count for an image and class
+_IOU_ROWS = {"": slice(None), "50": 0, "75": 5}
+_SIZES = {"s": 1, "m": 2, "l": 3}  # places in `scorers.AREAS`
+# hotcoco's tables take this much for each class, and for each detection and object of one image and class.
+_CLASS_BYTES, _PAIR_BYTES = 400_000, 8
+_FREE_BYTES, _ROW_BYTES = 100_000_000, 800
 
 
-def score_coco(truth: Truth, detections: Detections, scorer: str = "hotcoco") -> Scores:
-    """Score boxes, or masks where the detections have them. A figure with no object to go on is -1."""
-    kind = "bbox" if detections.masks is None else "segm"
-    evaluation = {"hotcoco": _run_hotcoco, "pycocotools": _run_pycocotools}[scorer](truth, detections, kind)
-    precisions = np.asarray(evaluation.eval["precision"])[..., 0, -1]  # IoU x recall x class: any area, best 100
-    per_class = {
-        index: ClassScore(float(precisions[..., index].mean()), precisions[0, :, index].copy())
-        for index in np.flatnonzero(precisions[0, 0] >= 0).tolist()
-    }
-    return Scores(dict(zip(FIGURES, map(float, evaluation.stats), strict=True)), per_class)
+def score_coco(
+    truth: Truth, detections: Detections, scorer: str = "hotcoco", *, scored_det: int | None = None
+) -> Scores:
+    """Score boxes, or masks or keypoints where the detections have them. A figure with no object to go on is -1.
 
-
-def _run_hotcoco(truth: Truth, detections: Detections, kind: str) -> Any:
-    import hotcoco
-
-    known = hotcoco.COCO.from_arrays(
-        *_images_and_categories(truth),
-        truth.images + 1,
-        truth.classes + 1,
-        as_xywh(truth.boxes),
-        area=truth.areas,
-        iscrowd=truth.ignored,
-        segmentation=None if truth.masks is None else truth.masks.tolist(),
-    )
-    if detections.masks is None:
-        columns = [detections.images + 1, as_xywh(detections.boxes), detections.scores, detections.classes + 1]
-        found = known.load_res(np.column_stack(columns))
+    The best `scored_det` detections of each image and class count: by default 100, or 20 for keypoints.
+    """
+    is_pose, most = detections.iou_type == "keypoints", scored_det or SCORED_DET[detections.iou_type]
+    detections = capped(truth, detections, most)  # or hotcoco would first measure the overlaps of all
+    caps = [most] if is_pose else [*(cap for cap in (1, 10, 100) if cap < most), most]
+    run = {"hotcoco": scorers.by_hotcoco, "pycocotools": scorers.by_pycocotools}[scorer]
+    if scorer == "hotcoco" and _would_outgrow_the_data(truth, detections):
+        run = scorers.by_overlaps
+    aps, recalls, curves = run(truth, detections, caps)
+    sizes = {size: area for size, area in _SIZES.items() if not (is_pose and size == "s")}
+    cells = {f"AP{iou}": aps[0, rows] for iou, rows in _IOU_ROWS.items()}
+    cells |= {f"AP{size}": aps[area] for size, area in sizes.items()}
+    if is_pose:
+        cells |= {f"AR{iou}": recalls[0, -1, rows] for iou, rows in _IOU_ROWS.items()}
     else:
-        found = hotcoco.COCO(_document(truth, _detection_entries(detections)))
-    evaluation = hotcoco.COCOeval(known, found, kind)
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summary_lines()  # `summarize` without the printing
-    return evaluation
-
-
-def _run_pycocotools(truth: Truth, detections: Detections, kind: str) -> Any:
-    from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        known, found = COCO(), COCO()  # not `loadRes`, which fails on an empty list
-        known.dataset = _document(truth, _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int)))
-        found.dataset = _document(truth, _detection_entries(detections))
-        known.createIndex()
-        found.createIndex()
-        evaluation = COCOeval(known, found, kind)
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return evaluation
-
-
-def _images_and_categories(truth: Truth) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Numbered from 1, since the scorers take an id of 0 for "no match". An RLE carries its own size."""
-    images = [{"id": index + 1, "width": 0, "height": 0} for index in range(len(truth.image_ids))]
-    return images, [{"id": index + 1, "name": str(index)} for index in range(len(truth.class_names))]
-
-
-def _document(truth: Truth, entries: list[dict[str, Any]]) -> dict[str, Any]:
-    images, categories = _images_and_categories(truth)
-    return {"images": images, "categories": categories, "annotations": entries}
-
-
-def _detection_entries(detections: Detections) -> list[dict[str, Any]]:
-    from pycocotools import mask
-
-    areas = as_xywh(detections.boxes)[:, 2:].prod(1)
-    if detections.masks is not None:
-        areas = np.array([float(mask.area(rle)) for rle in detections.masks])
-    return _entries(detections, area=areas, score=detections.scores, iscrowd=np.zeros(len(detections), int))
-
-
-def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, Any]]:
-    columns = {
-        "id": np.arange(len(table.images)) + 1,
-        "image_id": table.images + 1,
-        "category_id": table.classes + 1,
-        "bbox": as_xywh(table.boxes),
-        **({} if table.masks is None else {"segmentation": table.masks}),
-        **extra,
+        cells |= {f"AR{cap}": recalls[0, place] for place, cap in enumerate(caps)}
+    cells |= {f"AR{size}": recalls[area, -1] for size, area in sizes.items()}
+    per_class = {
+        index: ClassScore(float(aps[0, :, index].mean()), curves[index])
+        for index in np.flatnonzero(aps[0, 0] >= 0).tolist()
     }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+    return Scores({name: _mean(values[values >= 0]) for name, values in cells.items()}, per_class)
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else -1.0
+
+
+def _would_outgrow_the_data(truth: Truth, detections: Detections) -> bool:
+    known, found = np.sort(groups(truth, truth)), groups(truth, detections)
+    pairs = (known.searchsorted(found, side="right") - known.searchsorted(found)).sum()
+    needed = _CLASS_BYTES * len(truth.class_names) + _PAIR_BYTES * pairs
+    return bool(needed > _FREE_BYTES + _ROW_BYTES * (len(known) + len(found)))

@@ -1,14 +1,19 @@
-"""Match detections to objects as the VOC devkit does: each tries only the object it overlaps most."""
+"""Match detections to objects, by COCO's rules or by the VOC devkit's.
 
+A match gives each detection the row of the object that it claims, NO_OBJECT or IGNORED. Detections come `ranked`.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
 from transforms_lib.evaluation.metrics.tables import Detections, Truth
 
 NO_OBJECT, IGNORED = -1, -2
 CONFIDENT = 0.25
-_PAIRS_AT_ONCE = 250_000
+_NEARLY_ONE = 1 - 1e-10  # which rounding lets equal boxes reach
 
 
 def ranked(detections: Detections) -> Detections:
@@ -16,14 +21,55 @@ def ranked(detections: Detections) -> Detections:
     return detections[np.lexsort((detections.images, -detections.scores))]
 
 
-def match(truth: Truth, detections: Detections, iou: float, *, any_class: bool = False) -> np.ndarray:
-    """For each of the `ranked` detections, the row of the object that it claims, NO_OBJECT or IGNORED."""
-    nearest, overlaps = _nearest_objects(truth, detections, any_class)
-    hits = np.flatnonzero((nearest >= 0) & (overlaps >= iou))
-    claimed = np.full(len(detections), NO_OBJECT)
+def groups(truth: Truth, table: Truth | Detections) -> np.ndarray:
+    """A number for each row's image and class."""
+    return table.images.astype(int) * len(truth.class_names) + table.classes
+
+
+def places(truth: Truth, detections: Detections) -> np.ndarray:
+    """For each detection, how many of its image and class rank above it."""
+    group = groups(truth, detections)
+    order, place = np.lexsort((-detections.scores, group)), np.empty(len(group), int)
+    place[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return place
+
+
+def capped(truth: Truth, detections: Detections, most: int | None) -> Detections:
+    """The best `most` of each image and class, in the order given."""
+    if most is None or np.bincount(detections.images.astype(int)).max(initial=0) <= most:
+        return detections
+    return detections[places(truth, detections) < most]
+
+
+def match_coco(truth: Truth, count: int, overlaps: Overlaps, ious: Sequence[float], counted: np.ndarray) -> np.ndarray:
+    """A row for each of `ious`. Each of `count` detections takes the free object that it overlaps most.
+
+    One that is `counted` goes before any that is not, and a crowd is always free.
+    """
+    pairs = overlaps.where(overlaps.ious >= min(*ious, _NEARLY_ONE))
+    pairs = pairs.where(np.lexsort((-pairs.objects, -pairs.ious, ~counted[pairs.objects], pairs.detections)))
+    claimed = np.full((len(ious), count), NO_OBJECT, np.int32)
+    for own, iou in zip(claimed, ious, strict=True):
+        rows, objects, _ = pairs.where(pairs.ious >= min(iou, _NEARLY_ONE))
+        chosen: dict[int, int] = {}
+        taken = set()
+        for row, item, is_crowd in zip(rows.tolist(), objects.tolist(), truth.ignored[objects].tolist(), strict=True):
+            if row not in chosen and (is_crowd or item not in taken):
+                chosen[row] = item
+                taken.add(item)
+        objects = np.array(list(chosen.values()), int)
+        own[list(chosen)] = np.where(counted[objects], objects, IGNORED)
+    return claimed
+
+
+def match_voc(truth: Truth, count: int, overlaps: Overlaps, iou: float) -> np.ndarray:
+    """Each of `count` detections tries only the object that it overlaps most."""
+    nearest, ious = overlaps.nearest(count)
+    hits = np.flatnonzero((nearest >= 0) & (ious >= min(iou, _NEARLY_ONE)))
+    claimed = np.full(count, NO_OBJECT)
     objects, first = np.unique(nearest[hits], return_index=True)
     claimed[hits[first]] = objects
-    claimed[hits[truth.ignored[nearest[hits]]]] = IGNORED
+    claimed[hits[~truth.counted[nearest[hits]]]] = IGNORED
     return claimed
 
 
@@ -36,44 +82,14 @@ class Outcomes(NamedTuple):
 
 
 def outcomes(truth: Truth, detections: Detections, iou: float) -> Outcomes:
-    """Match the detections that score CONFIDENT or more to objects, whatever their class."""
+    """Match the boxes that score CONFIDENT or more to objects, whatever their class."""
     confident = ranked(detections[detections.scores >= CONFIDENT])
-    claimed = match(truth, confident, iou, any_class=True)
+    claimed = match_voc(truth, len(confident), find_overlaps(truth, confident, iou, voc=True), iou)
     confident, claimed = confident[claimed != IGNORED], claimed[claimed != IGNORED]
-    missed = ~truth.ignored
+    missed = truth.counted
     missed[claimed[claimed >= 0]] = False
     return Outcomes(
         np.concatenate([confident.images, truth.images[missed]]),
         np.concatenate([np.append(truth.classes, -1)[claimed], truth.classes[missed]]),
         np.concatenate([confident.classes, np.full(missed.sum(), -1)]),
     )
-
-
-def _nearest_objects(truth: Truth, detections: Detections, any_class: bool) -> tuple[np.ndarray, np.ndarray]:
-    object_groups, groups = (
-        table.images if any_class else table.images * len(truth.class_names) + table.classes
-        for table in (truth, detections)
-    )
-    by_group = np.argsort(object_groups, kind="stable")
-    starts = np.searchsorted(object_groups[by_group], groups)
-    counts = np.searchsorted(object_groups[by_group], groups, side="right") - starts
-    nearest, overlaps = np.full(len(detections), NO_OBJECT), np.zeros(len(detections))
-    # Detections with equally many objects to try make a rectangle, which numpy takes whole.
-    for count in np.unique(counts[counts > 0]):
-        alike = np.flatnonzero(counts == count)
-        for rows in np.array_split(alike, min(len(alike), len(alike) * count // _PAIRS_AT_ONCE + 1)):
-            tried = by_group[starts[rows, None] + np.arange(count)]
-            ious = _inclusive_iou(detections.boxes[rows, None], truth.boxes[tried])
-            nearest[rows], overlaps[rows] = tried[np.arange(len(rows)), ious.argmax(1)], ious.max(1)
-    return nearest, overlaps
-
-
-def _inclusive_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    shared = _pixels(np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:]))
-    union = _pixels(first[..., :2], first[..., 2:]) + _pixels(second[..., :2], second[..., 2:]) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
-
-
-def _pixels(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    sides = np.maximum(high - low + 1.0, 0)
-    return sides[..., 0] * sides[..., 1]

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 RECALLS = np.linspace(0, 1, 101)
+# How far COCO's annotators differed on each of a person's keypoints, as a share of the person's size.
+PERSON_SIGMAS = tuple(np.divide([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89], 1000).tolist())
+_COLUMNS = ("images", "classes", "boxes", "scores", "areas", "ignored", "masks", "keypoints")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,13 +22,17 @@ class Detections:
     boxes: np.ndarray
     scores: np.ndarray
     masks: np.ndarray | None = None  # COCO RLE dictionaries
+    keypoints: np.ndarray | None = None  # n × k × 3 of x, y and a value that is not used
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: Any) -> "Detections":
-        masks = None if self.masks is None else self.masks[rows]
-        return Detections(self.images[rows], self.classes[rows], self.boxes[rows], self.scores[rows], masks)
+        return _with_rows(self, rows)
+
+    @property
+    def iou_type(self) -> str:
+        return "segm" if self.masks is not None else "keypoints" if self.keypoints is not None else "bbox"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +45,25 @@ class Truth:
     areas: np.ndarray
     ignored: np.ndarray  # crowds and difficult objects, which count neither as found nor as missed
     masks: np.ndarray | None = None  # COCO RLE dictionaries
+    keypoints: np.ndarray | None = None  # n × k × 3 of x, y and visibility; only where they are scored
+    sigmas: tuple[float, ...] = PERSON_SIGMAS
 
     def objects(self, rows: Any) -> "Truth":
         """The same images and classes with only these objects."""
-        columns = ("images", "classes", "boxes", "areas", "ignored", "masks")
-        present = {name: column for name in columns if (column := getattr(self, name)) is not None}
-        return dataclasses.replace(self, **{name: column[rows] for name, column in present.items()})
+        return _with_rows(self, rows)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """For each object, whether it is there to be found."""
+        return ~self.ignored if self.keypoints is None else ~self.ignored & (self.keypoints[..., 2] > 0).any(1)
 
     def objects_per_class(self) -> np.ndarray:
-        return np.bincount(self.classes[~self.ignored], minlength=len(self.class_names))
+        return np.bincount(self.classes[self.counted], minlength=len(self.class_names))
+
+
+def _with_rows(table: Any, rows: Any) -> Any:
+    columns = {name: column[rows] for name, column in vars(table).items() if name in _COLUMNS and column is not None}
+    return dataclasses.replace(table, **columns)
 
 
 class ClassScore(NamedTuple):
@@ -61,3 +78,13 @@ class Scores(NamedTuple):
 
 def as_xywh(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
+
+
+def rows_of_each(values: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each number below `count`, the rows that hold it, in their order."""
+    return np.split(stable_order(values), np.cumsum(np.bincount(values.astype(int), minlength=count)))[:count]
+
+
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """Of images or classes. In the smallest type that holds them, numpy sorts ten times as fast."""
+    return np.argsort(values.astype(np.min_scalar_type(int(values.max(initial=0)))), kind="stable")

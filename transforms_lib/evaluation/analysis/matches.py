@@ -1,0 +1,104 @@
+"""What became of each detection and each object, by the rules of the metric. All of the analysis reads this."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from transforms_lib.evaluation.metrics.matching import NO_OBJECT, match_coco, match_voc, ranked
+from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
+from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
+from transforms_lib.evaluation.metrics.tables import Detections, Truth
+
+BACKGROUND_IOU = 0.1  # TIDE's: a detection that overlaps nothing by more lies on the background
+
+
+class Rules(NamedTuple):
+    metric: str
+    iou: float
+
+
+class Nearest(NamedTuple):
+    """For each detection, the object that counts which it overlaps most, or -1 and 0."""
+
+    objects: np.ndarray
+    ious: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Matches:
+    """A match does not depend on the detections below it, so it holds at every threshold."""
+
+    truth: Truth
+    detections: Detections  # ranked
+    rules: Rules
+    overlaps: Overlaps
+
+    @classmethod
+    def of(cls, truth: Truth, detections: Detections, rules: Rules) -> "Matches":
+        detections = ranked(detections)
+        overlaps = find_overlaps(truth, detections, min(BACKGROUND_IOU, rules.iou), voc=rules.metric != "coco")
+        return cls(truth, detections, rules, overlaps)
+
+    def claimed_at(self, ious: Sequence[float]) -> np.ndarray:
+        count, overlaps = len(self.detections), self.overlaps.where(self._of_same_class)
+        if self.rules.metric == "coco":
+            return match_coco(self.truth, count, overlaps, ious, self.truth.counted)
+        return np.array([match_voc(self.truth, count, overlaps, iou) for iou in ious])
+
+    @cached_property
+    def claimed(self) -> np.ndarray:
+        return self.claimed_at([self.rules.iou])[0]
+
+    @cached_property
+    def found_with(self) -> np.ndarray:
+        """For each object, the score of the detection that claims it, or -inf."""
+        hits, scores = self.claimed >= 0, np.full(len(self.truth.images), -np.inf)
+        scores[self.claimed[hits]] = self.detections.scores[hits]
+        return scores
+
+    @cached_property
+    def of_own_class(self) -> Nearest:
+        return self._nearest(self._of_same_class)
+
+    @cached_property
+    def of_other_class(self) -> Nearest:
+        return self._nearest(~self._of_same_class)
+
+    @cached_property
+    def mistaken_by(self) -> np.ndarray:
+        """For each object, the best false detection that would match it but for its class, or -1."""
+        objects, ious = self.of_other_class
+        return self.best_for_each_object(objects, self.false() & (objects >= 0) & (ious >= self.rules.iou))
+
+    def best_for_each_object(self, objects: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The first of the `chosen` detections whose entry in `objects` it is, or -1."""
+        named, first = np.unique(objects[chosen], return_index=True)
+        best = np.full(len(self.truth.images), -1)
+        best[named] = np.flatnonzero(chosen)[first]
+        return best
+
+    def false(self, conf: float = -np.inf) -> np.ndarray:
+        return (self.claimed == NO_OBJECT) & (self.detections.scores >= conf)
+
+    def missed(self, conf: float) -> np.ndarray:
+        return self.truth.counted & (self.found_with < conf)
+
+    def errors_per_image(self, conf: float) -> np.ndarray:
+        images = np.concatenate([self.truth.images[self.missed(conf)], self.detections.images[self.false(conf)]])
+        return np.bincount(images, minlength=len(self.truth.image_ids))
+
+    def ap(self) -> float:
+        objects = self.truth.objects_per_class()
+        aps = Ranking(self.detections.classes, self.claimed).aps(objects, RECALL_POINTS[self.rules.metric])
+        return mean_ap(aps, objects)
+
+    @cached_property
+    def _of_same_class(self) -> np.ndarray:
+        return self.overlaps.of_same_class(self.truth, self.detections)
+
+    def _nearest(self, pairs: np.ndarray) -> Nearest:
+        counted = self.truth.counted[self.overlaps.objects]
+        return Nearest(*self.overlaps.where(pairs & counted).nearest(len(self.detections)))

@@ -1,0 +1,100 @@
+"""Which detections overlap which objects. Only the pairs that do are kept, so a dense scene stays small."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh, rows_of_each
+
+MOST_PAIRS_IN_AN_IMAGE = 20_000_000
+_PAIRS_AT_ONCE = 1_000_000
+
+Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from rows of detections and of objects to their matrix
+
+
+class Overlaps(NamedTuple):
+    detections: np.ndarray
+    objects: np.ndarray
+    ious: np.ndarray
+
+    def where(self, pairs: Any) -> "Overlaps":
+        return Overlaps(*(column[pairs] for column in self))
+
+    def of_same_class(self, truth: Truth, detections: Detections) -> np.ndarray:
+        return truth.classes[self.objects] == detections.classes[self.detections]
+
+    def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `count` detections, the first of the objects that it overlaps most and the IoU; or -1 and 0."""
+        ious, none = np.zeros(count), np.iinfo(int).max
+        np.maximum.at(ious, self.detections, self.ious)
+        best, objects = self.where(self.ious == ious[self.detections]), np.full(count, none)
+        np.minimum.at(objects, best.detections, best.objects)
+        return np.where(objects == none, -1, objects), ious
+
+
+def find_overlaps(truth: Truth, detections: Detections, least: float, *, voc: bool = False) -> Overlaps:
+    """The pairs of one image, whatever their classes, with an overlap of `least` or more.
+
+    It is COCO's overlap of boxes, masks or keypoints, or with `voc` the IoU of boxes whose widths are inclusive.
+    """
+    iou_type = "bbox" if voc else detections.iou_type
+    measure = _measure(truth, detections, iou_type, voc)
+    found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+    by_image = (rows_of_each(table.images, len(truth.image_ids)) for table in (detections, truth))
+    for image_id, in_image, all_objects in zip(truth.image_ids, *by_image, strict=True):
+        pairs = 0
+        for rows, objects in _blocks(truth, detections, in_image, all_objects, by_boxes=iou_type == "bbox"):
+            ious = measure(rows, objects)
+            row, column = np.nonzero(ious >= least)
+            found.append((rows[row], objects[column], ious[row, column]))
+            if (pairs := pairs + len(row)) > MOST_PAIRS_IN_AN_IMAGE:
+                raise InputError(
+                    f"Image {image_id} has {len(in_image):,} detections and {len(all_objects):,} objects, of which "
+                    f"over {MOST_PAIRS_IN_AN_IMAGE:,} pairs overlap, and that is the limit. "
+                    "Remove repeated boxes, or cut the image into tiles."
+                )
+    return Overlaps(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _blocks(
+    truth: Truth, detections: Detections, rows: np.ndarray, objects: np.ndarray, by_boxes: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """An image's matrix, whole if it is small. Otherwise upright strips of it, each with the objects within reach."""
+    strips = len(rows) * len(objects) // _PAIRS_AT_ONCE + 1
+    if strips == 1:
+        if len(rows) and len(objects):
+            yield rows, objects
+        return
+    lefts, rights = truth.boxes[objects, 0] - 1, truth.boxes[objects, 2] + 1
+    for strip in np.array_split(rows[np.argsort(detections.boxes[rows, 0])], min(strips, len(rows))):
+        boxes = detections.boxes[strip]
+        near = objects[(lefts <= boxes[:, 2].max()) & (rights >= boxes[:, 0].min())] if by_boxes else objects
+        if len(near):
+            yield strip, near
+
+
+def _measure(truth: Truth, detections: Detections, iou_type: str, voc: bool) -> Measure:
+    from hotcoco import mask
+
+    if iou_type == "keypoints":
+        return lambda rows, objects: _keypoint_similarity(truth.objects(objects), detections[rows])
+    crowds = np.zeros(len(truth.ignored), bool) if voc else truth.ignored.astype(bool)
+    if iou_type == "segm":
+        found, known = np.asarray(detections.masks), np.asarray(truth.masks)
+        return lambda rows, objects: mask.iou(found[rows].tolist(), known[objects].tolist(), crowds[objects])
+    found, known = (as_xywh(table.boxes) + np.array([0.0, 0.0, voc, voc]) for table in (detections, truth))
+    return lambda rows, objects: mask.bbox_iou(found[rows], known[objects], crowds[objects])
+
+
+def _keypoint_similarity(truth: Truth, detections: Detections) -> np.ndarray:
+    """COCO's OKS. An object with no labelled keypoint takes them all as lying in a box of three times its sides."""
+    known, found = np.asarray(truth.keypoints), np.asarray(detections.keypoints)[:, None, :, :2]
+    labelled, sides = known[..., 2] > 0, as_xywh(truth.boxes)[:, None, 2:]
+    blank = ~labelled.any(1)
+    low = np.where(blank[:, None, None], truth.boxes[:, None, :2] - sides, known[..., :2])
+    high = np.where(blank[:, None, None], truth.boxes[:, None, 2:] + sides, known[..., :2])
+    distances = np.square(found - found.clip(low, high)).sum(-1)
+    spreads = 2 * np.square(2 * np.array(truth.sigmas)) * (truth.areas[:, None] + np.spacing(1))
+    return np.exp(-distances / spreads).mean(-1, where=labelled | blank[:, None])

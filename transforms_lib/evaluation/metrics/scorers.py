@@ -1,0 +1,123 @@
+"""Three ways to the same table of COCO's AP and recall: hotcoco, pycocotools, and one for very large cases."""
+
+import contextlib
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, match_coco, places, ranked
+from transforms_lib.evaluation.metrics.overlaps import find_overlaps
+from transforms_lib.evaluation.metrics.ranking import Ranking
+from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh
+
+IOUS = np.linspace(0.5, 0.95, 10).tolist()
+AREAS = {"all": [0, 1e10], "small": [0, 32**2], "medium": [32**2, 96**2], "large": [96**2, 1e10]}
+
+
+class Accumulated(NamedTuple):
+    """With -1 where a class has no object of a size."""
+
+    aps: np.ndarray  # area × IoU × class, at the highest cap
+    recalls: np.ndarray  # area × cap × IoU × class
+    curves: np.ndarray  # class × recall, for any area at IoU 0.5
+
+
+def by_hotcoco(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    import hotcoco
+
+    if detections.iou_type != "bbox":
+        known, found = map(hotcoco.COCO, _documents(truth, detections))
+    else:
+        objects = truth.images + 1, truth.classes + 1, as_xywh(truth.boxes)
+        known = hotcoco.COCO.from_arrays(
+            *_images_and_categories(truth), *objects, area=truth.areas, iscrowd=truth.ignored
+        )
+        columns = [detections.images + 1, as_xywh(detections.boxes), detections.scores, detections.classes + 1]
+        found = known.load_res(np.column_stack(columns))
+    return _accumulate(hotcoco.COCOeval(known, found, detections.iou_type), truth, caps)
+
+
+def by_pycocotools(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        known, found = COCO(), COCO()  # not `loadRes`, which fails on an empty list
+        known.dataset, found.dataset = _documents(truth, detections)
+        known.createIndex()
+        found.createIndex()
+        return _accumulate(COCOeval(known, found, detections.iou_type), truth, caps)
+
+
+def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    """Slower than hotcoco on usual data, but it holds only the pairs that overlap, and little for each class."""
+    detections = ranked(detections)
+    overlaps = find_overlaps(truth, detections, IOUS[0])
+    overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
+    areas, place, count = _areas(detections), places(truth, detections), len(truth.class_names)
+    parts = []
+    for low, high in AREAS.values():
+        counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
+        objects = np.bincount(truth.classes[counted], minlength=count)
+        claimed = match_coco(truth, len(detections), overlaps, IOUS, counted)
+        claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas))] = IGNORED
+        curves = Ranking(detections.classes, claimed).curves(objects)
+        hits = [[detections.classes[(own >= 0) & (place < cap)] for own in claimed] for cap in caps]
+        recalls = np.array([[np.bincount(classes, minlength=count) for classes in row] for row in hits]) / objects.clip(
+            1
+        )
+        parts.append((np.where(objects, curves.mean(-1), -1), np.where(objects, recalls, -1), curves[0].copy()))
+    aps, recalls, curves = map(np.array, zip(*parts, strict=True))
+    return Accumulated(aps, recalls, curves[0])
+
+
+def _accumulate(evaluation: Any, truth: Truth, caps: list[int]) -> Accumulated:
+    params = evaluation.params
+    params.maxDets, params.kpt_oks_sigmas = caps, np.array(truth.sigmas)
+    params.areaRng, params.areaRngLbl = list(AREAS.values()), list(AREAS)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precisions = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU × recall × class × area
+    recalls = np.asarray(evaluation.eval["recall"])  # IoU × class × area × cap
+    return Accumulated(
+        precisions.mean(1).transpose(2, 0, 1), recalls.transpose(2, 3, 0, 1), precisions[0, ..., 0].T.copy()
+    )
+
+
+def _images_and_categories(truth: Truth) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Numbered from 1, since the scorers take an id of 0 for "no match". An RLE carries its own size."""
+    images = [{"id": index + 1, "width": 0, "height": 0} for index in range(len(truth.image_ids))]
+    return images, [{"id": index + 1, "name": str(index)} for index in range(len(truth.class_names))]
+
+
+def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
+    images, categories = _images_and_categories(truth)
+    labelled = {} if truth.keypoints is None else {"num_keypoints": (truth.keypoints[..., 2] > 0).sum(1)}
+    known = _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int), **labelled)
+    found = _entries(
+        detections, area=_areas(detections), score=detections.scores, iscrowd=np.zeros(len(detections), int)
+    )
+    return [{"images": images, "categories": categories, "annotations": entries} for entries in (known, found)]
+
+
+def _areas(detections: Detections) -> np.ndarray:
+    from pycocotools import mask
+
+    if detections.masks is None:
+        return as_xywh(detections.boxes)[:, 2:].prod(1)
+    return np.array([float(mask.area(rle)) for rle in detections.masks])
+
+
+def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, Any]]:
+    columns = {
+        "id": np.arange(len(table.images)) + 1,
+        "image_id": table.images + 1,
+        "category_id": table.classes + 1,
+        "bbox": as_xywh(table.boxes),
+        **({} if table.masks is None else {"segmentation": table.masks}),
+        **({} if table.keypoints is None else {"keypoints": table.keypoints.reshape(-1, 3 * table.keypoints.shape[1])}),
+        **extra,
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
