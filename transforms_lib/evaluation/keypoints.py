@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.metrics.tables import Truth
+from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.records import Object
 
@@ -45,12 +45,19 @@ def read_keypoints(path: str, truth: Truth, results: Sequence[Any]) -> np.ndarra
         return None
     count = len(truth.sigmas)
     for row, result in enumerate(results):
-        values = result.keypoints or ()
-        if len(values) != 3 * count or not math.isfinite(sum(values)):
+        values = result.keypoints if isinstance(result.keypoints, list) else []
+        if len(values) != 3 * count or not {int, float}.issuperset(map(type, values)):
             raise InputError(
                 f"{path}: entry {row} does not have the truth's {count} keypoints. "
-                f"Give each entry `keypoints`, as {3 * count} finite numbers: x, y and a score for each."
+                f"Give each entry `keypoints`, as {3 * count} numbers: x, y and a score for each."
             )
         xs, ys = values[0::3], values[1::3]
         result.bbox = result.bbox or (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
     return np.array([result.keypoints for result in results], float).reshape(-1, count, 3)
+
+
+def listed_keypoints(detections: Detections) -> list[Any]:
+    """For each detection, as a results file has them."""
+    if detections.keypoints is None:
+        return [None] * len(detections)
+    return [points.ravel().tolist() for points in detections.keypoints]
