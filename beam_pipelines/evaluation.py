@@ -11,6 +11,7 @@ from beam_pipelines.stages.detections import DecodeOutputs
 from beam_pipelines.stages.ground_truth import ReadGroundTruth
 from beam_pipelines.stages.scores import Score
 from transforms_lib import storage
+from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
 
@@ -33,7 +34,9 @@ def evaluate(
         given = dataclasses.replace(given, device=given.device or "cuda")
     plan = EvaluationPlan.of(storage.absolute(outputs), given)
     clusters.refuse_local_paths(options, plan.paths)
-    return runners.run(
+    if given.fail_under and not wait:
+        raise InputError("--fail-under needs the figures, so the run must wait for them. Leave out --no-wait.")
+    metrics = runners.run(
         functools.partial(build, plan),
         options,
         state_folder=plan.settings.out,
@@ -41,3 +44,4 @@ def evaluate(
         wait=wait,
         extras=() if plan.is_results_file else ("torch",),
     )
+    return given.check_figures(metrics)

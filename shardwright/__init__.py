@@ -43,9 +43,11 @@ if TYPE_CHECKING:
     from transforms_lib.detection.suppression import detect as detect
     from transforms_lib.detection.suppression import nms as nms
     from transforms_lib.errors import InputError as InputError
+    from transforms_lib.errors import ScoreTooLowError as ScoreTooLowError
     from transforms_lib.errors import ShardwrightError as ShardwrightError
     from transforms_lib.errors import StorageError as StorageError
     from transforms_lib.errors import TooManyDroppedError as TooManyDroppedError
+    from transforms_lib.evaluation.analysis.comparing import compare as compare
     from transforms_lib.images.transforms import CenterCrop as CenterCrop
     from transforms_lib.images.transforms import Compose as Compose
     from transforms_lib.images.transforms import Letterbox as Letterbox

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from beam_pipelines.cli import common
-from beam_pipelines.cli.figures import print_figures
+from beam_pipelines.cli.figures import print_figures, showing_low_scores
 from beam_pipelines.cli.starting import starting
 from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 
@@ -21,7 +21,7 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
     decoder = None if is_json(outputs) else "transforms_lib.evaluation.decoding"
-    with starting(options, settings.processes, decoder):
+    with showing_low_scores(as_json, settings.out), starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 
         metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)

@@ -48,7 +48,7 @@ def test_everything_on_an_object_store(data, bucket, capsys):
     assert cli.run(command) == 0
     assert json.loads(storage.read(f"{bucket}/scores/metrics.json"))["AP"] == pytest.approx(0.246999, abs=1e-6)
     written = [file.path.rpartition("/")[2] for file in storage.walk(f"{bucket}/scores")]
-    assert written == ["detections.json", "metrics.json", "report.html"]
+    assert written == ["detections.json", "errors.csv", "metrics.json", "outcomes.npz", "report.html", "suspects.csv"]
 
     storage.write(f"{bucket}/heads/000000000139.npz", b"cut")
     assert cli.run(command) == 2

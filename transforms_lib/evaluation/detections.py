@@ -11,6 +11,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.classes import NO_CLASS
 from transforms_lib.evaluation.ground_truth import GroundTruth, as_rle
+from transforms_lib.evaluation.keypoints import listed_keypoints, read_keypoints
 from transforms_lib.evaluation.metrics.tables import Detections, as_xywh
 from transforms_lib.evaluation.outputs import AMBIGUOUS, DecodedBatch, ImageNames, unknown_image
 from transforms_lib.evaluation.plan import EvaluationPlan
@@ -109,6 +110,7 @@ class _Result(msgspec.Struct, gc=False, omit_defaults=True):
     score: float
     bbox: tuple[float, float, float, float] | None = None
     segmentation: Any = None
+    keypoints: Any = None
 
 
 class _Document(msgspec.Struct):
@@ -122,8 +124,9 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
     image_of = dict(zip(ids, _find_images(truth, [path] * len(ids), list(map(str, ids))), strict=True))
     images = np.array([image_of[result.image_id] for result in results], int)
     rles = _masks(path, truth, results, images) if plan.reading.masks else None
+    keypoints = read_keypoints(path, truth.table, results)
     classes = _classes(path, truth, results)
-    table = Detections(images, classes, *_boxes_and_scores(path, results), rles)[classes != NO_CLASS]
+    table = Detections(images, classes, *_boxes_and_scores(path, results), rles, keypoints)[classes != NO_CLASS]
     scored = truth.usable & (np.isin(np.arange(len(truth.images)), images) | (not plan.settings.subset))
     return RawDetections(_in_order(table, scored), scored, np.arange(len(truth.classes.names)))
 
@@ -183,4 +186,5 @@ def encode_results(detections: Detections, image_ids: Sequence[int | str], label
     # Tuples made from columns: half a million lists would keep the garbage collector busy for seconds.
     boxes = zip(*as_xywh(detections.boxes).round(4).T.tolist(), strict=True)
     masks = [None] * len(detections) if detections.masks is None else detections.masks
-    return msgspec.json.encode(list(map(_Result, ids, categories, detections.scores.tolist(), boxes, masks)))
+    rows = ids, categories, detections.scores.tolist(), boxes, masks, listed_keypoints(detections)
+    return msgspec.json.encode(list(map(_Result, *rows)))

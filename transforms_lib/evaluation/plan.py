@@ -36,8 +36,8 @@ class EvaluationPlan:
     def of(cls, outputs: str, settings: EvaluationSettings) -> "EvaluationPlan":
         if not is_json(outputs) and not (settings.cfg or settings.head):
             raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
-        if not is_json(outputs) and settings.iou_type == "segm":
-            raise InputError(f"{outputs} can give only boxes. --iou-type segm is for a COCO results file.")
+        if not is_json(outputs) and settings.iou_type != "bbox":
+            raise InputError(f"{outputs} can give only boxes. --iou-type {settings.iou_type} is for a results file.")
         reading = Settings(
             split=(settings.split,) if settings.split else (),
             images=settings.images,
