@@ -20,6 +20,7 @@ from transforms_lib.evaluation import outputs
 from transforms_lib.evaluation.classes import ClassMapping
 from transforms_lib.evaluation.outputs import DecodedBatch, ImageNames, InputSizes, OutputFile
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.settings import QUERY_HEADS
 from transforms_lib.images.geometry import Size
 from transforms_lib.records import Sample
 
@@ -46,7 +47,7 @@ class DecodeOutputs(beam.PTransform):
         path = begin | "Path" >> beam.Create([plan.outputs])
         files = (path | "Lone" >> beam.Map(_lone_file), path | ListFiles()) | "Join" >> beam.Flatten()
         groups = files | "Group" >> beam.FlatMap(outputs.group_outputs, plan.outputs, plan.settings.batch_size)
-        if plan.fit and not plan.fit.fixed_size:
+        if plan.fit and not plan.fit.fixed_size and plan.settings.head not in QUERY_HEADS:
             names = groups | "SpreadNames" >> _Spread() | "ReadNames" >> flat_map(outputs.read_names)
             groups = groups | _AddInputSizes(plan, self.truth, names)
         channels = self.truth.classes | "Channels" >> beam.Map(_count_channels)

@@ -1,4 +1,4 @@
-"""YOLO heads, NMS, the Darknet loss and files of saved outputs, in torch.
+"""Detection heads, NMS, the Darknet loss and files of saved outputs, in torch.
 
 The scoring of `evaluation.metrics` is offered here too. Names load on first use, so that it needs no torch.
 """
@@ -12,6 +12,9 @@ _MODULES = {
     "YoloxModel": ".models",
     "Yolov8Model": ".models",
     "DecodedModel": ".models",
+    "DetrModel": ".nms_free",
+    "RtDetrModel": ".nms_free",
+    "EndToEndModel": ".nms_free",
     "detect": ".suppression",
     "nms": ".suppression",
     "OutputWriter": ".output_writer",

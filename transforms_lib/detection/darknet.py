@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from transforms_lib import storage
+from transforms_lib.detection.cfg import Cfg, Section
 from transforms_lib.detection.heads import YoloHead
-from transforms_lib.errors import InputError
 
 
 class DarknetConfig(NamedTuple):
@@ -12,57 +12,19 @@ class DarknetConfig(NamedTuple):
     input_size: tuple[int, int]  # width, height
 
 
-class _Section(NamedTuple):
-    name: str
-    line: int
-    values: dict[str, str]
-
-    def numbers(self, key: str, default: str | None = None) -> list[float]:
-        text = self.values.get(key, default)
-        if text is None:
-            raise ValueError(f"`{key}` is missing")
-        try:
-            return [float(part) for part in text.rstrip(",").split(",")]
-        except ValueError:
-            raise ValueError(f"expected numbers for `{key}`, but got {text!r}") from None
-
-    def integer(self, key: str, default: str | None = None) -> int:
-        return int(self.numbers(key, default)[0])
-
-
 def read_darknet_cfg(path: storage.PathLike) -> DarknetConfig:
     """Read anchors, masks, classes, `ignore_thresh`, `scale_x_y` and `new_coords` of each `[yolo]` layer."""
-    path = storage.absolute(path)
-    sections = _sections(storage.read_text(path))
-    if not any(section.name == "yolo" for section in sections[1:]):
-        raise InputError(f"{path} has no [yolo] section after [net]. Give the cfg of a YOLOv3 or YOLOv4 model.")
+    cfg, heads = Cfg(path), []
     strides: list[float] = []
-    heads = []
-    section = sections[0]
-    try:
-        input_size = section.integer("width"), section.integer("height")
-        for section in sections[1:]:
+    for section in cfg.layers:
+        with cfg.reading(section):
             strides.append(_stride(section, strides))
             if section.name == "yolo":
                 heads.append(_head(section, round(strides[-1])))
-    except (ValueError, ArithmeticError) as error:
-        raise InputError(f"{path}, [{section.name}] at line {section.line}: {error}. Correct it there.") from None
-    return DarknetConfig(heads, input_size)
+    return DarknetConfig(heads, cfg.input_size)
 
 
-def _sections(text: str) -> list[_Section]:
-    sections: list[_Section] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        line = "".join(line.partition("#")[0].partition(";")[0].split())
-        if line.startswith("["):
-            sections.append(_Section(line.strip("[]").lower(), number, {}))
-        elif sections and "=" in line:
-            key, _, value = line.partition("=")
-            sections[-1].values.setdefault(key.lower(), value)  # Darknet too takes the first
-    return sections
-
-
-def _stride(section: _Section, earlier: list[float]) -> float:
+def _stride(section: Section, earlier: list[float]) -> float:
     """How many input pixels one cell of this layer's output spans."""
     previous = earlier[-1] if earlier else 1
     if section.name in ("route", "scale_channels"):
@@ -75,7 +37,7 @@ def _stride(section: _Section, earlier: list[float]) -> float:
     return previous * section.integer("stride_x", section.values.get("stride", "1"))
 
 
-def _head(section: _Section, stride: int) -> YoloHead:
+def _head(section: Section, stride: int) -> YoloHead:
     anchors = section.numbers("anchors")
     every_anchor = ",".join(map(str, range(len(anchors) // 2)))
     return YoloHead(

@@ -29,7 +29,7 @@ class AnchorModel:
 
     def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
         if len(outputs) != len(self.heads):
-            raise ValueError(f"expected {len(self.heads)} tensors, one for each head, but got {_shapes(outputs)}")
+            raise ValueError(f"expected {len(self.heads)} tensors, one for each head, but got {shapes_of(outputs)}")
         heads = sorted(self.heads, key=_coarseness)
         by_size = sorted(outputs, key=lambda output: -math.prod(output.shape[1:]))
         scales = [_anchors_first(head, output) for head, output in zip(heads, by_size, strict=True)]
@@ -71,7 +71,7 @@ class DecodedModel:
         return Predictions(_only_output(outputs, axis=2, leading=5, num_classes=self.num_classes).transpose(1, 2))
 
 
-def _shapes(outputs: Sequence[Tensor]) -> str:
+def shapes_of(outputs: Sequence[Tensor]) -> str:
     return ", ".join(" × ".join(map(str, output.shape[1:])) for output in outputs) or "none"
 
 
@@ -81,7 +81,7 @@ def _only_output(outputs: Sequence[Tensor], axis: int, leading: int, num_classes
         expected = f"M × {fields}" if axis == 2 else f"{fields} × M"
         raise ValueError(
             f"expected one tensor of {expected} for an image ({leading} + {num_classes} classes), "
-            f"but got {_shapes(outputs)}"
+            f"but got {shapes_of(outputs)}"
         )
     return outputs[0]
 
@@ -101,7 +101,7 @@ def _anchors_first(head: YoloHead, output: Tensor) -> Tensor:
         return channels_first.unflatten(1, (anchors, fields))
     raise ValueError(
         f"expected {head.channels} × H × W, H × W × {head.channels} or {anchors} × H × W × {fields} for an "
-        f"image ({anchors} anchors × (5 + {head.num_classes} classes)), but got {_shapes([output])}"
+        f"image ({anchors} anchors × (5 + {head.num_classes} classes)), but got {shapes_of([output])}"
     )
 
 

@@ -6,7 +6,6 @@ fixed shapes and reads nothing back. The host then asks once which images it lef
 those get a wider pass.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from transforms_lib.detection import greedy
 from transforms_lib.detection.coding import Size
+from transforms_lib.detection.greedy import Rules
 from transforms_lib.detection.heads import as_size
 from transforms_lib.detection.models import DecodedModel, Model
 from transforms_lib.detection.predictions import Predictions
@@ -40,19 +40,6 @@ class UnusableValues(ValueError):
     def __init__(self, image: int) -> None:
         super().__init__(f"image {image} of the batch has NaN, an infinite box or a probability outside 0 to 1")
         self.image = image
-
-
-@dataclasses.dataclass(frozen=True)
-class Rules:
-    conf: float = 0.001
-    iou: float = 0.6
-    max_det: int = 100
-    single_label: bool = False
-    agnostic: bool = False
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1 and self.max_det >= 1):
-            raise ValueError(f"expected conf and iou from 0 to 1 and max_det of 1 or more, but got {self}")
 
 
 def nms(decoded: Tensor, **rules: float) -> Kept:
@@ -100,10 +87,10 @@ def _one_pass(predictions: Predictions, best: Tensor, rules: Rules, width: int, 
     """The survivors (N × max_det × 6) among the best `width` candidates, and whether they are final."""
     candidates = _best_candidates(predictions, best, rules, width)
     if _on_host(candidates):
-        kept = greedy.by_shrinking(candidates, rules.iou, rules.max_det, rules.agnostic)
+        kept = greedy.by_shrinking(candidates, rules)
         settled = torch.ones(len(kept), dtype=torch.bool)
     else:
-        kept, settled = greedy.with_fixed_shapes(candidates, rules.iou, rules.max_det, rules.agnostic, rounds)
+        kept, settled = greedy.with_fixed_shapes(candidates, rules, rounds)
     kept = torch.nn.functional.pad(kept, (0, 0, 0, rules.max_det - kept.shape[1]))
     if candidates.shape[1] == width:
         settled &= (kept[:, -1, 4] > 0) | (candidates[:, -1, 4] == 0)

@@ -1,7 +1,7 @@
 """How the ground truth's classes, its category ids and the model's channels correspond."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,14 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.classes import ClassTable, Use, build_classes
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.coco_classes import COCO_IDS, COCO_NAMES
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.settings import QUERY_HEADS
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.values import to_name
 
 NO_CLASS = -1
+_UNUSED = "N/A"  # the name of a channel that stands for one of COCO's unused ids
 # Darknet's coco.names has VOC's words for these classes.
 _COCO_WORD = {
     "aeroplane": "airplane",
@@ -32,10 +35,31 @@ class ClassMapping(NamedTuple):
     of_label: dict[int, int]  # by the table's label; NO_CLASS for a background or an unused parent
     of_channel: np.ndarray  # NO_CLASS for a channel whose name the ground truth lacks
     warnings: list[str]
+    left_out: frozenset[int] = frozenset()  # the source's category ids that the dataset lacks
 
-    def of_category_id(self) -> dict[int, int]:
+    def numbered(self, numbering: str) -> dict[int, int]:
+        """The class that each number stands for, in one of NUMBERINGS."""
+        if numbering == "index":
+            return dict(enumerate(self.of_channel.tolist()))
+        if numbering == "dataset":
+            return self.of_label
+        by_name = _match(COCO_NAMES.values(), self.names) if numbering == "coco" else []
+        if any(index != NO_CLASS for index in by_name):
+            return dict(zip(COCO_NAMES, by_name, strict=True))
+        if numbering == "coco" and len(self.names) == len(COCO_NAMES):
+            return {number: index for index, number in enumerate(COCO_NAMES)}
         placeholders = {label: index for label, index in self.of_label.items() if index == NO_CLASS}
         return placeholders | {number: index for index, number in enumerate(self.category_ids)}
+
+    def of_numbers(self, numbers: Iterable[int], numbering: str) -> np.ndarray:
+        class_of = self.numbered(numbering)
+        return np.array([class_of.get(number, NO_CLASS) for number in numbers], int)
+
+    def of_channels(self, channels: int, plan: EvaluationPlan) -> np.ndarray:
+        """The class of each channel of a model that has so many."""
+        named = bool(plan.settings.names or (plan.model and plan.model.names))
+        by_coco_id = plan.settings.head in QUERY_HEADS and channels == COCO_IDS != len(self.names) and not named
+        return self.of_numbers(range(channels), plan.settings.numbering or ("coco" if by_coco_id else "index"))
 
 
 def map_classes(plan: EvaluationPlan, catalog: Catalog, used: Collection[Use]) -> ClassMapping:
@@ -46,29 +70,42 @@ def map_classes(plan: EvaluationPlan, catalog: Catalog, used: Collection[Use]) -
     own_names = {item.name for item in own.classes}
     category_ids = [own.label_of(item.name, item.label) if item.name in own_names else item.label for item in real]
     of_label = {item.label: NO_CLASS for item in table.classes} | {item.label: at for at, item in enumerate(real)}
-    return ClassMapping(table, names, category_ids, of_label, *_read_channels(plan.settings.names, names))
+    left_out = frozenset(item.label for item in own.classes).difference(category_ids)
+    return ClassMapping(table, names, category_ids, of_label, *_channels(plan, names), left_out)
 
 
-def _read_channels(path: str | None, class_names: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Match the lines of a names file to the classes: as written, else regardless of case and separators."""
-    if path is None:
-        return np.arange(len(class_names)), []
-    names = list(filter(None, map(to_name, storage.read_text(path).splitlines())))
+def read_channel_names(path: str) -> list[str]:
+    return list(filter(None, map(to_name, storage.read_text(path).splitlines())))
+
+
+def share_a_class(names: Iterable[str], class_names: Sequence[str]) -> bool:
+    return any(index != NO_CLASS for index in _match(names, class_names))
+
+
+def _channels(plan: EvaluationPlan, class_names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """The class of each channel, by the names of `--names` or of the model, and warnings."""
+    path, in_order = plan.settings.names, np.arange(len(class_names))
+    names = read_channel_names(path) if path else plan.model.names if plan.model else ()
+    if not (path or names):
+        return in_order, []
+    if not share_a_class(names, class_names):
+        unshared = f"{path or plan.outputs} names none of the truth's classes ({some_of(class_names)})"
+        if not path and len(names) == len(class_names):
+            return in_order, [f"{unshared}, so they are taken to be in its order. Otherwise give --names."]
+        raise InputError(f"{unshared}. Give --names one name a line, in the order of the model's channels.")
+    classes, who, warnings = _match(names, class_names), "--names" if path else "The model", []
+    if strangers := [name for name, at in zip(names, classes, strict=True) if at == NO_CLASS and name != _UNUSED]:
+        warnings.append(f"{who} has classes that the truth lacks, which are not scored: {some_of(strangers)}.")
+    if unnamed := [class_names[index] for index in sorted(set(range(len(class_names))) - set(classes))]:
+        warnings.append(f"{who} lacks classes of the truth, which can't be detected: {some_of(unnamed)}.")
+    return np.array(classes), warnings
+
+
+def _match(names: Iterable[str], class_names: Sequence[str]) -> list[int]:
+    """The class of each name: as it is written, else regardless of case and separators."""
     exact = {name: index for index, name in enumerate(class_names)}
     loose = {_plain(name): index for index, name in enumerate(class_names)}
-    classes = [exact.get(name, loose.get(_plain(name), NO_CLASS)) for name in names]
-    strangers = [name for name, index in zip(names, classes, strict=True) if index == NO_CLASS]
-    if len(strangers) == len(names):
-        raise InputError(
-            f"{path} names none of the truth's classes ({some_of(class_names)}). "
-            "Give one name a line, in the order of the model's channels."
-        )
-    warnings = []
-    if strangers:
-        warnings.append(f"--names has classes that the truth lacks, which are not scored: {some_of(strangers)}.")
-    if unnamed := [class_names[index] for index in sorted(set(range(len(class_names))) - set(classes))]:
-        warnings.append(f"--names lacks classes of the truth, which can't be detected: {some_of(unnamed)}.")
-    return np.array(classes), warnings
+    return [exact.get(name, loose.get(_plain(name), NO_CLASS)) for name in names]
 
 
 def _plain(name: str) -> str:

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, TooManyDroppedError
+from transforms_lib.evaluation.metrics.tables import Detections
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import SUFFIXES
 from transforms_lib.images.geometry import Geometry, Size
-from transforms_lib.records import source_id
+from transforms_lib.records import Sample, source_id
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import some_of
 
 AMBIGUOUS = -1
 _GROUP_BYTES = 128 << 20
@@ -31,6 +34,32 @@ class DecodedBatch(NamedTuple):
     counts: np.ndarray
     rows: np.ndarray  # for each detection: x1, y1, x2, y2 in network pixels, score, channel
     device: str
+    channels: int  # the model's classes
+    grid_rows: int  # of an image's output, where that may tell the size of the input; else 0
+
+
+class Unreadable(NamedTuple):
+    """An image that a MODEL could not be given."""
+
+    id: str
+    cause: str
+
+
+def table_of(batches: Sequence[DecodedBatch], images: Sequence[int]) -> Detections:
+    """`images` has the position of each of the batches' images."""
+    rows = np.concatenate([batch.rows for batch in batches]).astype(float)
+    owners = np.repeat(images, np.concatenate([batch.counts for batch in batches]))
+    return Detections(owners, rows[:, 5].astype(int), rows[:, :4], rows[:, 4])
+
+
+def warn_of_unreadable(unreadable: Collection[Unreadable], images: int, max_dropped: str | None) -> list[str]:
+    if not unreadable:
+        return []
+    first, ids = min(unreadable), some_of(sorted(item.id for item in unreadable), 10)
+    problem = f"{len(unreadable):,} images can't be read: {ids}. Of {first.id}: {first.cause.rstrip('.')}."
+    if len(unreadable) == images or len(unreadable) > Settings(max_dropped=max_dropped).drops_allowed(images):
+        raise TooManyDroppedError(f"{problem} Convert the dataset again, or raise --max-dropped.")
+    return [f"{problem} They are left out."]
 
 
 def group_outputs(files: Iterable[storage.File], outputs: str, batch_size: int) -> Iterator[list[OutputFile]]:
@@ -55,7 +84,7 @@ def group_key(group: Sequence[OutputFile]) -> str:
 
 
 def decode(group: Sequence[OutputFile], plan: EvaluationPlan, channels: int, one_thread: bool) -> list[DecodedBatch]:
-    return _decoding().Decoder(plan, channels, one_thread).decode(group)
+    return _decoding().decode_files(group, plan, channels, one_thread)
 
 
 def read_names(group: Sequence[OutputFile]) -> list[tuple[str, tuple[str, str]]]:
@@ -114,6 +143,17 @@ class ImageNames:
         return [each[kind] for each in readings]
 
 
+def find_images(known: Sequence[Sample], paths: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The position of the image that each name, which is found at that path, stands for."""
+    images = []
+    found = ImageNames((image.id, image.file_name) for image in known).find_all(names)
+    for path, name, image in zip(paths, names, found, strict=True):
+        if image is None or image == AMBIGUOUS:
+            raise InputError(f"{path} {_unknown_image(name, image)}")
+        images.append(image)
+    return images
+
+
 def _name_key(name: str) -> str:
     """The same for all the spellings that are tried for a name, so that a join can bring it to its image."""
     return ascii(posixpath.basename(name).lstrip("0"))
@@ -131,7 +171,7 @@ def kind_of_names(ruled_out: Collection[int]) -> int:
     return next((kind for kind in range(len(_SPELLINGS)) if kind not in ruled_out), len(_SPELLINGS))
 
 
-def unknown_image(name: str, position: int | None) -> str:
+def _unknown_image(name: str, position: int | None) -> str:
     """To follow the path of the output."""
     if position == AMBIGUOUS:
         return f"is for {name!r}, which fits several images. Name outputs by image id."
@@ -151,5 +191,5 @@ class InputSizes(NamedTuple):
     @classmethod
     def of(cls, name: str, readings: Readings, sizes: Sequence[Size | None]) -> "InputSizes":
         unsized = f"is for image {name!r}, whose size is unknown or which was dropped. State its size, or remove it."
-        found = [unknown_image(name, at) if at is None or at == AMBIGUOUS else sizes[at] or unsized for at in readings]
+        found = [_unknown_image(name, at) if at is None or at == AMBIGUOUS else sizes[at] or unsized for at in readings]
         return cls(name, found, _kinds_ruled_out(readings))

@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import EvaluationSettings, is_json
+from transforms_lib.evaluation.conventions import with_nms_rules, with_protocols_fit
+from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, is_json
 from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.options import flag
+from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import ClassInfo, Manifest, load_manifest
+
+_SAVED_AT_ONCE = 32
 
 
 class StoredSplit(NamedTuple):
@@ -21,9 +26,17 @@ class StoredSplit(NamedTuple):
     rescaled: bool  # whether the source's boxes are in its stated frames, where those are not the images'
 
 
+class RunModel(NamedTuple):
+    """What scoring needs to know of a MODEL."""
+
+    names: tuple[str, ...] = ()  # of its channels, where it states them
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 @dataclasses.dataclass(frozen=True)
 class EvaluationPlan:
-    outputs: str
+    outputs: str  # a path, or the name of a MODEL
     settings: EvaluationSettings
     source: str | None  # None where the dataset's records serve as the ground truth
     reading: Settings  # how to read the source
@@ -31,13 +44,22 @@ class EvaluationPlan:
     fit: Fit | None  # None where only the outputs can say
     dataset: StoredSplit | None = None
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what was assumed, where nothing seems wrong
+    model: RunModel | None = None
 
     @classmethod
-    def of(cls, outputs: str, settings: EvaluationSettings) -> "EvaluationPlan":
-        if not is_json(outputs) and not (settings.cfg or settings.head):
-            raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
-        if not is_json(outputs) and settings.iou_type != "bbox":
+    def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
+        """The settings of a `model` are complete already."""
+        manifest = load_manifest(settings.dataset) if settings.dataset else None
+        notes, warnings = (model.notes, model.warnings) if model else ((), ())
+        if not model and not (manifest and fit_of(manifest.settings)):
+            settings = with_protocols_fit(settings)
+        if is_json(outputs) and not model:
+            warnings = _idle_for_results(settings)
+        elif settings.iou_type != "bbox":
             raise InputError(f"{outputs} can give only boxes. --iou-type {settings.iou_type} is for a results file.")
+        elif not model:
+            settings, notes = _for_saved_outputs(outputs, settings)
         reading = Settings(
             split=(settings.split,) if settings.split else (),
             images=settings.images,
@@ -46,12 +68,13 @@ class EvaluationPlan:
             box_format=settings.box_format,
             masks=settings.iou_type == "segm",
         )
-        plan = cls(outputs, settings, settings.truth, reading, settings.split, settings.fit)
-        return _with_dataset(plan, settings.dataset) if settings.dataset else plan
+        fit = None if model else settings.fit
+        plan = cls(outputs, settings, settings.truth, reading, settings.split, fit, None, warnings, notes, model)
+        return _with_dataset(plan, manifest) if manifest else plan
 
     @property
     def is_results_file(self) -> bool:
-        return is_json(self.outputs)
+        return is_json(self.outputs) and not self.model
 
     @property
     def truth_path(self) -> str:
@@ -61,12 +84,25 @@ class EvaluationPlan:
     def paths(self) -> tuple[str | None, ...]:
         """All that the workers read or write."""
         own = self.settings
-        return self.outputs, self.source, self.reading.images, own.dataset, own.cfg, own.names, own.out
+        outputs = None if self.model else self.outputs
+        return outputs, self.source, self.reading.images, own.dataset, own.cfg, own.names, own.out
 
     def geometry(self, stated: Size, stored: Geometry | None) -> Geometry | None:
         """An image's way to the network by the fit. A dataset knows the size better than the source states it."""
         size = stored.source if stored else (0, 0) if self.dataset else stated
-        return self.fit.geometry(size) if self.fit and all(size) else None
+        fit = self.fit or (Fit() if self.settings.head in QUERY_HEADS else None)  # fractions are of the image itself
+        return fit.geometry(size) if fit and all(size) else None
+
+    def mapping_back(self, image: Sample, stored: Geometry | None, saved: Geometry | None = None) -> Geometry:
+        """The geometry that the outputs carry, else that of the fit; from the frame of the image's true boxes."""
+        stated = image.width, image.height
+        geometry = saved or self.geometry(stated, stored)
+        if geometry is None:
+            raise InputError(
+                f"{self.truth_path} states no size for image {image.id}, and the image can't be read, so its boxes "
+                "can't be mapped back. State its width and height, or give --images."
+            )
+        return geometry._replace(source=stated) if self.dataset and self.dataset.rescaled else geometry
 
     def covers(self, split: str) -> bool:
         """Whether a split that was read is scored. Others are read only where some were held out of them."""
@@ -76,16 +112,32 @@ class EvaluationPlan:
         return not held_out or split == self.split or renamed
 
 
-def _with_dataset(plan: EvaluationPlan, path: str) -> EvaluationPlan:
-    manifest = load_manifest(path)
-    converted = manifest.settings
-    split = plan.split or (next(iter(manifest.splits)) if len(manifest.splits) == 1 else None)
+def _idle_for_results(settings: EvaluationSettings) -> tuple[str, ...]:
+    idle = [flag(name) for name in ("iou", "single_label", "agnostic", "diou") if getattr(settings, name)]
+    idle += [f"the thresholds of --protocol {settings.protocol}"] if settings.protocol else []
+    return (f"A results file has been through NMS already, so these do nothing: {', '.join(idle)}.",) if idle else ()
+
+
+def _for_saved_outputs(outputs: str, settings: EvaluationSettings) -> tuple[EvaluationSettings, tuple[str, ...]]:
+    settings, notes = with_nms_rules(settings)
+    if not (settings.cfg or settings.head):
+        raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
+    return settings.with_defaults(batch_size=_SAVED_AT_ONCE), tuple(notes)
+
+
+def chosen_split(manifest: Manifest, settings: EvaluationSettings) -> str:
+    split = settings.split or (next(iter(manifest.splits)) if len(manifest.splits) == 1 else "")
     if split not in manifest.splits:
         problem = f"has no split {split!r}" if split else "has several splits"
-        raise InputError(f"{path} {problem}. Give --split one of: {', '.join(manifest.splits)}.")
+        raise InputError(f"{settings.dataset} {problem}. Give --split one of: {', '.join(manifest.splits)}.")
+    return split
+
+
+def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
+    path, converted, split = plan.settings.dataset, manifest.settings, chosen_split(manifest, plan.settings)
     if not manifest.classes:
         raise InputError(f"{path} has no classes, so it has no boxes to score against. Check --dataset.")
-    fit = _fit_of(converted)
+    fit = fit_of(converted)
     if fit and plan.fit and fit != plan.fit:
         raise InputError(
             f"{path} was resized in another way than --resize and --size say. Leave them out; if a loader "
@@ -105,7 +157,7 @@ def _with_dataset(plan: EvaluationPlan, path: str) -> EvaluationPlan:
     return _with_records_as_truth(plan, manifest)
 
 
-def _fit_of(converted: dict[str, Any]) -> Fit | None:
+def fit_of(converted: dict[str, Any]) -> Fit | None:
     if not (converted["resize"] or converted["crop"]):
         return None
     size = tuple(converted["size"]) if converted["size"] else None
@@ -152,4 +204,4 @@ def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest) -> Evaluati
         f"{', and '.join(['the repairs and drops of its ledger apply', *differences])}. "
         "To score against the source, give it as --truth."
     )
-    return dataclasses.replace(plan, warnings=(warning,))
+    return dataclasses.replace(plan, warnings=(*plan.warnings, warning))

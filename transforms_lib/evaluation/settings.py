@@ -1,8 +1,8 @@
-"""The settings of an evaluation. This module imports nothing heavy, so that `--help` is quick."""
+"""The settings of a prediction and of an evaluation. This module imports nothing heavy, so that `--help` is quick."""
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.scoring_settings import ScoringSettings
@@ -25,7 +25,15 @@ if TYPE_CHECKING:
     from transforms_lib.images.geometry import Fit
 
 ANCHOR_HEADS = ("yolov3", "yolov5")
-HEADS = (*ANCHOR_HEADS, "yolox", "yolov8", "decoded")
+QUERY_HEADS = ("detr", "rtdetr")  # whose boxes are fractions of the input
+HEADS = (*ANCHOR_HEADS, "yolox", "yolov8", "decoded", *QUERY_HEADS, "end2end")
+NUMBERINGS = {
+    "source": "the source's category ids",
+    "index": "positions from 0, in --names or among the truth's classes",
+    "dataset": "the dataset's labels",
+    "coco": "COCO's category ids",
+}
+NMS_RULES = ("conf", "iou", "max_det", "single_label", "agnostic", "diou")
 SUFFIXES = (".npz", ".npy", ".pt", ".safetensors")
 _MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memory
 
@@ -34,9 +42,9 @@ def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def _as_in_convert(name: str) -> Any:
+def _as_in_convert(name: str, default: Any = None) -> Any:
     declared = options_of(Settings)[name]
-    return option(getattr(Settings, name), declared.parse, declared.help, declared.metavar)
+    return option(default, declared.parse, declared.help, declared.metavar)
 
 
 def _numbers(value: Any) -> list[str]:
@@ -61,65 +69,79 @@ def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluationSettings(ScoringSettings):
-    """Build one with `EvaluationSettings.of(...)`, which checks the values."""
+class PredictionSettings:
+    """Build one with `of(...)`, which checks the values. None is for the model or its `conventions` to fill in."""
 
-    out: str = option("", path, "Where to write the metrics, the detections and the report.", "DIR")
-    truth: str | None = option(None, path, "The annotations: anything that convert reads.", "SOURCE")
-    dataset: str | None = option(None, path, "The converted dataset that the model ran on.", "DIR")
-    split: str | None = option(None, text, "Split to score, where there are several.", "NAME")
-    images: str | None = _as_in_convert("images")
-    source_format: str | None = _as_in_convert("source_format")
-    columns: tuple[tuple[str, str], ...] = _as_in_convert("columns")
-    box_format: str | None = _as_in_convert("box_format")
+    out: str = option("", path, "Where to write the results.", "DIR")
+    dataset: str | None = option(None, path, "The converted dataset that the model runs on, or ran on.", "DIR")
+    split: str | None = option(None, text, "The split, where there are several.", "NAME")
+    protocol: str | None = one_of(
+        None, ("ultralytics", "yolov5", "yolox", "darknet"), "That publisher's thresholds, NMS and letterbox."
+    )
     cfg: str | None = option(None, path, "Darknet cfg of a YOLOv3 or YOLOv4 model.", "FILE")
     head: str | None = one_of(None, HEADS, "The kind of outputs, without a cfg.")
     anchors: tuple[float, ...] | None = option(None, _anchors, "Anchors in network pixels.", "W,H,W,H,...")
     anchor_masks: tuple[tuple[int, ...], ...] | None = option(
         None, _anchor_masks, "The anchors of each head (three each, in order).", "3,4,5/0,1,2"
     )
-    resize: str | None = one_of(None, RESIZES, "How the images were brought to --size.")
-    size: tuple[int, int] | None = option(None, size, "Size that the images were resized to.", "N|WxH")
-    align: str = _as_in_convert("align")
-    round: str = _as_in_convert("round")
-    crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop that followed the resize.", "N")
-    names: str | None = option(None, path, "Class names in channel order (the truth's order).", "FILE")
-    conf: float = option(0.001, number(0, 1), "Keep scores above this (0.001).", "P")
-    iou: float = option(0.6, number(0, 1), "NMS removes overlaps above this (0.6).", "P")
-    max_det: int = option(100, integer(1, 10_000), "Detections to keep for an image (100).", "N")
-    single_label: bool = option(False, switch, "Take only the best class of each box.")
-    agnostic: bool = option(False, switch, "Let a box suppress boxes of other classes.")
-    subset: bool = option(False, switch, "Score only the images that have outputs.")
-    device: str | None = option(None, text, "Where to decode (CUDA if present).", "cpu|cuda|cuda:N")
-    batch_size: int = option(32, integer(1, 65_536), "Images to decode at once (32).", "N")
-    workers: int | None = option(None, integer(1, 1024), "Local processes (one a core, up to 8).", "N")
+    names: str | None = option(None, path, "Class names in channel order (the model's, or the truth's).", "FILE")
+    numbering: str | None = one_of(None, tuple(NUMBERINGS), "What a class number is (index; source in a results file).")
+    resize: str | None = one_of(None, RESIZES, "How images are brought to --size for the model.")
+    size: tuple[int, int] | None = option(None, size, "Size that images are resized to.", "N|WxH")
+    align: str | None = _as_in_convert("align")
+    round: str | None = _as_in_convert("round")
+    stride: int | None = option(None, integer(1, 1024), "Pad a letterbox only to a multiple of this.", "N")
+    stride_pad: float | None = option(None, number(0, 8), "And by at least this many strides (0).", "F")
+    crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop after the resize.", "N")
+    no_upscale: bool | None = _as_in_convert("no_upscale")
+    fill: float | None = _as_in_convert("fill")
+    interpolation: str = _as_in_convert("interpolation", Settings.interpolation)
+    input_scale: float | None = option(None, number(1e-6), "The value of white for a MODEL, such as 255 (1).", "V")
+    normalize: str | None = one_of(None, ("imagenet", "vgg"), "The mean and deviation that a MODEL wants (none).")
+    mean: tuple[float, ...] | None = _as_in_convert("mean")
+    std: tuple[float, ...] | None = _as_in_convert("std")
+    bgr: bool | None = _as_in_convert("bgr")
+    conf: float | None = option(None, number(0, 1), "Keep scores above this (0.001).", "P")
+    iou: float | None = option(None, number(0, 1), "NMS removes overlaps above this (0.6).", "P")
+    max_det: int | None = option(None, integer(1, 10_000), "Detections to keep for an image (100).", "N")
+    single_label: bool | None = option(None, switch, "Take only the best class of each box.")
+    agnostic: bool | None = option(None, switch, "Let a box suppress boxes of other classes.")
+    diou: float | None = option(None, number(0, 10), "NMS by DIoU with this exponent; 0 is IoU (by the cfg).", "BETA")
+    raw: bool = option(False, switch, "Also save a MODEL's tensors, in raw/.")
+    max_dropped: str | None = _as_in_convert("max_dropped")
+    device: str | None = option(None, text, "Where to run and decode (CUDA if present).", "cpu|cuda|cuda:N")
+    batch_size: int | None = option(None, integer(1, 65_536), "Images at once (16; of saved outputs, 32).", "N")
+    workers: int | None = option(None, integer(1, 1024), "Local threads or processes (one a core).", "N")
     accelerator: str = option(
         "type:nvidia-l4;count:1;install-nvidia-driver:latest", text, "GPU to ask a cluster for (one L4).", "HINT"
     )
 
     @classmethod
-    def of(cls, **given: Any) -> "EvaluationSettings":
+    def of(cls, **given: Any) -> Self:
         return cls(**parse_values(cls, given))
 
     def __post_init__(self) -> None:
         if not self.out:
             raise InputError("There is nowhere to write the results. Add --out DIR.")
-        if not (self.truth or self.dataset):
-            raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
-        Settings(resize=self.resize, size=self.size)  # these two go together, as in a conversion
         if self.device and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
             raise InputError(f"--device can't be {self.device!r}: expected cpu, cuda or cuda:N.")
         if self.cfg and (self.anchors or self.anchor_masks or self.head not in (None, "yolov3")):
             raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
         if not self.cfg and (self.head in ANCHOR_HEADS) != bool(self.anchors):
             raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
-        super().__post_init__()
+
+    def with_defaults(self, **values: Any) -> Self:
+        """With these values for the settings that have none yet."""
+        return dataclasses.replace(self, **{name: item for name, item in values.items() if getattr(self, name) is None})
 
     @property
     def fit(self) -> "Fit | None":
         from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
 
-        return Fit(self.resize, self.size, self.align, self.round, self.crop) if self.resize else None
+        Settings(resize=self.resize, size=self.size)  # these two go together, as in a conversion
+        if (self.stride and self.resize != "letterbox") or (self.stride_pad and not self.stride):
+            raise InputError("--stride-pad needs --stride, which needs --resize letterbox. Add them, or leave it out.")
+        return Fit(**self._set(Fit._fields)) if self.resize else None
 
     @property
     def processes(self) -> int:
@@ -129,4 +151,30 @@ class EvaluationSettings(ScoringSettings):
 
     @property
     def nms_rules(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("conf", "iou", "max_det", "single_label", "agnostic")}
+        return self._set(NMS_RULES)
+
+    def _set(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class _TruthSettings:
+    truth: str | None = option(None, path, "The annotations: anything that convert reads.", "SOURCE")
+    images: str | None = _as_in_convert("images")
+    source_format: str | None = _as_in_convert("source_format")
+    columns: tuple[tuple[str, str], ...] = _as_in_convert("columns", ())
+    box_format: str | None = _as_in_convert("box_format")
+    subset: bool = option(False, switch, "Score only the images that have outputs.")
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
+    boxes: str = one_of("source", ("source", "resized", "fractions"), "What a results file's boxes are in (source).")
+
+    def __post_init__(self) -> None:
+        PredictionSettings.__post_init__(self)
+        if not (self.truth or self.dataset):
+            raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
+        if self.boxes != "source" and self.iou_type != "bbox":
+            raise InputError(f"--boxes {self.boxes} moves only boxes. Leave it out, or leave out --iou-type.")
+        ScoringSettings.__post_init__(self)

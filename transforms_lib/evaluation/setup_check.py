@@ -2,72 +2,89 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from transforms_lib.evaluation.classes import NO_CLASS
-from transforms_lib.evaluation.detections import RawDetections
 from transforms_lib.evaluation.metrics.matching import outcomes
 from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.metrics.voc import score_voc
+from transforms_lib.evaluation.raw_detections import RawDetections
 from transforms_lib.sources.catalog import some_of
 
 _SAMPLE_IMAGES = 300
 _LOWEST_SCORE = 0.02
+_LOOSE, _TIGHT = 0.5, 0.85  # only a tight match shows boxes that are a few pixels off
 _BETTER_BY_FACTOR, _BETTER_BY_AT_LEAST = 1.3, 0.05
 _NEARLY_AS_GOOD = 0.9
-_FITS = {
-    "--resize letterbox --align top-left": ("letterbox", "top-left"),
-    "--resize letterbox --align center": ("letterbox", "center"),
-    "--resize stretch": ("stretch", "top-left"),
-}
+
+
+class _Trial(NamedTuple):
+    advice: list[str]
+    detections: Detections
+    loose_ap: float
 
 
 def check_setup(truth: Truth, given: RawDetections) -> list[str]:
-    """At most one warning. Of alternatives that score about the same, it names the simplest."""
+    """The warnings that came with the detections, and at most one of a reading that scores far better."""
+    return [*given.warnings, *_better_reading(truth, given)]
+
+
+def _better_reading(truth: Truth, given: RawDetections) -> Iterator[str]:
     images = np.unique(truth.images)
     images = images[:: len(images) // _SAMPLE_IMAGES + 1]
     truth = truth.objects(np.isin(truth.images, images))
     sampled = np.isin(given.table.images, images) & (given.table.scores >= _LOWEST_SCORE)
     given = dataclasses.replace(given, table=given.table[sampled])
-    trials = [
-        (_ap50(truth, dataclasses.replace(placed, classes=classes)), [fit_advice, class_advice])
-        for fit_advice, placed in _placings(given, images)
-        for class_advice, classes in _classings(truth, placed, given)
-    ]
-    given_ap, best_ap = trials[0][0], max(ap for ap, _ in trials)
-    if best_ap < max(given_ap * _BETTER_BY_FACTOR, given_ap + _BETTER_BY_AT_LEAST):
-        return []
-    good = [(ap, list(filter(None, advice))) for ap, advice in trials if ap >= best_ap * _NEARLY_AS_GOOD]
-    ap, advice = min(good, key=lambda trial: len(trial[1]))
-    return [
-        f"Check the set-up. On {len(images):,} images, AP50 is {given_ap:.3f} as given, and {ap:.3f} with "
-        f"{' and with '.join(advice)}. The figures reported are those of the given settings."
-    ]
+    trials = list(_trials(truth, given, images))
+    enough = _NEARLY_AS_GOOD * max(trial.loose_ap for trial in trials)
+    rivals = [(trial, _ap(truth, trial.detections, _TIGHT)) for trial in trials if trial.loose_ap >= enough]
+    # Of those that are advised in as few words, the one that scores best.
+    enough = _NEARLY_AS_GOOD * max(trial.loose_ap + tight_ap for trial, tight_ap in rivals)
+    good = [(trial, tight_ap) for trial, tight_ap in rivals if trial.loose_ap + tight_ap >= enough]
+    best, tight_ap = min(good, key=lambda pair: (len(pair[0].advice), -pair[0].loose_ap - pair[1]))
+    for iou, ap in ((_LOOSE, best.loose_ap), (_TIGHT, tight_ap)) if best.advice else ():
+        given_ap = _ap(truth, trials[0].detections, iou)
+        if ap >= max(given_ap * _BETTER_BY_FACTOR, given_ap + _BETTER_BY_AT_LEAST):
+            yield (
+                f"Check the set-up. On {len(images):,} images, AP{iou * 100:.0f} is {given_ap:.3f} as given, and "
+                f"{ap:.3f} with {' and with '.join(best.advice)}. The figures reported are those of the given settings."
+            )
+            return
 
 
-def _ap50(truth: Truth, detections: Detections) -> float:
-    return score_voc(truth, detections[detections.classes != NO_CLASS]).figures["mAP"]
+def _trials(truth: Truth, given: RawDetections, images: np.ndarray) -> Iterator[_Trial]:
+    """Each way to place the boxes with each way to read the classes, and first both as given."""
+    for fit_advice, placed in _placings(given, images):
+        tried = set()
+        for class_advice, classes in _classings(truth, placed, given):
+            if classes.tobytes() not in tried:
+                tried.add(classes.tobytes())
+                found = dataclasses.replace(placed, classes=classes)[classes != NO_CLASS]
+                yield _Trial(list(filter(None, [fit_advice, class_advice])), found, _ap(truth, found, _LOOSE))
+
+
+def _ap(truth: Truth, detections: Detections, iou: float) -> float:
+    return score_voc(truth, detections, iou).figures["mAP"]
 
 
 def _placings(given: RawDetections, images: np.ndarray) -> Iterator[tuple[str, Detections]]:
     """The detections in source pixels: as given, then under each other way to fit an image."""
     yield "", given.in_source_pixels()
-    if given.fit is None or given.fit.size is None or given.geometries is None:
-        return
-    sampled = {image: given.geometries[image] for image in images.tolist()}
-    for flags, (resize, align) in _FITS.items():
-        fit = given.fit._replace(resize=resize, align=align)
-        others = {image: fit.geometry(geometry.source) for image, geometry in sampled.items()}
-        if others != sampled:
+    tried = [given.geometries and {image: given.geometries[image] for image in images.tolist()}]
+    for flags, place in given.other_placings.items():
+        others = {image: place(image) for image in images.tolist()}
+        if others not in tried:
+            tried.append(others)
             yield flags, dataclasses.replace(given, geometries=others).in_source_pixels()
 
 
 def _classings(truth: Truth, placed: Detections, given: RawDetections) -> Iterator[tuple[str, np.ndarray]]:
     """The detections' classes: as given, then under each other reading of the channels."""
-    names, channels = truth.class_names, given.class_of_channel
-    remedy = "correct the category ids" if given.geometries is None else "give the model's order with --names"
+    names, channels, remedy = truth.class_names, given.class_of_channel, given.class_remedy
     yield "", channels[placed.classes]
+    yield from ((flags, order[placed.classes]) for flags, order in given.other_classes.items())
     orders = {"the classes in the truth's own order": np.arange(len(names))}
     orders["the classes in alphabetical order"] = np.argsort(names)
     orders["each class taken for the next one"] = np.append(channels[1:], NO_CLASS)

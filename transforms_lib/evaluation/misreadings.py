@@ -1,0 +1,30 @@
+"""Outputs that have the shape of one head and the values of another, which would score low in silence."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_LARGEST_RAW = 16  # of a likely box's offset in cells, and of the logarithm of its size
+_SMALLEST_MEAN_RAW_SIZE = 0.5  # of logarithms of which none is negative
+
+
+def refuse_misreading(head: str | None, outputs: Sequence[Tensor]) -> None:
+    """Raises ValueError. `outputs` have the shape that the head expects."""
+    rows = outputs[0]
+    if head not in ("yolox", "decoded") or not rows.numel():
+        return
+    sizes = rows[..., 2:4].float()
+    likeliest = rows[torch.arange(len(rows)), rows[..., 4].argmax(1)]
+    if head == "yolox":
+        as_fractions = sizes.min() > 0 and sizes.mean() < _SMALLEST_MEAN_RAW_SIZE
+        if as_fractions or likeliest[:, :4].max() > _LARGEST_RAW:
+            raise Misread("are already decoded, and not YOLOX's raw boxes. Give --head decoded")
+    elif (sizes < 0).float().mean() > 0.001 and rows[..., :4].max() <= _LARGEST_RAW:
+        raise Misread("are not decoded, since some sizes are negative. For YOLOX's raw boxes, give --head yolox")
+    elif rows.shape[2] == 6 and likeliest[:, 4].max() > 0.5 and not rows[..., 5].any():
+        raise Misread("end in a class number, and not in a probability. Give --head end2end")
+
+
+class Misread(ValueError):
+    """The cause and the remedy, to follow "the outputs"."""
