@@ -1,6 +1,5 @@
 """The evaluation: ground truth, detections, scores."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -14,6 +13,10 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.prediction.models import is_model, open_model
+from transforms_lib.prediction.models.base import Model
+from transforms_lib.prediction.pieces import clear_pieces, decoded_in
+from transforms_lib.prediction.plan import PredictionPlan
 
 
 def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:
@@ -21,27 +24,38 @@ def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:
     return pipeline | DecodeOutputs(plan, truth) | Score(plan, truth)
 
 
+def build_with_model(
+    model: Model, run: PredictionPlan, plan: EvaluationPlan, pipeline: beam.Pipeline
+) -> beam.PCollection:
+    from beam_pipelines.stages.inference import RunModel  # Beam's RunInference is slow to load
+
+    truth = pipeline | ReadGroundTruth(plan)
+    pieces = truth.classes | RunModel(model, run)  # so that a fault in the truth costs no inference
+    metrics = pieces | "ReadPieces" >> beam.FlatMap(decoded_in, run) | Score(plan, truth)
+    return metrics | "Clear" >> beam.Map(clear_pieces, run)
+
+
 def evaluate(
-    outputs: storage.PathLike, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
+    outputs: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
 ) -> dict[str, Any]:
-    """Score a detector's saved outputs, or a COCO results file, and return the content of metrics.json.
+    """Score a model as `predict` takes it, its saved outputs or a COCO results file. Return what metrics.json holds.
 
     `settings` are the command's flags by name, such as `truth="instances.json", head="yolov8", out="scores"`.
     Raises InputError or another ShardwrightError.
     """
-    given, options = EvaluationSettings.of(**settings), runners.parse_options(pipeline_options)
-    if clusters.is_dataflow(options):  # which bills for the GPU of the hint, used or not
-        given = dataclasses.replace(given, device=given.device or "cuda")
-    plan = EvaluationPlan.of(storage.absolute(outputs), given)
-    clusters.refuse_local_paths(options, plan.paths)
+    options = runners.parse_options(pipeline_options)
+    given = clusters.with_device(EvaluationSettings.of(**settings), options)
     if given.fail_under and not wait:
         raise InputError("--fail-under needs the figures, so the run must wait for them. Leave out --no-wait.")
-    metrics = runners.run(
-        functools.partial(build, plan),
-        options,
-        state_folder=plan.settings.out,
-        workers=plan.settings.processes,
-        wait=wait,
-        extras=() if plan.is_results_file else ("torch",),
-    )
+    if is_model(outputs):
+        model = open_model(outputs)
+        run = PredictionPlan.of(model, given)
+        plan = EvaluationPlan.of(model.name, run.settings, run.model)
+        job, paths = functools.partial(build_with_model, model, run, plan), (*run.paths, *plan.paths)
+        extras = clusters.extras_for(model.extra, given.device)
+    else:
+        plan = EvaluationPlan.of(storage.absolute(outputs), given)
+        job, paths, extras = functools.partial(build, plan), plan.paths, () if plan.is_results_file else ("torch",)
+    clusters.refuse_local_paths(options, paths)
+    metrics = runners.run(job, options, state_folder=given.out, workers=given.processes, wait=wait, extras=extras)
     return given.check_figures(metrics)

@@ -6,6 +6,7 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.figures import print_figures, showing_low_scores
 from beam_pipelines.cli.starting import starting
 from transforms_lib.evaluation.settings import EvaluationSettings, is_json
+from transforms_lib.prediction.models import is_model
 
 
 @click.command("evaluate", epilog="Whatever follows -- goes to Beam as pipeline options.")
@@ -14,13 +15,13 @@ from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 @common.no_wait_option
 @common.json_option
 def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Score a YOLO model's saved outputs.
+    """Score a detector, its saved outputs or its results.
 
-    OUTPUTS is a folder of .npz, .npy, .pt or .safetensors files, or a COCO results file.
+    OUTPUTS is a MODEL as `predict` takes it, a folder of .npz, .npy, .pt or .safetensors files, or a COCO results file.
     """
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
-    decoder = None if is_json(outputs) else "transforms_lib.evaluation.decoding"
+    decoder = None if is_json(outputs) or is_model(outputs) else "transforms_lib.evaluation.decoding"
     with showing_low_scores(as_json, settings.out), starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 

@@ -5,6 +5,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from apache_beam.options.pipeline_options import (
     FlinkRunnerOptions,
@@ -17,9 +18,12 @@ from apache_beam.options.pipeline_options import (
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES as LOCAL_FLINK_MASTERS
 
 from beam_pipelines.runtime import logs
-from beam_pipelines.runtime.worker_package import write_wheel
+from beam_pipelines.runtime.worker_package import GPU, write_wheel
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.settings import PredictionSettings
+
+S = TypeVar("S", bound=PredictionSettings)
 
 # A cluster shares its files through an object store.
 _STORE_EXTRAS = ("gcp", "aws")
@@ -39,6 +43,15 @@ def prepared(options: PipelineOptions, extras: Iterable[str] = ()) -> Iterator[N
 
 def is_dataflow(options: PipelineOptions) -> bool:
     return "dataflow" in _runner(options)
+
+
+def with_device(settings: S, options: PipelineOptions) -> S:
+    """Dataflow bills for the GPU of a hint, used or not, so there the lack of one is an error."""
+    return settings.with_defaults(device="cuda") if is_dataflow(options) else settings
+
+
+def extras_for(extra: str, device: str | None) -> tuple[str, ...]:
+    return (extra, GPU) if device and device != "cpu" else (extra,)
 
 
 def refuse_local_paths(options: PipelineOptions, paths: Iterable[str | None]) -> None:

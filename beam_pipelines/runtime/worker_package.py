@@ -16,6 +16,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 _PACKAGES = ("shardwright", "beam_pipelines", "transforms_lib")
+GPU = "gpu"  # as if an extra, for the builds that can use one
+_GPU_BUILDS = {"onnxruntime": "onnxruntime-gpu"}
 _WHEEL_HEADER = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -48,15 +50,20 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
 
 def _metadata(installed: metadata.Distribution, extras: Iterable[str]) -> str:
     lines = ["Metadata-Version: 2.1", "Name: shardwright", f"Version: {installed.version}"]
-    lines += [f"Requires-Dist: {_pinned(item)}" for item in _requirements(installed, ("", *extras))]
+    extras = ("", *extras)
+    for requirement in map(_pinned, _requirements(installed, extras)):
+        if GPU in extras:
+            requirement.name = _GPU_BUILDS.get(requirement.name, requirement.name)
+        lines.append(f"Requires-Dist: {requirement}")
     return "\n".join(lines) + "\n"
 
 
 def _requirements(installed: metadata.Distribution, extras: tuple[str, ...]) -> Iterator[Requirement]:
     for requirement in map(Requirement, installed.requires or ()):
         marker, requirement.marker = requirement.marker, None
-        if marker is None or any(marker.evaluate({"extra": extra}) for extra in extras):
-            yield requirement
+        if any(marker.evaluate({"extra": extra}) for extra in extras) if marker else "" in extras:
+            is_own_extra = requirement.name == "shardwright"
+            yield from _requirements(installed, tuple(sorted(requirement.extras))) if is_own_extra else [requirement]
 
 
 def _pinned(requirement: Requirement) -> Requirement:

@@ -52,8 +52,7 @@ class DecodeOutputs(beam.PTransform):
             groups = groups | _AddInputSizes(plan, self.truth, names)
         channels = self.truth.classes | "Channels" >> beam.Map(_count_channels)
         decode = flat_map(outputs.decode, plan, AsSingleton(channels), in_processes)
-        if plan.settings.device != "cpu":
-            decode = decode.with_resource_hints(accelerator=plan.settings.accelerator)
+        decode = decode.with_resource_hints(**plan.settings.resource_hints)
         return groups | _Spread() | "Decode" >> decode | "Count" >> beam.Map(_counted)
 
 

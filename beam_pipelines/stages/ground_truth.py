@@ -58,6 +58,22 @@ class ReadGroundTruth(beam.PTransform):
         return TruthParts(samples, stored | "Geometries" >> beam.FlatMap(_geometries), catalog, classes)
 
 
+@dataclasses.dataclass(eq=False)
+class ReadClasses(beam.PTransform):
+    """Gives the ClassMapping alone, of a dataset that need have no objects."""
+
+    plan: EvaluationPlan
+
+    def expand(self, begin: PBegin) -> beam.PCollection:
+        plan = self.plan
+        catalog = (
+            (begin | ReadSamples(plan.source, plan.reading)).catalog
+            if plan.source
+            else begin | beam.Create([Catalog()])
+        )
+        return catalog | "MapClasses" >> beam.Map(lambda found: map_classes(plan, found, ()))
+
+
 def _samples(stored: Stored) -> Iterator[Sample]:
     return (sample for sample, _ in stored)
 
@@ -73,6 +89,6 @@ def _is_covered(sample: Sample, plan: EvaluationPlan) -> bool:
 def _map_classes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> ClassMapping:
     counts.check(plan, catalog)
     classes = map_classes(plan, catalog, counts.classes)
-    if not plan.is_results_file:
+    if not (plan.is_results_file or plan.model):
         progress.current().start(plan.dataset.images if plan.dataset else counts.images)
     return classes

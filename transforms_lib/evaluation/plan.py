@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.conventions import with_nms_rules, with_protocols_fit
-from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, is_json
+from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.options import flag
 from transforms_lib.records import Sample
@@ -113,19 +113,21 @@ class EvaluationPlan:
 
 
 def _idle_for_results(settings: EvaluationSettings) -> tuple[str, ...]:
-    idle = [flag(name) for name in ("iou", "single_label", "agnostic", "diou") if getattr(settings, name)]
+    idle = [flag(name) for name in ("iou", "single_label", "agnostic", "diou", "raw") if getattr(settings, name)]
     idle += [f"the thresholds of --protocol {settings.protocol}"] if settings.protocol else []
     return (f"A results file has been through NMS already, so these do nothing: {', '.join(idle)}.",) if idle else ()
 
 
 def _for_saved_outputs(outputs: str, settings: EvaluationSettings) -> tuple[EvaluationSettings, tuple[str, ...]]:
+    if settings.raw:
+        raise InputError(f"--raw saves the tensors of a model, and {outputs} is not one. Leave it out.")
     settings, notes = with_nms_rules(settings)
     if not (settings.cfg or settings.head):
         raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
     return settings.with_defaults(batch_size=_SAVED_AT_ONCE), tuple(notes)
 
 
-def chosen_split(manifest: Manifest, settings: EvaluationSettings) -> str:
+def chosen_split(manifest: Manifest, settings: PredictionSettings) -> str:
     split = settings.split or (next(iter(manifest.splits)) if len(manifest.splits) == 1 else "")
     if split not in manifest.splits:
         problem = f"has no split {split!r}" if split else "has several splits"

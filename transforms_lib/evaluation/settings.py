@@ -150,6 +150,10 @@ class PredictionSettings:
         return self.workers or min(cpu_count(), _MOST_PROCESSES)
 
     @property
+    def resource_hints(self) -> dict[str, str]:
+        return {} if self.device == "cpu" else {"accelerator": self.accelerator}
+
+    @property
     def nms_rules(self) -> dict[str, Any]:
         return self._set(NMS_RULES)
 

@@ -1,0 +1,52 @@
+"""The prediction: a model over a dataset, and its detections into one file."""
+
+import functools
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import AsIter
+
+from beam_pipelines.runtime import clusters, runners
+from beam_pipelines.stages.ground_truth import ReadClasses
+from beam_pipelines.stages.inference import RunModel
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.settings import PredictionSettings
+from transforms_lib.prediction.finishing import finish, scoring_plan
+from transforms_lib.prediction.models import open_model
+from transforms_lib.prediction.models.base import Model
+from transforms_lib.prediction.pieces import clear_pieces
+from transforms_lib.prediction.plan import PredictionPlan
+
+
+def build(
+    model: Model, plan: PredictionPlan, scoring: EvaluationPlan | None, pipeline: beam.Pipeline
+) -> beam.PCollection:
+    classes = pipeline | (ReadClasses(scoring) if scoring else "NoClasses" >> beam.Create([None]))
+    pieces = classes | RunModel(model, plan)
+    return (
+        classes | "Finish" >> beam.Map(finish, AsIter(pieces), plan, scoring) | "Clear" >> beam.Map(clear_pieces, plan)
+    )
+
+
+def predict(
+    model: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
+) -> dict[str, Any]:
+    """Run a detector on a converted dataset, and return what `shardwright predict --json` prints.
+
+    `model` is FILE.onnx, FILE.pt2, "hf:NAME", "module:name" or a callable, and is code that you trust.
+    `settings` are the command's flags by name, such as `dataset="shards", split="val", out="found"`.
+    Raises InputError or another ShardwrightError.
+    """
+    options = runners.parse_options(pipeline_options)
+    given, opened = clusters.with_device(PredictionSettings.of(**settings), options), open_model(model)
+    plan = PredictionPlan.of(opened, given)
+    scoring = scoring_plan(plan)
+    clusters.refuse_local_paths(options, [*plan.paths, *(scoring.paths if scoring else ())])
+    return runners.run(
+        functools.partial(build, opened, plan, scoring),
+        options,
+        state_folder=given.out,
+        workers=given.processes,
+        wait=wait,
+        extras=clusters.extras_for(opened.extra, given.device),
+    )

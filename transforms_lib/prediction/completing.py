@@ -1,0 +1,68 @@
+"""The head and the fit of a MODEL, where no flag gives them. Flags come first, then a protocol, then the model."""
+
+from typing import Any
+
+from transforms_lib.detection.cfg import Cfg
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.coco_classes import COCO_IDS
+from transforms_lib.evaluation.conventions import PROTOCOLS, ULTRALYTICS_FIT
+from transforms_lib.evaluation.row_counts import anchors_for
+from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings
+from transforms_lib.prediction.models.base import Description
+
+_STRIDE, _STRIDE_PAD = 32, 0.5  # with which Ultralytics validates
+
+
+def with_head(settings: EvaluationSettings, about: Description, classes: int | None) -> EvaluationSettings:
+    """`classes` is the number that the model is thought to have."""
+    return settings if settings.cfg else settings.with_defaults(head=about.head or _head_by_shape(about, classes))
+
+
+def _head_by_shape(about: Description, classes: int | None) -> str | None:
+    tables = [shape for shape in about.outputs if len(shape) == 2]
+    if len(tables) >= 2 and tables[0][0] == tables[1][0] and 4 in (tables[0][1], tables[1][1]):
+        columns = tables[0][1] if tables[1][1] == 4 else tables[1][1]
+        if columns == COCO_IDS + 1 or (classes and columns == classes + 1):
+            return "detr"
+        return "rtdetr" if columns in (classes, COCO_IDS) else None
+    if len(tables) != 1:
+        return None
+    (rows, columns), size = tables[0], about.input.size
+    if (classes and rows == classes + 4) or (
+        size and rows and columns and rows < columns and anchors_for(columns, size)
+    ):
+        return "yolov8"
+    if size and rows and anchors_for(rows, size) == 3:  # with one anchor it could as well be YOLOX's raw boxes
+        return "decoded"
+    if len(about.names) > 1:  # which tell a probability for each class from a class number
+        return {len(about.names) + 5: "decoded", 6: "end2end"}.get(columns or 0) if about.stride else None
+    return None
+
+
+def with_fit(settings: EvaluationSettings, about: Description, converted: dict[str, Any]) -> EvaluationSettings:
+    """`converted` has the settings of the dataset. With no fit at all, the model gets the images at their size."""
+    if about.preprocesses:
+        return settings
+    fixed, protocol = about.input.size, PROTOCOLS.get(str(settings.protocol))
+    settings = settings.with_defaults(size=fixed or about.size)
+    if about.stride and settings.head == "rtdetr":
+        settings = settings.with_defaults(resize="stretch")
+    if settings.cfg and (protocol or settings.resize or not converted["resize"]):
+        settings = settings.with_defaults(size=Cfg(settings.cfg).input_size)
+    if protocol:
+        settings = settings.with_defaults(size=protocol.size, **protocol.fit)
+        if protocol.pads_to_stride and not fixed and settings.resize == "letterbox" and not settings.stride:
+            settings = settings.with_defaults(stride=about.stride or _STRIDE, stride_pad=_STRIDE_PAD)
+    if about.stride:
+        settings = settings.with_defaults(**ULTRALYTICS_FIT)
+    if converted["resize"] == "letterbox" and not converted["crop"]:
+        as_stored = {name: converted.get(name) for name in ("resize", "align", "round", "fill", "no_upscale")}
+        settings = settings.with_defaults(size=tuple(converted["size"]), **as_stored)
+    if settings.size:
+        settings = settings.with_defaults(resize="stretch" if settings.head in QUERY_HEADS else "letterbox")
+    if fixed and settings.fit and settings.fit.fixed_size != fixed:
+        raise InputError(
+            f"The model takes only images of {fixed[0]}x{fixed[1]}, which --resize, --size, --stride and --crop do "
+            "not give. Leave them out, or export the model for that size."
+        )
+    return settings

@@ -1,0 +1,143 @@
+"""A loaded model at work. Each thread takes a piece from its records to its detections, so reading overlaps inference.
+
+Threads are enough, since the codecs, ONNX Runtime and torch all release the interpreter's lock. So there is one
+copy of the model, and no pixels pass between processes.
+"""
+
+import collections
+import contextlib
+import threading
+import traceback
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import numpy as np
+import torch
+from loky import cpu_count
+
+from transforms_lib.detection.output_writer import OutputWriter
+from transforms_lib.detection.saved_outputs import SavedImage
+from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.evaluation.decoding import Decoder, choose_device, out_of_memory
+from transforms_lib.evaluation.outputs import DecodedBatch, Unreadable
+from transforms_lib.images.geometry import Size
+from transforms_lib.prediction.images import FittedImage, Images
+from transforms_lib.prediction.models.base import Model, first_line
+from transforms_lib.prediction.pieces import Piece, PieceResult, read_piece, write_piece
+from transforms_lib.prediction.plan import PredictionPlan
+
+_PIXELS_A_CALL = 1 << 25  # 400 MB of floats
+_OF_ONE_TENSOR = ("yolox", "yolov8", "decoded", "end2end")  # an export may have others after it
+_COMPARED_ROWS, _TOLERANCE = 10, 1e-3  # a GPU's results depend a little on the batch
+
+
+class Detector:
+    def __init__(self, model: Model, plan: PredictionPlan) -> None:
+        settings = plan.settings
+        self._plan, self._images, self._writer = plan, Images(settings), uuid.uuid4().hex
+        self._cores = settings.workers or cpu_count()
+        pieces = max(1, plan.images // (settings.batch_size or 1))
+        self._network = model.load(settings, choose_device(settings.device), max(1, self._cores // pieces))
+        self._decoder = Decoder(settings, plan.channels, self._network.device)
+        self._is_same: dict[str, bool] = {}  # whether the model of an earlier writer is this one
+        self._comparing = threading.Lock()
+
+    def run(self, pieces: Sequence[Piece]) -> Iterator[Piece]:
+        """Each piece, once its file is written."""
+        concurrent, stopped = self._network.concurrent, threading.Event()
+        # One model call may use all cores, and then a further thread reads ahead.
+        with (
+            _torch_threads(1 if concurrent else self._cores),
+            ThreadPoolExecutor(self._cores + (not concurrent)) as pool,
+        ):
+            try:
+                for done in as_completed([pool.submit(self._finish, piece, stopped) for piece in pieces]):
+                    yield done.result()
+            finally:
+                stopped.set()
+
+    def _finish(self, piece: Piece, stopped: threading.Event) -> Piece:
+        if stopped.is_set():
+            return piece
+        if self._is_done(piece):
+            return piece._replace(resumed=True)
+        read = list(self._images.read(range(piece.start, piece.stop)))
+        batches = []
+        for outputs, size in self._outputs([image for image in read if isinstance(image, FittedImage)], stopped):
+            batches.append(self._decoder.decode(outputs, size))
+            if self._plan.settings.raw:
+                self._save(outputs)
+        if sum(len(batch.names) for batch in batches) + len(unreadable := _unreadable(read)) == len(read):
+            write_piece(piece, PieceResult(self._writer, batches, unreadable), self._plan)
+        return piece
+
+    def _outputs(self, images: list[FittedImage], stopped: threading.Event) -> Iterator[tuple[list[SavedImage], Size]]:
+        by_size = collections.defaultdict(list)
+        for image in images:
+            by_size[image.geometry.canvas].append(image)
+        for size, alike in by_size.items():
+            step = max(1, _PIXELS_A_CALL // (size[0] * size[1]))
+            for some in (alike[start : start + step] for start in range(0, len(alike), step)):
+                if not stopped.is_set():
+                    yield from self._decoder.batches((output, size) for output in self._infer(some, size))
+
+    def _infer(self, images: list[FittedImage], size: Size) -> list[SavedImage]:
+        name, most = self._plan.name, 1 if self._plan.settings.head in _OF_ONE_TENSOR else None
+        try:
+            outputs = self._network([image.pixels for image in images])
+        except torch.OutOfMemoryError:
+            raise out_of_memory(self._network.device) from None
+        except (ShardwrightError, MemoryError):
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise InputError(
+                f"{name} failed on {len(images)} images of {size[0]}x{size[1]}, such as {images[0].id}: "
+                f"{type(error).__name__} at {place.filename}:{place.lineno}, {first_line(error).rstrip('.')}. "
+                "Check the model, --resize, --size and --batch-size."
+            ) from None
+        pairs = zip(images, outputs, strict=True)
+        return [SavedImage(name, image.id, tensors[:most], image.geometry) for image, tensors in pairs]
+
+    def _save(self, outputs: list[SavedImage]) -> None:
+        _, ids, tensors, geometries = zip(*outputs, strict=True)
+        heads = [torch.stack(head) for head in zip(*tensors, strict=True)]
+        OutputWriter(self._plan.raw).add(ids, heads, [{"geometry": geometry.to_array()} for geometry in geometries])
+
+    def _is_done(self, piece: Piece) -> bool:
+        """A model's name says nothing of its weights, so one image of each earlier writer is run again."""
+        try:
+            kept = read_piece(piece, self._plan)
+        except (FileNotFoundError, ValueError):
+            return False
+        if kept.unreadable:  # which may have been restored since
+            return False
+        with self._comparing:
+            if kept.writer not in self._is_same:
+                self._is_same[kept.writer] = self._gives_again(piece, max(kept.batches, key=lambda it: it.counts.max()))
+            return self._is_same[kept.writer]
+
+    def _gives_again(self, piece: Piece, kept: DecodedBatch) -> bool:
+        fullest = int(kept.counts.argmax())
+        expected = np.split(kept.rows, kept.counts.cumsum())[fullest][:_COMPARED_ROWS]
+        for image in self._images.read(range(piece.start, piece.stop)):
+            if isinstance(image, FittedImage) and image.id == kept.names[fullest]:
+                size = image.geometry.canvas
+                found = self._decoder.decode(self._infer([image], size), size).rows[:_COMPARED_ROWS]
+                return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)
+        return False
+
+
+def _unreadable(read: Sequence[FittedImage | Unreadable]) -> list[Unreadable]:
+    return [image for image in read if isinstance(image, Unreadable)]
+
+
+@contextlib.contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(count, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,84 @@
+"""The end of `predict`: its pieces are joined into detections.json, one at a time."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from transforms_lib import storage
+from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping, share_a_class
+from transforms_lib.evaluation.metrics.tables import Detections
+from transforms_lib.evaluation.outputs import DecodedBatch, Unreadable, table_of, warn_of_unreadable
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.raw_detections import RawDetections
+from transforms_lib.evaluation.results_file import as_json_ids, encode_results
+from transforms_lib.prediction.pieces import Piece, read_piece
+from transforms_lib.prediction.plan import PredictionPlan, box_classes
+from transforms_lib.shards.dataset import open_dataset
+from transforms_lib.shards.manifest import load_manifest
+
+
+def scoring_plan(plan: PredictionPlan) -> EvaluationPlan | None:
+    """That by which `evaluate` would read the detections. None for a dataset that has none of the model's classes."""
+    manifest = load_manifest(str(plan.settings.dataset))
+    classes, names = box_classes(manifest), plan.model.names
+    if not classes or (names and len(names) != len(classes) and not share_a_class(names, classes)):
+        return None
+    scoring = EvaluationPlan.of(plan.name, plan.settings, plan.model)
+    is_renumbered = any(manifest.settings.get(name) for name in ("classes", "rename"))
+    return scoring if is_renumbered else dataclasses.replace(scoring, source=None)  # its labels are the source's ids
+
+
+def finish(
+    classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan, scoring: EvaluationPlan | None
+) -> dict[str, Any]:
+    """Write the files, and return what `shardwright predict --json` prints."""
+    settings, pieces = plan.settings, sorted(pieces)
+    dataset = open_dataset(str(settings.dataset), settings.split)
+    json_id = dict(zip(dataset.ids.id, as_json_ids(dataset.ids.id, dataset.manifest.source_format), strict=True))
+    unreadable: list[Unreadable] = []
+    devices, count = set(), 0
+    with storage.writing(storage.join(settings.out, "detections.json")) as file:
+        file.write(b"[")
+        for result in (read_piece(piece, plan) for piece in pieces):
+            unreadable += result.unreadable
+            for batch in result.batches:
+                found, labels = _detections(batch, scoring, classes)
+                entries = encode_results(found, [json_id[name] for name in batch.names], labels)[1:-1]
+                file.write(b"," * bool(count and entries) + entries)
+                count += len(found)
+                devices.add(batch.device)
+        file.write(b"]")
+        warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
+    if plan.model.names:
+        storage.write(
+            storage.join(settings.out, "names.txt"), "".join(f"{name}\n" for name in plan.model.names).encode()
+        )
+    return {
+        "output": settings.out,
+        "images": plan.images - len(unreadable),
+        "images_resumed": sum(piece.stop - piece.start for piece in pieces if piece.resumed),
+        "unreadable": dict(sorted(unreadable)),
+        "detections": count,
+        "category_ids": "source" if classes else "index",
+        "device": ",".join(sorted(devices)),
+        "notes": list(plan.model.notes),
+        "warnings": [*warnings, *plan.model.warnings, *(classes.warnings if classes else ())],
+    }
+
+
+def _detections(
+    batch: DecodedBatch, scoring: EvaluationPlan | None, classes: ClassMapping | None
+) -> tuple[Detections, Sequence[int]]:
+    """In source pixels, and the category id of each class."""
+    images = range(len(batch.names))
+    of_channel = classes.of_channels(batch.channels, scoring) if classes and scoring else np.arange(batch.channels)
+    geometries = {image: geometry for image, geometry in enumerate(batch.geometries) if geometry}
+    found = RawDetections(
+        table_of([batch], images), np.ones(len(images), bool), of_channel, geometries
+    ).in_source_pixels()
+    found = dataclasses.replace(
+        found, classes=of_channel[found.classes], boxes=found.boxes.round(4), scores=found.scores.round(9)
+    )
+    return found[found.classes != NO_CLASS], classes.category_ids if classes else range(batch.channels)

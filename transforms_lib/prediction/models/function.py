@@ -1,0 +1,59 @@
+"""A callable, or `module:name` of one."""
+
+import copy
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.prediction.models.base import Description, Input, Model, first_line
+from transforms_lib.prediction.models.network import Network, type_name
+
+
+class FunctionModel(Model):
+    def __init__(self, given: str | Callable[[Tensor], Any], extra: str) -> None:
+        super().__init__(given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__), extra)
+        self._given = given
+
+    def describe(self) -> Description:
+        return Description()
+
+    def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
+        function, input = self._import() if isinstance(self._given, str) else self._given, Input()
+        if isinstance(function, torch.nn.Module):
+            weights = next((item for item in function.parameters() if item.is_floating_point()), None)
+            if any(part.training for part in function.modules()) or (weights is not None and weights.device != device):
+                function = copy.deepcopy(function).to(device).eval()  # the user's own may be in mid-training
+            input = input if weights is None else Input(dtype=type_name(weights))
+        return _Function(function, settings, device, input)
+
+    def _import(self) -> Callable[[Tensor], Any]:
+        if os.getcwd() not in sys.path:  # as `python -m` would have it
+            sys.path.append(os.getcwd())
+        try:
+            function = pkgutil.resolve_name(self.name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"{self.name} can't be imported ({first_line(error)}). Name a module that is installed, or is in the "
+                "current folder, and a function in it."
+            ) from None
+        if not callable(function) or isinstance(function, type):
+            raise InputError(f"{self.name} is not a function or a model. Name one that takes a batch of images.")
+        return function
+
+
+class _Function(Network):
+    def __init__(
+        self, function: Callable[[Tensor], Any], settings: EvaluationSettings, device: torch.device, input: Input
+    ) -> None:
+        super().__init__(settings, device, input)
+        self._function = function
+
+    def run(self, batch: Tensor) -> Any:
+        return self._function(batch)

@@ -1,0 +1,91 @@
+"""A model that is loaded: RGB images in, and each one's output tensors out."""
+
+import abc
+import contextlib
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.prediction.models.base import Input
+from transforms_lib.settings import Settings
+
+
+class Network(abc.ABC):
+    """A loaded model. Several threads call it, and it takes one call at a time unless it is `concurrent`."""
+
+    concurrent = False
+    most: int | None = None  # images for one call
+
+    def __init__(self, settings: EvaluationSettings, device: torch.device, input: Input) -> None:
+        self.device, self._input = device, input
+        self._settings, self._normalization = settings, _normalization(settings)
+        self._lock = threading.Lock()
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[list[Tensor]]:
+        """From RGB images of one size to the output tensors of each."""
+        fixed, outputs = self._input.shape[0], []
+        step = fixed or self.most or len(images)
+        for start in range(0, len(images), step):
+            some = images[start : start + step]
+            batch = self.prepare([*some, *[some[-1]] * (step - len(some))] if fixed else some)
+            with contextlib.nullcontext() if self.concurrent else self._lock, torch.no_grad():
+                outputs += _for_each_image(self.run(batch), step if fixed else len(some))[: len(some)]
+        return outputs
+
+    def prepare(self, images: Sequence[np.ndarray]) -> Any:
+        pixels, wanted = torch.from_numpy(np.stack(images)).to(self.input_device), self._normalization
+        pixels = (pixels.flip(3) if wanted.bgr else pixels).permute(0, 3, 1, 2)
+        if self._input.dtype != "uint8":
+            pixels = pixels.contiguous().float().div_(wanted.divisor)
+            if (wanted.mean, wanted.std) != (Normalization().mean, Normalization().std):
+                mean, std = (pixels.new_tensor(values)[:, None, None] for values in (wanted.mean, wanted.std))
+                pixels.sub_(mean).div_(std)
+        pixels = pixels.permute(0, 2, 3, 1) if self._input.channels_last else pixels
+        return pixels.to(getattr(torch, self._input.dtype)).contiguous()
+
+    @property
+    def input_device(self) -> torch.device:
+        return self.device
+
+    @abc.abstractmethod
+    def run(self, batch: Any) -> Any: ...
+
+
+def _normalization(settings: EvaluationSettings) -> Normalization:
+    stated = Settings(normalize=settings.normalize, mean=settings.mean, std=settings.std, bgr=bool(settings.bgr))
+    wanted = Normalization.of(stated)
+    std = tuple(value / (settings.input_scale or 1) for value in wanted.std)
+    return Normalization(wanted.mean, std, wanted.bgr, wanted.divisor)
+
+
+def _for_each_image(outputs: Any, images: int) -> list[list[Tensor]]:
+    """From a tensor, or a sequence or mapping of them, or torchvision's list of boxes, scores and labels."""
+    if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], Mapping) and "boxes" in outputs[0]:
+        columns = ([_as_tensor(found[key]) for key in ("boxes", "scores", "labels")] for found in outputs)
+        each = [[torch.column_stack([boxes.reshape(-1, 4), *rest])] for boxes, *rest in columns]
+        lengths = [len(each)]
+    else:
+        if isinstance(outputs, Mapping):
+            named = {"logits", "pred_boxes"} <= outputs.keys()
+            outputs = [outputs["logits"], outputs["pred_boxes"]] if named else list(outputs.values())
+        items = outputs if isinstance(outputs, list | tuple) else [outputs]
+        tensors = [_as_tensor(item) for item in items if getattr(item, "ndim", 0) >= 2]
+        each, lengths = list(map(list, zip(*tensors, strict=False))), [len(tensor) for tensor in tensors]
+    if set(lengths) != {images}:
+        raise ValueError(f"expected tensors whose first axis is for the {images} images, but got {lengths or 'none'}")
+    return each
+
+
+def _as_tensor(values: Any) -> Tensor:
+    tensor = torch.as_tensor(values)
+    return tensor if tensor.is_floating_point() else tensor.float()
+
+
+def type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

@@ -1,0 +1,98 @@
+"""A MODEL's run on one split of a dataset, with all its settings complete."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.classes import read_channel_names
+from transforms_lib.evaluation.conventions import with_nms_rules
+from transforms_lib.evaluation.plan import RunModel, chosen_split
+from transforms_lib.evaluation.settings import EvaluationSettings, PredictionSettings
+from transforms_lib.options import flag, options_of
+from transforms_lib.prediction.completing import with_fit, with_head
+from transforms_lib.prediction.models.base import Description, Model, show
+from transforms_lib.shards.manifest import Manifest, load_manifest
+
+_AT_ONCE = 16
+_STATE, _RAW = ".predictions", "raw"
+_WITHOUT_EFFECT = ("out", "split", "max_dropped", "device", "workers", "accelerator")  # on a piece's detections
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictionPlan:
+    name: str  # of the model
+    settings: EvaluationSettings
+    model: RunModel
+    images: int
+    channels: int | None  # the classes that the model should have, where anything says
+    key: str  # the same for a run that may take over this one's pieces
+    paths: tuple[str | None, ...]  # all that the workers read or write
+
+    @classmethod
+    def of(cls, model: Model, stated: PredictionSettings) -> "PredictionPlan":
+        if not stated.dataset:
+            raise InputError(f"{model.name} needs images to run on. Convert them, and give that as --dataset DIR.")
+        manifest = load_manifest(stated.dataset)
+        given = EvaluationSettings(**vars(stated) | {"split": chosen_split(manifest, stated)})
+        about = model.describe()
+        names = tuple(read_channel_names(given.names)) if given.names else about.names
+        channels = len(names) or len(box_classes(manifest)) or None
+        settings, notes = with_nms_rules(with_head(given, about, channels))
+        if not (settings.head or settings.cfg):
+            shapes = f" ({', '.join(map(show, about.outputs))})" if about.outputs else ""
+            raise InputError(
+                f"Nothing says what kind of outputs {model.name} gives{shapes}. Give --head NAME, or --cfg FILE."
+            )
+        settings = with_fit(settings, about, manifest.settings)
+        notes = [*_assumed(given, settings), *notes]
+        fixed_batch = about.input.shape[0] or 1
+        batch_size = -(-(settings.batch_size or _AT_ONCE) // fixed_batch) * fixed_batch
+        settings = dataclasses.replace(settings, batch_size=batch_size)
+        run = RunModel(names, tuple(notes), tuple(_warnings(settings, about, manifest)))
+        images = manifest.splits[str(settings.split)].written
+        paths = model.path, settings.dataset, settings.cfg, settings.out
+        return cls(model.name, settings, run, images, channels, _key(model.name, settings, manifest), paths)
+
+    @property
+    def state(self) -> str:
+        """The folder of all pieces, which goes once the run is whole."""
+        return storage.join(self.settings.out, _STATE)
+
+    @property
+    def raw(self) -> str:
+        return storage.join(self.settings.out, _RAW)
+
+
+def box_classes(manifest: Manifest) -> list[str]:
+    return [] if manifest.contents.image_labels else [item.name for item in manifest.classes if item.index is not None]
+
+
+def _assumed(given: EvaluationSettings, settings: EvaluationSettings) -> Iterator[str]:
+    def as_flag(name: str) -> str:
+        value = getattr(settings, name)
+        text = "x".join(map(str, value)) if isinstance(value, tuple) else value
+        return flag(name) if value is True else f"{flag(name)} {text}"
+
+    if names := [name for name in options_of(settings) if getattr(settings, name) != getattr(given, name)]:
+        yield f"The model runs with {' '.join(map(as_flag, names))}."
+
+
+def _warnings(settings: EvaluationSettings, about: Description, manifest: Manifest) -> Iterator[str]:
+    stored, fit = manifest.settings["size"], settings.fit
+    if stored and fit and fit.size and max(stored) < max(fit.size) and manifest.settings["resize"] != "shortest":
+        yield (
+            f"{settings.dataset} has its images at {stored[0]}x{stored[1]}, so they are enlarged for the model, and "
+            "lack detail that it could use. Convert them with no --resize."
+        )
+    pixels = ("normalize", "mean", "std", "bgr", "input_scale")
+    if about.preprocesses and (idle := [flag(name) for name in pixels if getattr(settings, name)]):
+        yield f"The model scales and normalises its own input, so these do nothing: {', '.join(idle)}."
+
+
+def _key(model: str, settings: EvaluationSettings, manifest: Manifest) -> str:
+    values = [getattr(settings, name) for name in options_of(PredictionSettings) if name not in _WITHOUT_EFFECT]
+    shards = [shard.sha256 for shard in manifest.splits[str(settings.split)].shards]
+    files = [storage.read(path) for path in (settings.cfg, settings.names) if path]
+    return hashlib.sha256(ascii((model, values, shards, files)).encode()).hexdigest()[:20]
