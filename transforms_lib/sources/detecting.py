@@ -64,11 +64,13 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
     is_signed = recorded in found and found[recorded].strength > Strength.HINT
     chosen = settings.source_format or (recorded if is_signed and recorded else _strongest(overview, found))
     own = found[chosen].name if chosen in found else None
+    # With no image files about, a table gives weaker evidence, though its images may be those in the shards.
+    least = Strength.LAYOUT if _is_container(chosen) and not overview.image_folders() else Strength.LABELS
     unread = [
         f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}. "
         "To merge two datasets, give the folder or the label file of each as a SOURCE."
         for name, evidence in found.items()
-        if (evidence.strength >= Strength.LABELS or _is_container(name)) and evidence.name != own
+        if (evidence.strength >= least or _is_container(name)) and evidence.name != own
     ]
     return Detected(chosen, unread)
 

@@ -156,9 +156,8 @@ def test_a_bomb_is_refused(tmp_path, monkeypatch):
         Read(shard)
 
 
-def test_a_tar_of_bare_images_beside_their_labels_is_not_read_without_them(tmp_path):
+def test_a_tar_of_bare_images_beside_their_labels_names_them(tmp_path):
     tar(tmp_path / "images.tar", {"a.jpg": A, "b.jpg": B})
     put(tmp_path / "labels.csv", "filename,label\na.jpg,cat\nb.jpg,dog\n")
 
-    with pytest.raises(InputError, match=r"labels\.csv"):
-        Read(tmp_path)
+    assert "labels.csv looks like rows of labels, which were not read" in Read(tmp_path).warnings
