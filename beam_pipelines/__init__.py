@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from beam_pipelines.conversion import convert as convert
     from beam_pipelines.evaluation import evaluate as evaluate
     from beam_pipelines.exporting import export as export
+    from beam_pipelines.prediction import predict as predict
     from beam_pipelines.runtime.runners import pipeline as pipeline
     from beam_pipelines.stages.committing import Commit as Commit
     from beam_pipelines.stages.parallel import ParallelFlatMap as ParallelFlatMap

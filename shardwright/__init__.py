@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from beam_pipelines import evaluate as evaluate
     from beam_pipelines import export as export
     from beam_pipelines import pipeline as pipeline
+    from beam_pipelines import predict as predict
     from beam_pipelines.cli.sample import sample as sample
     from transforms_lib import Vocabulary as Vocabulary
     from transforms_lib import open_dataset as open_dataset
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
     from transforms_lib.detection.models import DecodedModel as DecodedModel
     from transforms_lib.detection.models import Yolov8Model as Yolov8Model
     from transforms_lib.detection.models import YoloxModel as YoloxModel
+    from transforms_lib.detection.nms_free import DetrModel as DetrModel
+    from transforms_lib.detection.nms_free import EndToEndModel as EndToEndModel
+    from transforms_lib.detection.nms_free import RtDetrModel as RtDetrModel
     from transforms_lib.detection.output_writer import OutputWriter as OutputWriter
     from transforms_lib.detection.suppression import detect as detect
     from transforms_lib.detection.suppression import nms as nms

@@ -76,6 +76,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_result(result: dict[str, Any], as_json: bool, print_finished: Callable[[dict[str, Any]], None]) -> None:
     """Of a command that runs a job."""
+    for note in result.get("notes", ()):
+        say(f"Note: {note}", err=True)
     print_warnings(result.get("warnings", ()))
     if as_json:
         print_json(result)

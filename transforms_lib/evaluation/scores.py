@@ -25,7 +25,7 @@ class Evaluation:
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
-        return self.analysis.metrics | {"warnings": self.warnings, "device": self.device}
+        return self.analysis.metrics | {"notes": list(self.plan.notes), "warnings": self.warnings, "device": self.device}
 
     def results_json(self) -> bytes:
         """The content of detections.json. Ids are numbers, as pycocotools wants, if all can be. VOC's are names."""
