@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipelines.runtime import runners
 from beam_pipelines.stages.committing import Commit
@@ -13,35 +14,42 @@ from beam_pipelines.stages.planning import PlanShards
 from beam_pipelines.stages.reading import ReadSamples
 from beam_pipelines.stages.writing import WriteShards
 from transforms_lib import storage
+from transforms_lib.config import Config
 from transforms_lib.converting.commit import unpacked_in
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.locking import locked
 from transforms_lib.converting.output import refuse_unfit
 from transforms_lib.converting.summary import Summary
+from transforms_lib.selecting.merging import Sources
 from transforms_lib.shards.manifest import STATE
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
-    reading = dataclasses.replace(job.settings, holdout=())  # which PlanShards carves out
-    read = ReadSamples(job.source, reading, recorded_format=job.recorded_format, scratch=unpacked_in(job.output))
+    reading = dataclasses.replace(job.settings, holdout=(), stratify=False)  # which PlanShards carves out
+    scratch = None if job.settings.dry_run else unpacked_in(job.output)
+    read = ReadSamples(job.source, reading, recorded_format=job.recorded_format, scratch=scratch)
     source = pipeline | "ReadSamples" >> read
     return source.samples | PlanShards(job, source.catalog) | WriteShards(job) | Commit(job)
 
 
 def convert(
-    source: storage.PathLike,
-    output: storage.PathLike,
+    source: Sources | None = None,
+    output: storage.PathLike | None = None,
     *,
     pipeline_options: runners.Options = None,
     wait: bool = True,
     **settings: Any,
 ) -> Summary:
-    """Convert a dataset, and return what `shardwright convert --json` prints.
+    """Convert a dataset, or merge a list of them, and return what `shardwright convert --json` prints.
 
     `settings` are the command's flags by name, such as `resize="letterbox", size=256, drop_empty=True`.
+    A `config` file gives the source, the output and the pipeline options where the call does not.
     Raises InputError, TooManyDroppedError or another ShardwrightError.
     """
-    job = Job.of(source, output, **settings)
+    config = Config.read(settings.get("config"))
+    job = Job.of(*config.completed(source, output), **settings)
+    if not isinstance(pipeline_options, PipelineOptions):
+        pipeline_options = [*config.pipeline_options, *(pipeline_options or ())]
     options = runners.parse_options(pipeline_options)
     writes = not job.settings.dry_run
     with contextlib.ExitStack() as stack:

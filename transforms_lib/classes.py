@@ -1,6 +1,7 @@
 """The one table of classes that serves all the splits of a dataset."""
 
 import collections
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ VOC_NAMES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
     *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
+
+# Darknet's coco.names has VOC's words for these classes.
+_COCO_WORDS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 Use = tuple[str, int | None]  # a class as an object states it: its name, and its number if the source has one
 
@@ -65,6 +69,12 @@ class ClassTable:
                 labels[item.name].append(str(item.label))
         shared = [f"{name!r} ({', '.join(numbers)})" for name, numbers in labels.items() if len(numbers) > 1]
         return [f"Classes that share a name are kept apart by id: {some_of(shared)}."] if shared else []
+
+
+def loose_name(name: str) -> str:
+    """Without case or separators, and in COCO's word for it."""
+    word = re.sub(r"[\s_-]", "", name.casefold())
+    return _COCO_WORDS.get(word, word)
 
 
 def uses_in(sample: Sample) -> set[Use]:

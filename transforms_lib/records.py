@@ -92,6 +92,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
     keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
     mask_colors: bytes = b""  # R, G and B for each class, where `class_mask` does not hold indices
+    mask_labels: bytes = b""  # the label of each of its 256 indices, where classes were joined
 
     @property
     def dropped(self) -> bool:

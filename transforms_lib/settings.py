@@ -1,11 +1,11 @@
 """The settings of a conversion."""
 
 import dataclasses
-import os
-import re
-import tomllib
+import itertools
 from typing import Any, NamedTuple
 
+from transforms_lib import parsers
+from transforms_lib.config import Config
 from transforms_lib.errors import InputError
 from transforms_lib.options import (
     MAX_SIDE,
@@ -21,6 +21,7 @@ from transforms_lib.options import (
     switch,
     text,
 )
+from transforms_lib.parsers import NLTK
 from transforms_lib.registry import SOURCES, source_name
 
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
@@ -40,7 +41,6 @@ FORMATS = {
     "parquet": FormatEntry("transforms_lib.shards.parquet:Parquet", ("jpeg", "png")),
     "tfrecord": FormatEntry("transforms_lib.shards.tfrecord:TFRecord"),
 }
-NLTK = "nltk"
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 RESIZES = ("stretch", "letterbox", "longest", "shortest")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
@@ -62,55 +62,6 @@ def _one_of(default: str | None, names: tuple[str, ...], help: str, effect: Effe
     return option(default, choice(*names), help, "|".join(names), effect=effect)
 
 
-def _holdout(value: Any) -> tuple[str, float]:
-    name, _, fraction = str(value).partition("=")
-    if not re.fullmatch(r"[\w-]{1,64}", name) or not 0 < number()(fraction or 0) < 1:
-        raise ValueError("expected NAME=FRACTION, such as val=0.1, with a name of letters, digits, - and _")
-    return name, float(fraction)
-
-
-def _channels(value: Any) -> tuple[float, ...]:
-    parts = re.split(r"[,\s]+", value.strip()) if isinstance(value, str) else value
-    parts = [parts] if isinstance(parts, int | float) else list(parts)
-    if len(parts) not in (1, 3):
-        raise ValueError("expected one number or three, such as 0.485,0.456,0.406")
-    return tuple(map(number(0, 1), parts * 3 if len(parts) == 1 else parts))
-
-
-def _range(value: Any) -> tuple[float, ...]:
-    ends = tuple(map(number(-1e30, 1e30), value.split(",") if isinstance(value, str) else value))
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        raise ValueError("expected the values of black and of white, in rising order, such as 0,4095")
-    return ends
-
-
-def _allowance(value: Any) -> str:
-    if str(value).endswith("%"):
-        return f"{number(0, 100)(str(value)[:-1])}%"
-    return str(integer(0)(value))
-
-
-def _names(value: Any) -> tuple[str, ...]:
-    names = {text(name).strip() for name in (value.split(",") if isinstance(value, str) else value)}
-    return ("all",) if "all" in names else tuple(sorted(names))
-
-
-def _columns(value: Any) -> tuple[tuple[str, str], ...]:
-    items = value.split(",") if isinstance(value, str) else value.items() if isinstance(value, dict) else value
-    pairs = [item.partition("=")[::2] if isinstance(item, str) else item for item in items]
-    if not all(role.strip() and name.strip() for role, name in pairs):
-        raise ValueError("expected ROLE=NAME, such as image=path,caption=text")
-    return tuple(sorted((role.strip().lower(), name.strip()) for role, name in pairs))
-
-
-def _classes(value: Any) -> str:
-    return "voc" if value == "voc" else path(value)
-
-
-def _tokenizer(value: Any) -> str:
-    return path(value) if value != NLTK and os.path.exists(text(value)) else text(value)
-
-
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Build one with `Settings.of(...)`, which checks the values and applies `preset` and `config`."""
@@ -124,12 +75,13 @@ class Settings:
     )
     split: tuple[str, ...] = option((), text, "Split to convert (all).", "NAME", effect="plan", repeatable=True)
     holdout: tuple[tuple[str, float], ...] = option(
-        (), _holdout, "Carve a split out of the training split.", "NAME=FRACTION", effect="plan", repeatable=True
+        (), parsers.holdout, "Carve a split out of the training split.", "NAME=FRACTION", effect="plan", repeatable=True
     )
+    stratify: bool = option(False, switch, "With --holdout: each class keeps its share.", effect="plan")
     images: str | None = option(None, path, "Where the images are, if they can't be found.", "DIR", effect="path")
     source_format: str | None = option(None, source_name, "If it can't be told.", "|".join(SOURCES), effect="path")
     columns: tuple[tuple[str, str], ...] = option(
-        (), _columns, "A table's unusual columns, as in image=path,caption=text.", "ROLE=NAME,...", effect="path"
+        (), parsers.columns, "A table's unusual columns, as in image=path,caption=text.", "ROLE=NAME,...", effect="path"
     )
     box_format: str | None = _one_of(None, BOX_FORMATS, "What a table's bbox holds (xywh).", "path")
     resize: str | None = _one_of(None, RESIZES, "How to bring images to --size (no resize).")
@@ -143,19 +95,35 @@ class Settings:
     encoding: str = _one_of("jpeg", ENCODINGS, "How to store pixels (jpeg).")
     quality: int = option(95, integer(1, 100), "JPEG quality (95).", "Q")
     normalize: str | None = _one_of(None, ("imagenet", "vgg"), "Baked into floats, else left to the loaders.")
-    mean: tuple[float, ...] | None = option(None, _channels, "Mean to subtract, on the 0-1 scale.", "A,B,C")
-    std: tuple[float, ...] | None = option(None, _channels, "Deviation to divide by, on the 0-1 scale.", "A,B,C")
+    mean: tuple[float, ...] | None = option(None, parsers.channels, "Mean to subtract, on the 0-1 scale.", "A,B,C")
+    std: tuple[float, ...] | None = option(None, parsers.channels, "Deviation to divide by, on the 0-1 scale.", "A,B,C")
     bgr: bool = option(False, switch, "Reverse the channels before --mean and --std.")
     preset: str | None = _one_of(None, tuple(PRESETS), "A set of settings; other flags override it.", "path")
     classes: str | None = option(
-        None, _classes, "Classes to keep: one name a line, or an earlier manifest.", "FILE|voc", effect="path"
+        None, parsers.classes, "Classes to keep: a list of names, or an earlier manifest.", "FILE|voc", effect="path"
     )
+    rename: tuple[tuple[str, str], ...] = option(
+        (), parsers.rename, "Rename a class, or join it to another.", "OLD=NEW", effect="plan", repeatable=True
+    )
+    limit: str | None = option(None, parsers.count_or_share(1), "Images of each split (all).", "N|P%", effect="plan")
+    only: str | None = option(None, path, "Keep only these ids, one a line.", "FILE", effect="path")
+    exclude: str | None = option(None, path, "Leave out these ids, one a line.", "FILE", effect="path")
+    min_size: int | None = option(None, integer(1), "Leave out images with a shorter side.", "N", effect="plan")
+    min_box: float | None = option(None, number(0), "Leave out boxes with a shorter side, in stored pixels.", "N")
+    max_words: int | None = option(None, integer(1), "Leave out captions of more words.", "N", effect="plan")
+    dedupe: str | None = _one_of(None, ("exact", "near"), "Keep one of each group of copies.", "plan")
     masks: bool = option(False, switch, "Carry instance and class masks.")
-    fields: tuple[str, ...] = option((), _names, "The source's own fields to carry (none).", "A,B|all", effect="plan")
+    fields: tuple[str, ...] = option(
+        (), parsers.names, "The source's own fields to carry (none).", "A,B|all", effect="plan"
+    )
     drop_empty: bool = option(False, switch, "Leave out images with no objects.")
     keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
     tokenizer: str = option(
-        NLTK, _tokenizer, "A Hugging Face model's name, or its tokenizer.json (nltk).", "NAME|FILE", effect="path"
+        NLTK,
+        parsers.tokenizer,
+        "A Hugging Face model's name, or its tokenizer.json (nltk).",
+        "NAME|FILE",
+        effect="path",
     )
     vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
     min_count: int = option(1, integer(1), "Rarer words become <unk> (1).", "N", effect="plan")
@@ -163,13 +131,13 @@ class Settings:
     seed: int = option(0, integer(), "Seed of the order (0).", "N", effect="plan")
     workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
     max_dropped: str | None = option(
-        None, _allowance, "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
+        None, parsers.count_or_share(0), "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
     )
     exif: str = _one_of(
         "apply", ("apply", "ignore", "force"), "For an orientation that size can't settle (apply); force always turns."
     )
     pixel_range: tuple[float, float] | None = option(
-        None, _range, "Black and white in images of over 8 bits (0,65535; floats 0,1).", "LOW,HIGH"
+        None, parsers.pixel_range, "Black and white in images of over 8 bits (0,65535; floats 0,1).", "LOW,HIGH"
     )
     background: int | None = option(None, integer(0, 255), "Grey behind what is transparent, 0-255 (none).", "V")
     size_mismatch: str = _one_of("drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop).")
@@ -179,8 +147,10 @@ class Settings:
     reuse: str | None = option(None, path, "A dataset whose shards to keep, or a folder of them.", "OLD", effect="run")
     overwrite: bool = option(False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run")
     rewrite: bool = option(False, switch, "Write every shard again, even one that could be kept.", effect="run")
-    dry_run: bool = option(False, switch, "Read and plan, but write nothing.", effect="run")
-    config: str | None = option(None, path, "Settings in a file; flags override it.", "FILE.toml", effect="run")
+    dry_run: bool = option(False, switch, "Read, plan and estimate the size, but write nothing.", effect="run")
+    config: str | None = option(
+        None, path, "Settings, or a whole job, in a file; flags override it.", "FILE.toml", effect="run"
+    )
 
     @classmethod
     def of(cls, **given: Any) -> "Settings":
@@ -212,6 +182,11 @@ class Settings:
             raise InputError("--std has a zero, which nothing can be divided by. Give positive numbers.")
         if self.tokenizer != NLTK and (self.vocab or self.min_count > 1):
             raise InputError("--tokenizer has its own vocabulary. Leave out --vocab and --min-count.")
+        object.__setattr__(self, "rename", tuple(sorted(self.rename)))
+        if twice := [one for (one, _), (other, _) in itertools.pairwise(self.rename) if one == other]:
+            raise InputError(f"--rename gives {twice[0]!r} two new names. Give it one.")
+        if self.stratify and not self.holdout:
+            raise InputError("--stratify has no split to fill. Add one, as in --holdout val=0.2.")
         if len(dict(self.holdout)) < len(self.holdout):
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
@@ -252,12 +227,8 @@ def _override(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_config(file: str) -> dict[str, Any]:
-    from transforms_lib import storage
-
-    content = storage.read_text(file)
+    given = Config.read(file).settings
     try:
-        return parse_values(Settings, tomllib.loads(content))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}. Correct it there.") from None
+        return parse_values(Settings, given)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import contextvars
 import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -26,13 +26,6 @@ class Workers:
         for item in items:
             self._refuse_if_stopped()
             yield function(item)
-
-    def map_batches(self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T], size: int) -> list[R]:
-        """Spread only what fills more than one batch, since less is not worth the trip."""
-        if len(items) <= size:
-            return function(items)
-        batches = (items[start : start + size] for start in range(0, len(items), size))
-        return [result for results in self.map(function, batches) for result in results]
 
     def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
         future: Future[R] = Future()

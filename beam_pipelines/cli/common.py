@@ -16,6 +16,21 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 no_wait_option = click.option("--no-wait", is_flag=True, help="On a cluster, return once the job is submitted.")
 
 
+class GroupedCommand(click.Command):
+    """Its help lists the options under headings. `groups` has the names under each, and `others` heads the rest."""
+
+    def __init__(self, *args: Any, groups: dict[str, str], others: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._groups, self._others = groups, others
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
+        sections = {heading: [records.pop(name) for name in names.split()] for heading, names in self._groups.items()}
+        for heading, section in (sections | {self._others: list(records.values())}).items():
+            with formatter.section(heading):
+                formatter.write_dl(section)
+
+
 def settings_options(settings_class: type) -> Callable[[Any], Any]:
     """A flag for each declared setting. Its value stays text, for the settings to check."""
 

@@ -4,23 +4,46 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
+from transforms_lib.config import Config
 from transforms_lib.settings import Settings
 
+_GROUPS = {
+    "The options that matter first": "resize size format holdout dry_run",
+    "Shaping": "split stratify rename classes limit only exclude min_size min_box max_words drop_empty dedupe",
+    "Labels": "masks fields keep_unannotated tokenizer vocab min_count",
+    "Reading a source": "images source_format columns box_format",
+    "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
+    "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
+}
 
-@click.command("convert", options_metavar="[OPTIONS]", epilog="Whatever follows -- goes to Beam as pipeline options.")
-@click.argument("source")
-@click.argument("output")
+
+@click.command(
+    "convert",
+    cls=common.GroupedCommand,
+    groups=_GROUPS,
+    others="Running",
+    epilog="Whatever follows -- goes to Beam as pipeline options.",
+)
+@click.argument("paths", nargs=-1, metavar="SOURCE... OUTPUT")
 @common.settings_options(Settings)
 @common.no_wait_option
 @common.json_option
-def command(source: str, output: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+def command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) -> None:
     """Write the dataset in SOURCE to OUTPUT as shards.
 
-    SOURCE is a COCO JSON file or its folder, a Pascal VOC folder, or a folder of class folders.
+    SOURCE is a dataset's folder, its file of labels or a zip: COCO, VOC, YOLO, a labelling tool's export, a table,
+    class folders, shards and more. The format is told from the files. Several sources are merged.
+
+    \b
+      shardwright convert coco out --resize letterbox --size 512 --holdout dev=0.1
     """
     flags = common.given(flags)
     settings, options = Settings.of(**flags), common.pipeline_options()
-    with starting(options, settings.workers, None if settings.dry_run else "transforms_lib.converting.chunks"):
+    config = Config.read(settings.config)
+    has_output = len(paths) > 1 or (paths and config.sources)  # a lone path is what the file lacks, or else the output
+    source, output = config.completed(*((paths[:-1] or None, paths[-1]) if has_output else (paths or None, None)))
+    worker_module = None if settings.dry_run else "transforms_lib.converting.chunks"
+    with starting([*config.pipeline_options, *options], settings.workers, worker_module):
         from beam_pipelines.conversion import convert
 
         summary = convert(source, output, pipeline_options=options, wait=not no_wait, **flags)
@@ -28,17 +51,31 @@ def command(source: str, output: str, no_wait: bool, as_json: bool, **flags: Any
 
 
 def _print_plan(summary: dict[str, Any]) -> None:
+    from rich.filesize import decimal
+
     splits, shards = summary["splits"], summary["shards_planned"]
     rows = ((name, split["read"], split["objects"], shards[name]) for name, split in splits.items())
     common.print_table(("split", "images", "objects", "shards"), rows)
-    common.say(f"{summary['source_format']} with {summary['classes']:,} classes. Nothing was written.")
+    _print_joined(summary)
+    common.print_ledger(summary["ledger"])
+    reuse = f", and {summary['shards_reused']:,} shard files would be reused" if "parent" in summary else ""
+    size = f"It would take about {decimal(summary['estimated_bytes'])}{reuse}."
+    common.say(f"{summary['source_format']} with {summary['classes']:,} classes. {size} Nothing was written.")
 
 
 def _print_dataset(summary: dict[str, Any]) -> None:
     columns = ("read", "written", "dropped", "objects", "objects_dropped", "captions")
     rows = ([name, *(split[column] for column in columns)] for name, split in summary["splits"].items())
     common.print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
+    _print_joined(summary)
     common.print_ledger(summary["ledger"])
     common.say(
         f"{summary['shards_written']:,} shards written and {summary['shards_reused']:,} reused: {summary['output']}"
     )
+
+
+def _print_joined(summary: dict[str, Any]) -> None:
+    if joined := summary.get("classes_joined"):
+        common.say(f"{len(joined):,} classes were joined:", bold=True)
+        for name, members in joined.items():
+            common.say(f"  {name}: {', '.join(members)}")

@@ -42,4 +42,6 @@ def _repeats_in(_: str, digests: Iterable[tuple[str, str]]) -> int:
 
 
 def _commit(plan: Plan, job: Job, shards: list[ShardDone], repeated: list[int]) -> Summary:
-    return summarise_plan(job, plan) if job.settings.dry_run else commit(job, plan, shards, sum(repeated))
+    if job.settings.dry_run:
+        return summarise_plan(job, plan, reusable=sum(bool(shard.receipt.files) for shard in shards))
+    return commit(job, plan, shards, sum(repeated))

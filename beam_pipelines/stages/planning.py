@@ -11,14 +11,14 @@ from apache_beam.typehints import KV
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.captions import CountWords, TokenizeCaptions
-from beam_pipelines.stages.holding_out import HoldOut
+from beam_pipelines.stages.deduplicating import SaveHashes
 from beam_pipelines.stages.reusing import FindPreviousShards
+from beam_pipelines.stages.shaping import Shape
 from beam_pipelines.stages.sums import Summing
 from transforms_lib.converting import clashes
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.output import claim_output
 from transforms_lib.converting.plan import Plan, ShardKey, make_plan
-from transforms_lib.converting.screening import screen
 from transforms_lib.converting.statistics import DatasetStatistics
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
@@ -30,10 +30,10 @@ class Planned(NamedTuple):
 
 
 class PlanShards(beam.PTransform):
-    """Screen and count the samples, number their classes and words, claim the output, and group them by shard.
+    """Shape, screen and count the samples, number their classes and words, claim the output, and group them by shard.
 
     `catalog` is that of ReadSamples, or several flattened. Without one, the classes are those that the samples use.
-    The job's `holdout` is carved out here, unless ReadSamples has done that. Gives a Planned.
+    The job's renames, filters and `holdout` apply here, the last unless ReadSamples has carved it out. Gives a Planned.
     """
 
     def __init__(self, job: Job, catalog: beam.PCollection | None = None) -> None:
@@ -43,10 +43,7 @@ class PlanShards(beam.PTransform):
     def expand(self, samples: beam.PCollection) -> Any:
         job, start = self._job, samples.pipeline | "Start" >> beam.Impulse()
         catalogs = start | "NoCatalog" >> beam.Map(_no_catalog) if self._catalog is None else self._catalog
-        if job.settings.holdout:
-            samples, catalogs = (samples, catalogs) | HoldOut(job.settings.holdout)
-        names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
-        samples = samples | "Screen" >> beam.Map(screen, names, job.settings.drop_empty)
+        samples, catalogs, *hashes = (samples, catalogs) | Shape(job)
         samples |= TokenizeCaptions(job.subwords)
         if job.old:
             samples = samples | FindPreviousShards(job)
@@ -56,8 +53,10 @@ class PlanShards(beam.PTransform):
         )
         planning = beam.Map(_plan, job, AsList(catalogs), AsList(statistics), AsDict(samples | CountWords()))
         plan = start | "Plan" >> planning
+        if hashes:
+            plan = (*hashes, plan) | SaveHashes(job.hasher)
         addressed = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
-        if not job.settings.dry_run:
+        if job.old or not job.settings.dry_run:
             sent = samples | "Address" >> beam.FlatMap(_address, AsSingleton(plan)).with_outputs("keys", main="samples")
             sent.samples.element_type = KV[KV[str, int], bytes]
             sent.keys.element_type = KV[str, KV[str, str]]
@@ -84,12 +83,12 @@ def _plan(
 
 def _open_shards(plan: Plan) -> list[tuple[ShardKey, bytes]]:
     """So that a shard whose every record has been removed is still written."""
-    return [(key, b"") for key in plan.keys] if plan.folder else []
+    return [(key, b"") for key in plan.keys] if plan.has_shards else []
 
 
 def _address(sample: Sample, plan: Plan) -> Iterator[Any]:
     """The sample to its shards; and its key to the search for clashes, if another split could have that too."""
-    if not plan.folder:
+    if not plan.has_shards:
         return
     packed = coders.pack(plan.numbered(sample))
     for number in plan.layouts[sample.split].destinations(sample):

@@ -3,7 +3,7 @@
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -17,6 +17,7 @@ from beam_pipelines.stages.sharing import ReadInShares
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.selecting import merging
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request, read_whole
@@ -24,44 +25,77 @@ from transforms_lib.sources.reading import Request, read_whole
 
 class SourceSamples(NamedTuple):
     samples: beam.PCollection  # of Sample, as the annotations state them
-    catalog: beam.PCollection  # of one Catalog
+    catalog: beam.PCollection  # of a Catalog for each source
 
 
 class ReadSamples(beam.PTransform):
-    """Read the splits of a source, and carve out those of `settings.holdout`. Gives a SourceSamples.
+    """Read the splits of a source, or of a list of them to merge. Gives a SourceSamples.
 
+    It carves out the splits of `settings.holdout`, unless they are stratified or merged, which is for PlanShards.
     `recorded_format` is that of an earlier run on this source, which wins where the files fit several.
     `scratch` is a folder that every worker reaches, for images that must be unpacked. By default it is a temporary one.
     """
 
     def __init__(
         self,
-        source: storage.PathLike | None,
+        source: merging.Sources | None,
         settings: Settings | None = None,
         *,
-        recorded_format: str | None = None,
+        recorded_format: str | Mapping[str, str] | None = None,
         scratch: str | None = None,
     ) -> None:
         super().__init__()
         if source is None:
             raise InputError("ReadSamples needs a source. Give its path.")
-        self._request = Request(storage.absolute(source), settings or Settings(), recorded_format, scratch)
+        self._paths, self._settings = merging.source_paths(source), settings or Settings()
+        self._formats = recorded_format if isinstance(recorded_format, Mapping) else {"": recorded_format}
+        self._scratch = scratch
 
     def default_label(self) -> str:
         """With the path, so that one pipeline can read several sources."""
-        return f"ReadSamples({self._request.source.replace('/', ' ').strip()})"
+        return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
 
     def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
-        scratch = None if self._request.settings.dry_run else self._request.scratch or _temporary_folder(begin)
-        request = begin | "Request" >> beam.Create([self._request._replace(scratch=scratch)], reshuffle=False)
-        if is_in_one_process(begin):
-            read = request | "Read" >> beam.FlatMap(_read_whole).with_outputs("catalog", main="samples")
-            read.samples.element_type = Sample
-            samples, catalog = read.samples, read.catalog
-        else:
-            samples, catalog = request | ReadInShares()
-        holdout = self._request.settings.holdout
-        return SourceSamples(*((samples, catalog) | HoldOut(holdout) if holdout else (samples, catalog)))
+        settings = self._settings
+        scratch = self._scratch or _temporary_folder(begin)
+        if len(self._paths) > 1:
+            return self._merge(begin, scratch)
+        request = Request(self._paths[0], settings, self._formats.get(""), scratch)
+        source = begin | "Request" >> beam.Create([request], reshuffle=False) | _ReadSource()
+        if settings.holdout and not settings.stratify:
+            source |= HoldOut(settings.holdout)
+        return SourceSamples(*source)
+
+    def _merge(self, begin: Any, scratch: str) -> SourceSamples:
+        samples, catalogs, wanted = [], [], self._settings.split
+        for number, (name, path) in enumerate(merging.name_sources(self._paths).items(), 1):
+            request = Request(path, self._settings, self._formats.get(name), scratch)
+            own, catalog = (
+                begin
+                | f"Request{number}" >> beam.Create([request], reshuffle=False)
+                | f"Locate{number}" >> beam.Map(merging.apart_from, self._paths)
+                | f"Source{number}" >> _ReadSource()
+            )
+            samples.append(own | f"Name{number}" >> beam.FlatMap(merging.merged_sample, name, wanted))
+            catalogs.append(catalog | f"NameCatalog{number}" >> beam.Map(_named, name))
+        listed = catalogs | "Catalogs" >> beam.Flatten() | "ListCatalogs" >> beam.combiners.ToList()
+        merged = listed | "MergeSplits" >> beam.FlatMap(merging.merged_catalogs, wanted)
+        return SourceSamples(samples | "Samples" >> beam.Flatten(), merged)
+
+
+class _ReadSource(beam.PTransform):
+    """From one Request to the Samples and the one Catalog."""
+
+    def expand(self, request: beam.PCollection) -> Any:
+        if not is_in_one_process(request):
+            return request | ReadInShares()
+        read = request | "Read" >> beam.FlatMap(_read_whole).with_outputs("catalog", main="samples")
+        read.samples.element_type = Sample
+        return read.samples, read.catalog
+
+
+def _named(catalog: Any, name: str) -> Any:
+    return name, catalog
 
 
 def _temporary_folder(begin: Any) -> str:

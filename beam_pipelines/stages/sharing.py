@@ -53,7 +53,7 @@ class _Prepare(beam.PTransform):
         origin = AsSingleton(origins)
         files = origins | "Folders" >> beam.FlatMap(_folders, request) | ListFiles()
         converted = files | "FindConverted" >> beam.Map(converted_folders) | "Converted" >> beam.CombineGlobally(unite)
-        listed = files | "Sift" >> beam.Map(_sift, origin, AsSingleton(converted))
+        listed = files | "Sift" >> beam.Map(_sift, origin, AsSingleton(converted), request)
         listings = (listed, origins | "NoFiles" >> beam.Map(_no_files)) | "Listings" >> beam.Flatten()
         overviews = listings | "Overview" >> beam.Map(_overview, origin)
         overview = overviews | "Overviews" >> beam.CombineGlobally(_merge_overviews).without_defaults()
@@ -70,8 +70,8 @@ def _folders(origin: Any, request: Any) -> list[str]:
     return detecting.folders_to_list(origin, request.settings)
 
 
-def _sift(files: Any, origin: Any, converted: Any) -> Any:
-    return origin.listings(files, converted)
+def _sift(files: Any, origin: Any, converted: Any, request: Any) -> Any:
+    return origin.listings(files, converted | request.others)
 
 
 def _no_files(_: Any) -> Any:

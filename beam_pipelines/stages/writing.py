@@ -17,7 +17,9 @@ from transforms_lib import workers
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan, ShardKey
 from transforms_lib.converting.receipts import ShardDone
+from transforms_lib.converting.reusing import find_done, shard_fingerprint
 from transforms_lib.converting.writing import ShardWriter
+from transforms_lib.records import Sample
 
 METRICS = "shardwright"
 
@@ -36,8 +38,22 @@ class WriteShards(beam.PTransform):
 
     def expand(self, planned: Any) -> Any:
         shards, plan = planned
-        write = beam.ParDo(_Write(self._job), beam.pvalue.AsSingleton(plan))
+        side = beam.pvalue.AsSingleton(plan)
+        is_dry = self._job.settings.dry_run
+        write = beam.FlatMap(_foresee, self._job, side) if is_dry else beam.ParDo(_Write(self._job), side)
         return Written(shards | "Write" >> write, plan)
+
+
+def _samples_of(shard: tuple[ShardKey, Iterable[bytes]], plan: Plan) -> list[Sample]:
+    (split, number), arrived = shard
+    return plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
+
+
+def _foresee(shard: tuple[ShardKey, Iterable[bytes]], job: Job, plan: Plan) -> Iterator[ShardDone]:
+    """The shard, if a real run would adopt it."""
+    samples = _samples_of(shard, plan)
+    if found := find_done(job, None, shard[0], samples, shard_fingerprint(job, plan, samples)):
+        yield ShardDone(plan.fingerprint, found[1].brief(), reused=True)
 
 
 @dataclasses.dataclass
@@ -53,11 +69,9 @@ class _Write(beam.DoFn):
         self._under_way: collections.deque[Future[ShardDone]] = collections.deque()
 
     def process(self, shard: tuple[ShardKey, Iterable[bytes]], plan: Plan) -> Iterator[ShardDone]:
-        (split, number), arrived = shard
         assert plan.folder, "a plan that has claimed no folder opens no shards"
-        samples = plan.layouts[split].arrange(number, map(coders.unpack, filter(None, arrived)))
         writer = ShardWriter(self.job, plan, plan.folder, self._pool, progress.current().advance)
-        self._under_way.append(self._threads.submit(writer.finish, split, number, samples))
+        self._under_way.append(self._threads.submit(writer.finish, *shard[0], _samples_of(shard, plan)))
         yield from self._collect(leave=self._lanes - 1)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:

@@ -184,7 +184,8 @@ def test_too_many_drops_keep_the_ledger_and_the_work(source, out, opened, limit)
     assert not (out / "manifest.json").exists()
     assert len((out / "ledger.jsonl").read_text().splitlines()) == 2
     opened.clear()
-    assert (len(Result(source, out, max_dropped=2).records), opened) == (10, [])
+    assert len(Result(source, out, max_dropped=2).records) == 10
+    assert sorted(opened) == ["1.jpg", "2.jpg"]  # which a decoder that was installed since might read
 
 
 def test_writing_nothing_is_an_error(tmp_path):

@@ -1,19 +1,18 @@
 """A run of samples to a batch for each format. This is all the work that a worker process does."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from transforms_lib import storage
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.reasons import ASKED_FOR
 from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
 from transforms_lib.converting.vanishing import MISSING, changed_file
 from transforms_lib.errors import UnusableImageError
+from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import EncodedRecord, Note, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.shards.checksums import image_digest
@@ -23,7 +22,6 @@ from transforms_lib.shards.manifest import Contents, Counts, LedgerLine, ShardId
 
 Batches = dict[str, Any]  # by format, for its writer
 
-_PARALLEL_FETCHES = 16
 _SAMPLES = msgspec.msgpack.Decoder(list[Sample])
 _RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
 
@@ -70,7 +68,8 @@ def render_chunk(renderer: Renderer, encoder: Encoder | None, packed_samples: by
     """Each stage runs for all the samples before the next: a codec in between would empty the CPU's caches."""
     samples = _SAMPLES.decode(packed_samples)
     notes = [list(sample.notes) for sample in samples]
-    images = [_image(renderer, *item) for item in zip(samples, _fetch(samples), notes, strict=True)]
+    contents = read_contents([None if sample.dropped else sample.image for sample in samples])
+    images = [_image(renderer, *item) for item in zip(samples, contents, notes, strict=True)]
     chunk, records = Chunk(), []
     for sample, image, own_notes in zip(samples, images, notes, strict=True):
         record = image and _record(renderer, image, own_notes)
@@ -86,20 +85,6 @@ def render_chunk(renderer: Renderer, encoder: Encoder | None, packed_samples: by
         for record in records:
             chunk.fields.add(samples[0].split, record.annotation)
     return chunk
-
-
-def _fetch(samples: list[Sample]) -> Iterable[bytes | None]:
-    if not any(sample.image and storage.scheme(sample.image.path) for sample in samples):
-        return map(_read_image, samples)
-    with ThreadPoolExecutor(_PARALLEL_FETCHES) as threads:  # a request takes ten times as long as a resize
-        return list(threads.map(_read_image, samples))
-
-
-def _read_image(sample: Sample) -> bytes | None:
-    try:
-        return storage.content(sample.image) if sample.image and not sample.dropped else None
-    except FileNotFoundError:
-        return None
 
 
 def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedImage | None:

@@ -19,6 +19,7 @@ from transforms_lib.converting.shard_files import ShardFiles
 from transforms_lib.converting.summary import Summary, summarise_dataset
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.selecting.filters import FILTERED
 from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     LEDGER,
@@ -26,6 +27,7 @@ from transforms_lib.shards.manifest import (
     Contents,
     FileEntry,
     Manifest,
+    SourceInfo,
     Split,
 )
 
@@ -141,7 +143,9 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
         if (read.read, read.objects) != (split.written + split.dropped, split.objects + split.objects_dropped):
             raise ShardwrightError(f"The counts of split {name!r} do not balance, so nothing was committed: {split}")
     return Manifest(
-        source=job.source,
+        source=job.source if isinstance(job.source, str) else None,
+        sources={name: SourceInfo(path, plan.source_formats.get(name, "")) for name, path in job.merged.items()}
+        or msgspec.UNSET,
         source_format=plan.source_format,
         parent=job.parent or msgspec.UNSET,
         settings=job.settings.values("records", "plan", "path"),
@@ -171,9 +175,10 @@ def _too_many_dropped(job: Job, manifest: Manifest, step_drops: int) -> str | No
     unusable = [item for item in drops if item.reason not in ASKED_FOR]
     read = sum(split.read for split in manifest.splits.values())
     count = sum(item.count for item in unusable) - step_drops
-    allowed = job.settings.drops_allowed(read)
+    wanted = read - sum(item.count for item in drops if item.reason in FILTERED)
+    allowed = job.settings.drops_allowed(wanted)
     if count > allowed:
-        problem = f"{count:,} of {read:,} images are unusable, and --max-dropped allows {int(allowed):,}."
+        problem = f"{count:,} of {wanted:,} images are unusable, and --max-dropped allows {int(allowed):,}."
     elif not any(split.written for split in manifest.splits.values()):
         problem = f"All {read:,} images were dropped, so there is no dataset."
     else:

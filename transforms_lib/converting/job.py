@@ -9,7 +9,10 @@ from transforms_lib.classes import ChosenClasses, read_chosen_classes
 from transforms_lib.converting.parents import find_reused
 from transforms_lib.converting.step import Step, StepFunction
 from transforms_lib.errors import InputError
-from transforms_lib.settings import NLTK, Settings
+from transforms_lib.parsers import NLTK
+from transforms_lib.selecting.hashing import Hasher
+from transforms_lib.selecting.merging import Sources, name_sources, source_paths
+from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import VOCABULARY, Manifest, find_manifest
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
@@ -17,7 +20,7 @@ from transforms_lib.text.vocabulary import Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    source: str | None  # None where the samples come from the user's own transform
+    source: str | tuple[str, ...] | None  # several to merge; None where the samples come from the user's own transform
     output: str
     settings: Settings
     chosen_classes: ChosenClasses | None = None
@@ -31,7 +34,7 @@ class Job:
     @classmethod
     def of(
         cls,
-        source: storage.PathLike | None,
+        source: Sources | None,
         output: storage.PathLike,
         *,
         step: StepFunction | None = None,
@@ -40,27 +43,44 @@ class Job:
     ) -> "Job":
         """`step(image, sample)` is called for each decoded image, and returns the sample. The rest are settings."""
         settings = Settings.of(**given)
-        source, output = None if source is None else storage.absolute(source), storage.absolute(output)
+        paths, output = () if source is None else source_paths(source), storage.absolute(output)
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
         if reused and old and old.staging:
             reused = storage.join(reused, old.staging)
         if reused and old and old.contents.captions and not old.special_token_ids:
             vocabulary = vocabulary or storage.join(reused, VOCABULARY)
+        if old and old.settings.get("stratify") and settings.holdout:  # or its images would change sides
+            settings = dataclasses.replace(settings, stratify=True)
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
         words = Vocabulary.load(vocabulary) if vocabulary else None
         words = words if settings.tokenizer == NLTK else Subwords.load(settings.tokenizer)
+        own = paths if len(paths) > 1 else next(iter(paths), None)
         return cls(
-            source, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
+            own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
         )
 
     @property
-    def recorded_format(self) -> str | None:
-        """The source's format when the output, or the dataset that is reused, was written."""
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,) if isinstance(self.source, str) else self.source or ()
+
+    @property
+    def merged(self) -> dict[str, str]:
+        """The sources by name, where there are several."""
+        return name_sources(self.sources) if len(self.sources) > 1 else {}
+
+    @property
+    def recorded_format(self) -> str | dict[str, str] | None:
+        """The source's format when the output, or the dataset that is reused, was written. In a merge, by name."""
         with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
             if earlier := find_manifest(self.output) or self.old:
-                return earlier.source_format
+                formats = {name: each.format for name, each in (earlier.sources or {}).items()}
+                return formats or earlier.source_format
         return None
+
+    @property
+    def hasher(self) -> Hasher:
+        return Hasher(self.settings, self.output, self.reused)
 
     @property
     def subwords(self) -> Subwords | None:

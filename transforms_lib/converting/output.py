@@ -16,7 +16,7 @@ from transforms_lib.sources.catalog import some_of
 
 def refuse_unfit(job: Job) -> None:
     """Whatever the flags, we never write among the source's files or other people's."""
-    for path in filter(None, (job.source, job.settings.images, job.settings.reuse)):
+    for path in filter(None, (*job.sources, job.settings.images, job.settings.reuse)):
         if storage.lies_in(path, job.output):
             raise InputError(f"OUTPUT {job.output} holds the input {path}. Choose a new or empty folder.")
     if storage.stat(job.output):

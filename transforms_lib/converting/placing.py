@@ -16,7 +16,7 @@ _DECIMALS = 6  # which hides the dust of float arithmetic, and nothing else
 
 
 def place_objects(
-    objects: list[Object], geometry: Geometry, contents: Contents, notes: list[Note]
+    objects: list[Object], geometry: Geometry, contents: Contents, notes: list[Note], least_side: float | None = None
 ) -> list[StoredObject]:
     """`geometry.source` is the frame that the objects were drawn in. Repairs and drops are added to `notes`."""
     if not objects:
@@ -35,6 +35,9 @@ def place_objects(
             cropped = geometry.content[2] - geometry.content[0], geometry.content[3] - geometry.content[1]
             reason = "empty_box" if cropped == geometry.scaled else "cropped_away"
             notes.append(Note("dropped_object", reason, f"{describe(item)} has no area in the stored image"))
+            continue
+        if least_side and (side := round(min(box[2] - box[0], box[3] - box[1]), _DECIMALS)) < least_side:
+            notes.append(Note("dropped_object", "box_too_small", f"{describe(item)} has a stored side of {side:g}"))
             continue
         if max(-x1, -y1, x2 - width, y2 - height) >= _ROUNDING:
             notes.append(Note("repaired", "box_clipped", f"{describe(item)} was clipped to {width}x{height}"))

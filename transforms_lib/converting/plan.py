@@ -5,23 +5,26 @@ import dataclasses
 import importlib.metadata
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.classes import ClassTable, build_classes
+from transforms_lib.converting.cautions import cautions
 from transforms_lib.converting.clashes import nested_prefixes
 from transforms_lib.converting.fingerprints import Identity, SplitIdentity, digest
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.layout import SplitLayout
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.converting.receipts import shard_paths
-from transforms_lib.converting.sizing import count_shards
+from transforms_lib.converting.sizing import Probe, count_shards
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import NLTK
+from transforms_lib.selecting.joining import mask_labels
+from transforms_lib.selecting.merging import source_of
 from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import (
     FORMAT_VERSION,
@@ -29,6 +32,7 @@ from transforms_lib.shards.manifest import (
     MANIFEST,
     Contents,
     Manifest,
+    ReasonCount,
     find_manifest,
 )
 from transforms_lib.shards.stock_metadata import refusals
@@ -42,6 +46,14 @@ _RENDERING = 1  # raise this when a change of ours alters the bytes of a record,
 
 ShardKey = tuple[str, int]  # split, number
 WordCounts = Mapping[str, tuple[int, int]]  # in the training splits, and in all
+
+
+class Preview(NamedTuple):
+    """What a dry run tells from, as it has no receipts."""
+
+    probe: Probe
+    filtered: list[ReasonCount]
+    reuses: bool
 
 
 @dataclasses.dataclass
@@ -61,6 +73,15 @@ class Plan:
     absent_images: int
     clashing_ids: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)  # by split, once they are found
     folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
+    source_formats: dict[str, str] = dataclasses.field(default_factory=dict)  # in a merge, by the source's name
+    joined: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # as in the catalog
+    mask_labels: dict[str, bytes] = dataclasses.field(default_factory=dict)  # for the samples of each source
+    preview: Preview | None = None  # in a dry run
+
+    @property
+    def has_shards(self) -> bool:
+        """Whether the samples must go to their shards: to be written, or to be compared with stored ones."""
+        return bool(self.folder) or bool(self.preview and self.preview.reuses)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -99,6 +120,8 @@ class Plan:
         ]
         tokens = list(map(self.vocabulary.encode, sample.words)) if sample.words and self.vocabulary else sample.tokens
         image_label = None if sample.class_name is None else label_of(sample.class_name)
+        if self.mask_labels and sample.class_mask:
+            sample = replace(sample, mask_labels=self.mask_labels.get(source_of(sample.id, self.source_formats), b""))
         return replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens, label=image_label)
 
 
@@ -123,18 +146,21 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
     libraries = [*_CODECS, *(library for name in settings.format for library in format_class(name).libraries)]
     codecs = {name: importlib.metadata.version(name) for name in libraries}
     codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
-    warnings = [*catalog.warnings(), *classes.warnings(), *_warnings(job, catalog, splits), *unspaced_warnings(words)]
-    lacking = statistics.fields.lacking(name for name in settings.fields if name != "all")
-    warnings += [f"No image or object has a field {name!r}. Check --fields." for name in lacking]
+    warnings = [*catalog.warnings(), *classes.warnings(), *cautions(job, catalog, statistics, splits)]
+    warnings += unspaced_warnings(words)
     has_objects = any(split.objects for split in splits.values())
     warnings += refusals(settings.format, splits, classes.classes if has_objects else ())
     absent = sum(split.absent for split in splits.values())
     labelling = classes, keypoint_names, vocabulary, contents
-    return Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
+    plan = Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
+    plan.source_formats, plan.joined = catalog.formats, catalog.joined
+    plan.mask_labels = {name: mask_labels(own, classes) for name, own in catalog.mask_classes.items()}
+    plan.preview = Preview(statistics.probe, statistics.filtered, job.old is not None) if settings.dry_run else None
+    return plan
 
 
 def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
-    source, splits = job.source or "The source", statistics.splits.values()
+    source, splits = " and ".join(job.sources) or "The source", statistics.splits.values()
     for name in statistics.splits:
         if name != safe_split(name):
             raise InputError(f"{name!r} can't name a split, as it goes into file names. Use letters, digits, - and _.")
@@ -200,17 +226,3 @@ def _standing_shards(job: Job, name: str, split: SplitStatistics) -> int:
         if old and is_alike and name in old.splits and old.splits[name].read == split.read:
             return old.shard_count(name)
     return 0
-
-
-def _warnings(job: Job, catalog: Catalog, splits: dict[str, SplitStatistics]) -> list[str]:
-    settings = job.settings
-    warnings = [f"Split {name!r} has no images." for name, split in splits.items() if not split.read]
-    if catalog.has_masks and not settings.masks:
-        warnings.append("The source has masks, which are left out. Carry them with --masks.")
-    if settings.reuse and not job.old:
-        warnings.append(f"There is no finished dataset in {settings.reuse} to reuse, so this is a full run.")
-    if job.old and job.old.contents.captions and job.old.settings.get("tokenizer", NLTK) != settings.tokenizer:
-        warnings.append(f"{job.reused} was made with another --tokenizer, so its token ids may not be kept.")
-    if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
-        warnings.append(f"{lacking:,} images were not found. See --images.")
-    return warnings

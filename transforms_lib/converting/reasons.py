@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from transforms_lib.selecting.filters import FILTERED
 from transforms_lib.shards.manifest import ReasonCount
 
 REMEDIES = {
@@ -25,9 +26,18 @@ REMEDIES = {
     "rotated_box": "None needed. With --masks, the turned box is the object's mask.",
     "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or list its colours in a table.",
     "class_mask_repaired": "None needed, if these are smoothed edges. Else add the colour to the table.",
+    "several_classes": "Give each one class, or carry them all as a list with --fields classes.",
     "field_left_out": "Carry it with --fields all.",
     "no_objects": "Leave out --drop-empty to keep these.",
     "class_not_chosen": "Add the name to the --classes file to keep these.",
+    "not_chosen": "Add the id to the --only file to keep these.",
+    "excluded": "Take the id out of the --exclude file to keep these.",
+    "too_small": "Lower --min-size to keep these.",
+    "box_too_small": "Lower --min-box to keep these.",
+    "caption_too_long": "Raise --max-words to keep these.",
+    "captions_too_long": "Raise --max-words to keep these.",
+    "duplicate": "None needed. The ledger names the copy that was kept.",
+    "over_limit": "Raise --limit to keep these.",
     "unknown_image": "Add the image to the file's `images`.",
     "caption_of_unknown_image": "Add the image to the file's `images`.",
     "unknown_category": "Add the category to the file's `categories`, or name the object.",
@@ -50,7 +60,7 @@ REMEDIES = {
     "size_rescaled": "None needed.",
     "size_kept": "None needed.",
 }
-ASKED_FOR = frozenset(("no_objects", "class_not_chosen"))  # drops that `max_dropped` does not count
+ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen"}  # drops that `max_dropped` does not count
 
 
 def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:

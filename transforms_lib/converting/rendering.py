@@ -63,6 +63,7 @@ class Renderer:
         """Adds the repairs and dropped objects to `notes`."""
         encoded, class_mask, geometry, frame, sample = image
         left, top, right, bottom = geometry.content
+        drawn = geometry._replace(source=frame)
         annotation = Annotation(
             sample.id,
             sample.file_name,
@@ -72,7 +73,7 @@ class Renderer:
             offset=(float(geometry.offset[0]), float(geometry.offset[1])),
             content_width=right - left,
             content_height=bottom - top,
-            objects=place_objects(sample.objects, geometry._replace(source=frame), self.contents, notes),
+            objects=place_objects(sample.objects, drawn, self.contents, notes, self.settings.min_box),
             captions=sample.captions,
             tokens=sample.tokens,
             label=UNSET if sample.label is None else sample.label,
@@ -145,4 +146,6 @@ class Renderer:
             raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
         if repair:
             notes.append(Note("repaired", "class_mask_repaired", repair))
+        if sample.mask_labels:
+            mask = np.frombuffer(sample.mask_labels, np.uint8)[mask]
         return encode_png(map_mask(mask, geometry, VOID))

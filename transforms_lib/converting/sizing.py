@@ -18,6 +18,8 @@ _BYTES_A_PIXEL = {"jpeg": 0.5, "png": 1.7, "raw": 3, "float16": 6, "float32": 12
 _BYTES_A_RECORD = 2000
 _PIXELS_A_BYTE = 3  # of a photograph as it usually comes
 _MEASURED = 200  # images of each split
+_PROBED = 48
+_USUAL_SIZE = 640, 480
 _LARGEST_GUESSED_SHARD = 250_000_000
 _PARALLEL_READS = 8
 
@@ -75,6 +77,51 @@ def _measured_bytes(file: storage.File, settings: Settings) -> int:
         return _record_bytes(SourceImage(storage.content(file), settings.max_pixels).stored_size, settings)
     except (FileNotFoundError, UnusableImageError):
         return 0
+
+
+@dataclasses.dataclass
+class Probe:
+    """A few samples that stand for all in a dry run's estimate. Larger ones are likelier to be chosen."""
+
+    count: int = 0  # of all
+    guessed_bytes: int = 0
+    chosen: list[tuple[float, str, str, Sample]] = dataclasses.field(default_factory=list)  # by rising priority
+    absent: int = 0  # images, with the sums of their stated sides
+    absent_width: int = 0
+    absent_height: int = 0
+
+    def add(self, sample: Sample, settings: Settings) -> None:
+        guess = stored_bytes(sample, settings)
+        self.count += 1
+        self.guessed_bytes += guess
+        if sample.image and sample.image.path:  # which one that a dry run has left in its container lacks
+            chance = (1 + int.from_bytes(order_key(sample.id, 0)[:6])) / 2**48
+            self._offer((guess / chance, sample.split, sample.id + sample.file_name, sample))
+
+    def add_absent(self, sample: Sample) -> None:
+        self.absent += 1
+        self.absent_width += sample.width or _USUAL_SIZE[0]
+        self.absent_height += sample.height or _USUAL_SIZE[1]
+
+    def merge(self, other: "Probe") -> None:
+        for name in ("count", "guessed_bytes", "absent", "absent_width", "absent_height"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for item in other.chosen:
+            self._offer(item)
+
+    def _offer(self, item: tuple[float, str, str, Sample]) -> None:
+        if len(self.chosen) < _PROBED or item[0] > self.chosen[0][0]:
+            bisect.insort(self.chosen, item, key=lambda each: each[:3])
+            del self.chosen[:-_PROBED]
+
+    def weighted(self, settings: Settings) -> list[tuple[Sample, float]]:
+        """Each with the number of samples that it stands for, by priority sampling."""
+        threshold = self.chosen[0][0] if len(self.chosen) == _PROBED else 0
+        return [(item[-1], max(1, threshold / stored_bytes(item[-1], settings))) for item in self.chosen]
+
+    def absent_bytes(self, settings: Settings) -> int:
+        size = self.absent_width // max(1, self.absent) or 1, self.absent_height // max(1, self.absent) or 1
+        return self.absent * _record_bytes(size, settings)
 
 
 def count_shards(guessed_bytes: int, unsized: Unsized, settings: Settings) -> int:

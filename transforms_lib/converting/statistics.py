@@ -10,11 +10,13 @@ from transforms_lib.classes import Use, uses_in
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.fingerprints import encode_sample
 from transforms_lib.converting.layout import bucket_of
-from transforms_lib.converting.sizing import Unsized, stored_bytes
+from transforms_lib.converting.sizing import Probe, Unsized, stored_bytes
 from transforms_lib.converting.vanishing import MISSING, was_listed
 from transforms_lib.records import Sample
+from transforms_lib.selecting.filters import FILTERED
+from transforms_lib.selecting.strata import classes_in
 from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import Contents
+from transforms_lib.shards.manifest import Contents, ReasonCount
 
 
 @dataclasses.dataclass
@@ -30,6 +32,7 @@ class SplitStatistics:
     images_digest: int = 0
     buckets: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)  # of new samples
     kept: int = 0  # which keep the shard that they have in the dataset that is reused
+    classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # only with a holdout
 
 
 @dataclasses.dataclass
@@ -41,6 +44,8 @@ class DatasetStatistics:
     fields: FieldKinds = dataclasses.field(default_factory=FieldKinds)
     keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
+    drop_counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    probe: Probe = dataclasses.field(default_factory=Probe)  # only in a dry run
 
     def add(self, sample: Sample, settings: Settings) -> None:
         split = self.splits.get(sample.split) or self.splits.setdefault(sample.split, SplitStatistics())
@@ -56,8 +61,17 @@ class DatasetStatistics:
             for note in sample.notes:
                 if note.action == "dropped_image":
                     self._add_drop(note.reason, f"{sample.split}/{sample.id}: {note.detail}")
-                    split.absent += note.reason == MISSING
+                    if note.reason == MISSING:
+                        split.absent += 1
+                        self.probe.add_absent(sample)
+                    elif note.reason in FILTERED and sample.class_name is not None:
+                        self.used.add((sample.class_name, None))  # so that a subset has the numbers of the whole
+                    self.drop_counts[note.reason] += 1
             return
+        if settings.dry_run:
+            self.probe.add(sample, settings)
+        if settings.holdout:
+            split.classes.update(classes_in(sample, settings))
         split.absent += not was_listed(sample.image)
         if sample.previous_shard is None:
             split.buckets[bucket_of(sample.id, settings.seed)] += 1
@@ -95,6 +109,8 @@ class DatasetStatistics:
             for field in dataclasses.fields(SplitStatistics):
                 setattr(ours, field.name, getattr(ours, field.name) + getattr(theirs, field.name))
         self.used |= other.used
+        self.drop_counts += other.drop_counts
+        self.probe.merge(other.probe)
         self.present |= other.present
         self.fields.merge(other.fields)
         self.keypoint_names |= other.keypoint_names
@@ -107,6 +123,13 @@ class DatasetStatistics:
         """Less the types of the fields."""
         switches: dict[str, Any] = dict.fromkeys(self.present.intersection(Contents.__struct_fields__), True)
         return Contents(**switches, keypoints=self.keypoints)
+
+    @property
+    def filtered(self) -> list[ReasonCount]:
+        reasons = sorted(FILTERED.intersection(self.drops))
+        return [
+            ReasonCount("dropped_image", reason, self.drop_counts[reason], self.drops[reason]) for reason in reasons
+        ]
 
     @property
     def looks_normalised(self) -> bool:

@@ -4,18 +4,22 @@ from typing import Any
 
 import msgspec
 
+from transforms_lib.converting.estimating import estimate_bytes
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.reasons import REMEDIES
-from transforms_lib.shards.manifest import Manifest
+from transforms_lib.shards.manifest import Manifest, ReasonCount
 
 Summary = dict[str, Any]
 
 
-def summarise_plan(job: Job, plan: Plan) -> Summary:
+def summarise_plan(job: Job, plan: Plan, reusable: int) -> Summary:
     splits = {name: {"read": split.read, "objects": split.objects} for name, split in plan.identity.splits.items()}
     planned = {name: layout.shards for name, layout in plan.layouts.items()}
-    return _summary(job, plan, splits, 0, 0, plan.warnings) | {"shards_planned": planned, "ledger": []}
+    assert plan.preview, "the plan of a dry run has one"
+    size, ledger = estimate_bytes(job, plan, plan.preview.probe), _with_remedies(plan.preview.filtered)
+    foreseen = {"shards_planned": planned, "estimated_bytes": size, "ledger": ledger}
+    return _summary(job, plan, splits, 0, reusable * len(plan.formats), plan.warnings) | foreseen
 
 
 def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int) -> Summary:
@@ -28,8 +32,12 @@ def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int) ->
     if repeated := manifest.repeated_across_splits:
         warnings.append(f"{repeated:,} images are in more than one split. `shardwright inspect --html` shows them.")
     reused = sum(len(split.shards) for split in manifest.splits.values()) - written
-    ledger = [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in manifest.ledger]
+    ledger = _with_remedies(manifest.ledger)
     return _summary(job, plan, msgspec.to_builtins(manifest.splits), written, reused, warnings) | {"ledger": ledger}
+
+
+def _with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
+    return [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in ledger]
 
 
 def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warnings: list[str]) -> Summary:
@@ -39,6 +47,7 @@ def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warni
         "source_format": plan.source_format,
         **({"parent": job.parent or job.reused} if job.settings.reuse else {}),
         "classes": sum(item.index is not None for item in plan.classes.classes),
+        **({"classes_joined": plan.joined} if job.merged or job.settings.rename else {}),
         "splits": splits,
         "shards_written": written,
         "shards_reused": reused,

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import tempfile
 from collections.abc import Callable, Iterator
 
@@ -12,20 +11,17 @@ from msgspec.structs import replace
 
 from transforms_lib import storage, workers
 from transforms_lib.converting.chunks import Chunk, Encoder, render_chunk
-from transforms_lib.converting.corrections import is_corrected
 from transforms_lib.converting.drafts import copy_file
-from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import (
     Receipt,
     ShardDone,
-    find_receipt,
 )
 from transforms_lib.converting.rendering import Renderer
+from transforms_lib.converting.reusing import find_done, shard_fingerprint
 from transforms_lib.converting.shard_files import CHUNK_BYTES, ShardFiles
 from transforms_lib.converting.sizing import stored_bytes
 from transforms_lib.converting.state import check_claim, noticing_removal
-from transforms_lib.converting.vanishing import has_vanished
 from transforms_lib.records import Sample
 from transforms_lib.shards.checksums import checksums_path
 from transforms_lib.shards.manifest import ReasonCount
@@ -39,9 +35,9 @@ class ShardWriter(ShardFiles):
     advance: Callable[[int], None]  # told of each number of images done
 
     def finish(self, split: str, number: int, samples: list[Sample]) -> ShardDone:
-        fingerprint = self._fingerprint(samples)
+        fingerprint = shard_fingerprint(self.job, self.plan, samples)
         with noticing_removal(self.job.output):
-            receipt = None if self.job.settings.rewrite else self._adopt(split, number, samples, fingerprint)
+            receipt = self._adopt(split, number, samples, fingerprint)
             reused = receipt is not None
             if receipt is None:
                 receipt = self._write(split, number, samples, fingerprint)
@@ -49,36 +45,17 @@ class ShardWriter(ShardFiles):
                 self.advance(receipt.counts.read)
         return ShardDone(self.plan.fingerprint, receipt.brief(), reused)
 
-    def _fingerprint(self, samples: list[Sample]) -> str:
-        step = [self.job.step.info] if self.job.step else []
-        recipe = digest([self.job.settings.values("records"), self.plan.codecs, self.plan.contents, *step])
-        fingerprint = hashlib.blake2b(recipe.encode(), digest_size=16)
-        for sample in samples:
-            fingerprint.update(b"".join(encode_sample(sample)))
-            if sample.id in self.plan.clashing_ids.get(sample.split, ()):
-                fingerprint.update(b"clashes")
-        return fingerprint.hexdigest()
-
     def _adopt(self, split: str, number: int, samples: list[Sample], fingerprint: str) -> Receipt | None:
         """The same shard from an earlier attempt, from the dataset being replaced or from the one being reused."""
-        paths = self.plan.paths(split, number)
-        for origin in dict.fromkeys(filter(None, (self.folder, self.job.output, self.job.reused))):
-            receipt = find_receipt(origin, split, number)
-            if receipt is None or receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
-                continue
-            if is_corrected(samples, receipt.ledger, self.job.settings.max_pixels) or not receipt.is_at(origin):
-                continue
-            moves = {
-                storage.join(origin, file.path): storage.join(self.folder, paths[role])
-                for role, file in receipt.files.items()
-            }
-            check_claim(self.job.output, self.plan.fingerprint)
-            for old, new in moves.items():
-                copy_file(old, new)
-            if not storage.is_below(origin, self.job.output):
-                self._copy_checksums(receipt, origin)
-            return self.issue(receipt)
-        return None
+        if not (found := find_done(self.job, self.folder, (split, number), samples, fingerprint)):
+            return None
+        (origin, receipt), paths = found, self.plan.paths(split, number)
+        check_claim(self.job.output, self.plan.fingerprint)
+        for role, file in receipt.files.items():
+            copy_file(storage.join(origin, file.path), storage.join(self.folder, paths[role]))
+        if not storage.is_below(origin, self.job.output):
+            self._copy_checksums(receipt, origin)
+        return self.issue(receipt)
 
     def _copy_checksums(self, receipt: Receipt, origin: str) -> None:
         for name in (checksums_path(file.sha256) for role, file in receipt.files.items() if role in self.plan.formats):

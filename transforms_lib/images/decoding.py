@@ -1,17 +1,24 @@
 """Source images, read by their content and not by their name."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
+from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import deep_color, jpeg, opening, png
 from transforms_lib.images.flattening import Flattening, is_deep_grey
 from transforms_lib.images.geometry import Size
+from transforms_lib.settings import Settings
 
+_HEADER_BYTES = 64 << 10
+_PARALLEL_FETCHES = 16
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -101,6 +108,18 @@ class SourceImage:
             return pixels
         return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[self.orientation]))
 
+    def decode_roughly(self, least_side: int, top: float = 1) -> tuple[np.ndarray, tuple[float, float]]:
+        """Small, upright RGB pixels of at least this share of the height; and the whole image's size at their scale."""
+        width, height = self.upright_size
+        if self._is_plain_jpeg and self.orientation == 1:
+            factor = next(factor for factor in (8, 4, 2, 1) if factor == 1 or min(width, height) >= factor * least_side)
+            rows = factor * math.ceil(height * top / factor)
+            if (pixels := jpeg.decode_reduced(self._data, self.stored_size, factor, rows)) is not None:
+                return pixels, (width / factor, height / factor)
+        size, turn = (min(width, 2 * least_side), min(height, 2 * least_side)), self.orientation != 1
+        pixels = self.decode_quickly(size, turn)
+        return np.asarray(self.decode(turn).resize(size, Image.Resampling.BILINEAR)) if pixels is None else pixels, size
+
     def as_it_is(self, encoding: str, trust: bool) -> bytes | None:
         """The file itself, less any orientation tag, if it already is in this encoding."""
         if encoding == "jpeg" and self._is_plain_jpeg:
@@ -125,6 +144,29 @@ class SourceImage:
         return (
             image.transpose(_TO_STORED[self.orientation]) if self.format == "TIFF" and self.orientation != 1 else image
         )
+
+
+def read_contents(files: Sequence[storage.File | None]) -> Iterable[bytes | None]:
+    """None for one that is not there."""
+    if not any(file and storage.scheme(file.path) for file in files):
+        return map(_read_content, files)
+    with ThreadPoolExecutor(_PARALLEL_FETCHES) as threads:  # a request takes ten times as long as a resize
+        return list(threads.map(_read_content, files))
+
+
+def _read_content(file: storage.File | None) -> bytes | None:
+    try:
+        return storage.content(file) if file else None
+    except FileNotFoundError:
+        return None
+
+
+def read_size(image: storage.File) -> Size:
+    """Upright, from the header, or from the whole file where that is not enough. It is 0 where it can't be read."""
+    for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):
+        with suppress(UnusableImageError, FileNotFoundError):
+            return SourceImage(storage.content(part), Settings.max_pixels).upright_size
+    return 0, 0
 
 
 def refuse_if_larger(size: Size, max_pixels: int) -> None:

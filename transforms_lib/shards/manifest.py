@@ -48,6 +48,11 @@ class StepInfo(msgspec.Struct, frozen=True):
     version: str | None
 
 
+class SourceInfo(msgspec.Struct, frozen=True):
+    path: str
+    format: str
+
+
 class FileEntry(msgspec.Struct):
     path: str  # relative to the dataset
     bytes: int
@@ -112,6 +117,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     source: str | None
     source_format: str | None
+    sources: dict[str, SourceInfo] | UnsetType = UNSET  # of a merge, which has no one `source`, by their names
     parent: str | UnsetType = UNSET  # the dataset that was chosen for reuse, from a folder of them
     settings: dict[str, Any]
     step: StepInfo | UnsetType = UNSET
@@ -130,6 +136,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     @property
     def all_files(self) -> list[FileEntry]:
         return [*(shard for split in self.splits.values() for shard in split.shards), *self.files]
+
+    @property
+    def follows_source(self) -> bool:
+        """Whether its source, read again, gives the same ids, splits and class names."""
+        return not self.sources and not self.settings.keys() & {"rename", "stratify"}
 
     def vocabulary(self, read: Callable[[str], bytes]) -> Vocabulary | None:
         """`read` gives a file of the dataset by its name."""

@@ -46,6 +46,9 @@ class Catalog(msgspec.Struct):
     has_masks: bool = False
     notices: list[str] = []
     skipped: dict[str, Examples] = {}  # by what they are
+    formats: dict[str, str] = {}  # in a merge: by the name of each source
+    joined: dict[str, list[str]] = {}  # the classes that each one was made of, where there were several
+    mask_classes: dict[str, dict[int, str]] = {}  # by source, once classes are joined: what its masks' indices mean
 
     def warnings(self) -> list[str]:
         counted = (f"Skipped {names.count:,} {what}: {names.shown()}." for what, names in self.skipped.items() if names)
@@ -68,6 +71,9 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
             what: sum((part.skipped.get(what, Examples()) for part in parts), Examples())
             for what in sorted({what for part in parts for what in part.skipped})
         },
+        formats=dict(sorted(item for part in parts for item in part.formats.items())),
+        joined={name: members for part in parts for name, members in part.joined.items()},
+        mask_classes={name: classes for part in parts for name, classes in part.mask_classes.items()},
     )
 
 

@@ -12,9 +12,13 @@ from transforms_lib.sources.splits import is_training
 Holdout = Sequence[tuple[str, float]]
 
 
+def holdout_point(image_id: str) -> float:
+    return int.from_bytes(hashlib.sha256(b"holdout:" + image_id.encode()).digest()[:8]) / 2**64
+
+
 def held_out_split(image_id: str, holdout: Holdout) -> str | None:
     """From the id alone, so that an image never changes side as the dataset grows."""
-    point = int.from_bytes(hashlib.sha256(b"holdout:" + image_id.encode()).digest()[:8]) / 2**64
+    point = holdout_point(image_id)
     for name, fraction in sorted(holdout):
         if point < fraction:
             return name

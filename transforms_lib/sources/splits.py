@@ -7,6 +7,7 @@ from transforms_lib.errors import InputError
 
 _USUAL = re.compile(r"(train|training|trainval|val|valid|validation|dev|test|testing)\d*")
 _TRAINING = re.compile(r"(?<![a-z])train", re.IGNORECASE)
+_MEANINGS = {"train": "train", "val": "val", "dev": "val", "test": "test"}
 
 
 def is_usual_split(name: str) -> bool:
@@ -25,6 +26,12 @@ def safe_split(name: str) -> str:
 
 def is_training(split: str) -> bool:
     return bool(_TRAINING.search(split))
+
+
+def meaning_of(split: str) -> str:
+    """`train`, `val` or `test`, or else the name itself. `default` is CVAT's name for an only split."""
+    usual = "train" if split == "default" else split_named_in(split) or ""
+    return next((meaning for start, meaning in _MEANINGS.items() if usual.startswith(start)), split)
 
 
 def refuse_unknown_splits(wanted: Sequence[str], present: Collection[str], source: str) -> None:

@@ -1,0 +1,50 @@
+"""What a plan warns of."""
+
+import collections
+from collections.abc import Iterator, Mapping
+
+from transforms_lib.converting.job import Job
+from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
+from transforms_lib.parsers import NLTK
+from transforms_lib.selecting.names import unmatched
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.holdout import splits_to_carve
+
+_CLASSES_SHOWN = 100
+
+Splits = Mapping[str, SplitStatistics]
+
+
+def cautions(job: Job, catalog: Catalog, statistics: DatasetStatistics, splits: Splits) -> Iterator[str]:
+    settings = job.settings
+    yield from (f"Split {name!r} has no images." for name, split in splits.items() if not split.read)
+    if catalog.has_masks and not settings.masks:
+        yield "The source has masks, which are left out. Carry them with --masks."
+    if settings.reuse and not job.old:
+        yield f"There is no finished dataset in {settings.reuse} to reuse, so this is a full run."
+    if job.old and job.old.contents.captions and job.old.settings.get("tokenizer", NLTK) != settings.tokenizer:
+        yield f"{job.reused} was made with another --tokenizer, so its token ids may not be kept."
+    if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
+        yield f"{lacking:,} images were not found. See --images."
+    for name in statistics.fields.lacking(name for name in settings.fields if name != "all"):
+        yield f"No image or object has a field {name!r}. Check --fields."
+    if (chosen := job.chosen_classes) and not (settings.classes == "voc" and catalog.named_as_voc):
+        real = [item.name for item in chosen.table if item.index is not None] if chosen.table else chosen.names
+        present = {*(name for name, _ in statistics.used), *(category.name for category in catalog.categories)}
+        yield from unmatched("--classes", real, present)
+    if settings.holdout:
+        yield from _one_sided(settings, splits)
+
+
+def _one_sided(settings: Settings, splits: Splits) -> Iterator[str]:
+    held_out = sorted(dict(settings.holdout))
+    training = splits_to_carve([name for name in splits if name not in held_out], settings.holdout, begun=True)
+    sides = {" or ".join(map(repr, training)): sum((splits[name].classes for name in training), collections.Counter())}
+    sides |= {repr(name): splits[name].classes for name in held_out}
+    names = set().union(*sides.values())
+    remedy = "Too few images have them to spread them." if settings.stratify else "Add --stratify to spread them."
+    for side, present in sides.items():
+        if side and (lacking := sorted(names.difference(present))):
+            shown = some_of(lacking, _CLASSES_SHOWN)
+            yield f"{len(lacking):,} of {len(names):,} classes have no example in {side}: {shown}. {remedy}"

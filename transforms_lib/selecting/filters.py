@@ -1,0 +1,132 @@
+"""The filters. What one leaves out goes to the ledger, and is no fault of the source."""
+
+import dataclasses
+import hashlib
+import re
+from array import array
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from transforms_lib import storage
+from transforms_lib.images.geometry import Size
+from transforms_lib.options import flag
+from transforms_lib.records import Note, Sample
+from transforms_lib.settings import Settings
+from transforms_lib.sources.catalog import Catalog, some_of
+
+FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit"))
+
+
+def is_filtered(sample: Sample) -> bool:
+    return any(note.action == "dropped_image" and note.reason in FILTERED for note in sample.notes)
+
+
+def leave_out(sample: Sample, reason: str, detail: str) -> Sample:
+    """This takes the place of any fault, as a missing image does not matter if it is not wanted."""
+    if not sample.listed or is_filtered(sample):
+        return sample
+    notes = [note for note in sample.notes if note.action != "dropped_image"]
+    return replace(sample, notes=[*notes, Note("dropped_image", reason, detail)])
+
+
+@dataclasses.dataclass(frozen=True)
+class IdLists:
+    only: frozenset[str] | None
+    exclude: frozenset[str]
+
+    @classmethod
+    def read(cls, settings: Settings) -> "IdLists":
+        return cls(_read_ids(settings.only) if settings.only else None, _read_ids(settings.exclude))
+
+    def choose(self, sample: Sample) -> Sample:
+        if sample.id.strip() in self.exclude:
+            return leave_out(sample, "excluded", "--exclude lists it")
+        if self.only is not None and sample.id.strip() not in self.only:
+            return leave_out(sample, "not_chosen", "--only does not list it")
+        return sample
+
+    def matched(self, sample: Sample) -> list[str]:
+        image_id = sample.id.strip()
+        return [image_id] if sample.listed and (image_id in self.exclude or image_id in (self.only or ())) else []
+
+    def unmatched(self, matched: Collection[str]) -> Catalog:
+        lacking = {name: sorted((getattr(self, name) or frozenset()).difference(matched)) for name in vars(self)}
+        return Catalog(
+            notices=[
+                f"{flag(name)} lists {len(ids):,} ids that match no image: {some_of(ids)}."
+                for name, ids in lacking.items()
+                if ids
+            ]
+        )
+
+
+def _read_ids(path: str | None) -> frozenset[str]:
+    return frozenset(map(str.strip, re.split("[\r\n]", storage.read_text(path) if path else ""))) - {""}
+
+
+def without_long_captions(sample: Sample, most_words: int) -> Sample:
+    """An image goes too, if that leaves nothing said of it."""
+    long = [text for text in sample.captions if len(text.split()) > most_words]
+    if not long or sample.dropped:
+        return sample
+    notes = [Note("repaired", "caption_too_long", f"{text!r} has {len(text.split())} words") for text in long]
+    sample = replace(
+        sample, captions=[text for text in sample.captions if text not in long], notes=sample.notes + notes
+    )
+    if sample.captions or sample.objects or sample.class_mask or sample.class_name is not None:
+        return sample
+    return leave_out(sample, "captions_too_long", f"it has only captions of over {most_words} words")
+
+
+def image_to_measure(sample: Sample, settings: Settings) -> storage.File | None:
+    """A stated size will do where an image of any other size is dropped."""
+    is_known = sample.width and sample.height and settings.size_mismatch == "drop"
+    return None if is_known or sample.dropped else sample.image
+
+
+def unless_small(sample: Sample, size: Size, least_side: int) -> Sample:
+    """A size of 0 is not known."""
+    if not 0 < min(size) < least_side:
+        return sample
+    return leave_out(sample, "too_small", f"it is {size[0]}x{size[1]}, and --min-size is {least_side}")
+
+
+def _turn(image_id: str) -> int:
+    """Its place in the queue, by a hash that has no bearing on its split or its shard."""
+    return int.from_bytes(hashlib.sha256(b"limit:" + image_id.encode()).digest()[:8]) >> 1  # as Beam has no uint64
+
+
+@dataclasses.dataclass
+class Queues:
+    """For `--limit`: eight bytes for each usable image of each split."""
+
+    turns: dict[str, array] = dataclasses.field(default_factory=dict)
+
+    def add(self, sample: Sample) -> None:
+        if not sample.dropped:
+            self.turns.setdefault(sample.split, array("Q")).append(_turn(sample.id))
+
+    def merge(self, other: "Queues") -> None:
+        for split, turns in other.turns.items():
+            self.turns.setdefault(split, array("Q")).extend(turns)
+
+    def last_turns(self, limit: str) -> dict[str, int]:
+        """For the splits that have more than the limit. A share is rounded, and is at least one image."""
+        last = {}
+        for split, turns in self.turns.items():
+            count = max(1, int(len(turns) * float(limit[:-1]) / 100 + 0.5)) if limit.endswith("%") else int(limit)
+            if count < len(turns):
+                last[split] = int(np.partition(np.frombuffer(turns, np.uint64), count - 1)[count - 1])
+        return last
+
+
+def within_limit(sample: Sample, last_turns: Mapping[str, int]) -> Sample:
+    is_over = sample.split in last_turns and _turn(sample.id) > last_turns[sample.split]
+    return leave_out(sample, "over_limit", "its split is full by --limit") if is_over else sample
+
+
+def unless_duplicate(sample: Sample, keepers: Mapping[str, str]) -> Sample:
+    keeper = None if sample.dropped else keepers.get(f"{sample.split}/{sample.id}")
+    return leave_out(sample, "duplicate", f"it is a copy of {keeper}, which is kept") if keeper else sample
