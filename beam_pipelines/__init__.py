@@ -9,6 +9,7 @@ from transforms_lib.lazy import imported_for_typing, lazy_getattr
 
 if TYPE_CHECKING:
     from beam_pipelines.conversion import convert as convert
+    from beam_pipelines.diffing import diff as diff
     from beam_pipelines.evaluation import evaluate as evaluate
     from beam_pipelines.exporting import export as export
     from beam_pipelines.prediction import predict as predict

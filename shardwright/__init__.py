@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from beam_pipelines import ReadSamples as ReadSamples
     from beam_pipelines import WriteShards as WriteShards
     from beam_pipelines import convert as convert
+    from beam_pipelines import diff as diff
     from beam_pipelines import evaluate as evaluate
     from beam_pipelines import export as export
     from beam_pipelines import pipeline as pipeline

@@ -14,7 +14,7 @@ import click
 from beam_pipelines.cli.common import PIPELINE_OPTIONS, printable
 from transforms_lib.errors import ShardwrightError
 
-_COMMANDS = ("convert", "inspect", "verify", "export", "predict", "evaluate", "compare", "sample")
+_COMMANDS = ("convert", "inspect", "verify", "diff", "export", "predict", "evaluate", "compare", "sample")
 
 
 class _Commands(click.Group):

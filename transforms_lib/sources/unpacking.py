@@ -16,6 +16,7 @@ from transforms_lib.storage import File
 from transforms_lib.storage.streams import refuse_bomb
 
 PACK_BYTES = 64 << 20  # of unpacked images in one file
+_TRIAL_BYTES = 2 << 20  # that a dry run unpacks of each shard, to estimate the stored size by
 _PACK_ITEMS = 20_000  # that wait for it to be stored
 _LOCAL_BUFFER, _REMOTE_BUFFER, _PEEK_BUFFER = 8 << 10, 8 << 20, 256 << 10
 _STEP = 4 << 20
@@ -93,16 +94,18 @@ class Images:
         self._name = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:32]
         self._pack: list[bytes] = []
         self._size = self._total = self._number = 0
+        self._is_trial = bool(settings and settings.dry_run and not (settings.dedupe or settings.min_size))
 
     def add(self, data: bytes, offset: int | None = None) -> File:
         """`offset` is where the shard's file has these very bytes, if it does."""
         if offset is not None:
             return self.range(offset, len(data))
-        file = File(self._path, len(data), self._shard.stamp, self._size)
+        is_kept = self._scratch and not (self._is_trial and self._total > _TRIAL_BYTES)
+        file = File(self._path if is_kept else "", len(data), self._shard.stamp, self._size)
         self._size += len(data)
         self._total += len(data)
         refuse_bomb(self._shard, self._total)
-        if self._scratch:
+        if is_kept:
             self._pack.append(data)
         return file
 

@@ -63,15 +63,17 @@ def test_packs_are_kept_for_a_resumed_run_and_their_loss_is_no_drop(tmp_path, mo
         storage.content(read.samples[0].image)
 
 
-def test_a_dry_run_unpacks_nothing(tmp_path, monkeypatch):
+def test_a_dry_run_unpacks_only_enough_for_its_estimate(tmp_path, monkeypatch):
     source = shards(tmp_path / "in")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(storage, "clear", lambda folder: None)
+    monkeypatch.setattr("transforms_lib.sources.unpacking._TRIAL_BYTES", 0)
 
     summary = convert(source, tmp_path / "out", dry_run=True, workers=1)
 
     assert summary["splits"]["train"]["read"] == 8
-    assert list(tmp_path.iterdir()) == [source]
+    [unpacked] = set(tmp_path.iterdir()) - {source}
+    assert all(pack.read_bytes().count(b"JFIF") == 1 for pack in unpacked.iterdir())
 
 
 def test_a_zip_of_shards_in_an_object_store(tmp_path, bucket):
