@@ -154,6 +154,10 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     )
     reading = dataclasses.replace(plan.reading, split=(split,))
     plan = dataclasses.replace(plan, reading=reading, split=split, fit=fit or plan.fit, dataset=dataset)
+    if plan.source and not manifest.follows_source:
+        raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
+    if not manifest.follows_source or (converted.get("min_box") and not plan.source):
+        return _with_records_as_truth(plan, manifest, is_shaped=True)
     if plan.source or (manifest.source and _exists(manifest.source)):
         return _with_source(plan, manifest)
     return _with_records_as_truth(plan, manifest)
@@ -189,9 +193,10 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     return dataclasses.replace(plan, source=source, reading=reading)
 
 
-def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
+def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest, is_shaped: bool = False) -> EvaluationPlan:
     path, converted, scores_masks = plan.truth_path, manifest.settings, plan.reading.masks
     cause = f"The source of {path}, {manifest.source}, is gone" if manifest.source else f"{path} records no source"
+    cause = f"{path} was shaped as it was converted" if is_shaped else cause
     if scores_masks and not manifest.contents.masks:
         raise InputError(f"{cause}, and its records have no masks. Give --truth, or convert with --masks.")
     losses = {
@@ -199,11 +204,12 @@ def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest) -> Evaluati
         "masks have only the detail of the resized images": scores_masks and converted["resize"],
     }
     differences = [loss for loss, applies in losses.items() if applies]
-    if not (manifest.source or differences):
+    if not (differences or (manifest.source and not is_shaped)):
         return plan
     warning = (
         f"{cause}, so its stored records serve as the truth. The figures may differ from the source's: "
-        f"{', and '.join(['the repairs and drops of its ledger apply', *differences])}. "
-        "To score against the source, give it as --truth."
+        f"{', and '.join(['the repairs and drops of its ledger apply', *differences])}."
+        + " To score against the source, give it as --truth."
+        * manifest.follows_source
     )
     return dataclasses.replace(plan, warnings=(*plan.warnings, warning))
