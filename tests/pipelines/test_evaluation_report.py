@@ -1,16 +1,32 @@
+"""report.html, in Chromium."""
+
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 
 from beam_pipelines import evaluate
-from tests.browser import browser_page  # noqa: F401
+from tests.browser import browser, browser_page  # noqa: F401
+from tests.detection.cases import judged, run_pycocotools
+from transforms_lib.reports.evaluation import pictures
 
 NAMES = ["<script>alert(1)</script>", 'it\'s "x"', "../x", "[bold]", "</text><img src=x onerror=alert(1)>"]
 
 
+@pytest.fixture(scope="module")
+def real(data, tmp_path_factory):
+    """The folder of a real model's scores, its metrics, and what pycocotools makes of the same files."""
+    results, truth = data / "yolo/coco/detections.json", data / "yolo/coco/instances.json"
+    out = tmp_path_factory.mktemp("scores")
+    metrics = evaluate(results, truth=truth, images=data / "coco/val2017", at_precision=0.9, out=out, workers=1)
+    return out, metrics, run_pycocotools(COCO(truth), str(results), "bbox")
+
+
 @pytest.fixture
-def page(browser_page):  # noqa: F811
+def page(browser_page, real):  # noqa: F811
+    browser_page.goto((real[0] / "report.html").as_uri())
     return browser_page
 
 
@@ -18,43 +34,63 @@ def column(page, number):
     return page.locator(f"#classes tbody td:nth-child({number})").all_text_contents()
 
 
-def test_the_report_of_a_real_model(page, data, tmp_path):
-    metrics = evaluate(
-        data / "yolo/coco/heads",
-        truth=data / "yolo/coco/instances.json",
-        images=data / "coco/val2017",
-        cfg=data / "yolo/models/yolo-fastest-1.1-xl.cfg",
-        resize="letterbox",
-        size=320,
-        round="nearest",
-        out=tmp_path,
-    )
-    page.goto((tmp_path / "report.html").as_uri())
-
+def test_the_figures_and_any_classs_curve(page, real):
+    _, metrics, reference = real
     assert page.locator("#figures dd").all_text_contents()[:2] == ["0.186", "0.392"]
     assert column(page, 1)[0] == "person" and sorted(column(page, 1)) == sorted(metrics["per_class"])
-    page.get_by_role("button", name="AP").click()
+    page.get_by_role("button", name="AP", exact=True).click()
     assert column(page, 4) == [f"{ap:.3f}" for ap in sorted(metrics["per_class"].values())]
-    for _ in range(2):
-        page.get_by_role("button", name="Detections").click()
-    counts = [int(count.replace(",", "")) for count in column(page, 3)]
-    assert counts == sorted(counts, reverse=True)
-    assert page.locator("#curves polyline").count() == 7
-    in_truth_rows = page.locator("#confusion tbody tr:not(:last-child) td").all_text_contents()
-    assert sum(int(count or 0) for count in in_truth_rows) == 507 - 4  # every object but the crowds
-    widths = page.evaluate(
-        """Promise.all([...document.querySelectorAll("#worst image")].map(async (shown) => {
-            const image = Object.assign(new Image(), {src: shown.getAttribute("href")});
-            await image.decode();
-            return image.naturalWidth;
-        }))"""
-    )
-    assert len(widths) == 12 and min(widths) > 200
+
+    for name in (column(page, 1)[0], "bottle"):
+        page.get_by_role("button", name=name, exact=True).click()
+        points = [point.split(",") for point in page.locator("polyline.chosen").get_attribute("points").split()]
+        place = reference.params.catIds.index(*reference.cocoGt.getCatIds(catNms=[name]))
+        drawn = 1 - np.interp(range(101), *np.array(points, float).T) / 100
+        np.testing.assert_allclose(drawn, reference.eval["precision"][0, :, place, 0, -1], atol=0.001)
+        assert page.locator(".key.chosen").inner_text() == name
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
-def test_names_stay_text_and_boxes_lie_where_they_should(page, tmp_path):
+def test_counts_and_pictures_follow_the_threshold_by_cocos_rules(page, real):
+    _, metrics, reference = real
+    images, categories, scores, hits = judged(reference)
+    objects = [item for item in reference.cocoGt.anns.values() if not item["iscrowd"]]
+    choices = {
+        metrics["best_f1"]["conf"]: lambda: None,
+        0.25: lambda: page.get_by_label("Slider").fill("0.25"),
+        0.071: lambda: page.get_by_label("Threshold").fill("0.071"),
+        metrics["at_precision"]["conf"]: page.get_by_role("button", name="Precision 0.9").click,
+    }
+    for conf, choose in choices.items():
+        choose()
+        kept = scores >= conf
+        shown = [page.inner_text(f"#{name}") for name in ("precision", "recall")]
+        assert shown == [f"{hits[kept].mean():.3f}", f"{hits[kept].sum() / len(objects):.3f}"]
+        assert column(page, 5)[0] == f"{hits[kept & (categories == 1)].mean():.3f}"
+        in_truth_rows = page.locator("#confusion tr:not(:last-child) td").all_text_contents()
+        assert sum(int(count or 0) for count in in_truth_rows) == len(objects)
+        figure, own = page.locator('#worst [data-id="217285"]'), hits[kept & (images == 217285)].astype(int)
+        missed = sum(item["image_id"] == 217285 for item in objects) - own.sum()
+        counts = {"correct": own.sum(), "false": len(own) - own.sum(), "missed": missed}
+        assert figure.locator("output").inner_text() == ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        assert {kind: figure.locator(f".{kind}:visible").count() for kind in counts} == counts
+
+
+def test_the_commonest_confusion_is_named_and_outcomes_look_different(page):
+    page.get_by_label("Threshold").fill("0.25")
+    assert page.locator("#pairs tbody tr").first.inner_text().split("\t")[:2] == ["orange", "apple"]
+    assert page.locator('#confusion [title="orange as apple"]').is_visible()
+    style = "box => [getComputedStyle(box).stroke, getComputedStyle(box).strokeWidth]"
+    looks = [page.locator(f"#worst .{kind} rect").first.evaluate(style) for kind in ("correct", "false", "missed")]
+    assert [len(set(values)) for values in zip(*looks, strict=True)] == [3, 3]
+    assert page.locator("#worst figure").count() == 12
+    page.locator("#worst svg").first.click()
+    assert page.locator("#viewer image").bounding_box()["height"] > 600
+
+
+def test_names_stay_text_and_boxes_lie_where_they_should(browser_page, tmp_path, monkeypatch):  # noqa: F811
+    page = browser_page
     Image.new("RGB", (600, 200)).save(tmp_path / "a.jpg")
     objects = [
         {"id": label, "image_id": NAMES[0], "category_id": label, "bbox": [100 * label, 50, 60, 100]}
@@ -66,18 +102,21 @@ def test_names_stay_text_and_boxes_lie_where_they_should(page, tmp_path):
         "annotations": objects,
     }
     (tmp_path / "truth.json").write_text(json.dumps(document))
-    results = [objects[0] | {"score": 0.9}, objects[1] | {"score": 0.8, "category_id": 2}]
+    results = [objects[0] | {"score": 0.8}, objects[4] | {"score": 0.9, "category_id": 2}]
     (tmp_path / "<b>.json").write_text(json.dumps(results))
-    evaluate(tmp_path / "<b>.json", truth=tmp_path / "truth.json", out=tmp_path / "out")
+    monkeypatch.setattr(pictures, "MOST_BOXES", 4)
+    evaluate(tmp_path / "<b>.json", truth=tmp_path / "truth.json", out=tmp_path / "out", workers=1)
     page.goto((tmp_path / "out/report.html").as_uri())
 
     assert page.locator("h1").text_content() == "Evaluation of <b>.json"
     assert column(page, 1) == NAMES
-    assert page.locator("#worst rect title").all_text_contents() == [f"{NAMES[0]} 0.90", f"{NAMES[2]} 0.80", *NAMES]
-    assert page.locator("#worst figcaption").text_content() == f"{NAMES[0]}: 3 missed, 0 false, 1 of the wrong class"
-    assert page.locator("#confusion td.right, #confusion td.wrong").nth(0).get_attribute("title").startswith(NAMES[0])
-    assert page.locator("#worst text").first.text_content() == f"{NAMES[0]} 0.90"
+    titles = [f"{NAMES[2]} 0.90", *(f"missed {name}" for name in NAMES[1:]), f"{NAMES[0]} 0.80"]
+    assert page.locator("#worst rect title").all_text_contents() == titles
+    caption = page.locator("#worst figcaption").text_content()
+    assert caption.startswith(f"{NAMES[0]}: 1 correct, 1 false, 4 missed") and "1 of its boxes are not drawn" in caption
+    assert page.locator("#pairs td").all_text_contents() == [NAMES[4], NAMES[2], "1"]
+    assert f"labelled {NAMES[4]}, but the model sees {NAMES[2]} 0.90" in page.locator("#suspects").inner_text()
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
-    photo, box = page.locator("#worst image").bounding_box(), page.locator("#worst rect").last.bounding_box()
+    photo, box = page.locator("#worst image").bounding_box(), page.locator("#worst rect").first.bounding_box()
     centre = (box["x"] + box["width"] / 2 - photo["x"]) / photo["width"]
     assert centre == pytest.approx(430 / 600, abs=0.005)

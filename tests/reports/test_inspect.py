@@ -88,14 +88,15 @@ def test_class_folders_count_images(folders):
     assert counts == {"ant": [3, 1], "bee": [1, 0], "cow": [0, 2]}
 
 
-def test_it_names_repeats_across_splits_and_classes_that_training_lacks(folders):
+def test_it_names_repeats_across_splits_and_classes_that_a_split_lacks(folders):
     summary = inspect(folders)
     assert summary["repeats"] == [[{"split": "train", "id": "bee/0.jpg"}, {"split": "val", "id": "cow/0.jpg"}]]
-    repeats, untrained = summary["warnings"]
-    assert "more than one split" in repeats and "not in train: 1, such as 'cow'" in untrained
+    repeats, untrained, unmeasured = summary["warnings"]
+    assert "more than one split" in repeats and untrained.endswith("not in train: 'cow'.")
+    assert unmeasured.startswith("Classes that val lacks") and unmeasured.endswith(": 'bee'.")
 
 
-def test_a_sample_makes_no_claim_that_training_lacks_a_class(folders, monkeypatch):
+def test_a_sample_makes_no_claim_that_a_split_lacks_a_class(folders, monkeypatch):
     monkeypatch.setattr(sampling, "MOST_RECORDS", 2)
     summary = inspect(folders)
     assert len(summary["warnings"]) == len(summary["repeats"]) == 1

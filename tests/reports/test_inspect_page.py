@@ -3,14 +3,16 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 from pycocotools.coco import COCO
 
 from tests import making
-from tests.browser import browser_page  # noqa: F401
+from tests.browser import browser, browser_page  # noqa: F401
 from transforms_lib.reports.inspection import inspect, ledger, sampling
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]", "</title></svg><img src=x onerror=alert(1)>"]
@@ -58,17 +60,107 @@ def test_the_gallery_draws_the_sources_labels_on_its_pixels(show, converted, sam
 def test_the_gallery_filters_by_split_and_hides_layers(show, converted, sample):
     page = show(converted(sample, masks=True))
     figures = page.locator("#gallery figure:visible")
-    assert figures.count() == 8
-    page.get_by_role("button", name="Show all 32").click()
-    assert figures.count() == 32
+    assert figures.count() == 9
+    page.get_by_role("button", name="Show all").click()
+    assert figures.count() == page.locator("#gallery figure").count() >= 32
     page.get_by_label("Split").select_option("val")
     assert figures.evaluate_all("all => all.map(one => one.dataset.split)") == ["val"] * 8
     for layer, drawn in {"boxes": "rect", "names": "text", "masks": ".mask", "keypoints": "circle"}.items():
         assert page.locator(f"#gallery {drawn}:visible").count()
         page.get_by_label(layer).uncheck()
         assert not page.locator(f"#gallery {drawn}:visible").count()
-    figures.first.locator("svg").click()
-    assert figures.first.bounding_box()["width"] > 3 * figures.last.bounding_box()["width"]
+
+
+def test_a_picture_is_enlarged_on_the_screen_and_by_keys(show, converted, sample):
+    page = show(converted(sample, masks=True))
+    viewer, ids = page.get_by_role("dialog"), page.locator("#gallery figure:visible b").all_inner_texts()
+    page.get_by_label("captions").focus()
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+
+    place = viewer.locator("image").first.bounding_box()
+    assert viewer.locator("b").inner_text() == ids[1]
+    assert place["y"] >= 0 and place["y"] + place["height"] <= 900 and place["height"] > 600
+    viewer.locator("svg").click()
+    assert viewer.locator("image").first.bounding_box()["height"] == pytest.approx(3 * place["height"], rel=0.01)
+    for key, shown in ("ArrowLeft", ids[0]), ("ArrowLeft", ids[-1]), ("ArrowRight", ids[0]):
+        page.keyboard.press(key)
+        assert viewer.locator("b").inner_text() == shown
+    page.keyboard.press("Escape")
+    expect(page.locator("#gallery .enlarge:visible").first).to_be_focused()
+    assert not viewer.is_visible()
+
+
+def test_after_back_the_filters_and_the_page_agree(show, converted, sample, tmp_path):
+    page = show(converted(sample, masks=True))
+    page.get_by_label("Split").select_option("val")
+    page.get_by_label("masks").uncheck()
+    page.get_by_role("link", name="Ledger").click()
+    page.get_by_label("Split").select_option("train")
+    page.goto(making.put(tmp_path / "other.html", "<p>other").as_uri())
+
+    for _ in range(2):
+        page.go_back()
+        splits = page.locator("#gallery figure:visible").evaluate_all("all => all.map(one => one.dataset.split)")
+        assert set(splits) == {page.get_by_label("Split").input_value()} == {"train"}
+        assert not page.get_by_label("masks").is_checked() and not page.locator(".mask:visible").count()
+
+
+def test_each_class_of_real_data_has_pictures_and_people_have_their_skeleton(show, converted, data):
+    truth = COCO(data / "coco/annotations/person_keypoints_val2017.json")
+    things = COCO(data / "coco/annotations/instances_val2017.json")
+    page = show(converted(data / "coco", split="val2017"))
+
+    labels = sorted({item["category_id"] for item in things.anns.values()})
+    pictured = page.locator("#gallery [data-label]").evaluate_all("all => all.map(one => +one.dataset.label)")
+    assert sorted(set(pictured)) == labels
+    for label in labels[::16]:
+        page.get_by_label("Class").select_option(str(label))
+        shown = page.locator("#gallery figure:visible").evaluate_all("all => all.map(one => +one.dataset.id)")
+        assert shown and set(shown) <= set(things.getImgIds(catIds=label))
+    page.get_by_label("Class").select_option("person")
+    clear = page.locator("#gallery figure:visible .box:not(.dim) title").all_text_contents()
+    assert set(clear) == {"person", "person (crowd)"}
+    figure = page.locator('#gallery [data-id="368212"]')
+    [points] = (np.reshape(item["keypoints"], (-1, 3)).tolist() for item in truth.imgToAnns[368212])
+    limbs = [[points[end - 1] for end in limb] for limb in truth.cats[1]["skeleton"]]
+    drawn = np.reshape(re.findall(r"[\d.]+", figure.locator(".pose path").get_attribute("d")), (-1, 2, 2))
+    assert sorted(map(sorted, drawn.astype(float).tolist())) == sorted(
+        sorted([start[:2], end[:2]]) for start, end in limbs if start[2] and end[2]
+    )
+
+
+def test_labels_leave_small_objects_in_view(show, converted, tmp_path):
+    boxes = [[2 + 3 * (number % 8), 8 + 3 * (number // 8), 1.5, 1.5] for number in range(32)]
+    objects = [making.annotation(id=number, bbox=box) for number, box in enumerate(boxes)]
+    page = show(converted(making.coco(tmp_path / "source", [making.image_entry(1)], objects)))
+
+    def places(selector):
+        found = page.locator(selector).evaluate_all("all => all.map(one => one.getBoundingClientRect().toJSON())")
+        return np.array([[item[side] for side in ("left", "top", "right", "bottom")] for item in found])
+
+    small, labels = places("#gallery rect"), places("#gallery text:visible")
+    centres = (small[:, None, :2] + small[:, None, 2:]) / 2
+    assert 0 < len(labels) < 32 and not ((labels[:, :2] < centres) & (centres < labels[:, 2:])).all(-1).any()
+    page.locator("#gallery svg").click()
+    assert len(places("#viewer text:visible")) == 32
+
+
+@pytest.mark.parametrize("source_format", ["coco", "yolo"])
+def test_a_dropped_object_is_marked_where_it_was(show, converted, tmp_path, source_format):
+    width, height = making.SIZE
+    if source_format == "coco":
+        boxes = [making.BOX, [width / 4, height / 2, width / 2, 0], [500, 0, 9, height]]
+        objects = [making.annotation(id=number, bbox=box) for number, box in enumerate(boxes)]
+        making.coco(tmp_path / "source", [making.image_entry(1)], objects)
+    else:
+        making.put(tmp_path / "source/images/train/1.jpg", making.encoded())
+        making.put(tmp_path / "source/labels/train/1.txt", "0 .5 .5 .2 .2\n0 .5 .5 .5 0\n")
+    page = show(converted(tmp_path / "source", resize="stretch", size="200x100"))
+
+    marks = numbers(page.locator("#noted .dropped rect"), "x", "y", "width", "height")
+    assert marks == [[50, 50, 100, 6], [194, 0, 6, 100]][: 2 if source_format == "coco" else 1]
+    assert page.locator("#noted .dropped title").first.text_content().endswith(": empty_box")
 
 
 def test_the_tables_and_charts_count_the_annotations(show, converted, sample):
@@ -99,7 +191,7 @@ def test_class_folders_and_their_repeats_are_shown(show, converted, tmp_path):
     assert sorted(page.locator("#gallery .key").all_inner_texts()) == ["<b>", "bee", "bee"]
     repeat = page.locator("#repeats figure").inner_text()
     assert "<b>/a.jpg train" in repeat and "also bee/<i>.jpg in val" in repeat
-    assert "more than one split" in page.locator(".warning").inner_text()
+    assert "more than one split" in page.locator(".warning").first.inner_text()
 
 
 def test_a_long_ledger_is_cut_by_reason_and_filters(show, converted, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -16,8 +16,8 @@ PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f
 class Box(NamedTuple):
     corners: Sequence[float]  # x1, y1, x2, y2 in the picture's full size
     label: str
-    colour: str
-    dashed: bool = False
+    kind: str  # its class, for the page's style
+    attributes: dict[str, Any]  # for the page's script
 
 
 class Picture(NamedTuple):
@@ -26,27 +26,11 @@ class Picture(NamedTuple):
     uri: str
     width: int
     height: int
-    boxes: list[Box]
-
-    @property
-    def letter(self) -> float:
-        return max(self.width, self.height) / 26
-
-    def labels(self) -> Iterator[tuple[float, float, str]]:
-        """x, y and text of the labels that cover no earlier one. Every box also has its own as a tooltip."""
-        taken: list[tuple[float, float, float]] = []
-        for box in self.boxes:
-            left, top, _, bottom = box.corners
-            length = 0.6 * self.letter * len(box.label)
-            x = max(0, min(left + self.letter / 5, self.width - length))
-            y = max((bottom if box.dashed else top) - self.letter / 4, self.letter)
-            if all(abs(y - line) > self.letter or x > end or x + length < start for start, end, line in taken):
-                taken.append((x, x + length, y))
-                yield round(x, 1), round(y, 1), box.label
+    boxes: list[Box]  # where not all labels fit, the first go first
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill a template of `templates/`. Pages extend `base.html`, with blocks `title`, `style` and `body`."""
+    """Fill a template of `templates/`. Pages extend `base.html`, with blocks `title`, `style`, `body` and `script`."""
     return _environment().get_template(template).render(values)
 
 
@@ -54,15 +38,11 @@ def colour_of(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def picture(image: Image.Image, boxes: Iterable[Box] = (), side: int = 400) -> Picture:
-    return Picture(thumbnail_uri(image, side), image.width, image.height, list(boxes))
-
-
-def thumbnail_uri(image: Image.Image, side: int = 400) -> str:
+def thumbnail_uri(image: Image.Image, side: int) -> str:
     """A JPEG data URI of the image, reduced to fit `side`."""
     small = image.convert("RGB")
     small.thumbnail((side, side))
-    return data_uri(small, "jpeg", quality=80)
+    return data_uri(small, "jpeg", quality=75, optimize=True)
 
 
 def data_uri(image: Image.Image, format: str, **options: Any) -> str:
@@ -81,4 +61,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

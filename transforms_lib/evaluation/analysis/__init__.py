@@ -29,8 +29,8 @@ class Analysis:
     @property
     def conf(self) -> float:
         """The threshold at which errors are listed. Where nothing is found, the confident detections show why."""
-        points = (self.metrics.get(name) for name in ("at_precision", "best_f1"))
-        return next((point["conf"] for point in points if point and point["recall"]), CONFIDENT)
+        best = self.metrics["best_f1"]
+        return best["conf"] if best["f1"] else CONFIDENT
 
     def files(self) -> dict[str, bytes]:
         """What goes beside metrics.json, by name."""

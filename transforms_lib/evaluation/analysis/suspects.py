@@ -9,6 +9,7 @@ from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.tables import Truth
 
 MOST_SUSPECTS = 1000
+_SURE = 0.5  # a score that is worth a look, however high the best threshold lies
 _SAME_THING_IOU = 0.5
 
 
@@ -26,7 +27,8 @@ def find_suspects(matches: Matches, conf: float) -> Suspects:
     is_duplicate = own.ious >= matches.rules.iou
     is_second_guess = on_other & (found_with[other.objects] >= matches.detections.scores)
     is_poor_fit = ~on_other & (found_with[own.objects] < conf)
-    rows = np.flatnonzero(matches.false(conf) & ~(is_duplicate | is_second_guess | is_poor_fit))[: 4 * MOST_SUSPECTS]
+    unexplained = matches.false(min(conf, _SURE)) & ~(is_duplicate | is_second_guess | is_poor_fit)
+    rows = np.flatnonzero(unexplained)[: 4 * MOST_SUSPECTS]
     rows = rows[~_repeats(matches, rows)][:MOST_SUSPECTS]
     return Suspects(rows, np.where(on_other, other.objects, -1)[rows])
 

@@ -3,16 +3,33 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
+from transforms_lib.reports.inspection.counting import EXAMPLES_OF_A_CLASS
 from transforms_lib.reports.inspection.reading import Inspection, RecordRef
 from transforms_lib.shards.manifest import LedgerLine
 
 GALLERY_IMAGES = 48
+ENOUGH_PICTURES, MOST_PICTURES = 100, 1000
 NOTED_IMAGES = 24
 NOTED_OF_A_REASON = 4
 REPEATED_IMAGES = 12
 
 
-def varied_places(inspection: Inspection) -> list[RecordRef]:
+def gallery_places(inspection: Inspection) -> list[RecordRef]:
+    """A varied few, then for each class the image in which it is largest, and the next largest while there is room."""
+    examples: dict[int, list[tuple[float, RecordRef]]] = defaultdict(list)
+    for split, tally in inspection.tallies.items():
+        for share, label, position in tally.examples:
+            examples[label].append((-share, RecordRef(split, position)))
+    commonest_first = sorted(map(sorted, examples.values()), key=len, reverse=True)
+    chosen = dict.fromkeys(_varied_places(inspection))
+    for turn in range(EXAMPLES_OF_A_CLASS):
+        for largest_first in commonest_first:
+            if turn < len(largest_first) and len(chosen) < (ENOUGH_PICTURES if turn else MOST_PICTURES):
+                chosen[largest_first[turn][1]] = None
+    return list(chosen)
+
+
+def _varied_places(inspection: Inspection) -> list[RecordRef]:
     """An equal number from each split, which between them show as many classes and kinds of label as they can."""
     filled = {name: tally for name, tally in inspection.tallies.items() if tally.records}
     each = max(1, GALLERY_IMAGES // len(filled))
@@ -39,12 +56,8 @@ def _varied(candidates: dict[int, set[Hashable]], count: int) -> list[int]:
     return chosen
 
 
-def noted_places(inspection: Inspection, lines: list[LedgerLine]) -> dict[RecordRef, list[LedgerLine]]:
-    """A few written images for each reason of the ledger, with their lines."""
-    notes: dict[tuple[str, str], list[LedgerLine]] = defaultdict(list)
-    for line in lines:
-        if line.action != "dropped_image":
-            notes[line.split, line.id].append(line)
+def noted_places(inspection: Inspection, notes: dict[tuple[str, str], list[LedgerLine]]) -> list[RecordRef]:
+    """A few written images for each reason of the ledger."""
     places = {
         (split, image_id): RecordRef(split, position)
         for split in {split for split, _ in notes}
@@ -58,4 +71,4 @@ def noted_places(inspection: Inspection, lines: list[LedgerLine]) -> dict[Record
         if (turn := min(shown[reason] for reason in reasons)) < NOTED_OF_A_REASON:
             shown.update(reasons)
             chosen.append((turn, key))
-    return {places[key]: notes[key] for _, key in sorted(chosen)[:NOTED_IMAGES]}
+    return [places[key] for _, key in sorted(chosen)[:NOTED_IMAGES]]

@@ -1,20 +1,22 @@
 """Counts over the records that were read, which stay small however many there are."""
 
 import dataclasses
+import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import field
 
 import numpy as np
 
-from transforms_lib.reports.inspection.pixels import count_levels
+from transforms_lib.reports.inspection.pixels import count_levels, mask_shares
 from transforms_lib.reports.inspection.sampling import Run
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.record import Record
 from transforms_lib.text.vocabulary import Vocabulary
 
 _CANDIDATES_IN_A_RUN = 40
+EXAMPLES_OF_A_CLASS = 3
 
 
 @dataclasses.dataclass
@@ -30,10 +32,12 @@ class SplitCounts:
     image_sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     levels: np.ndarray = field(default_factory=lambda: np.zeros((3, 256), np.int64))
     candidates: list[tuple[int, set[Hashable]]] = field(default_factory=list)  # a position, and what it would show
+    examples: list[tuple[float, int, int]] = field(default_factory=list)  # a class's share of an image, label, position
 
     @classmethod
     def of(cls, dataset: Dataset, run: Run) -> "SplitCounts":
         tally = cls(records=len(run.positions), decoded=run.decoded)
+        largest: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
         for number, record in enumerate(dataset.read(run.positions)):
             tally._count(record)
             if dataset.vocabulary:
@@ -42,6 +46,10 @@ class SplitCounts:
                 tally.levels += count_levels(record, dataset)
             if number < _CANDIDATES_IN_A_RUN:
                 tally.candidates.append((run.positions[number], _traits(record)))
+            for label, share in _class_shares(record, with_mask=number < run.decoded).items():
+                keep = heapq.heappush if len(largest[label]) < EXAMPLES_OF_A_CLASS else heapq.heappushpop
+                keep(largest[label], (share, label, run.positions[number]))
+        tally.examples = [example for examples in largest.values() for example in examples]
         return tally
 
     def __add__(self, other: "SplitCounts") -> "SplitCounts":
@@ -63,6 +71,15 @@ class SplitCounts:
         for tokens in record.tokens:
             self.caption_lengths[sum(token not in ends for token in tokens)] += 1
             self.unknown_tokens += tokens.count(vocabulary.unk_token_id)
+
+
+def _class_shares(record: Record, with_mask: bool) -> dict[int, float]:
+    """For each label, how much of the image its largest object fills."""
+    about, shares = record.annotation, mask_shares(record) if with_mask else {}
+    for item in about.objects:
+        share = 0 if item.crowd else item.area / (about.width * about.height)
+        shares[item.label] = max(shares.get(item.label, 0), share)
+    return shares if record.label is None else shares | {record.label: 1}
 
 
 def _traits(record: Record) -> set[Hashable]:

@@ -2,18 +2,22 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from PIL import Image, ImageColor, ImageFilter
+from PIL import Image, ImageColor
 
 from transforms_lib.images import masks
+from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import StoredObject
 from transforms_lib.reports import page
-from transforms_lib.reports.inspection.pixels import visible_image
+from transforms_lib.reports.inspection.dropped import dropped_boxes
+from transforms_lib.reports.inspection.pixels import mask_shares, visible_image
+from transforms_lib.reports.inspection.poses import Pose, pose
 from transforms_lib.shards.dataset import Dataset
+from transforms_lib.shards.manifest import LedgerLine
 from transforms_lib.shards.record import Record
 
-SIDE = 384
 MOST_OBJECTS = 100
 
 _CLEAR, _VOID_SHADE = len(page.PALETTE), len(page.PALETTE) + 1  # in a mask layer, after the class colours
@@ -22,65 +26,56 @@ _FILLS = [*(f"{colour}38" for colour in page.PALETTE), "#00000000", "#ffffff99"]
 _EDGES = [*(f"{colour}ff" for colour in page.PALETTE), *_FILLS[_CLEAR:]]
 
 
-class Keypoint(NamedTuple):
-    x: float
-    y: float
-    visible: bool
-    name: str
-
-
 class Exhibit(NamedTuple):
     split: str
     id: str
     picture: page.Picture
     objects: int
+    drawn: int  # of the objects
+    labels: list[int]  # of all that it shows
     mask_layers: list[str]  # data URIs
-    keypoints: list[Keypoint]
+    poses: list[Pose]
     classes: list[tuple[str, str]]  # the name and colour of the image's class, or of those in its class mask
     captions: list[str]
+    notes: list[LedgerLine]
 
 
-def exhibit(dataset: Dataset, position: int) -> Exhibit:
+def exhibit(dataset: Dataset, position: int, notes: list[LedgerLine], side: int) -> Exhibit:
     record, manifest = dataset[position], dataset.manifest
-    objects = record.annotation.objects[:MOST_OBJECTS]
-    boxes = [page.Box(item.box, _label(item), page.colour_of(item.label), _is_doubtful(item)) for item in objects]
+    about, names = record.annotation, {item.label: item.name for item in manifest.classes}
+    objects = _one_of_each_class_first(about.objects)[:MOST_OBJECTS]
+    boxes = [*dropped_boxes(notes, Geometry.of(about)), *map(_box, objects)]
+    whole = [*([] if record.label is None else [record.label]), *mask_shares(record)]
     return Exhibit(
         dataset.split,
         record.id,
-        page.picture(visible_image(record, dataset), boxes, SIDE),
-        len(record.annotation.objects),
-        _mask_layers(record, objects),
-        [point for item in objects for point in _keypoints(item, manifest.keypoint_names.get(item.label, []))],
-        _whole_image_classes(record, {item.label: item.name for item in manifest.classes}),
+        page.Picture(page.thumbnail_uri(visible_image(record, dataset), side), about.width, about.height, boxes),
+        len(about.objects),
+        len(objects),
+        sorted({*whole, *(item.label for item in objects)}),
+        _mask_layers(record, objects, side),
+        [pose(item.keypoints, manifest.keypoint_names.get(item.label, [])) for item in objects if item.keypoints],
+        [(names.get(label, f"class {label}"), page.colour_of(label)) for label in whole],
         record.captions,
+        notes,
     )
 
 
-def _is_doubtful(item: StoredObject) -> bool:
-    return item.crowd or item.difficult
+def _one_of_each_class_first(objects: list[StoredObject]) -> list[StoredObject]:
+    """Where not all can be drawn, so that a picture has the classes that it was chosen for."""
+    if len(objects) <= MOST_OBJECTS:
+        return objects
+    largest = {item.label: item for item in sorted(objects, key=lambda item: item.area)}
+    return sorted(objects, key=lambda item: item is not largest[item.label])
 
 
-def _label(item: StoredObject) -> str:
-    return item.name + (" (crowd)" if item.crowd else " (difficult)" if item.difficult else "")
+def _box(item: StoredObject) -> page.Box:
+    doubt = " (crowd)" if item.crowd else " (difficult)" if item.difficult else ""
+    attributes = {"data-label": item.label, "style": f"--colour: {page.colour_of(item.label)}"}
+    return page.Box(item.box, item.name + doubt, "doubtful" if doubt else "", attributes)
 
 
-def _keypoints(item: StoredObject, names: list[str]) -> list[Keypoint]:
-    points = np.reshape(item.keypoints or [], (-1, 3)).tolist()
-    return [
-        Keypoint(x, y, visibility > 1, names[number] if number < len(names) else str(number))
-        for number, (x, y, visibility) in enumerate(points)
-        if visibility
-    ]
-
-
-def _whole_image_classes(record: Record, names: dict[int, str]) -> list[tuple[str, str]]:
-    labels = [] if record.label is None else [record.label]
-    if record.class_mask is not None:
-        labels += [label for label in np.unique(record.class_mask).tolist() if label not in (0, VOID)]
-    return [(names.get(label, f"class {label}"), page.colour_of(label)) for label in labels]
-
-
-def _mask_layers(record: Record, objects: list[StoredObject]) -> list[str]:
+def _mask_layers(record: Record, objects: list[StoredObject], side: int) -> list[str]:
     layers = []
     if record.class_mask is not None:
         shades = np.arange(256, dtype=np.uint8) % len(page.PALETTE)
@@ -91,13 +86,13 @@ def _mask_layers(record: Record, objects: list[StoredObject]) -> list[str]:
         for item in sorted(masked, key=lambda item: -item.area):  # so that a table does not hide what is on it
             layer[masks.decode_rle(item.mask) > 0] = item.label % len(page.PALETTE)
         layers.append(layer)
-    return list(map(_layer_uri, layers))
+    return [_layer_uri(layer, side) for layer in layers]
 
 
-def _layer_uri(shades: np.ndarray) -> str:
+def _layer_uri(shades: np.ndarray, side: int) -> str:
     small = Image.fromarray(shades)
-    small.thumbnail((SIDE, SIDE), Image.Resampling.NEAREST, reducing_gap=None)
-    is_edge = np.asarray(small.filter(ImageFilter.MinFilter(5))) != np.asarray(small.filter(ImageFilter.MaxFilter(5)))
+    small.thumbnail((side, side), Image.Resampling.NEAREST, reducing_gap=None)
+    is_edge = cv2.morphologyEx(np.asarray(small), cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) > 0
     layer = Image.fromarray(np.asarray(small) + is_edge * np.uint8(len(_FILLS)))
     layer.putpalette([part for shade in _FILLS + _EDGES for part in ImageColor.getrgb(shade)], "RGBA")
     return page.data_uri(layer, "png")

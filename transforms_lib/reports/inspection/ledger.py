@@ -23,6 +23,15 @@ def first_lines(dataset: str, manifest: Manifest) -> list[LedgerLine]:
         raise InputError(f"{path} is missing or damaged ({error}). Run `shardwright verify`.") from None
 
 
+def by_written_image(lines: list[LedgerLine]) -> dict[tuple[str, str], list[LedgerLine]]:
+    """By split and id."""
+    notes: dict[tuple[str, str], list[LedgerLine]] = {}
+    for line in lines:
+        if line.action != "dropped_image":
+            notes.setdefault((line.split, line.id), []).append(line)
+    return notes
+
+
 def _take(path: str, wanted: Counter) -> Iterator[LedgerLine]:
     for block in _whole_lines(path):
         # Searching the bytes is far quicker than parsing them, and a long ledger is mostly one reason.

@@ -5,6 +5,7 @@ from PIL import Image
 
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
+from transforms_lib.images.resizing import VOID
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.record import Record
 
@@ -19,6 +20,14 @@ def visible_image(record: Record, dataset: Dataset) -> Image.Image:
         ) from error
     is_float = record.encoded.encoding in FLOAT_ENCODINGS
     return Image.fromarray(dataset.manifest.normalization.undo(pixels) if is_float else pixels)
+
+
+def mask_shares(record: Record) -> dict[int, float]:
+    """How much of the class mask each label fills, but for the background and the void."""
+    if record.class_mask is None:
+        return {}
+    shares = np.bincount(record.class_mask.ravel()) / record.class_mask.size
+    return {label: shares[label] for label in np.flatnonzero(shares).tolist() if label not in (0, VOID)}
 
 
 def count_levels(record: Record, dataset: Dataset) -> np.ndarray:

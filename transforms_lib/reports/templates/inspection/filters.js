@@ -1,20 +1,38 @@
-const all = (selector) => [...document.querySelectorAll(selector)];
-const on = (selector, event, handle) => all(selector).forEach((node) => node.addEventListener(event, () => handle(node)));
+const FIRST_PICTURES = 9;
+const figures = all("#gallery figure");
+const allows = (control, value) => control.value === "" || control.value === value;
 
-on("[data-layer]", "change", (box) => document.body.classList.toggle(`no-${box.dataset.layer}`, !box.checked));
-on(".gallery svg", "click", (picture) => picture.parentElement.classList.toggle("enlarged"));
-on("#split", "change", (split) => {
-  for (const figure of all("#gallery figure")) figure.hidden = split.value !== "" && figure.dataset.split !== split.value;
-});
-on("#more", "click", (button) => {
-  document.querySelector(".brief").classList.remove("brief");
-  button.hidden = true;
-});
-on("#reason, #find", "input", () => {
-  const reason = document.getElementById("reason").value, text = document.getElementById("find").value.toLowerCase();
-  const matches = (node) => reason === "" || node.dataset.reason === reason;
-  const rows = all("#lines tbody tr");
+function drawGallery() {
+  const label = one("#class");
+  const matching = figures.filter(
+    ({ dataset }) => allows(one("#split"), dataset.split) && dataset.labels.split(" ").some((each) => allows(label, each)),
+  );
+  if (label.value) matching.sort((a, b) => largest(b, label.value) - largest(a, label.value));
+  const shown = one("#all").value ? matching : matching.slice(0, FIRST_PICTURES);
+  for (const figure of figures) figure.hidden = !shown.includes(figure);
+  one("#gallery .gallery").append(...shown);
+  for (const box of all("#gallery [data-label]")) box.classList.toggle("dim", !allows(label, box.dataset.label));
+  for (const layer of all("[data-layer]")) document.body.classList.toggle(`no-${layer.dataset.layer}`, !layer.checked);
+  Object.assign(one("#more"), { hidden: shown.length === matching.length, textContent: `Show all ${matching.length}` });
+  one("#none").hidden = matching.length > 0;
+}
+
+// How much of a picture the largest box of a class fills.
+function largest(figure, label) {
+  const area = (node) => node.getAttribute("width") * node.getAttribute("height");
+  return Math.max(0, ...all(`[data-label="${label}"] rect`, figure).map(area)) / area(one("image", figure));
+}
+
+function drawLedger() {
+  const rows = all("#lines tbody tr"), text = one("#find").value.toLowerCase();
+  const matches = (node) => allows(one("#reason"), node.dataset.reason);
   for (const row of rows) row.hidden = !matches(row) || !row.textContent.toLowerCase().includes(text);
-  for (const figure of all("#noted figure")) figure.hidden = ![...figure.querySelectorAll("[data-reason]")].some(matches);
-  document.getElementById("matching").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} shown`;
+  for (const figure of all("#noted figure")) figure.hidden = !all("[data-reason]", figure).some(matches);
+  one("#matching").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} shown`;
+}
+
+one("#more").addEventListener("click", () => setControl(one("#all"), "all"));
+drawFromControls(() => {
+  drawGallery();
+  if (one("#lines")) drawLedger();
 });
