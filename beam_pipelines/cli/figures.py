@@ -17,19 +17,17 @@ def print_figures(metrics: dict[str, Any], out: str) -> None:
     figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
     rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
     common.print_table((metrics["metric"], ""), rows)
-    points = {title: point for name, title in _THRESHOLDS.items() if (point := metrics.get(name)) and point["recall"]}
-    if points:
+    thresholds = [
+        (title, str(point["conf"]), *(f"{point[name]:.4f}" for name in _AT_A_THRESHOLD))  # rounded, it would keep less
+        for key, title in _THRESHOLDS.items()
+        if (point := metrics.get(key)) and point["recall"]
+    ]
+    if thresholds:
         click.echo()
-        common.print_table(
-            ("threshold", "conf", *_AT_A_THRESHOLD),
-            (
-                (title, *(f"{point[name]:.4f}" for name in ("conf", *_AT_A_THRESHOLD)))
-                for title, point in points.items()
-            ),
-        )
+        common.print_table(("threshold", "conf", *_AT_A_THRESHOLD), thresholds)
     costs = sorted(metrics["errors"].items(), key=lambda item: -item[1])
     click.echo()
-    common.say(f"AP lost to each type of error: {', '.join(f'{name} {cost:.3f}' for name, cost in costs)}")
+    common.say(f"AP lost by error type: {', '.join(f'{name} {cost:.3f}' for name, cost in costs)}")
     found = f"{metrics['detections']:,} detections in {metrics['images']:,} images"
     common.say(f"{found}, on {metrics['device']}: {out}/report.html")
 

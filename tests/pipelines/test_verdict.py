@@ -91,6 +91,8 @@ def test_a_dense_scene_warns_of_the_cap_and_fails_a_floor_until_it_is_lifted(dat
     result = json.loads(capsys.readouterr().out)
     assert (result["AP"], result["AR150"], result["warnings"]) == (pytest.approx(1), 1, [])
     assert command(*files, *flags, "--no-wait") == 2
+    assert command(*files, "--max-det", "100") == 0
+    assert "--max-det keeps 100 detections" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("bucket", ["s3"], indirect=True)

@@ -103,7 +103,8 @@ def test_a_sample_makes_no_claim_that_a_split_lacks_a_class(folders, monkeypatch
 
 
 def test_a_large_split_is_sampled_from_every_shard_and_says_so(converted, tmp_path, monkeypatch):
-    folder = converted(making.numbered_coco(tmp_path, 300), shards=4, format="webdataset")
+    large = {"resize": "stretch", "size": 200, "encoding": "raw"}  # beside the blocks that reads are checked in
+    folder = converted(making.numbered_coco(tmp_path, 300), shards=4, format="webdataset", **large)
     monkeypatch.setattr(sampling, "MOST_RECORDS", 60)
     monkeypatch.setattr(sampling, "MOST_DECODED", 7)
     fetched, read = Counter(), storage.read
@@ -178,6 +179,10 @@ def test_a_damaged_image_is_named(converted, tmp_path, capsys):
     tar = copy / "webdataset/train-00000.tar"
     tar.write_bytes(tar.read_bytes().replace(b"\xff\xd8\xff", b"\0\0\0"))
     assert run(["inspect", str(copy)]) == 2
+    assert "train-00000.tar can't be read" in capsys.readouterr().err
+    whole = making.encoded()
+    trusted = making.coco(tmp_path / "cut", files={"1.jpg": whole[: whole.index(b"\xff\xda") + 30]})
+    assert run(["inspect", str(converted(trusted, trust_images=True))]) == 2
     assert "Image 1 in split 'train'" in capsys.readouterr().err
 
 

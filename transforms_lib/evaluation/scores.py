@@ -2,16 +2,21 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.analysis import Analysis, analyse
 from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping
-from transforms_lib.evaluation.detections import RawDetections, encode_results
 from transforms_lib.evaluation.ground_truth import GroundTruth
-from transforms_lib.evaluation.metrics.tables import Detections
+from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.raw_detections import RawDetections
+from transforms_lib.evaluation.results_file import as_json_ids, encode_results
 from transforms_lib.evaluation.setup_check import check_setup
+from transforms_lib.sources.catalog import some_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,13 +30,16 @@ class Evaluation:
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
-        return self.analysis.metrics | {"notes": list(self.plan.notes), "warnings": self.warnings, "device": self.device}
+        return self.analysis.metrics | {
+            "notes": list(self.plan.notes),
+            "warnings": self.warnings,
+            "device": self.device,
+        }
 
     def results_json(self) -> bytes:
         """The content of detections.json. Ids are numbers, as pycocotools wants, if all can be. VOC's are names."""
-        ids = self.truth.table.image_ids
-        numbers = self.truth.source_format != "voc" and all(map(_is_plain_number, ids))
-        return encode_results(self.detections, list(map(int, ids)) if numbers else ids, self.truth.classes.category_ids)
+        ids = as_json_ids(self.truth.table.image_ids, self.truth.source_format)
+        return encode_results(self.detections, ids, self.truth.classes.category_ids)
 
 
 def score(plan: EvaluationPlan, truth: GroundTruth, raw: RawDetections) -> Evaluation:
@@ -46,6 +54,7 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: RawDetections) -> Evalu
     named = dataclasses.replace(objects, class_names=_distinct_names(truth.classes))
     analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored)
     warnings = [*check_setup(objects, raw), *truth.warnings, *analysis.metrics["warnings"]]
+    warnings += _max_det_warnings(objects, raw.table, settings.max_det)
     return Evaluation(plan, truth, found, analysis, warnings, raw.device)
 
 
@@ -55,5 +64,13 @@ def _distinct_names(classes: ClassMapping) -> list[str]:
     return [f"{name} ({number})" if counts[name] > 1 else name for name, number in numbered]
 
 
-def _is_plain_number(image_id: str) -> bool:
-    return image_id.isascii() and image_id.isdigit() and len(image_id) < 19 and str(int(image_id)) == image_id
+def _max_det_warnings(truth: Truth, found: Detections, max_det: int | None) -> Iterator[str]:
+    objects, kept = (
+        np.bincount(at, minlength=len(truth.image_ids)) for at in (truth.images[truth.counted], found.images)
+    )
+    if max_det and (full := np.flatnonzero((kept == max_det) & (objects > max_det)).tolist()):
+        images = some_of(truth.image_ids[image] for image in full)
+        yield (
+            f"The score may be cut: --max-det keeps {max_det:,} detections of an image, and there are more objects "
+            f"than that, up to {objects[full].max():,}, in {images}. Raise it."
+        )

@@ -52,8 +52,6 @@ def _matters(evaluation: Evaluation, name: str) -> bool:
     settings = evaluation.plan.settings
     if name in ("out", "workers", "batch_size", "device", "accelerator"):
         return False
-    if name in ("conf", "iou", "max_det"):
-        return not evaluation.plan.is_results_file
     return getattr(settings, name) != getattr(type(settings), name)
 
 
