@@ -44,7 +44,7 @@ _STORES = {  # scheme: module, class, extra
     "s3": ("s3", "S3Store", "aws"),
     "gs": ("gcs", "GcsStore", "gcp"),
 }
-_connecting: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+_connecting: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)  # a finalizer may use a store meanwhile
 
 
 def scheme(path: str) -> str:
