@@ -73,7 +73,7 @@ class ClassTable:
 
 def loose_name(name: str) -> str:
     """Without case or separators, and in COCO's word for it."""
-    word = re.sub(r"[\s_-]", "", name.casefold())
+    word = re.sub(r"[\s_/-]", "", name.casefold())
     return _COCO_WORDS.get(word, word)
 
 

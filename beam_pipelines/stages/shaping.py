@@ -6,8 +6,9 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.stages.deduplicating import Deduplicate
-from beam_pipelines.stages.holding_out import HoldOut, Stratify
+from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.selecting import ChooseIds, DropSmallImages, JoinClasses, Limit
+from beam_pipelines.stages.stratifying import Stratify
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.screening import screen
 from transforms_lib.selecting.filters import without_long_captions

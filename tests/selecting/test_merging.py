@@ -186,3 +186,9 @@ def test_only_names_of_different_sources_are_near():
     [warning] = near_matches({name: set(sources) for name, sources in holders.items()})
 
     assert "'Color ' and 'colors', 'Color ' and 'colour', 'colors' and 'colour'. " in warning
+
+
+def test_one_source_of_fractions_is_not_hidden_by_the_others(tmp_path):
+    fractions = coco(tmp_path / "fractions", annotations=[annotation(bbox=[0.1, 0.1, 0.5, 0.5])])
+    with pytest.raises(InputError, match="Every box in fractions lies within 0-1"):
+        merge(tmp_path, coco(tmp_path / "pixels"), fractions)

@@ -18,7 +18,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 
 SHARD_BYTES = 190_000_000  # at most, by estimate; so a split of two shards or more has at least half that in each
-_BUCKETS = 1 << 16
+BUCKETS = 1 << 16
 _ASIDE_GROUP = 50_000
 _TYPED_FROM = 3  # readers that guess types look at no fewer records than this
 
@@ -43,7 +43,7 @@ class SplitLayout(msgspec.Struct):
 
     @classmethod
     def of(cls, buckets: Mapping[int, int], aside: int, kept_shards: int, new_shards: int, seed: int) -> "SplitLayout":
-        counts = np.zeros(_BUCKETS + 1, "<u8")
+        counts = np.zeros(BUCKETS + 1, "<u8")
         counts[1:][list(buckets)] = list(buckets.values())
         total, first_ranks = int(counts.sum()), counts.cumsum(out=counts).tobytes()
         return cls(seed, kept_shards, min(new_shards, total), math.ceil(aside / _ASIDE_GROUP), total, first_ranks)

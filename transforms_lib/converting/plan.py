@@ -23,6 +23,7 @@ from transforms_lib.converting.statistics import DatasetStatistics, SplitStatist
 from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.selecting.box_units import refuse_normalised
 from transforms_lib.selecting.joining import mask_labels
 from transforms_lib.selecting.merging import source_of
 from transforms_lib.shards.format import format_class
@@ -164,11 +165,7 @@ def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
     for name in statistics.splits:
         if name != safe_split(name):
             raise InputError(f"{name!r} can't name a split, as it goes into file names. Use letters, digits, - and _.")
-    if statistics.looks_normalised:
-        raise InputError(
-            f"Every box in {source} lies within 0-1, so they look normalised, and pixels are expected. "
-            "Multiply them by each image's width and height, or export them again."
-        )
+    refuse_normalised(source, statistics.present)
     if not any(split.read for split in splits):
         raise InputError(f"{source} lists no images in the chosen splits. Check the path and --split.")
     if job.settings.dry_run or any(split.buckets or split.kept for split in splits):

@@ -6,7 +6,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 from transforms_lib import storage
-from transforms_lib.converting.layout import SHARD_BYTES, order_key
+from transforms_lib.converting.layout import BUCKETS, SHARD_BYTES, order_key
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.images.encoding import DTYPES
@@ -90,13 +90,12 @@ class Probe:
     absent_width: int = 0
     absent_height: int = 0
 
-    def add(self, sample: Sample, settings: Settings) -> None:
-        guess = stored_bytes(sample, settings)
+    def add(self, sample: Sample, guess: int, bucket: int) -> None:
+        """With its `stored_bytes`, and the bucket of its hash."""
         self.count += 1
         self.guessed_bytes += guess
         if sample.image and sample.image.path:  # which one that a dry run has left in its container lacks
-            chance = (1 + int.from_bytes(order_key(sample.id, 0)[:6])) / 2**48
-            self._offer((guess / chance, sample.split, sample.id + sample.file_name, sample))
+            self._offer((guess * BUCKETS / (bucket + 1), sample.split, sample.id + sample.file_name, sample))
 
     def add_absent(self, sample: Sample) -> None:
         self.absent += 1

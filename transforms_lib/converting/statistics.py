@@ -13,6 +13,7 @@ from transforms_lib.converting.layout import bucket_of
 from transforms_lib.converting.sizing import Probe, Unsized, stored_bytes
 from transforms_lib.converting.vanishing import MISSING, was_listed
 from transforms_lib.records import Sample
+from transforms_lib.selecting.box_units import box_traits
 from transforms_lib.selecting.filters import FILTERED
 from transforms_lib.selecting.strata import classes_in
 from transforms_lib.settings import Settings
@@ -39,7 +40,7 @@ class SplitStatistics:
 class DatasetStatistics:
     splits: dict[str, SplitStatistics] = dataclasses.field(default_factory=dict)
     used: set[Use] = dataclasses.field(default_factory=set)
-    present: set[str] = dataclasses.field(default_factory=set)  # "boxes", "pixel boxes" and the fields of Contents
+    present: set[str] = dataclasses.field(default_factory=set)  # `box_traits`, and the fields of Contents
     keypoints: int = 0
     fields: FieldKinds = dataclasses.field(default_factory=FieldKinds)
     keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
@@ -68,14 +69,15 @@ class DatasetStatistics:
                         self.used.add((sample.class_name, None))  # so that a subset has the numbers of the whole
                     self.drop_counts[note.reason] += 1
             return
+        bucket, guess = bucket_of(sample.id, settings.seed), stored_bytes(sample, settings)
         if settings.dry_run:
-            self.probe.add(sample, settings)
+            self.probe.add(sample, guess, bucket)
         if settings.holdout:
             split.classes.update(classes_in(sample, settings))
         split.absent += not was_listed(sample.image)
         if sample.previous_shard is None:
-            split.buckets[bucket_of(sample.id, settings.seed)] += 1
-            split.new_bytes += stored_bytes(sample, settings)
+            split.buckets[bucket] += 1
+            split.new_bytes += guess
             split.unsized.add(sample, settings)
         else:
             split.kept += 1
@@ -94,8 +96,7 @@ class DatasetStatistics:
             yield "class_masks"
         if settings.masks and any(item.segmentation for item in sample.objects):
             yield "masks"
-        if sample.objects and not sample.normalized and "pixel boxes" not in self.present:
-            yield "boxes" if all(_within_one(item.box) for item in sample.objects if item.box) else "pixel boxes"
+        yield from box_traits(sample, self.present)
         for item in sample.objects:
             if item.keypoints:
                 self.keypoints = max(self.keypoints, len(item.keypoints) // 3)
@@ -130,12 +131,3 @@ class DatasetStatistics:
         return [
             ReasonCount("dropped_image", reason, self.drop_counts[reason], self.drops[reason]) for reason in reasons
         ]
-
-    @property
-    def looks_normalised(self) -> bool:
-        return "boxes" in self.present and "pixel boxes" not in self.present
-
-
-def _within_one(box: tuple[float, float, float, float]) -> bool:
-    """As corner and size, since a normalised COCO box may end past 1, and with room for a box over the edge."""
-    return max(box[0], box[1], box[2] - box[0], box[3] - box[1]) <= 1.01

@@ -11,6 +11,7 @@ from transforms_lib.classes import VOC_NAMES, ClassTable, Use, build_classes, us
 from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import Sample
+from transforms_lib.selecting.box_units import box_traits, refuse_normalised
 from transforms_lib.selecting.names import near_matches, unmatched
 from transforms_lib.shards.manifest import ClassInfo
 from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs
@@ -44,6 +45,8 @@ class Usage:
             self.traits.add("image_labels")
         if sample.class_mask:
             self.traits.add("class_masks")
+        if any(item.box for item in sample.objects):
+            self.traits.update(box_traits(sample, self.traits))
 
     def merge(self, other: "Usage") -> None:
         for name, ours in vars(self).items():
@@ -59,6 +62,7 @@ class _Source(NamedTuple):
 
     @classmethod
     def of(cls, name: str, catalog: Catalog, usage: Usage) -> "_Source":
+        refuse_normalised(name or "the source", usage.traits)  # which the other sources' boxes would hide
         if catalog.format == "voc" and "class_masks" in usage.traits:
             catalog = replace(catalog, named_as_voc=True)  # as its masks are numbered
         stated = {*usage.used, *((item.name, item.label) for item in catalog.categories)}
