@@ -33,7 +33,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="shardwright")
 def shardwright() -> None:
-    """Turn COCO, Pascal VOC and image folders into TFRecord and WebDataset shards."""
+    """Turn vision datasets into training shards, and score detectors on them."""
 
 
 class _StoppedError(KeyboardInterrupt):

@@ -14,7 +14,7 @@ def template_metadata() -> dict[str, Any]:
     settings = options_of(Settings).items()
     return {
         "name": "shardwright convert",
-        "description": "Turns COCO, Pascal VOC or class folders into TFRecord and WebDataset shards.",
+        "description": "Turns a vision dataset into TFRecord, WebDataset or Parquet shards.",
         "parameters": [
             _location("source", "The dataset to read."),
             _location("output", "The folder to write the shards to."),

@@ -12,6 +12,7 @@ from loky import cpu_count
 
 from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
+from scripts.benchmark.deduplicating import dedupe, dedupe_growth
 from scripts.benchmark.racing import Contender, Run, measure, race
 from scripts.benchmark.sources import archives, yolo
 
@@ -230,6 +231,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         yolo,
         archives,
         reuse,
+        dedupe,
+        dedupe_growth,
         workers,
         growth,
         start,

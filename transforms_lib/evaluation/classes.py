@@ -1,13 +1,12 @@
 """How the ground truth's classes, its category ids and the model's channels correspond."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.classes import ClassTable, Use, build_classes
+from transforms_lib.classes import ClassTable, Use, build_classes, loose_name
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.coco_classes import COCO_IDS, COCO_NAMES
 from transforms_lib.evaluation.plan import EvaluationPlan
@@ -17,13 +16,6 @@ from transforms_lib.sources.values import to_name
 
 NO_CLASS = -1
 _UNUSED = "N/A"  # the name of a channel that stands for one of COCO's unused ids
-# Darknet's coco.names has VOC's words for these classes.
-_COCO_WORD = {
-    "aeroplane": "airplane",
-    "motorbike": "motorcycle",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
 
 
 class ClassMapping(NamedTuple):
@@ -104,10 +96,5 @@ def _channels(plan: EvaluationPlan, class_names: list[str]) -> tuple[np.ndarray,
 def _match(names: Iterable[str], class_names: Sequence[str]) -> list[int]:
     """The class of each name: as it is written, else regardless of case and separators."""
     exact = {name: index for index, name in enumerate(class_names)}
-    loose = {_plain(name): index for index, name in enumerate(class_names)}
-    return [exact.get(name, loose.get(_plain(name), NO_CLASS)) for name in names]
-
-
-def _plain(name: str) -> str:
-    word = re.sub(r"[\s_-]", "", name.casefold())
-    return _COCO_WORD.get(word, word)
+    loose = {loose_name(name): index for index, name in enumerate(class_names)}
+    return [exact.get(name, loose.get(loose_name(name), NO_CLASS)) for name in names]

@@ -1,6 +1,5 @@
 """Step 1: the images that are scored and their objects, in source pixels."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.classes import Use, uses_in
-from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.errors import InputError
 from transforms_lib.evaluation.classes import ClassMapping
 from transforms_lib.evaluation.keypoints import with_keypoints
 from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
@@ -19,11 +18,9 @@ from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.records import Annotation, Object, Sample
-from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
 
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
-_HEADER_BYTES = 64 << 10
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 
 
@@ -77,13 +74,9 @@ def image_to_measure(sample: Sample) -> storage.File | None:
 
 
 def read_size(image: storage.File) -> Size:
-    """From the header, or from the whole file where that is not enough. It is 0 for an image that can't be read."""
-    from transforms_lib.images.decoding import SourceImage  # the codecs are slow to load, and seldom needed
+    from transforms_lib.images import decoding  # the codecs are slow to load, and seldom needed
 
-    for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):
-        with contextlib.suppress(UnusableImageError, FileNotFoundError):
-            return SourceImage(storage.content(part), Settings.max_pixels).upright_size
-    return 0, 0
+    return decoding.read_size(image)
 
 
 def with_size(sample: Sample, size: Size) -> Sample:
