@@ -8,14 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError, TooManyDroppedError
+from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics.tables import Detections
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import SUFFIXES
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.records import Sample, source_id
-from transforms_lib.settings import Settings
-from transforms_lib.sources.catalog import some_of
 
 AMBIGUOUS = -1
 _GROUP_BYTES = 128 << 20
@@ -38,28 +36,11 @@ class DecodedBatch(NamedTuple):
     grid_rows: int  # of an image's output, where that may tell the size of the input; else 0
 
 
-class Unreadable(NamedTuple):
-    """An image that a MODEL could not be given."""
-
-    id: str
-    cause: str
-
-
 def table_of(batches: Sequence[DecodedBatch], images: Sequence[int]) -> Detections:
     """`images` has the position of each of the batches' images."""
     rows = np.concatenate([batch.rows for batch in batches]).astype(float)
     owners = np.repeat(images, np.concatenate([batch.counts for batch in batches]))
     return Detections(owners, rows[:, 5].astype(int), rows[:, :4], rows[:, 4])
-
-
-def warn_of_unreadable(unreadable: Collection[Unreadable], images: int, max_dropped: str | None) -> list[str]:
-    if not unreadable:
-        return []
-    first, ids = min(unreadable), some_of(sorted(item.id for item in unreadable), 10)
-    problem = f"{len(unreadable):,} images can't be read: {ids}. Of {first.id}: {first.cause.rstrip('.')}."
-    if len(unreadable) == images or len(unreadable) > Settings(max_dropped=max_dropped).drops_allowed(images):
-        raise TooManyDroppedError(f"{problem} Convert the dataset again, or raise --max-dropped.")
-    return [f"{problem} They are left out."]
 
 
 def group_outputs(files: Iterable[storage.File], outputs: str, batch_size: int) -> Iterator[list[OutputFile]]:

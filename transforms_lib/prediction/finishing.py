@@ -9,10 +9,11 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping, share_a_class
 from transforms_lib.evaluation.metrics.tables import Detections
-from transforms_lib.evaluation.outputs import DecodedBatch, Unreadable, table_of, warn_of_unreadable
+from transforms_lib.evaluation.outputs import DecodedBatch, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.raw_detections import RawDetections
 from transforms_lib.evaluation.results_file import as_json_ids, encode_results
+from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.prediction.pieces import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan, box_classes
 from transforms_lib.shards.dataset import open_dataset
@@ -26,8 +27,8 @@ def scoring_plan(plan: PredictionPlan) -> EvaluationPlan | None:
     if not classes or (names and len(names) != len(classes) and not share_a_class(names, classes)):
         return None
     scoring = EvaluationPlan.of(plan.name, plan.settings, plan.model)
-    is_renumbered = any(manifest.settings.get(name) for name in ("classes", "rename"))
-    return scoring if is_renumbered else dataclasses.replace(scoring, source=None)  # its labels are the source's ids
+    # The source is read only for its category ids, which the labels still are unless `--classes` chose others.
+    return scoring if manifest.settings["classes"] else dataclasses.replace(scoring, source=None)
 
 
 def finish(

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from transforms_lib.errors import InputError
-from transforms_lib.evaluation.outputs import Unreadable
 from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.images.resizing import grey_level, resize
@@ -30,16 +29,8 @@ class Images:
         self._fill = grey_level(Settings.fill if settings.fill is None else settings.fill)
 
     def read(self, positions: range) -> Iterator[FittedImage | Unreadable]:
-        try:
-            records = list(self._dataset.read(positions))
-        except InputError as error:
-            if len(positions) == 1:
-                yield Unreadable(self._dataset.ids.id[positions[0]], str(error))
-            else:  # one at a time, so that a damaged record costs only itself
-                yield from (image for at in positions for image in self.read(range(at, at + 1)))
-            return
-        while records:  # a record keeps its pixels
-            yield self._fitted(records.pop(0))
+        records = read_past_damage(self._dataset, positions)
+        return (self._fitted(item) if isinstance(item, Record) else item for item in records)
 
     def _fitted(self, record: Record) -> FittedImage | Unreadable:
         try:

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.evaluation.outputs import DecodedBatch, Unreadable
+from transforms_lib.evaluation.outputs import DecodedBatch
+from transforms_lib.evaluation.unreadable import Unreadable
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.shards.dataset import open_dataset

@@ -35,7 +35,7 @@ class PredictionPlan:
         if not stated.dataset:
             raise InputError(f"{model.name} needs images to run on. Convert them, and give that as --dataset DIR.")
         manifest = load_manifest(stated.dataset)
-        given = EvaluationSettings(**vars(stated) | {"split": chosen_split(manifest, stated)})
+        given = dataclasses.replace(EvaluationSettings(**vars(stated)), split=chosen_split(manifest, stated))
         about = model.describe()
         names = tuple(read_channel_names(given.names)) if given.names else about.names
         channels = len(names) or len(box_classes(manifest)) or None

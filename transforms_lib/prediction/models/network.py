@@ -59,9 +59,8 @@ class Network(abc.ABC):
 
 def _normalization(settings: EvaluationSettings) -> Normalization:
     stated = Settings(normalize=settings.normalize, mean=settings.mean, std=settings.std, bgr=bool(settings.bgr))
-    wanted = Normalization.of(stated)
-    std = tuple(value / (settings.input_scale or 1) for value in wanted.std)
-    return Normalization(wanted.mean, std, wanted.bgr, wanted.divisor)
+    wanted, scale = Normalization.of(stated), settings.input_scale or 1
+    return Normalization(tuple(value * scale for value in wanted.mean), wanted.std, wanted.bgr, wanted.divisor / scale)
 
 
 def _for_each_image(outputs: Any, images: int) -> list[list[Tensor]]:
