@@ -15,8 +15,9 @@ from transforms_lib.evaluation.classes import ClassMapping
 from transforms_lib.evaluation.keypoints import with_keypoints
 from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
 from transforms_lib.images import masks
-from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.records import Annotation, Object, Sample
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
 
@@ -88,7 +89,11 @@ def read_stored(shard: int, plan: EvaluationPlan) -> list[tuple[Sample, Geometry
     from transforms_lib.shards.dataset import open_dataset
 
     dataset, found = open_dataset(str(plan.settings.dataset), plan.split), []
-    for record in dataset.read(range(dataset.starts[shard], dataset.starts[shard + 1])):
+    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
+    for record in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
+        if isinstance(record, Unreadable):  # the model's step names it, and it is not scored
+            found.append((Sample(dataset.split, record.id, "", None), Fit().geometry((0, 0))))
+            continue
         stored, geometry = record.annotation, Geometry.of(record.annotation)
         objects = [] if plan.source else list(_in_source_pixels(stored, geometry, plan.settings.iou_type))
         found.append((Sample(dataset.split, stored.id, stored.file_name, None, *geometry.source, objects), geometry))
