@@ -45,6 +45,4 @@ def _pieces(splits: dict[str, Dataset], most: int) -> Iterator[Piece]:
 
 def _read(piece: Piece, splits: dict[str, Dataset]) -> Iterator[Record]:
     name, start, stop = piece
-    for record in splits[name].read(range(start, stop)):
-        vars(record)["split"] = name
-        yield record
+    return splits[name].read(range(start, stop))

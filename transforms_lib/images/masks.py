@@ -1,8 +1,8 @@
 """COCO's polygons and run-length masks. pycocotools trusts its input, so all of it is checked first."""
 
-import warnings
 from typing import Any
 
+import hotcoco
 import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -11,8 +11,6 @@ from transforms_lib.images.geometry import Size
 
 MAX_COORDINATE = 1_000_000
 MAX_OUTLINE = 2_000_000  # pixels round all of an object's polygons; drawing needs memory in proportion
-
-warnings.filterwarnings("ignore", message="__array__ implementation", module="pycocotools.mask")
 
 
 class BadMaskError(ValueError):
@@ -61,7 +59,12 @@ def encode_rle(mask: np.ndarray) -> dict[str, Any]:
 
 
 def decode_rle(rle: Any) -> np.ndarray:
-    return np.ascontiguousarray(coco_mask.decode(rle))
+    return np.ascontiguousarray(decode_columns(rle))
+
+
+def decode_columns(rle: Any) -> np.ndarray:
+    """uint8 (H, W) in Fortran's order. pycocotools takes twenty times as long, and warns of each mask."""
+    return hotcoco.mask.decode(rle)
 
 
 def _parse(segmentation: bytes) -> _Rle | tuple[list[np.ndarray], int]:

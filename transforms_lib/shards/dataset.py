@@ -21,9 +21,24 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def open_dataset(path: storage.PathLike, split: str | None = None, *, format: str | None = None) -> "Dataset":
-    """One split of the dataset at `path`. `split` may be left out if there is only one."""
-    return Dataset(storage.absolute(path), split, format)
+def open_dataset(
+    path: storage.PathLike,
+    split: str | None = None,
+    *,
+    format: str | None = None,
+    cache: storage.PathLike | None = None,
+    cache_size: float | str | None = None,
+) -> "Dataset":
+    """One split of the dataset at `path`. `split` may be left out if there is only one.
+
+    `cache` is a local folder that keeps up to `cache_size` bytes of what is read from an object store.
+    """
+    if cache is None and cache_size is not None:
+        raise InputError("cache_size= is given with no cache, so nothing would be kept. Add cache=DIR.")
+    dataset = Dataset(storage.absolute(path), split, format)
+    if cache is not None and storage.scheme(dataset.path):
+        dataset.snapshot.keep_in(cache, cache_size)
+    return dataset
 
 
 class Dataset(Sequence[Record]):
@@ -105,7 +120,7 @@ class Dataset(Sequence[Record]):
         for shard, numbers in self._runs(positions):
             for encoded in self.reader(shard).read(numbers):
                 restore_fields(encoded.annotation, self.manifest.contents)
-                yield Record(encoded, self.manifest.contents)
+                yield Record(encoded, self.manifest.contents, self.split)
 
     def _runs(self, positions: Iterable[int]) -> Iterator[tuple[int, range]]:
         run_shard, run = 0, range(0)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from transforms_lib.images import masks
 from transforms_lib.images.encoding import FLOAT_ENCODINGS, decode_png, decode_stored
+from transforms_lib.images.geometry import Size
+from transforms_lib.images.lazy_masks import LazyMasks
 from transforms_lib.records import Annotation, EncodedRecord
 from transforms_lib.shards.manifest import Contents
 
@@ -15,8 +16,8 @@ from transforms_lib.shards.manifest import Contents
 class Record:
     """One image and its labels. Nothing is decoded until it is asked for."""
 
-    def __init__(self, encoded: EncodedRecord, contents: Contents) -> None:
-        self.encoded = encoded
+    def __init__(self, encoded: EncodedRecord, contents: Contents, split: str | None = None) -> None:
+        self.encoded, self.split = encoded, split
         self.annotation: Annotation = encoded.annotation
         self.id = self.annotation.id
         self.captions = self.annotation.captions
@@ -35,11 +36,15 @@ class Record:
         about = self.annotation
         return f"Record(id={self.id!r}, {about.width}x{about.height}, {len(about.objects)} objects)"
 
+    @property
+    def size(self) -> Size:
+        """Width and height, as stored."""
+        return self.annotation.width, self.annotation.height
+
     @cached_property
     def pixels(self) -> np.ndarray:
         """H×W×3: uint8 RGB, or the normalised values of a float encoding."""
-        size = self.annotation.width, self.annotation.height
-        return decode_stored(self.encoded.image, self.encoded.encoding, size)
+        return decode_stored(self.encoded.image, self.encoded.encoding, self.size)
 
     @cached_property
     def image(self) -> Image.Image | np.ndarray:
@@ -71,10 +76,13 @@ class Record:
     @cached_property
     def masks(self) -> np.ndarray | None:
         """uint8 (N, H, W) of 0 and 1, where the dataset has instance masks."""
-        if not self._contents.masks:
-            return None
-        decoded = [masks.decode_rle(item.mask) for item in self.annotation.objects]
-        return np.array(decoded, np.uint8).reshape(-1, self.annotation.height, self.annotation.width)
+        return None if self.lazy_masks is None else np.asarray(self.lazy_masks)
+
+    @property
+    def lazy_masks(self) -> LazyMasks | None:
+        """The same, still encoded, for a transform to move."""
+        rles = [item.mask for item in self.annotation.objects]
+        return LazyMasks.of(rles, self.size) if self._contents.masks else None
 
     @cached_property
     def keypoints(self) -> np.ndarray | None:

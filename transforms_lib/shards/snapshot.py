@@ -1,6 +1,7 @@
 """A dataset as it was when it was opened. What is read through it is that dataset's, or else an error."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from transforms_lib.records import EncodedRecord
 from transforms_lib.shards.checksums import BLOCK, SUM_BYTES, block_sums, find_sums, image_digest
 from transforms_lib.shards.format import Shard, Span, damaged
 from transforms_lib.shards.manifest import MANIFEST, FileEntry, Manifest, ShardIds, find_manifest, load_manifest
+from transforms_lib.storage.cache import Cache
 from transforms_lib.storage.folders import resolved
 
 _PARALLEL_REQUESTS = 16
@@ -27,6 +29,10 @@ class Snapshot:
         self.manifest = stored.settled()
         self._staged = storage.join(self.folder, stored.staging) if stored.staging else None
         self._entries = self._current = _entries(self.manifest)
+        self.cache: Cache | None = None
+
+    def keep_in(self, folder: storage.PathLike, size: float | str | None) -> None:
+        self.cache = Cache(folder, size, [file.sha256 for file in self._entries.values()])
 
     def path(self, name: str) -> str:
         """Where a file is now. Those of a replacement wait in the state folder until all have their own names."""
@@ -43,6 +49,10 @@ class Snapshot:
         raise self.fault(name, "it is missing")
 
     def read_whole(self, name: str) -> bytes:
+        entry, fetch = self._entries[name], functools.partial(self._fetch_whole, name)
+        return self.cache.whole(entry.sha256, "whole", entry.bytes, fetch) if self.cache else fetch()
+
+    def _fetch_whole(self, name: str) -> bytes:
         data = self.read(name)
         self.check_sha256(name, hashlib.sha256(data).hexdigest())
         return data
@@ -80,6 +90,8 @@ class Snapshot:
         )
 
     def fault(self, name: str, cause: object) -> InputError:
+        if self.cache:  # or the damage would outlive its repair
+            self.cache.forget(self._entries[name].sha256)
         return self.replaced() if self.is_replaced(name) else damaged(self.folder, name, cause)
 
 
@@ -99,7 +111,11 @@ class CheckedShard(Shard):
 
     @cached_property
     def _sums(self) -> bytes | None:
-        return find_sums(self.folder, self.entry.sha256)
+        def fetch() -> bytes:
+            return find_sums(self.folder, self.entry.sha256) or b""
+
+        cache, size = self.snapshot.cache, (self.entry.bytes // BLOCK + 1) * SUM_BYTES
+        return (cache.whole(self.entry.sha256, "sums", size, fetch) if cache else fetch()) or None
 
     @cached_property
     def _ids(self) -> ShardIds:
@@ -109,6 +125,11 @@ class CheckedShard(Shard):
         return self.snapshot.read_whole(self.entry.index)
 
     def _fetch(self, start: int, length: int) -> bytes:
+        if cache := self.snapshot.cache:
+            return cache.read(self.entry.sha256, self.entry.bytes, start, length, self._fetch_checked)
+        return self._fetch_checked(start, length)
+
+    def _fetch_checked(self, start: int, length: int) -> bytes:
         name = self.entry.path
         if self._sums is None:
             data = self.snapshot.read(name, start, length)

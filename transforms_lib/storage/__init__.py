@@ -13,7 +13,6 @@ import itertools
 import json
 import operator
 import os
-import posixpath
 import re
 import sys
 import threading
@@ -25,6 +24,11 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from transforms_lib.errors import InputError, StorageError
 from transforms_lib.storage.base import Branch, DamagedError, File, Store
 from transforms_lib.storage.objects import ObjectStore
+from transforms_lib.storage.paths import PathLike, join, scheme
+from transforms_lib.storage.paths import absolute as absolute
+from transforms_lib.storage.paths import is_below as is_below
+from transforms_lib.storage.paths import is_system_file as is_system_file
+from transforms_lib.storage.paths import lies_in as lies_in
 from transforms_lib.storage.streams import open_stream
 
 if TYPE_CHECKING:
@@ -32,10 +36,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Branch", "File", "PathLike"]
 
-PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
-_SYSTEM_FILE = re.compile(r"(?:^|/)(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 _ZIP = re.compile(r"\.zip(?=/)", re.IGNORECASE)
 _opening: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # a zip, by process
 _zips: dict[str, File | None] = {}  # what each path that ends in .zip was when it was last looked up
@@ -45,36 +47,6 @@ _STORES = {  # scheme: module, class, extra
     "gs": ("gcs", "GcsStore", "gcp"),
 }
 _connecting: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)  # a finalizer may use a store meanwhile
-
-
-def scheme(path: str) -> str:
-    head, separator, _ = path.partition("://")
-    return head if separator and "/" not in head else ""
-
-
-def absolute(path: PathLike) -> str:
-    """The one spelling of a path, which means the same in every process."""
-    path = os.fspath(path)
-    return path.rstrip("/") if scheme(path) else os.path.abspath(os.path.expanduser(path))
-
-
-def lies_in(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or is below it, even by way of a link."""
-    return is_below(*(name if scheme(name) else os.path.realpath(name) for name in (path, folder)))
-
-
-def is_below(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or is below it, as the two are spelt."""
-    return join(path, "").startswith(join(folder, ""))
-
-
-def is_system_file(name: str) -> bool:
-    """Whether an operating system leaves this in any folder that is looked at."""
-    return bool(_SYSTEM_FILE.search(name))
-
-
-def join(folder: str, *names: str) -> str:
-    return posixpath.join(folder, *names)
 
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
