@@ -20,6 +20,7 @@ _TRANSFORMS = (
     "Normalize",
     "RandomCrop",
     "RandomHorizontalFlip",
+    "RandomResizedCrop",
     "Resize",
     "ToRGB",
     "ToTensor",

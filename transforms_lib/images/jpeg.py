@@ -38,14 +38,14 @@ def decode_to(data: bytes, stored: Size, wanted: Size) -> np.ndarray | None:
     return cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)[: wanted[1], : wanted[0]]
 
 
-def decode_reduced(data: bytes, stored: Size, factor: int, rows: int) -> np.ndarray | None:
+def decode_reduced(data: bytes, stored: Size, factor: int, rows: int, exact: bool = False) -> np.ndarray | None:
     """RGB pixels of the first `rows` at least, made smaller by 1, 2, 4 or 8. The rest of a baseline file is skipped."""
     frame = next((start for marker, start, _ in _segments(data) if marker == _FRAMES[0]), None)
     rows = stored[1] if frame is None else min(rows, stored[1])
     if frame is not None and rows < stored[1]:
         data = b"".join([data[: frame + 5], rows.to_bytes(2), data[frame + 7 :]])
     width, height = math.ceil(stored[0] / factor), math.ceil(rows / factor)
-    pixels = _decode(data, min_width=width, min_height=height, fastupsample=True, strict=rows == stored[1])
+    pixels = _decode(data, min_width=width, min_height=height, fastupsample=not exact, strict=rows == stored[1])
     return pixels if pixels is not None and pixels.shape[:2] == (height, width) else None
 
 

@@ -6,6 +6,7 @@ from transforms_lib.images.transforms.geometric import (
     Letterbox,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomResizedCrop,
     Resize,
 )
 from transforms_lib.images.transforms.values import Normalize, ToRGB, ToTensor
@@ -17,6 +18,7 @@ __all__ = [
     "Normalize",
     "RandomCrop",
     "RandomHorizontalFlip",
+    "RandomResizedCrop",
     "Resize",
     "ToRGB",
     "ToTensor",

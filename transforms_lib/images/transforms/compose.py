@@ -1,75 +1,56 @@
-"""How a transform is called, and how several are chained."""
+"""How transforms of any origin are chained."""
 
-import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from transforms_lib.images.transforms.base import Transform, derives_from, leaves
+from transforms_lib.images.transforms.functions import OfImage, OfImageAndTarget, requires_two
 from transforms_lib.images.transforms.targets import Target
 
-
-class Transform(ABC):
-    """`transform(image)` gives an image, and `transform(image, target)` gives both."""
-
-    def __call__(self, image: Any, target: Target | None = None) -> Any:
-        image, moved = self.apply(image, target)
-        return image if target is None else (image, moved)
-
-    forward = __call__
-
-    @abstractmethod
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]: ...
+_V2 = "torchvision.transforms.v2"
 
 
 class Compose(Transform):
-    """Steps in turn: transforms, plain callables, or objects with `forward`.
+    """Steps in turn: transforms, those of torchvision's v2 and albumentations, callables, or objects with `forward`.
 
     A callable that requires two arguments gets the image and the target, and returns both.
     """
 
     def __init__(self, transforms: Iterable[Any]) -> None:
         self.transforms = list(transforms)
-        self._steps = [step if isinstance(step, Transform) else _Foreign(step) for step in self.transforms]
+        self.steps = [adapted for step in self.transforms for adapted in _adapted(step)]
 
     def __repr__(self) -> str:
         return f"Compose({self.transforms!r})"
 
     def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
-        for step in self._steps:
+        for step in self.steps:
             image, target = step.apply(image, target)
         return image, target
 
 
-class _Foreign(Transform):
-    def __init__(self, step: Any) -> None:
-        self.step = step
-        self.function: Any = step if callable(step) else getattr(step, "forward", None)
-        if not callable(self.function):
-            raise TypeError(f"{step!r} is not a transform. Give a callable, or an object with `forward`.")
-        self.takes_target = _requires_two(getattr(step, "forward", step))
+def _adapted(step: Any) -> Iterator[Transform]:
+    if type(step) is Compose:
+        yield from step.steps
+    elif isinstance(step, Transform):
+        yield step
+    elif derives_from(step, "albumentations"):
+        from transforms_lib.images.transforms.from_albumentations import Pipeline
 
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
-        if self.takes_target:
-            return self.function(image, target)
-        changed = self.function(image)
-        if target is not None and _sides(changed) != _sides(image):
-            raise ValueError(
-                f"{self.step!r} changes the image's size, but can't move its boxes. "
-                "Use the transforms of transforms_lib, or a function of (image, target)."
-            )
-        return changed, target
+        yield Pipeline(step)
+    elif any(derives_from(part, _V2) for part in (step, *leaves(step))):
+        from transforms_lib.images.transforms import from_torchvision
 
-
-def _requires_two(function: Callable[..., Any]) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some built-ins have no signature
-        return False
-    return sum(item.default is item.empty and item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters) == 2
+        if from_torchvision.is_chain(step):
+            yield from Compose(step.transforms).steps
+        else:
+            yield from_torchvision.Step(step) if from_torchvision.takes_target(step) else _function(step)
+    else:
+        yield _function(step)
 
 
-def _sides(image: Any) -> set[int]:
-    """Height and width, whichever end the channels are at."""
-    if not hasattr(image, "shape"):
-        return set(image.size)
-    return set(image.shape[:2] if image.shape[-1] <= 4 else image.shape[-2:])
+def _function(step: Any) -> Transform:
+    function: Any = step if callable(step) else getattr(step, "forward", None)
+    if not callable(function):
+        raise TypeError(f"{step!r} is not a transform. Give a callable, or an object with `forward`.")
+    return (OfImageAndTarget if requires_two(getattr(step, "forward", step)) else OfImage)(step, function)

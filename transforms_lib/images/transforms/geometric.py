@@ -3,6 +3,7 @@
 The random ones draw from Python's `random`, which the loaders seed.
 """
 
+import math
 import random
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -15,18 +16,19 @@ from PIL import Image, ImageOps
 from transforms_lib.images import resizing
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.transforms import targets
-from transforms_lib.images.transforms.compose import Transform
+from transforms_lib.images.transforms.base import Transform
 from transforms_lib.images.transforms.targets import Target
 from transforms_lib.settings import INTERPOLATIONS
 
 Picture = Image.Image | np.ndarray
 Sides = int | tuple[int, int]  # one side, or height and width
 
+_ATTEMPTS = 10  # at a window that fits
 _CHOICES = {"interpolation": INTERPOLATIONS, "align": ("top-left", "center"), "round": ("floor", "nearest")}
 
 
 class Geometric(Transform):
-    """A transform that one `Geometry` describes."""
+    """A transform that scales, crops and pads."""
 
     size: Sides
     interpolation: str = "bilinear"
@@ -41,10 +43,18 @@ class Geometric(Transform):
     @abstractmethod
     def geometry(self, source: Size) -> Geometry: ...
 
+    def plan(self, source: Size) -> list[Geometry]:
+        """The moves, in turn. They are drawn before any pixel is needed, so a loader can decode only those it will."""
+        return [self.geometry(source)]
+
     def apply(self, image: Picture, target: Target | None) -> tuple[Picture, Target | None]:
-        geometry = self.geometry(_size_of(image))
+        for geometry in self.plan(_size_of(image)):
+            image, target = self.moved(image, geometry), target and targets.move(target, geometry)
+        return image, target
+
+    def moved(self, image: Picture, geometry: Geometry) -> Picture:
         pixels = geometry.place(_scaled(image, geometry, self.interpolation), resizing.grey_level(self.fill))
-        return _like(image, pixels), target and targets.move(target, geometry)
+        return _like(image, pixels)
 
 
 @dataclass
@@ -97,6 +107,39 @@ class RandomCrop(Geometric):
 
 
 @dataclass
+class RandomResizedCrop(Geometric):
+    """Cut a window of a random share of the area and a random shape, and stretch it to `size`."""
+
+    size: Sides
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)  # of width to height
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, limits in (("scale", self.scale), ("ratio", self.ratio)):
+            if np.shape(limits) != (2,) or not 0 < limits[0] <= limits[1] < math.inf:
+                raise ValueError(f"{name}={limits!r} is not a range. Give two positive numbers, the lower first.")
+
+    def geometry(self, source: Size) -> Geometry:
+        """Of the window. Where none of the drawn shapes fits, it is the largest central one of an allowed shape."""
+        whole = Fit().geometry(source)
+        for _ in range(_ATTEMPTS):
+            area = math.prod(source) * random.uniform(*self.scale)
+            ratio = math.exp(random.uniform(*map(math.log, self.ratio)))
+            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < width <= source[0] and 0 < height <= source[1]:
+                left, top = random.randint(0, source[0] - width), random.randint(0, source[1] - height)
+                return whole.cropped(left, top, (width, height))
+        width, height = round(source[1] * self.ratio[1]), round(source[0] / self.ratio[0])
+        return whole.center_cropped((min(source[0], max(width, 1)), min(source[1], max(height, 1))))
+
+    def plan(self, source: Size) -> list[Geometry]:
+        window = self.geometry(source)
+        return [window, Fit("stretch", self._wanted).geometry(window.canvas)]
+
+
+@dataclass
 class RandomHorizontalFlip(Transform):
     """Mirror with probability `p`. Left and right keypoints swap places."""
 
@@ -107,11 +150,11 @@ class RandomHorizontalFlip(Transform):
             raise ValueError(f"p={self.p!r} is not a probability. Give a number from 0 to 1.")
 
     def apply(self, image: Picture, target: Target | None) -> tuple[Picture, Target | None]:
-        width, _ = _size_of(image)
+        size = _size_of(image)
         if random.random() >= self.p:
             return image, target
         mirrored = image[:, ::-1] if isinstance(image, np.ndarray) else ImageOps.mirror(image)
-        return mirrored, target and targets.mirror(target, width)
+        return mirrored, target and targets.mirror(target, size)
 
 
 def width_and_height(size: Any) -> Size:

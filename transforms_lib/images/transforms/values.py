@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from PIL import Image
 
 from transforms_lib.images.flattening import to_rgb
-from transforms_lib.images.transforms.compose import Transform
+from transforms_lib.images.transforms.base import Transform
 from transforms_lib.images.transforms.targets import Target
 
 _EIGHT_BIT_MODES = ("L", "LA", "P", "RGB", "YCbCr", "RGBA", "CMYK")
