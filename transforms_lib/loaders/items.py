@@ -47,6 +47,19 @@ ITEMS: dict[str, Callable[[Dataset], Items]] = {
 }
 
 
+def chosen_kind(dataset: Dataset, kind: str | None) -> str:
+    """With none given, that which suits what the dataset holds."""
+    if kind is None:
+        contents = dataset.manifest.contents
+        if contents.image_labels:
+            return "classification"
+        has_objects = any(split.objects for split in dataset.manifest.splits.values())
+        return "caption" if contents.captions and not has_objects else "detection"
+    if kind not in ITEMS:
+        raise InputError(f"kind={kind!r} is not known. Give one of: {', '.join(ITEMS)}.")
+    return kind
+
+
 def trains_by_default(kind: str, split: str) -> bool:
     return {"caption": True, "image_captions": False}.get(kind, is_training(split))
 

@@ -6,11 +6,14 @@ All four take the keyword arguments of `Options`.
 from typing import Any
 
 from transforms_lib.loaders.pytorch import kinds
-from transforms_lib.loaders.pytorch.loader import Loader, Options
+from transforms_lib.loaders.pytorch.loader import Loader
+from transforms_lib.loaders.pytorch.map_dataset import MapDataset
+from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.storage import PathLike
 
 __all__ = [
     "Loader",
+    "MapDataset",
     "Options",
     "caption_loader",
     "classification_loader",
@@ -20,11 +23,11 @@ __all__ = [
 
 
 def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
-    """One item for each caption: `(images, targets, lengths)`, with int64 token ids padded with zeros.
+    """One item for each caption: `(images, targets, lengths)`, with int64 token ids that are padded.
 
     Trains by default, with a random crop of 224 and a random flip.
     """
-    return Loader(kinds.Captions, path, split, batch_size, Options(**options))
+    return _loader(kinds.Captions, path, split, batch_size, options)
 
 
 def image_captions_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
@@ -32,14 +35,18 @@ def image_captions_loader(path: PathLike, split: str | None = None, batch_size: 
 
     Evaluates by default, with a resize to 224×224.
     """
-    return Loader(kinds.ImageCaptions, path, split, batch_size, Options(**options))
+    return _loader(kinds.ImageCaptions, path, split, batch_size, options)
 
 
 def detection_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, targets)` as torchvision's detectors take them. Images that differ in size come as a list."""
-    return Loader(kinds.Detection, path, split, batch_size, Options(**options))
+    return _loader(kinds.Detection, path, split, batch_size, options)
 
 
 def classification_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, labels)` from a dataset of class folders."""
-    return Loader(kinds.Classification, path, split, batch_size, Options(**options))
+    return _loader(kinds.Classification, path, split, batch_size, options)
+
+
+def _loader(kind: type[kinds.Kind], path: PathLike, split: str | None, size: int, options: dict[str, Any]) -> Loader:
+    return Loader(kind, path, split, batch_size=size, options=Options(**options))  # Lightning replaces it by name

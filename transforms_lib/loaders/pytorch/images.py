@@ -5,7 +5,6 @@ and to the device, where they are normalised.
 """
 
 import re
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -14,45 +13,62 @@ import torch
 from PIL import Image
 
 from transforms_lib.errors import InputError
+from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.flattening import to_rgb
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.images.transforms import Compose, RandomHorizontalFlip
+from transforms_lib.images.transforms.base import channels_last, comes_from, leaves
+from transforms_lib.images.transforms.functions import OfImage
 from transforms_lib.images.transforms.geometric import Geometric
 from transforms_lib.images.transforms.targets import Target
+from transforms_lib.loaders.pytorch import decoding, scales
+from transforms_lib.loaders.pytorch.memory import Recycler
+from transforms_lib.loaders.pytorch.stacking import Images
+from transforms_lib.loaders.pytorch.tensors import on_device
 from transforms_lib.shards.manifest import Manifest
 from transforms_lib.shards.record import Record
 
-Images = torch.Tensor | list[torch.Tensor]
-
-_TO_UNIT_SCALE = {"ToTensor", "ToDtype", "ConvertImageDtype"}  # by name, so that torchvision's count too
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 
 
 class ImageSteps:
     def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
         self._transform = Compose([transform])
-        steps = list(_leaves(self._transform))
+        steps, given = self._transform.steps, list(leaves(transform))
         if has_target:
             _refuse_blind_moves(self._transform)
-        names = {type(step).__name__ for step in steps}
+        scales.refuse_unscaled_normalize(given)
         self._stored = manifest.normalization
         self._wanted = self._stored if normalize else Normalization()
-        self._keeps_floats = not steps and self._wanted == self._stored
+        stores_floats = manifest.settings["encoding"] in FLOAT_ENCODINGS
+        self._keeps_floats = stores_floats and not steps and self._wanted == self._stored
         self._takes_arrays = all(isinstance(step, Geometric | RandomHorizontalFlip) for step in steps)
-        self._normalizes_floats = (
-            bool(names & _TO_UNIT_SCALE) and "Normalize" not in names and self._wanted != Normalization()
-        )
+        self._normalizes_floats = scales.leaves_unit_floats(given) and self._wanted != Normalization()
+        self._first: Any = steps[0] if steps and decoding.can_lead(steps[0]) else None
+        self._rest = Compose(steps[1:])
+        self._memory = Recycler()
 
     def prepare(self, record: Record, target: Target | None) -> tuple[np.ndarray, Target | None]:
         """H×W×C: uint8 RGB that is still to be normalised, or finished floats."""
-        pixels = record.pixels
-        if pixels.dtype != np.uint8:
-            if self._keeps_floats:
-                return pixels, target
-            pixels = self._stored.undo(pixels)  # exact, since the floats were made from 8 bits
-        image, target = self._transform.apply(pixels if self._takes_arrays else Image.fromarray(pixels), target)
-        pixels = _channels_last(image)
+        if self._first and record.encoded.encoding == "jpeg":
+            return self._through(self._rest, *decoding.decode_through(self._first, record, target))
+        if self._keeps_floats:
+            return record.pixels, target
+        return self.transformed(self.in_8_bits(record), target)
+
+    def in_8_bits(self, record: Record) -> np.ndarray:
+        """Exactly, since floats were made from 8 bits."""
+        return record.pixels if record.pixels.dtype == np.uint8 else self._stored.undo(record.pixels)
+
+    def transformed(self, pixels: np.ndarray, target: Target | None) -> tuple[np.ndarray, Target | None]:
+        pixels, target = self._through(self._transform, pixels, target)
+        return self._wanted.apply(pixels) if self._keeps_floats else pixels, target  # as the rest of its batch
+
+    def _through(self, steps: Compose, pixels: np.ndarray, target: Target | None) -> tuple[np.ndarray, Target | None]:
+        image, target = steps.apply(pixels if self._takes_arrays else Image.fromarray(pixels), target)
+        pixels = _checked_pixels(image)
         if pixels.dtype != np.uint8 and self._normalizes_floats:
+            scales.require_unit_scale(pixels)
             pixels = self._wanted.apply(pixels * np.float32(255))
         return pixels, target
 
@@ -62,29 +78,33 @@ class ImageSteps:
         return self._finish(images, device)
 
     def _finish(self, images: torch.Tensor, device: torch.device) -> torch.Tensor:
-        images = images.to(device, non_blocking=True)
+        images = on_device(images, device)
         if images.dtype != torch.uint8:
             return images
-        return (normalize_on_host if images.is_cpu else normalize_on_device)(images, self._wanted)
+        if images.is_cpu:
+            return normalize_on_host(images, self._wanted, self._memory)
+        return normalize_on_device(images, self._wanted)
 
 
 def normalize_on_device(images: torch.Tensor, normalization: Normalization) -> torch.Tensor:
     """uint8 RGB (..., 3, H, W) to float32."""
-    factors = torch.tensor(_factors(normalization), dtype=torch.float32).to(images.device, non_blocking=True)
+    factors = on_device(np.array(_factors(normalization), np.float32), images.device)
     scale, shift = factors.T[..., None, None]
     return (images.flip(-3) if normalization.bgr else images).float().mul_(scale).add_(shift)
 
 
-def normalize_on_host(images: torch.Tensor, normalization: Normalization) -> torch.Tensor:
-    """The same in a quarter of the time: one pass and not three, into numpy's memory, which has huge pages."""
-    values = np.empty(images.shape, np.float32)
+def normalize_on_host(
+    images: torch.Tensor, normalization: Normalization, memory: Recycler | None = None
+) -> torch.Tensor:
+    """The same in a quarter of the time: one pass and not three, into memory that is already mapped."""
+    values = (memory or Recycler()).empty(images.shape, np.float32)
     factors, shape = _factors(normalization), (-1, *images.shape[-3:])
-    for image, result in zip(images.numpy().reshape(shape), values.reshape(shape), strict=True):
+    for image, result in zip(images.numpy().reshape(shape), values.numpy().reshape(shape), strict=True):
         for plane, out, (scale, shift) in zip(
             image[::-1] if normalization.bgr else image, result, factors, strict=True
         ):
             cv2.addWeighted(plane, scale, plane, 0, shift, out, cv2.CV_32F)
-    return torch.from_numpy(values)
+    return values
 
 
 def _factors(normalization: Normalization) -> list[tuple[float, float]]:
@@ -92,39 +112,10 @@ def _factors(normalization: Normalization) -> list[tuple[float, float]]:
     return [(1 / (normalization.divisor * std), -mean / std) for mean, std in pairs]
 
 
-def stack(images: Sequence[np.ndarray], may_differ: bool) -> Images:
-    """H×W×C arrays to one (B, C, H, W) tensor, or if they may and do differ in size, a list."""
-    shapes = {image.shape for image in images}
-    if len(shapes) > 1 and may_differ:
-        return [_stack([image])[0] for image in images]
-    if len(shapes) > 1:
-        sizes = " and ".join(f"{width}x{height}" for height, width, _ in sorted(shapes)[:2])
-        raise InputError(
-            f"Images of {sizes} can't share a batch. "
-            "Pass a transform such as Resize((224, 224)), or convert with --resize stretch or letterbox."
-        )
-    return _stack(images)
-
-
-def _stack(images: Sequence[np.ndarray]) -> torch.Tensor:
-    height, width, channels = images[0].shape
-    is_bytes = images[0].dtype == np.uint8
-    # Not `torch.empty`: glibc fails to reuse its aligned blocks, and a worker grows by a gigabyte.
-    batch = np.empty((len(images), channels, height, width), np.uint8 if is_bytes else np.float32)
-    for image, planes in zip(images, batch, strict=True):
-        if is_bytes:  # OpenCV reorders bytes several times as fast as numpy
-            cv2.split(cv2.flip(image[:, ::-1], 1) if image.strides[1] < 0 else image, list(planes))
-        else:
-            planes[:] = image.transpose(2, 0, 1)
-    return torch.from_numpy(batch)
-
-
-def _channels_last(image: Any) -> np.ndarray:
+def _checked_pixels(image: Any) -> np.ndarray:
     if isinstance(image, Image.Image):
         return np.asarray(to_rgb(image))
-    pixels = np.asarray(image)
-    if pixels.ndim == 3 and (isinstance(image, torch.Tensor) or pixels.shape[2] > 4):
-        pixels = pixels.transpose(1, 2, 0)
+    pixels = channels_last(image)
     if pixels.ndim != 3 or not (pixels.dtype.kind == "f" or (pixels.dtype == np.uint8 and pixels.shape[2] == 3)):
         raise InputError(
             f"The transform returned {pixels.dtype} of shape {np.shape(image)}. "
@@ -133,22 +124,11 @@ def _channels_last(image: Any) -> np.ndarray:
     return pixels
 
 
-def _leaves(transform: Any) -> Iterator[Any]:
-    if not hasattr(transform, "transforms"):
-        yield transform
-    for step in getattr(transform, "transforms", ()):
-        yield from _leaves(step)
-
-
 def _refuse_blind_moves(transform: Compose) -> None:
-    """Other libraries' transforms get the image alone, so a flip among them would spoil the boxes in silence."""
-    for step in transform.transforms:
-        if isinstance(step, Compose):
-            _refuse_blind_moves(step)
-        elif type(step).__module__.startswith("torchvision") and any(
-            _MOVES_PIXELS.search(type(leaf).__name__) for leaf in _leaves(step)
-        ):
+    """Those of torchvision's steps that get the image alone are known by name, so this need not wait for a batch."""
+    for step in (each.step for each in transform.steps if isinstance(each, OfImage)):
+        if comes_from(step, "torchvision") and any(_MOVES_PIXELS.search(type(leaf).__name__) for leaf in leaves(step)):
             raise InputError(
                 f"torchvision's {type(step).__name__} would move the pixels and leave the boxes behind. "
-                "Use the transforms and the Compose of transforms_lib, or a function of (image, target)."
+                "Use the geometry of torchvision.transforms.v2 in its own Compose, or shardwright's transforms."
             )

@@ -1,32 +1,45 @@
-"""What comes with the images in each kind of batch.
+"""What comes with the images in each kind of batch."""
 
-Workers make it from arrays and lists, which are cheap to send; `finish` makes tensors in the main process.
-"""
-
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.transforms import Compose, RandomCrop, RandomHorizontalFlip, Resize, targets
 from transforms_lib.images.transforms.targets import Target
-from transforms_lib.loaders.items import CAPTION_SIDE
+from transforms_lib.loaders.captions import Caption, CaptionForm
+from transforms_lib.loaders.fields import Fields, column
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image
 from transforms_lib.loaders.labels import detection_numbering, numbering
+from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.records import source_id
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.record import Record
+from transforms_lib.text.vocabulary import Vocabulary
+
+_TARGET_KEYS = (*targets.ARRAYS, *targets.BOOKKEEPING, targets.BOX_FORMAT, "id", "image_id", "im_info")
 
 
 class Kind(ABC):
     name: str
+    own_options: tuple[str, ...] = ()
     has_target = False  # whether the label goes through the transform with its image
+    vocabulary: Vocabulary | None = None  # where it is not the dataset's
 
-    def __init__(self, dataset: Dataset, train: bool, labels: str) -> None:
+    def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
+        for name in {*_Captioned.own_options, *Detection.own_options} - set(self.own_options):
+            if getattr(options, name) != getattr(Options, name):
+                raise InputError(f"{name}= does nothing for {self.name} batches. Leave it out.")
         self.train = train
-        self.numbers = (detection_numbering if self.has_target else numbering)(dataset, labels)
-        self.keypoint_names = dataset.manifest.keypoint_names
+        self.numbers = (detection_numbering if self.has_target else numbering)(dataset, options.labels)
+        self.fields = Fields(dataset, options.fields, self.has_target)
+
+    def items(self, dataset: Dataset) -> Items:
+        return ITEMS[self.name](dataset)
 
     def default_transform(self) -> Compose:
         return Compose([])
@@ -34,98 +47,136 @@ class Kind(ABC):
     @abstractmethod
     def label(self, record: Record, caption: int) -> Any: ...
 
-    def collate(self, labels: Sequence[Any]) -> Any:
-        return list(labels)
+    def completed(self, record: Record, label: Any) -> tuple[Any, ...]:
+        """All of an example but its image."""
+        fields = {name: record.fields[name] for name in self.fields.of_images}
+        return (label, fields) if fields else (label,)
 
-    @abstractmethod
-    def finish(self, labels: Any, device: torch.device) -> tuple[Any, ...]: ...
+    def collate(self, labels: Sequence[Any], fields: Sequence[dict[str, Any]] = ()) -> tuple[Any, ...]:
+        """All of a batch but its images."""
+        types = self.fields.of_images
+        columns = [{name: column([each[name] for each in fields], types[name]) for name in types}] if fields else []
+        return *self._collate(labels), *columns
+
+    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+        return (list(labels),)
 
 
 class _Captioned(Kind):
+    own_options = ("text", "tokenizer", "max_length", "captions")
+
+    def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
+        super().__init__(dataset, train, options)
+        if options.captions not in ("all", "one"):
+            raise InputError(f'captions={options.captions!r} is not known. Give "all" or "one".')
+        self._takes_one = options.captions == "one"
+        self.form = CaptionForm(dataset, options.text, options.tokenizer, options.max_length)
+        self.vocabulary = self.form.vocabulary
+
+    def items(self, dataset: Dataset) -> Items:
+        """In stored order where they are shuffled in runs, and one caption stands for its image."""
+        if self._takes_one and self.name == Captions.name:
+            return np.sort(each_captioned_image(dataset), axis=0)
+        return super().items(dataset)
+
     def default_transform(self) -> Compose:
         size = CAPTION_SIDE, CAPTION_SIDE
         return Compose([RandomCrop(size), RandomHorizontalFlip()] if self.train else [Resize(size)])
+
+    def _any_caption(self, record: Record) -> Caption:
+        return self.form(record, random.randrange(len(record.captions)))
 
 
 class Captions(_Captioned):
     name = "caption"
 
-    def label(self, record: Record, caption: int) -> list[int]:
-        return record.tokens[caption]
+    def label(self, record: Record, caption: int) -> Caption:
+        return self._any_caption(record) if self._takes_one else self.form(record, caption)
 
-    def collate(self, labels: Sequence[list[int]]) -> tuple[np.ndarray, list[int]]:
+    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+        if self.form.is_text:
+            return (list(labels),)
         lengths = [len(tokens) for tokens in labels]
-        return np.array([tokens + [0] * (max(lengths) - len(tokens)) for tokens in labels], np.int64), lengths
-
-    def finish(self, labels: tuple[np.ndarray, list[int]], device: torch.device) -> tuple[torch.Tensor, list[int]]:
-        return _tensor(labels[0], device), labels[1]
+        padded = [tokens + [self.form.pad_id] * (max(lengths) - len(tokens)) for tokens in labels]
+        return np.array(padded, np.int64), lengths
 
 
 class ImageCaptions(_Captioned):
     name = "image_captions"
 
-    def label(self, record: Record, caption: int) -> list[list[int]]:
-        return record.tokens
-
-    def finish(self, labels: list[list[list[int]]], device: torch.device) -> tuple[list[list[list[int]]]]:
-        return (labels,)
+    def label(self, record: Record, caption: int) -> list[Caption]:
+        if self._takes_one:
+            return [self._any_caption(record)]
+        return [self.form(record, number) for number in range(len(record.captions))]
 
 
 class Classification(Kind):
     name = "classification"
 
     def label(self, record: Record, caption: int) -> int:
-        return self.numbers[record.labels[0]]
+        if record.label not in self.numbers:
+            raise InputError(f"Image {record.id} has no class of its own. Give it one, or convert with --exclude.")
+        return self.numbers[record.label]
 
-    def finish(self, labels: list[int], device: torch.device) -> tuple[torch.Tensor]:
-        return (_tensor(np.array(labels, np.int64), device),)
+    def _collate(self, labels: Sequence[int]) -> tuple[np.ndarray]:
+        return (np.array(labels, np.int64),)
 
 
 class Detection(Kind):
     name = "detection"
+    own_options = ("mosaic",)
     has_target = True
+
+    def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
+        super().__init__(dataset, train, options)
+        self._keypoint_names = dataset.manifest.keypoint_names
+        self._image_keys, self._object_keys = self.fields.keys(_TARGET_KEYS)
 
     def label(self, record: Record, caption: int) -> Target:
         about = record.annotation
-        left, top = max(about.offset[0], 0), max(about.offset[1], 0)
-        sizes = about.source_width, about.source_height, about.width, about.height
-        optional = {"masks": record.masks, "keypoints": record.keypoints, "class_mask": record.class_mask}
+        geometry = Geometry.of(about)
+        optional = {"masks": record.lazy_masks, "keypoints": record.keypoints, "class_mask": record.class_mask}
         target = {
             "id": record.id,
             "boxes": record.boxes,
             "labels": record.labels,
             "area": np.array([item.area for item in about.objects], np.float32),
             "iscrowd": np.array([item.crowd for item in about.objects], np.int64),
-            "geometry": np.array([*about.scale, *about.offset, *sizes], np.float64),
-            "content": np.array([left, top, left + about.content_width, top + about.content_height]),
-            "keypoint_names": self.keypoint_names,
+            "geometry": geometry.to_array(),
+            "content": np.array(geometry.content),
+            "keypoint_names": self._keypoint_names,
             **{key: value for key, value in optional.items() if value is not None},
+            **{key: record.fields[name] for name, key in self._image_keys.items()},
+            **{key: record.object_fields[name] for name, key in self._object_keys.items()},
+            **({"per_object": list(self._object_keys.values())} if self._object_keys else {}),
         }
         wanted = [item.label in self.numbers and not (self.train and item.crowd) for item in about.objects]
         return targets.select(target, np.array(wanted, bool))
 
-    def collate(self, labels: Sequence[Target]) -> list[Target]:
-        return [self._completed(dict(target)) for target in labels]
-
-    def _completed(self, target: Target) -> Target:
-        del target["keypoint_names"]
+    def completed(self, record: Record, label: Target) -> tuple[Target]:
+        target: Target = {"id": record.id, **targets.drawn(label)}
+        target.pop("keypoint_names", None)
+        target.pop("per_object", None)
         left, top, right, bottom = target.pop("content")
-        return target | {
-            "labels": np.array([self.numbers[label] for label in target["labels"].tolist()], np.int64),
-            "image_id": np.array(source_id(target["id"]), np.int64),
-            "im_info": np.array([bottom - top, right - left, np.abs(target["geometry"][:2]).max()], np.float32),
-        }
+        if "labels" in target:
+            target["labels"] = np.array(list(map(self._number, np.asarray(target["labels"]).tolist())), np.int64)
+        for name, key in self._image_keys.items():
+            value = column([target.get(key, record.fields[name])], self.fields.of_images[name])
+            target[key] = value.reshape(()) if isinstance(value, np.ndarray) else value[0]
+        for name, key in self._object_keys.items():
+            if key in target:
+                target[key] = column(target[key], self.fields.of_objects[name])
+        target["image_id"] = np.array(source_id(target["id"]), np.int64)
+        target["im_info"] = np.array([bottom - top, right - left, np.abs(target["geometry"][:2]).max()], np.float32)
+        return (target,)
 
-    def finish(self, labels: list[Target], device: torch.device) -> tuple[list[Target]]:
-        return ([{key: _field(key, value, device) for key, value in target.items()} for target in labels],)
+    def _number(self, label: int) -> int:
+        if label not in self.numbers:
+            raise InputError(
+                f"The transform gave label {label}, which the dataset lacks. "
+                "Leave labels as they are stored, and renumber them with labels= or after the loader."
+            )
+        return self.numbers[label]
 
 
-def _field(key: str, value: Any, device: torch.device) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    # Only the host reads the geometry, and not every device has float64.
-    return _tensor(value, torch.device("cpu") if key == "geometry" else device)
-
-
-def _tensor(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device, non_blocking=True)
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Captions, ImageCaptions, Classification, Detection)}

@@ -8,7 +8,7 @@ import tensorflow as tf
 from transforms_lib.errors import InputError
 from transforms_lib.images.transforms.geometric import Sides, width_and_height
 from transforms_lib.loaders import order
-from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, trains_by_default
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind, trains_by_default
 from transforms_lib.loaders.tfdata import files, reading
 from transforms_lib.loaders.tfdata.images import ImageOps
 from transforms_lib.loaders.tfdata.kinds import KINDS
@@ -46,7 +46,7 @@ def load(
     order.require_at_least(0, seed=seed, epoch=epoch)
     order.require_at_least(1, batch_size=batch_size)
     dataset = _open(path, split)
-    kind = _kind(dataset, kind)
+    kind = chosen_kind(dataset, kind)
     train = trains_by_default(kind, dataset.split) if train is None else train
     items = _share(ITEMS[kind](dataset), input_context, equal=train)
     image_ops = ImageOps(dataset.manifest, normalize, **_moves(kind, train, resize, crop, flip))
@@ -68,18 +68,6 @@ def _open(path: PathLike, split: str | None) -> Dataset:
     return open_dataset(path, split, format="tfrecord")
 
 
-def _kind(dataset: Dataset, kind: str | None) -> str:
-    if kind is None:
-        contents = dataset.manifest.contents
-        if contents.image_labels:
-            return "classification"
-        has_objects = any(split.objects for split in dataset.manifest.splits.values())
-        return "caption" if contents.captions and not has_objects else "detection"
-    if kind not in KINDS:
-        raise InputError(f"kind={kind!r} is not known. Give one of: {', '.join(KINDS)}.")
-    return kind
-
-
 def _pipeline(context: tf.distribute.InputContext | None) -> tuple[int, int]:
     return (context.input_pipeline_id, context.num_input_pipelines) if context else (0, 1)
 
@@ -91,8 +79,6 @@ def _share(items: Items, context: tf.distribute.InputContext | None, equal: bool
 
 def _moves(kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool) -> dict[str, Any]:
     is_default = resize is None and crop is None and not flip
-    if kind == "detection" and not is_default:
-        raise InputError("tf.data gives detection images as they are stored. Convert with --resize and --size.")
     if is_default and kind in ("caption", "image_captions"):
         resize, crop, flip = (None, CAPTION_SIDE, True) if train else (CAPTION_SIDE, None, False)
     return {

@@ -5,9 +5,8 @@ import tensorflow as tf
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.loaders.tfdata.moves import Features, Move
 from transforms_lib.shards.manifest import Manifest
-
-Features = dict[str, tf.Tensor]
 
 _WEIGHT_ONE = 1 << 22  # Pillow's filters are in fixed point, with this for 1
 
@@ -19,20 +18,20 @@ class ImageOps:
         self._wanted = self._stored if normalize else Normalization()
         self._resize, self._crop, self._flip = resize, crop, flip
         self.stored_shape = _stored_shape(manifest)
+        self.shape = size[::-1] if (size := crop or resize) else self.stored_shape
 
-    def __call__(self, features: Features, seed: tf.Tensor) -> tf.Tensor:
-        image = tf.ensure_shape(self._decode(features), (*self.stored_shape, 3))
+    def __call__(self, features: Features, seed: tf.Tensor) -> tuple[tf.Tensor, Move | None]:
+        """The image, and how it was moved, if it may have been."""
+        image, move = tf.ensure_shape(self._decode(features), (*self.stored_shape, 3)), None
+        moves = self._resize or self._crop or self._flip
         if self._encoding in FLOAT_ENCODINGS:
-            if not (self._resize or self._crop or self._flip) and self._wanted == self._stored:
-                return tf.cast(image, tf.float32)
+            if not moves and self._wanted == self._stored:
+                return tf.cast(image, tf.float32), None
             image = _undo(image, self._stored)
-        if self._resize:
-            image = _resize(image, self._resize)
-        if self._crop:
-            image = _random_crop(image, self._crop, tf.stack([seed, 0]))
-        if self._flip:
-            image = tf.image.stateless_random_flip_left_right(image, tf.stack([seed, 1]))
-        return _normalize(image, self._wanted)
+        if moves:
+            move = Move.drawn(tf.shape(image)[:2], self._resize, self._crop, self._flip, seed)
+            image = move.place((_resize(image, self._resize) if self._resize else image)[None], 0)[0]
+        return _normalize(tf.ensure_shape(image, (*self.shape, 3)), self._wanted), move
 
     def _decode(self, features: Features) -> tf.Tensor:
         data = features["image/encoded"]
@@ -62,14 +61,6 @@ def _normalize(pixels: tf.Tensor, normalization: Normalization) -> tf.Tensor:
 def _undo(values: tf.Tensor, normalization: Normalization) -> tf.Tensor:
     pixels = (tf.cast(values, tf.float32) * normalization.std + normalization.mean) * normalization.divisor
     return tf.saturate_cast(tf.round(tf.reverse(pixels, [2]) if normalization.bgr else pixels), tf.uint8)
-
-
-def _random_crop(image: tf.Tensor, size: Size, seed: tf.Tensor) -> tf.Tensor:
-    """A side that is too short is padded at both ends, so that the image can land anywhere."""
-    shape = (size[1], size[0], 3)
-    lacking = tf.maximum(shape - tf.shape(image), 0)
-    padded = tf.pad(image, tf.stack([lacking, lacking], axis=1))
-    return tf.ensure_shape(tf.image.stateless_random_crop(padded, shape, seed), shape)
 
 
 def _resize(image: tf.Tensor, size: Size) -> tf.Tensor:

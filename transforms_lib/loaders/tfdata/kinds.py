@@ -4,11 +4,15 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from transforms_lib.images.resizing import VOID
+from transforms_lib.images.transforms.targets import mirrored_order
+from transforms_lib.loaders.captions import stored_pad_id
 from transforms_lib.loaders.labels import detection_numbering, numbering
-from transforms_lib.loaders.tfdata.images import Features, ImageOps
+from transforms_lib.loaders.tfdata.images import ImageOps
+from transforms_lib.loaders.tfdata.moves import Features, Move
 from transforms_lib.shards.dataset import Dataset
 from transforms_lib.shards.features import Feature, schema
 
@@ -21,14 +25,20 @@ class Kind(ABC):
     numbering = staticmethod(numbering)
 
     def __init__(self, dataset: Dataset, train: bool, labels: str, image_ops: ImageOps) -> None:
-        self._contents = dataset.manifest.contents
+        self._contents, self._keypoint_names = dataset.manifest.contents, dataset.manifest.keypoint_names
+        self._pad_id = stored_pad_id(dataset)
         self._train, self._image_ops = train, image_ops
         self._numbers = self.numbering(dataset, labels)
 
     def example(self, record: tf.Tensor, caption: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
         specs = {key: _spec(feature) for key, feature in schema(self._contents).items()}
         features = tf.io.parse_single_example(record, specs)
-        return self._image_ops(features, seed), self.label(features, caption)
+        image, move = self._image_ops(features, seed)
+        label = self.label(features, caption)
+        return image, label if move is None else self.moved(label, move)
+
+    def moved(self, label: Any, move: Move) -> Any:
+        return label
 
     @abstractmethod
     def label(self, features: Features, caption: tf.Tensor) -> Any: ...
@@ -66,16 +76,15 @@ class Captions(Kind):
         return tf.RaggedTensor.from_row_lengths(tokens, [lengths[caption]], validate=False)
 
     def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
-        return examples.batch(size, drop_last).map(_pad_captions)
+        return examples.batch(size, drop_last).map(self._padded)
 
-
-def _pad_captions(images: tf.Tensor, rows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    size = images.shape[0]
-    return (
-        images,
-        tf.ensure_shape(rows.values.to_tensor(), [size, None]),
-        tf.ensure_shape(rows.values.row_lengths(), [size]),
-    )
+    def _padded(self, images: tf.Tensor, rows: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        size = images.shape[0]
+        return (
+            images,
+            tf.ensure_shape(rows.values.to_tensor(self._pad_id), [size, None]),
+            tf.ensure_shape(rows.values.row_lengths(), [size]),
+        )
 
 
 class Classification(Kind):
@@ -99,6 +108,22 @@ class Detection(Kind):
             target["class_mask"] = tf.reduce_min(stored, axis=0)  # all void where there is none
         target |= self._own_fields(features, wanted)
         return target | _whole_image(features) | {"num_objects": tf.size(target["labels"], tf.int64)}
+
+    def moved(self, label: Features, move: Move) -> Features:
+        target = move.target(label)
+        if "keypoints" in target:
+            swapped = tf.gather(target["keypoints"], self._mirrored_orders(target["labels"]), batch_dims=1)
+            target["keypoints"] = tf.where(move.flipped, swapped, target["keypoints"])
+        shapes = {"masks": (None, *self._image_ops.shape), "class_mask": self._image_ops.shape}
+        return target | {key: tf.ensure_shape(target[key], shapes[key]) for key in shapes.keys() & target.keys()}
+
+    def _mirrored_orders(self, labels: tf.Tensor) -> tf.Tensor:
+        """For each object, the keypoint that a flip brings to each place."""
+        orders = np.tile(np.arange(self._contents.keypoints), (len(self._numbers), 1))
+        for order, stored in zip(orders, sorted(self._numbers, key=self._numbers.__getitem__), strict=True):
+            names = tuple(self._keypoint_names.get(stored, ()))
+            order[: len(names)] = mirrored_order(names)
+        return tf.gather(orders, tf.searchsorted(tf.constant(sorted(self._numbers.values()), tf.int64), labels))
 
     def _own_fields(self, features: Features, wanted: tf.Tensor) -> Features:
         """Under their keys in a TFRecord, with `image/` left out and `object/` as `object_`."""

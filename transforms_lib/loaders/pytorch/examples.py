@@ -1,0 +1,110 @@
+"""A worker's side of a loader: from items to examples, and from examples to a batch."""
+
+import collections
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from transforms_lib import storage
+from transforms_lib.errors import InputError
+from transforms_lib.images.transforms import generators
+from transforms_lib.images.transforms.mosaic import TILES, mosaic
+from transforms_lib.loaders.items import trains_by_default
+from transforms_lib.loaders.pytorch.images import ImageSteps
+from transforms_lib.loaders.pytorch.kinds import Kind
+from transforms_lib.loaders.pytorch.memory import Ring
+from transforms_lib.loaders.pytorch.options import Options
+from transforms_lib.loaders.pytorch.stacking import stack
+from transforms_lib.loaders.pytorch.tensors import on_device
+from transforms_lib.shards.dataset import Dataset, open_dataset
+from transforms_lib.shards.record import Record
+from transforms_lib.text.vocabulary import Vocabulary
+
+_REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
+
+Example = tuple[Any, ...]  # pixels, a label, and perhaps fields
+Batch = tuple[Any, ...]
+
+
+class Request(NamedTuple):
+    items: list[list[int]]
+    entropy: tuple[int, int, int]  # seed, epoch and the place of the batch in the epoch
+
+
+class Examples(torch.utils.data.Dataset):
+    def __init__(self, kind: type[Kind], path: storage.PathLike, split: str | None, options: Options) -> None:
+        if not 0 <= options.mosaic <= 1:
+            raise InputError(f"mosaic={options.mosaic!r} is not a share. Give a number from 0 to 1.")
+        self.dataset = open_dataset(
+            path, split, format=options.format, cache=options.cache, cache_size=options.cache_size
+        )
+        self.dataset.require_shards()
+        self.train = trains_by_default(kind.name, self.dataset.split) if options.train is None else options.train
+        self.kind = kind(self.dataset, self.train, options)
+        transform = self.kind.default_transform() if options.transform is None else options.transform
+        self._images = ImageSteps(self.dataset.manifest, transform, options.normalize, kind.has_target)
+        self._mosaic = options.mosaic if self.train else 0
+        self._ring = Ring(options.prefetch_factor, options.num_workers)
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        return self.kind.vocabulary or self.dataset.vocabulary
+
+    def __getitem__(self, request: Request) -> Batch:
+        """With its pixels still in 8 bits, for `finish`."""
+        labels = []
+
+        def images() -> Iterator[np.ndarray]:
+            for pixels, *rest in self.make(request.items):
+                labels.append(rest)
+                yield pixels
+
+        with generators.seeded(request.entropy):
+            stacked = stack(images(), len(request.items), self.kind.has_target, self._ring.empty)
+        return stacked, *self.kind.collate(*zip(*labels, strict=True))
+
+    def finish(self, batch: Batch, device: torch.device) -> Batch:
+        self._ring.keep_mapped(batch[0])
+        return self._images.finish(batch[0], device), *(on_device(part, device) for part in batch[1:])
+
+    def make(self, items: Sequence[Sequence[int]]) -> Iterator[Example]:
+        """It draws from the global generators."""
+        groups = [[position, *self._partners(position)] for position, _ in items]
+        records = _read(self.dataset, sorted(set(itertools.chain.from_iterable(groups))))
+        waiting = collections.deque([records[position] for position in group] for group in groups)
+        records.clear()  # a record holds its decoded pixels for as long as it lives
+        for _, caption in items:
+            yield self._example(waiting.popleft(), caption)
+
+    def _partners(self, position: int) -> list[int]:
+        if not self._mosaic or random.random() >= self._mosaic:
+            return []
+        others, count = range(position + 1, position + max(len(self.dataset), 2)), TILES - 1
+        chosen = random.sample(others, count) if len(others) >= count else random.choices(others, k=count)
+        return [other % len(self.dataset) for other in chosen]
+
+    def _example(self, records: list[Record], caption: int) -> Example:
+        record, label = records[0], self.kind.label(records[0], caption)
+        if len(records) > 1:
+            tiles = [(self._images.in_8_bits(each), self.kind.label(each, caption)) for each in records]
+            pixels, label = self._images.transformed(*mosaic(tiles))
+        elif self.kind.has_target:
+            pixels, label = self._images.prepare(record, label)
+        else:
+            pixels, _ = self._images.prepare(record, None)
+        return pixels, *self.kind.completed(record, label)
+
+
+def _read(dataset: Dataset, positions: list[int]) -> dict[int, Record]:
+    """On an object store all runs of neighbours are asked for at once, so a batch waits for one round trip."""
+    if not storage.scheme(dataset.path):
+        return dict(zip(positions, dataset.read(positions), strict=True))
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        fetched = pool.map(lambda run: list(dataset.read(run.tolist())), runs)
+        return dict(zip(positions, itertools.chain.from_iterable(fetched), strict=True))
