@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from transforms_lib import storage
+from transforms_lib.errors import InputError
 
 _FILE_BYTES = 64 << 20  # small files spread evenly over workers, and keep their memory low
 
@@ -20,14 +21,15 @@ class OutputWriter:
         self.dir = storage.absolute(dir)
 
     def add(self, ids: Any, heads: Any, targets: Sequence[Mapping[str, Any]] | None = None) -> None:
-        """Save one batch. `heads` is the model's output: a tensor, or a sequence or dictionary of them.
+        """Save one batch. `heads` is the model's output: a tensor, a sequence or dictionary of them, or as in
+        torchvision a dictionary of `boxes`, `scores` and `labels` for each image, which is saved for `--head end2end`.
 
         With the `targets` of `detection_loader`, each image's geometry is saved too.
         """
         arrays = {"ids": np.array([str(item.item() if hasattr(item, "item") else item) for item in ids])}
-        arrays |= {f"head{index}": _as_array(head) for index, head in enumerate(_as_list(heads))}
+        arrays |= {f"head{index}": as_array(head) for index, head in enumerate(_as_list(heads, arrays["ids"]))}
         if targets is not None:
-            arrays["geometry"] = np.array([_as_array(target["geometry"]) for target in targets])
+            arrays["geometry"] = np.array(list(map(geometry_of, targets)))
         images = len(arrays["ids"])
         for name, array in arrays.items():
             if array.shape[:1] != (images,):
@@ -42,13 +44,57 @@ class OutputWriter:
             np.savez(file, **arrays)
 
 
-def _as_list(heads: Any) -> list[Any]:
+def geometry_of(target: Mapping[str, Any]) -> np.ndarray:
+    geometry = as_array(target.get("geometry", np.nan))
+    if not np.isfinite(geometry).all():
+        raise InputError(
+            f"Image {target.get('id')} has no geometry that leads back to its source, so it can't be scored. "
+            "That is lost in a turn, a warp, a mosaic, or a function that moves the boxes and not `geometry`. "
+            "To score, use transforms that only resize, pad, crop and flip."
+        )
+    return geometry
+
+
+def detection_rows(prediction: Mapping[str, Any], image_id: object) -> np.ndarray:
+    """float64 N × 6: corners, score and label."""
+    try:
+        boxes, scores, labels = (as_array(prediction[key]).astype(float) for key in ("boxes", "scores", "labels"))
+        rows = np.column_stack([boxes.reshape(len(scores), 4), scores, labels]).reshape(len(scores), 6)
+    except (KeyError, IndexError, TypeError, ValueError):
+        raise InputError(
+            f"The prediction for image {image_id} can't be read. Give a dict of N × 4 boxes, N scores and N labels."
+        ) from None
+    if not np.isfinite(rows).all() or (rows[:, 2:4] < rows[:, :2]).any():
+        raise InputError(
+            f"The prediction for image {image_id} has NaN, an infinity or a box of negative size. "
+            "Give boxes as x1, y1, x2, y2, and check whether the model overflowed."
+        )
+    return rows
+
+
+def _as_list(heads: Any, ids: np.ndarray) -> list[Any]:
     if isinstance(heads, torch.Tensor | np.ndarray):
         return [heads]
-    return list(heads.values() if isinstance(heads, Mapping) else heads)
+    parts = list(heads.values() if isinstance(heads, Mapping) else heads)
+    if parts and all(isinstance(part, Mapping) for part in parts):
+        if len(parts) != len(ids):
+            raise ValueError(f"expected predictions for {len(ids)} images, one for each id, but got {len(parts)}")
+        return [_padded(list(map(detection_rows, parts, ids)))]
+    # In (predictions, [feature maps]), as YOLOv5 and later give in eval mode, the first says it all.
+    nested = [part for part in parts if isinstance(part, list | tuple) and part and isinstance(part[0], torch.Tensor)]
+    own = [part for part in parts if not isinstance(part, Mapping | None) and not any(part is each for each in nested)]
+    return own or [tensor for part in nested for tensor in part]
 
 
-def _as_array(values: Any) -> np.ndarray:
+def _padded(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """With rows whose score is 0."""
+    padded = np.zeros((len(tables), max(1, *map(len, tables)), 6), np.float32)
+    for rows, table in zip(padded, tables, strict=True):
+        rows[: len(table)] = table
+    return padded
+
+
+def as_array(values: Any) -> np.ndarray:
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)  # numpy lacks bfloat16

@@ -1,0 +1,33 @@
+"""A dataset's ground truth, read in this process by the steps that `evaluate` spreads over its workers."""
+
+from transforms_lib.evaluation.classes import map_classes
+from transforms_lib.evaluation.ground_truth import GroundTruth, TruthCounts, gather_ground_truth, read_stored
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.records import Sample
+from transforms_lib.sources import holdout
+from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.reading import Request, read_whole
+
+
+def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
+    assert plan.dataset
+    stored = [pair for shard in range(plan.dataset.shards) for pair in read_stored(shard, plan)]
+    samples, catalog = [sample for sample, _ in stored], Catalog(format=plan.dataset.source_format)
+    if plan.source:
+        samples, catalog = _read_source(plan, plan.source)
+    counts = TruthCounts()
+    for sample in samples:
+        counts.add(sample)
+    counts.check(plan, catalog)
+    geometries = {sample.id: geometry for sample, geometry in stored}
+    return gather_ground_truth(plan, map_classes(plan, catalog, counts.classes), catalog.format, samples, geometries)
+
+
+def _read_source(plan: EvaluationPlan, source: str) -> tuple[list[Sample], Catalog]:
+    *read, catalog = read_whole(Request(source, plan.reading))
+    assert isinstance(catalog, Catalog)
+    samples = [item for item in read if isinstance(item, Sample)]
+    if fractions := plan.reading.holdout:
+        carved = holdout.splits_to_carve(catalog.splits, fractions, begun=False)
+        samples = [holdout.carve(sample, fractions) if sample.split in carved else sample for sample in samples]
+    return [sample for sample in samples if plan.covers(sample.split)], catalog
