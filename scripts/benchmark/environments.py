@@ -11,6 +11,7 @@ _INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "img2dataset": [("img2dataset==1.47.0", "setuptools<81")],
     "supervision": [("supervision", "opencv-python-headless", *_PINS)],
     "datumaro": [("datumaro",)],
+    "dali": [("nvidia-dali-cuda120==2.4.0", "numpy")],
     "model-garden": [
         ("tensorflow", "tf-keras", "pillow", "pycocotools", *_PINS),
         ("--no-deps", "tf-models-official", *_PINS),

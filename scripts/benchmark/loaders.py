@@ -1,13 +1,14 @@
-"""The contenders of the two loader rows, each a whole process that prints one line of JSON.
+"""The contenders of the loader rows, each a whole process that prints one line of JSON.
 
     python -m scripts.benchmark.loaders CONTENDER DATASET SPLIT
 
     an item for each caption    caption-loader   against  files --captions FILE.json --images DIR
     an item for each image      image-loader     against  webdataset
+    images and classes          crop, resized-crop  against  dali_peer.py
 
-DATASET is converted with `--preset captions`, into at least as many shards as there are workers. Every
-contender shuffles, crops to 224 at random, flips at random and normalises. Within a row `items`, `shape`
-and `token_sum` are equal, and `mean` and `std` are close.
+DATASET is converted with `--preset captions`, or for the last two from class folders, into at least as many shards as
+there are workers. Every contender shuffles, crops to 224 at random, flips at random and normalises. Within a row
+`items`, `shape` and `token_sum` are equal, and `mean` and `std` are close.
 """
 
 import argparse
@@ -39,6 +40,19 @@ def image_loader(arguments: argparse.Namespace) -> Batches:
     return pytorch.image_captions_loader(
         arguments.dataset, arguments.split, arguments.batch_size, num_workers=arguments.workers, train=True
     )
+
+
+def cropping_loader(arguments: argparse.Namespace) -> Batches:
+    from transforms_lib import Compose, RandomCrop, RandomHorizontalFlip, RandomResizedCrop
+    from transforms_lib.loaders import pytorch
+
+    crop = RandomCrop(224) if arguments.contender == "crop" else RandomResizedCrop(224)
+    options = {
+        "num_workers": arguments.workers,
+        "reshuffle": True,
+        "transform": Compose([crop, RandomHorizontalFlip()]),
+    }
+    return pytorch.classification_loader(arguments.dataset, arguments.split, arguments.batch_size, **options)
 
 
 def torchvision_steps() -> Callable[[Image.Image], torch.Tensor]:
@@ -106,6 +120,8 @@ def workers(arguments: argparse.Namespace) -> dict[str, Any]:
 
 CONTENDERS = {
     "caption-loader": caption_loader,
+    "crop": cropping_loader,
+    "resized-crop": cropping_loader,
     "files": files,
     "image-loader": image_loader,
     "webdataset": webdataset,

@@ -1,0 +1,53 @@
+"""The comparison of the PyTorch loaders with NVIDIA DALI's CPU pipeline, on the same shards."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from scripts.benchmark import checking, growing
+from scripts.benchmark.bench import HERE, Bench, Figure, Row, faster
+from scripts.benchmark.racing import Contender, Run, measure, race
+
+_BATCH, _WORKERS, _CLASSES = 64, 2, 10
+
+
+def dali(bench: Bench) -> Row:
+    """Against DALI, with 2 workers or threads: crops of 224 from 256, and random resized crops of photographs"""
+    source = _class_folders(bench, _BATCH * bench.count(100))
+    runs: dict[str, Run] = {}
+    figures = []
+    for work, flags, epochs, target in (
+        ("crop", ["--resize=stretch", "--size=256"], 8, 1),
+        ("resized-crop", [], 2, 1.2),
+    ):
+        measure(made := bench.convert(source, "ours", *flags, "--normalize=imagenet", "--format=webdataset"))
+        module, peer = [sys.executable, "-m", "scripts.benchmark.loaders"], f"DALI, {work}"
+        script = [bench.bin("dali") / "python", "-P", HERE / "dali_peer.py"]
+        contenders = {
+            work: Contender([*module, work, made.output, "train", f"--workers={_WORKERS}", f"--epochs={epochs}"]),
+            peer: Contender([*script, work, made.output, "train", _WORKERS, epochs]),
+        }
+        runs |= race(contenders, bench.rounds)
+        ours, theirs = (json.loads(runs[name].stdout) for name in contenders)
+        checking.require(all(ours[key] == theirs[key] for key in ("items", "shape")), "other items")
+        checking.require(all(abs(ours[key] - theirs[key]) < 0.05 for key in ("mean", "std")), "other pixels")
+        figures += [
+            Figure(f"{work}: images a second", ours["items"] / ours["loop_seconds"]),
+            Figure(f"{peer}: images a second", theirs["items"] / theirs["loop_seconds"]),
+            Figure(f"{work}: times as many as DALI", theirs["loop_seconds"] / ours["loop_seconds"], target),
+            Figure(f"{work}: the same with start-up", faster(runs, peer, target, work).value),
+        ]
+    return Row(runs, figures)
+
+
+def _class_folders(bench: Bench, count: int) -> Path:
+    """DALI reads a class from a shard, and not the labels of COCO."""
+    photographs = growing.photographs(bench.data, bench.work, count) / growing.SPLIT
+    folder = bench.work / f"classes-{count}"
+    for number, path in enumerate(sorted(photographs.iterdir())):
+        link = folder / f"class{number % _CLASSES}" / path.name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.exists():
+            os.link(path, link)
+    return folder
