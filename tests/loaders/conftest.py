@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.loaders.painted import paint
 from transforms_lib import storage
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
@@ -63,3 +64,15 @@ def truncated(boxed, tmp_path):
     for shard in copy.glob("*/val2017-00001*"):
         shard.write_bytes(shard.read_bytes()[:50_000])
     return copy
+
+
+@pytest.fixture(scope="session")
+def painted(tmp_path_factory, converted):
+    source = paint(tmp_path_factory.mktemp("painted"))
+
+    def convert(**settings):
+        return converted(
+            source, **{"masks": True, "fields": ["paint", "code", "weight"], "encoding": "png", **settings}
+        )
+
+    return convert

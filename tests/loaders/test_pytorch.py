@@ -257,8 +257,29 @@ def test_loading_leaves_the_global_generators_alone(boxed):
     assert draws(detection_loader(boxed, transform=AUGMENT)) == draws([])
 
 
-def test_both_formats_give_the_same_batches(boxed):
-    assert_same(*(list(detection_loader(boxed, train=True, format=name)) for name in ("tfrecord", "webdataset")))
+@pytest.mark.parametrize("build", [caption_loader, image_captions_loader, detection_loader, classification_loader])
+def test_all_formats_give_the_same_batches(sample, class_folders, converted, build):
+    formats = ["webdataset", "tfrecord", "parquet"]
+    if build is classification_loader:
+        path = converted(class_folders, format=formats)
+    else:
+        path = converted(sample, format=formats, resize="letterbox", size=48, masks=True)
+    first, *others = (list(build(path, "train", 9, train=True, transform=AUGMENT, format=name)) for name in formats)
+    assert_same(others, [first, first])
+
+
+def test_each_whole_pass_moves_on_with_reshuffle_and_without_it_a_repeat_warns_once(colours, recwarn):
+    moving, fixed = (classification_loader(colours(), None, 8, reshuffle=on) for on in (True, False))
+    next(iter(moving)), next(iter(fixed))
+    for epoch in range(3):
+        assert (moving.epoch, fixed.epoch) == (epoch, max(epoch - 1, 0))
+        fixed.set_epoch(epoch)
+        assert moving.ids() == fixed.ids()
+        assert_same(list(moving), list(fixed))
+    list(itertools.islice(moving, len(moving))), next(iter(moving))
+    assert moving.epoch == 4 and not recwarn
+    list(fixed), list(fixed)
+    assert ["reshuffle=True" in str(each.message) for each in recwarn] == [True]
 
 
 @pytest.mark.parametrize(("format", "workers"), [("webdataset", 2), ("tfrecord", 0)])

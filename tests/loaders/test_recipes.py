@@ -8,7 +8,7 @@ import pytest
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 RECIPES = [
     pytest.param(code, id=f"{page}-{number}")
-    for page in ("loaders", "transforms", "fields")
+    for page in ("loaders", "transforms", "training", "fields")
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL))
 ]
 

@@ -5,9 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.loaders.painted import assert_in_step
 from tests.making import ids_of
-from transforms_lib import Resize
+from transforms_lib import Resize, open_dataset
 from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.transforms.targets import PER_OBJECT, mirror, move
 from transforms_lib.loaders import pytorch
 from transforms_lib.loaders.tfdata import load
 
@@ -63,6 +66,33 @@ def test_class_masks_agree_with_pytorch_and_are_void_where_an_image_has_none(dat
     assert_same_targets(targets, expected)
     lacking = ["class_mask" not in target for target in expected]
     assert np.all(targets["class_mask"] == 255, axis=(1, 2)).tolist() == lacking and 0 < sum(lacking) < 6
+
+
+def test_crops_and_flips_move_the_labels(painted):
+    objects = flipped = 0
+    for images, targets in load(painted(), None, 4, resize=(110, 150), crop=(120, 100), flip=True).repeat(3):
+        for number, (image, count) in enumerate(zip(images, targets["num_objects"], strict=True)):
+            rows = {key.removeprefix("object_field/"): value[number].numpy() for key, value in targets.items()}
+            rows = {key: rows[key][:count] for key in (*PER_OBJECT, "paint", "code")}
+            assert_in_step(image, rows | {"paint": rows["paint"].astype(str)})
+            objects, flipped = objects + len(rows["boxes"]), flipped + int(targets["geometry"][number, 0] < 0)
+    assert images.shape[1:3] == (120, 100) and 40 < objects < 63 and 8 < flipped < 28
+
+
+def test_moved_targets_agree_with_pytorch(data, boxed, converted):
+    voc = converted(data / "voc/VOCdevkit/VOC2007", resize="letterbox", size=64, masks=True, split=["trainval"])
+    for path in (boxed, voc):
+        _, targets = next(iter(load(path, train=False, resize=(50, 75), crop=(60, 40), flip=True)))
+        expected = []
+        plain = next(iter(pytorch.detection_loader(path, train=False, transform=Resize((50, 75)))))[1]
+        for target, geometry in zip(plain, targets["geometry"].numpy(), strict=True):
+            moved = {key: np.asarray(value) for key, value in target.items() if key != "im_info"}
+            is_flipped, names = geometry[0] < 0, open_dataset(path).manifest.keypoint_names
+            offset = np.array([40 - geometry[2] if is_flipped else geometry[2], geometry[3]]) - moved["geometry"][2:4]
+            moved = move(moved, Geometry((75, 50), (75, 50), tuple(offset.round().astype(int)), (40, 60)))
+            moved = mirror(moved | {"keypoint_names": names}, (40, 60)) if is_flipped else moved
+            expected.append({key: moved[key] for key in target.keys() - {"im_info"}})
+        assert_same_targets(targets, expected)
 
 
 def test_images_of_different_sizes_are_padded(coco):
@@ -156,7 +186,7 @@ def test_a_damaged_shard_is_an_error_and_not_a_short_epoch(truncated):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"kind": "boxes"}, "detection"), ({"crop": 32}, "--resize"), ({"batch_size": 0}, "batch_size=0")],
+    [({"kind": "boxes"}, "detection"), ({"batch_size": 0}, "batch_size=0")],
 )
 def test_bad_options_are_refused(boxed, options, message):
     with pytest.raises(InputError, match=message):
