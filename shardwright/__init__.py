@@ -53,17 +53,20 @@ if TYPE_CHECKING:
     from transforms_lib.errors import StorageError as StorageError
     from transforms_lib.errors import TooManyDroppedError as TooManyDroppedError
     from transforms_lib.evaluation.analysis.comparing import compare as compare
+    from transforms_lib.evaluator import Evaluator as Evaluator
     from transforms_lib.images.transforms import CenterCrop as CenterCrop
     from transforms_lib.images.transforms import Compose as Compose
     from transforms_lib.images.transforms import Letterbox as Letterbox
     from transforms_lib.images.transforms import Normalize as Normalize
     from transforms_lib.images.transforms import RandomCrop as RandomCrop
     from transforms_lib.images.transforms import RandomHorizontalFlip as RandomHorizontalFlip
+    from transforms_lib.images.transforms import RandomResizedCrop as RandomResizedCrop
     from transforms_lib.images.transforms import Resize as Resize
     from transforms_lib.images.transforms import ToRGB as ToRGB
     from transforms_lib.images.transforms import ToTensor as ToTensor
     from transforms_lib.loaders import tfdata as tfdata
     from transforms_lib.loaders.pytorch import Loader as Loader
+    from transforms_lib.loaders.pytorch import MapDataset as MapDataset
     from transforms_lib.loaders.pytorch import Options as Options
     from transforms_lib.loaders.pytorch import caption_loader as caption_loader
     from transforms_lib.loaders.pytorch import classification_loader as classification_loader
@@ -89,7 +92,7 @@ else:
     __getattr__ = lazy_getattr(__name__, _MODULES)
 
     # `import *` leaves out what needs an extra that is not installed.
-    _NEEDS = {r"loaders\.pytorch\.|detection\.\w+\.": "torch", r"loaders\.tfdata": "tensorflow"}
+    _NEEDS = {r"loaders\.pytorch\.|evaluator\.|detection\.\w+\.": "torch", r"loaders\.tfdata": "tensorflow"}
     _lacking = [pattern for pattern, extra in _NEEDS.items() if not sys.modules.get(extra) and not find_spec(extra)]
     __all__ = [name for name in _MODULES if not any(re.search(each, f"{_MODULES[name]}.{name}") for each in _lacking)]
 

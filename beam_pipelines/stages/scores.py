@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,14 +9,13 @@ import apache_beam as beam
 
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.ground_truth import TruthParts
-from transforms_lib import storage
 from transforms_lib.evaluation.detections import gather_decoded
 from transforms_lib.evaluation.ground_truth import gather_ground_truth
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.results_file import read_results
-from transforms_lib.evaluation.scores import Evaluation, score
+from transforms_lib.evaluation.scores import score
 from transforms_lib.records import Sample
-from transforms_lib.reports.evaluation import render_report
+from transforms_lib.reports.scores_folder import write_scores
 
 Tagged = tuple[str, Any]  # an element, after the name of its collection
 
@@ -52,17 +50,5 @@ def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]
     truth = gather_ground_truth(plan, classes, catalog.format, given.pop("samples"), dict(given["geometries"]))
     detections = read_results(plan, truth) if plan.is_results_file else gather_decoded(plan, truth, given["batches"])
     evaluation = score(plan, truth, detections)
-    _write(evaluation)
+    write_scores(evaluation)
     return evaluation.metrics()
-
-
-def _write(evaluation: Evaluation) -> None:
-    """metrics.json goes first and comes last, so that it never stands beside another run's files."""
-    plan = evaluation.plan
-    files = evaluation.analysis.files() | {"report.html": render_report(evaluation).encode(errors="replace")}
-    if storage.join(plan.settings.out, "detections.json") != plan.outputs:
-        files["detections.json"] = evaluation.results_json()
-    files["metrics.json"] = json.dumps(evaluation.metrics(), indent=1).encode() + b"\n"
-    storage.delete(storage.join(plan.settings.out, "metrics.json"))
-    for name, content in files.items():
-        storage.write(storage.join(plan.settings.out, name), content)

@@ -12,6 +12,7 @@ from loky import cpu_count
 
 from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
+from scripts.benchmark.dali import dali
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
 from scripts.benchmark.racing import Contender, Run, measure, race
 from scripts.benchmark.sources import archives, yolo
@@ -237,6 +238,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         growth,
         start,
         loaders,
+        dali,
         evaluate,
         nms,
         scoring,
