@@ -41,7 +41,7 @@ def test_keypoint_figures_equal_pycocotools(data, tmp_path, monkeypatch, way):
 
     metrics = evaluate(results, iou_type="keypoints", scorer=scorer, out=tmp_path / "out", workers=1, **settings)
 
-    assert 0.1 < expected.stats[0] < 0.9 and list(metrics["per_class"]) == ["person"]
+    assert 0.1 < expected.stats[0] < 0.9 and list(metrics["per_class"]) == ["person"] and not metrics["warnings"]
     assert [metrics[name] for name in POSE_FIGURES] == pytest.approx(expected.stats, abs=1e-9)
     *_, scores, hits = judged(expected)
     assert metrics["best_f1"]["precision"] == pytest.approx(hits[scores >= metrics["best_f1"]["conf"]].mean())
@@ -70,6 +70,14 @@ def test_other_keypoints_need_sigmas_and_can_be_scored_against_stored_records(sa
         evaluate(boxes, keypoint_sigmas=[0.1] * 3, **settings)
     with pytest.raises(InputError, match="has no keypoints to score against"):
         evaluate(boxes, truth=coco(tmp_path / "plain"), iou_type="keypoints", out=tmp_path / "out", workers=1)
+
+
+def test_the_threshold_for_masks_goes_by_the_masks(data, tmp_path):
+    folder = data / "eval/cocoapi_val2014_100"
+    truth, results = folder / "instances_val2014_100.json", folder / "instances_val2014_fakesegm100_results.json"
+    *_, scores, hits = judged(run_pycocotools(COCO(truth), str(results), "segm"))
+    best = evaluate(results, truth=truth, iou_type="segm", out=tmp_path, workers=1)["best_f1"]
+    assert best["precision"] == pytest.approx(hits[scores >= best["conf"]].mean())
 
 
 def command(results, truth, out, *flags):

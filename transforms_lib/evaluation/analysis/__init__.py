@@ -81,7 +81,7 @@ def analyse(
 
 def _cap_warnings(matches: Matches, given: Detections, most: int | None) -> Iterator[str]:
     if cut := len(given) - len(matches.detections):
-        ap, whole = matches.ap(), Matches.of(matches.truth, given, matches.rules).ap()
+        ap, whole = matches.ap(), Matches.of(matches.truth, given, matches.rules, least=1).ap()
         if whole - ap >= _NOTICEABLE_LOSS:
             yield (
                 f"The score is cut: only the best {most:,} detections of an image and class count, which leaves out "

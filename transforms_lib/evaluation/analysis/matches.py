@@ -37,9 +37,10 @@ class Matches:
     overlaps: Overlaps
 
     @classmethod
-    def of(cls, truth: Truth, detections: Detections, rules: Rules) -> "Matches":
+    def of(cls, truth: Truth, detections: Detections, rules: Rules, least: float = BACKGROUND_IOU) -> "Matches":
+        """Overlaps below `least` are left out, unless they make a match."""
         detections = ranked(detections)
-        overlaps = find_overlaps(truth, detections, min(BACKGROUND_IOU, rules.iou), voc=rules.metric != "coco")
+        overlaps = find_overlaps(truth, detections, min(least, rules.iou), voc=rules.metric != "coco")
         return cls(truth, detections, rules, overlaps)
 
     def claimed_at(self, ious: Sequence[float]) -> np.ndarray:

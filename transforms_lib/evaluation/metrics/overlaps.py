@@ -9,7 +9,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh, rows_of_each
 
 MOST_PAIRS_IN_AN_IMAGE = 20_000_000
-_PAIRS_AT_ONCE = 1_000_000
+_PAIRS_AT_ONCE = 50_000
 
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from rows of detections and of objects to their matrix
 
@@ -61,18 +61,15 @@ def find_overlaps(truth: Truth, detections: Detections, least: float, *, voc: bo
 def _blocks(
     truth: Truth, detections: Detections, rows: np.ndarray, objects: np.ndarray, by_boxes: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """An image's matrix, whole if it is small. Otherwise upright strips of it, each with the objects within reach."""
-    strips = len(rows) * len(objects) // _PAIRS_AT_ONCE + 1
-    if strips == 1:
-        if len(rows) and len(objects):
-            yield rows, objects
-        return
-    lefts, rights = truth.boxes[objects, 0] - 1, truth.boxes[objects, 2] + 1
-    for strip in np.array_split(rows[np.argsort(detections.boxes[rows, 0])], min(strips, len(rows))):
-        boxes = detections.boxes[strip]
-        near = objects[(lefts <= boxes[:, 2].max()) & (rights >= boxes[:, 0].min())] if by_boxes else objects
-        if len(near):
-            yield strip, near
+    """An image's matrix, whole if it is small. Otherwise each half of its detections, with the objects within reach."""
+    if len(rows) * len(objects) > _PAIRS_AT_ONCE and len(rows) > 1:
+        corners, known = detections.boxes[rows, :2], truth.boxes[objects]
+        for half in np.array_split(rows[np.argsort(corners[:, np.ptp(corners, axis=0).argmax()])], 2):
+            low, high = detections.boxes[half, :2].min(0) - 1, detections.boxes[half, 2:].max(0) + 1
+            near = ((known[:, :2] <= high) & (known[:, 2:] >= low)).all(1)
+            yield from _blocks(truth, detections, half, objects[near] if by_boxes else objects, by_boxes)
+    elif len(rows) and len(objects):
+        yield rows, objects
 
 
 def _measure(truth: Truth, detections: Detections, iou_type: str, voc: bool) -> Measure:

@@ -86,5 +86,5 @@ def rows_of_each(values: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def stable_order(values: np.ndarray) -> np.ndarray:
-    """Of images or classes. In the smallest type that holds them, numpy sorts ten times as fast."""
-    return np.argsort(values.astype(np.min_scalar_type(int(values.max(initial=0)))), kind="stable")
+    """Of images or classes. In the smallest signed type that holds them, numpy sorts ten times as fast."""
+    return np.argsort(values.astype(np.min_scalar_type(-1 - int(values.max(initial=0)))), kind="stable")

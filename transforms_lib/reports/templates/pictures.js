@@ -1,5 +1,5 @@
 const LETTER = 12, ZOOM = 3, MOST_LABELS = 150, MOST_COVERED = 0.1;
-const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `${LETTER}px system-ui, sans-serif` });
+const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `600 ${LETTER}px system-ui, sans-serif` });
 
 function sharedArea(a, b) {
   const width = Math.min(a.x + a.width, b.x + b.width) - Math.max(a.x, b.x);
