@@ -99,6 +99,11 @@ def test_a_cfg_saved_on_windows(tmp_path, encoding):
     assert read_darknet_cfg(tmp_path / "a.cfg") == ([head], (64, 32))
 
 
+def test_anchors_with_no_comma_between_as_in_yolov4_p7(tmp_path):
+    (tmp_path / "a.cfg").write_text(CFG.replace("1,2, 3,4", "13,17,  61,45    61,45,  48,102"))
+    assert read_darknet_cfg(tmp_path / "a.cfg").heads[0].anchors == ((13, 17), (61, 45), (61, 45), (48, 102))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

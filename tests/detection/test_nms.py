@@ -83,6 +83,23 @@ def test_real_heads_equal_a_full_decode_and_torchvision(data, nms_device, rules)
     assert_equals_torchvision(kept, decoded, **rules)
 
 
+def test_diou_with_an_exponent_of_one_is_torchvisions(nms_device):
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.rand(1, 200, 6, generator=generator) * torch.tensor([60, 60, 50, 50, 1, 1])
+    scores, order = (rows[0, :, 4] * rows[0, :, 5]).sort(descending=True)
+    boxes = torchvision.ops.box_convert(rows[0, order, :4], "cxcywh", "xyxy")
+    overlaps, expected = torchvision.ops.distance_box_iou(boxes, boxes), []
+    for row in range(len(boxes)):
+        expected += [row] * bool((overlaps[row, expected] <= 0.3).all())
+
+    plain, by_diou, by_root = (
+        nms(rows.to(nms_device), conf=0, iou=0.3, max_det=200, diou=each) for each in (0, 1, 0.5)
+    )
+
+    assert plain.counts < by_diou.counts < by_root.counts
+    torch.testing.assert_close(by_diou.scores[0, : by_diou.counts[0]].cpu(), scores[expected])
+
+
 def test_a_long_chain_of_boxes_keeps_every_other_one(nms_device):
     decoded = torch.tensor([[[step, 0, 10, 10, 1 - step / 1000, 1] for step in range(0, 300, 2)]])
     kept = nms(decoded.to(nms_device))

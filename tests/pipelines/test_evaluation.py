@@ -289,7 +289,7 @@ def test_a_truth_that_does_not_fit(run, data):
     [
         ('"image_id": 1, "category_id": 1, "bbox": [1, 1, 2, 2], "score": 1', "is for image '1'"),
         ('"image_id": 139, "category_id": 0, "bbox": [1, 1, 2, 2], "score": 1', "category ids that the truth lacks: 0"),
-        ('"image_id": 139, "category_id": 1, "bbox": [1, 1, 2, 2], "score": NaN', "no NaN"),
+        ('"image_id": 139, "category_id": 1, "bbox": [1, 1, 2, 2], "score": NaN', "has NaN for a number"),
         ('"image_id": 139, "category_id": 1, "bbox": [1, 1, 2, 2]', "`score`"),
         ('"image_id": 139, "category_id": 1, "score": 1', "entry 0 has no bbox"),
     ],

@@ -15,7 +15,6 @@ from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.values import to_name
 
 NO_CLASS = -1
-_UNUSED = "N/A"  # the name of a channel that stands for one of COCO's unused ids
 
 
 class ClassMapping(NamedTuple):
@@ -86,7 +85,8 @@ def _channels(plan: EvaluationPlan, class_names: list[str]) -> tuple[np.ndarray,
             return in_order, [f"{unshared}, so they are taken to be in its order. Otherwise give --names."]
         raise InputError(f"{unshared}. Give --names one name a line, in the order of the model's channels.")
     classes, who, warnings = _match(names, class_names), "--names" if path else "The model", []
-    if strangers := [name for name, at in zip(names, classes, strict=True) if at == NO_CLASS and name != _UNUSED]:
+    used = COCO_NAMES if len(names) == COCO_IDS and loose_name(names[1]) == COCO_NAMES[1] else range(len(names))
+    if strangers := [names[channel] for channel in used if classes[channel] == NO_CLASS]:
         warnings.append(f"{who} has classes that the truth lacks, which are not scored: {some_of(strangers)}.")
     if unnamed := [class_names[index] for index in sorted(set(range(len(class_names))) - set(classes))]:
         warnings.append(f"{who} lacks classes of the truth, which can't be detected: {some_of(unnamed)}.")

@@ -11,10 +11,7 @@ from transforms_lib.evaluation.conventions import PROTOCOLS
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.outputs import DecodedBatch, find_images, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections as RawDetections
-from transforms_lib.evaluation.raw_detections import in_order, padded_fits, usual_fits
-from transforms_lib.evaluation.results_file import encode_results as encode_results
-from transforms_lib.evaluation.results_file import read_results as read_results
+from transforms_lib.evaluation.raw_detections import RawDetections, in_order, padded_fits, usual_fits
 from transforms_lib.evaluation.settings import SUFFIXES
 from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.images.geometry import Fit, Geometry
