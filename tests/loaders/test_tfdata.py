@@ -172,8 +172,8 @@ def test_the_graph_has_no_python_callback_and_a_known_length(boxed, colours, kin
 
 def test_a_tiny_models_loss_falls(colours):
     layers = tf.keras.layers
-    tf.keras.utils.set_random_seed(0)
-    model = tf.keras.Sequential([layers.GlobalAveragePooling2D(), layers.Dense(3, "softmax")])
+    dense = layers.Dense(3, "softmax", kernel_initializer="zeros")  # a global seed would outlast the test
+    model = tf.keras.Sequential([layers.GlobalAveragePooling2D(), dense])
     model.compile(tf.keras.optimizers.SGD(0.2), "sparse_categorical_crossentropy")
     losses = model.fit(load(colours(normalize="imagenet"), "train", 11), epochs=6, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 4
