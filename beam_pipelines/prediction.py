@@ -41,7 +41,7 @@ def predict(
     given, opened = clusters.with_device(PredictionSettings.of(**settings), options), open_model(model)
     plan = PredictionPlan.of(opened, given)
     scoring = scoring_plan(plan)
-    clusters.refuse_local_paths(options, [*plan.paths, *(scoring.paths if scoring else ())])
+    clusters.refuse_local_paths(options, [*plan.paths, *(scoring.paths if scoring and scoring.source else ())])
     return runners.run(
         functools.partial(build, opened, plan, scoring),
         options,

@@ -14,19 +14,24 @@ COPY transforms_lib /opt/shardwright/transforms_lib
 ARG PINS=""
 RUN pip install "/opt/shardwright[gcp,aws]" "apache-beam==${BEAM_VERSION}" ${PINS}
 
-# For `evaluate`. torch brings the CUDA libraries, and the host mounts its driver.
+# For `predict` and `evaluate`. torch brings the CUDA libraries, and the host mounts its driver.
 FROM base AS gpu
 ARG BEAM_VERSION
 ARG PINS=""
-RUN pip install "/opt/shardwright[torch]" "apache-beam==${BEAM_VERSION}" ${PINS}
+RUN pip install "/opt/shardwright[transformers]" "onnxruntime-gpu>=1.20,<2" "apache-beam==${BEAM_VERSION}" ${PINS}
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS google-launcher
 
-# The Flex Template's image, which builds the job graph of `convert`.
+# The Flex Templates' image, which builds a job's graph. To read a model's shapes and class names, it needs that
+# model's extra: EXTRAS=onnx, torch or transformers.
 FROM base AS launcher
+ARG BEAM_VERSION
+ARG PINS=""
+ARG EXTRAS=""
+RUN if [ -n "${EXTRAS}" ]; then pip install "/opt/shardwright[${EXTRAS}]" "apache-beam==${BEAM_VERSION}" ${PINS}; fi
 COPY --from=google-launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/
-COPY deploy/flex_template/launch.py deploy/flex_template/metadata.json /template/
+COPY deploy/flex_template/launch.py deploy/flex_template/describe.py /template/
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/launch.py
 ENTRYPOINT ["/opt/google/dataflow/python_template_launcher"]
 

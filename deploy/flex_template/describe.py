@@ -1,24 +1,66 @@
-"""Prints the Flex Template's metadata.json, which follows from the settings of `convert`."""
+"""Prints the metadata of a Flex Template, which follows from the settings of its command.
+
+python describe.py [convert|predict|evaluate]
+"""
 
 import json
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
+from transforms_lib.evaluation.settings import EvaluationSettings, PredictionSettings
 from transforms_lib.options import Option, options_of
 from transforms_lib.settings import Settings
 
-# Dataflow picks its own workers, and a launch has to end in a job.
-_LOCAL_SETTINGS = ("workers", "dry_run")
+# Dataflow picks its own workers, and a launch has to end in a job that no one waits for.
+_LOCAL_SETTINGS = ("workers", "dry_run", "fail_under")
+_IN_A_STORE = "(gs|s3)://.+"
+_MODEL = rf"({_IN_A_STORE}|[\w.]+:[^/].*)"
 
 
-def template_metadata() -> dict[str, Any]:
-    settings = options_of(Settings).items()
+class Command(NamedTuple):
+    description: str
+    settings: type
+    arguments: dict[str, tuple[str, str]]  # the help and the form of each
+    required: tuple[str, ...] = ()  # settings, which are all paths
+
+
+DEFAULT = "convert"
+COMMANDS = {
+    "convert": Command(
+        "Turns a vision dataset into TFRecord, WebDataset or Parquet shards.",
+        Settings,
+        {
+            "source": ("The dataset to read.", _IN_A_STORE),
+            "output": ("The folder to write the shards to.", _IN_A_STORE),
+        },
+    ),
+    "predict": Command(
+        "Runs a detector on a converted dataset.",
+        PredictionSettings,
+        {"model": ("FILE.onnx, FILE.pt2, hf:NAME or module:name. It is code that you trust.", _MODEL)},
+        ("out", "dataset"),
+    ),
+    "evaluate": Command(
+        "Scores a detector, its saved outputs or its results.",
+        EvaluationSettings,
+        {"outputs": ("A model as predict takes it, saved outputs or a COCO results file.", _MODEL)},
+        ("out",),
+    ),
+}
+
+
+def template_metadata(name: str) -> dict[str, Any]:
+    """All templates share one launcher, so each but the default one has to name its command."""
+    command = COMMANDS[name]
+    settings = {key: option for key, option in options_of(command.settings).items() if key not in _LOCAL_SETTINGS}
+    required = {} if name == DEFAULT else {"command": (f"Takes {name}.", name)}
+    required |= command.arguments | {key: (settings.pop(key).help, _IN_A_STORE) for key in command.required}
     return {
-        "name": "shardwright convert",
-        "description": "Turns a vision dataset into TFRecord, WebDataset or Parquet shards.",
+        "name": f"shardwright {name}",
+        "description": command.description,
         "parameters": [
-            _location("source", "The dataset to read."),
-            _location("output", "The folder to write the shards to."),
-            *(_setting(name, option) for name, option in settings if name not in _LOCAL_SETTINGS),
+            *(_required(key, *about) for key, about in required.items()),
+            *(_setting(key, option) for key, option in settings.items()),
         ],
     }
 
@@ -28,8 +70,8 @@ def _parameter(name: str, help_text: str, *, optional: bool) -> dict[str, Any]:
     return {"name": name, "label": label, "helpText": help_text, "isOptional": optional}
 
 
-def _location(name: str, help_text: str) -> dict[str, Any]:
-    return _parameter(name, help_text, optional=False) | {"regexes": ["^(gs|s3)://.+$"]}
+def _required(name: str, help_text: str, form: str) -> dict[str, Any]:
+    return _parameter(name, help_text, optional=False) | {"regexes": [f"^{form}$"]}
 
 
 def _setting(name: str, option: Option) -> dict[str, Any]:
@@ -41,4 +83,4 @@ def _setting(name: str, option: Option) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(template_metadata(), indent=2))
+    print(json.dumps(template_metadata(sys.argv[1] if sys.argv[1:] else DEFAULT), indent=2))

@@ -1,30 +1,31 @@
-"""Turns a Flex Template's --name=value arguments into a `shardwright convert` command, and runs it."""
+"""Turns a Flex Template's --name=value arguments into a `shardwright` command, and runs it."""
 
 import argparse
-import json
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+
+from describe import COMMANDS, DEFAULT, template_metadata
 
 from beam_pipelines import cli
-from transforms_lib.options import flag, opposite, options_of
-from transforms_lib.settings import Settings
+from transforms_lib.options import Option, flag, opposite, options_of
 
 
 def command_for(arguments: list[str]) -> list[str]:
-    """Whatever metadata.json does not declare is a pipeline option."""
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    for parameter in json.loads(Path(__file__).with_name("metadata.json").read_text())["parameters"]:
+    """Whatever the template's metadata does not declare is a pipeline option."""
+    chooser, parser = argparse.ArgumentParser(allow_abbrev=False), argparse.ArgumentParser(allow_abbrev=False)
+    chooser.add_argument("--command", choices=COMMANDS, default=DEFAULT)
+    name = chooser.parse_known_args(arguments)[0].command
+    for parameter in template_metadata(name)["parameters"]:
         parser.add_argument(f"--{parameter['name']}", required=not parameter["isOptional"])
     parameters, pipeline_options = parser.parse_known_args(arguments)
-    given = {name: value for name, value in vars(parameters).items() if value}
-    paths = [given.pop("source"), given.pop("output")]
+    given = {key: value for key, value in vars(parameters).items() if value and key != "command"}
+    paths = [given.pop(key) for key in COMMANDS[name].arguments]
+    flags = _flags(given, options_of(COMMANDS[name].settings))
     # Dataflow starts the job only once this program has ended.
-    return ["convert", *paths, *_flags(given), "--no-wait", "--", *pipeline_options]
+    return [name, *paths, *flags, "--no-wait", "--", *pipeline_options]
 
 
-def _flags(given: dict[str, str]) -> Iterator[str]:
-    options = options_of(Settings)
+def _flags(given: dict[str, str], options: dict[str, Option]) -> Iterator[str]:
     for name, value in given.items():
         if options[name].metavar:
             items = value.split(",") if options[name].repeatable else [value]

@@ -83,6 +83,17 @@ def evaluation(data):
     ]
 
 
+@pytest.fixture(scope="session")
+def prediction(data, converted, tmp_path_factory):
+    """A real model, a dataset of 16 photographs, and the detections.json of a local run."""
+    from beam_pipelines import predict
+
+    model, out = data / "yolo/models/yolo-fastest-1.1-xl-v8layout.onnx", tmp_path_factory.mktemp("predicted")
+    dataset = converted(data / "yolo/yolox/instances.json", images=data / "coco/val2017", format="webdataset")
+    assert predict(model, dataset=dataset, out=out, device="cpu")["detections"] > 1000
+    return model, dataset, (out / "detections.json").read_bytes()
+
+
 class FakeDataflow:
     """A storage emulator, and a job service that accepts jobs and never runs them."""
 

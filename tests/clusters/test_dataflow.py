@@ -66,6 +66,19 @@ def test_evaluate_graph_asks_for_a_gpu_for_decoding_alone(dry_run, evaluation):
     assert all(WHEEL in staged_names(environment) for environment in graph.environments.values())
 
 
+def test_predict_graph_asks_for_a_gpu_for_inference_alone(run, dataflow, prediction, tmp_path):
+    model, dataset = dataflow.uploaded(prediction[:2])
+    flags = ("--dataset", dataset, "--out", "gs://bucket/out", "--no-wait")
+
+    run("shardwright", "predict", model, *flags, "--", *dataflow.options, env=dataflow.env)
+
+    wheel, graph = dataflow.take_staged(tmp_path)
+    hinted = steps_on_a_gpu(beam_runner_api_pb2.Pipeline.FromString(graph.read_bytes()).components)
+    assert hinted and all("RunInference" in step for step in hinted)
+    [requirements] = (text for name, text in contents(wheel).items() if name.endswith("/METADATA"))
+    assert b"Requires-Dist: onnxruntime-gpu==" in requirements
+
+
 def test_evaluate_left_alone_brings_torch_and_never_leaves_its_gpu_idle(run, dataflow, evaluation, tmp_path):
     command = (*dataflow.uploaded(evaluation), "--no-wait")
 

@@ -83,6 +83,17 @@ def test_evaluate_gives_the_results_of_a_local_run(flink, run, evaluation, data,
     assert re.search(r"Decode.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
 
 
+def test_predict_gives_the_detections_of_a_local_run(flink, run, prediction, tmp_path):
+    (model, dataset, expected), log, out = prediction, tmp_path / "flink.log", tmp_path / "out"
+    flags = ("--dataset", dataset, "--out", out, "--batch-size", "2", "--device", "cpu")
+
+    run(flink, "predict", model, *flags, env={"FLINK_LOG": str(log)})
+
+    assert {path.name for path in out.iterdir()} == {"detections.json", "names.txt"}
+    assert (out / "detections.json").read_bytes() == expected
+    assert re.search(r"RunInference.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
+
+
 def test_bad_input_gives_the_exit_code_and_message_of_a_local_run(flink, run, data, tmp_path):
     source = tmp_path / "instances_val.json"
     source.write_bytes((data / "coco/annotations/instances_val2017.json").read_bytes()[:-100])

@@ -52,7 +52,7 @@ class PredictionPlan:
         settings = dataclasses.replace(settings, batch_size=batch_size)
         run = RunModel(names, tuple(notes), tuple(_warnings(settings, about, manifest)))
         images = manifest.splits[str(settings.split)].written
-        paths = model.path, settings.dataset, settings.cfg, settings.out
+        paths = model.path, settings.dataset, settings.cfg, settings.names, settings.out
         return cls(model.name, settings, run, images, channels, _key(model.name, settings, manifest), paths)
 
     @property
