@@ -172,6 +172,11 @@ def test_category_ids_are_the_sources_and_without_labels_the_models(converted, p
     assert [item["category_id"] for item in results(tmp_path / "out")] == [9] * 6
     assert "classes that the truth lacks" in summary["warnings"][0]
 
+    renamed = converted(patches, format="webdataset", rename=["red=blue"])
+    summary = predict(find_patch, dataset=renamed, names=tmp_path / "names.txt", **flags)
+    assert summary["category_ids"] == "dataset" and "are the dataset's labels" in summary["warnings"][0]
+    assert {item["category_id"] for item in results(tmp_path / "out")} == set(open_dataset(renamed)[0].labels)
+
     summary = predict(find_patch, dataset=converted(patches, format="webdataset", source_format="images"), **flags)
     assert (summary["category_ids"], summary["warnings"]) == ("index", [])
     found = {item["image_id"]: item["category_id"] for item in results(tmp_path / "out")}

@@ -17,7 +17,7 @@ from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.prediction.pieces import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan, box_classes
 from transforms_lib.shards.dataset import open_dataset
-from transforms_lib.shards.manifest import load_manifest
+from transforms_lib.shards.manifest import Manifest, load_manifest
 
 
 def scoring_plan(plan: PredictionPlan) -> EvaluationPlan | None:
@@ -52,6 +52,12 @@ def finish(
                 devices.add(batch.device)
         file.write(b"]")
         warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
+    numbering = _numbering(scoring, dataset.manifest)
+    if numbering == "dataset":
+        warnings.append(
+            f"{settings.dataset} numbered its classes afresh, and its source is gone or no longer fits it, so the "
+            "category ids are the dataset's labels. Score them against it, with --dataset."
+        )
     if plan.model.names:
         storage.write(
             storage.join(settings.out, "names.txt"), "".join(f"{name}\n" for name in plan.model.names).encode()
@@ -62,11 +68,17 @@ def finish(
         "images_resumed": sum(piece.stop - piece.start for piece in pieces if piece.resumed),
         "unreadable": dict(sorted(unreadable)),
         "detections": count,
-        "category_ids": "source" if classes else "index",
+        "category_ids": numbering,
         "device": ",".join(sorted(devices)),
         "notes": list(plan.model.notes),
         "warnings": [*warnings, *plan.model.warnings, *(classes.warnings if classes else ())],
     }
+
+
+def _numbering(scoring: EvaluationPlan | None, manifest: Manifest) -> str:
+    """What the category ids are, as `--numbering` names it."""
+    renumbered = manifest.settings["classes"] or manifest.sources or manifest.settings.get("rename")
+    return "index" if not scoring else "dataset" if renumbered and not scoring.source else "source"
 
 
 def _detections(
