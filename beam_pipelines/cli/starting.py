@@ -11,6 +11,7 @@ from beam_pipelines.runtime import progress
 # Beam loads a connector for each of these that is installed, which doubles its time. It requires none of them.
 _UNUSED_CLOUDS = ("boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")
 _UNUSED_LOCALLY = ("pandas", "pyarrow", "bson", *_UNUSED_CLOUDS)
+_UNUSED_BY_INFERENCE = ("apache_beam.ml.inference.model_manager",)  # it loads SciPy
 
 
 @contextlib.contextmanager
@@ -22,18 +23,28 @@ def starting(pipeline_options: list[str], worker_count: int | None, worker_modul
         stack.enter_context(progress.shown())
         if worker_module and not pipeline_options:
             stack.enter_context(workers.running(worker_count)).warm_up(worker_module)
+        if not pipeline_options:
+            stack.enter_context(_hidden(_UNUSED_BY_INFERENCE))
         _load_beam(hiding=() if pipeline_options else _UNUSED_LOCALLY)
         yield
 
 
 def _load_beam(hiding: tuple[str, ...]) -> None:
-    """Only a command may hide packages: in a user's process, their own pipeline might want them."""
-    hidden = [name for name in hiding if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
     logging.disable(logging.WARNING)  # it warns of the BigQuery client that it lacks
     try:
-        importlib.import_module("apache_beam")
+        with _hidden(hiding):
+            importlib.import_module("apache_beam")
     finally:
         logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _hidden(modules: tuple[str, ...]) -> Iterator[None]:
+    """Only a command may hide packages: in a user's process, their own pipeline might want them."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    try:
+        yield
+    finally:
         for name in hidden:
             del sys.modules[name]

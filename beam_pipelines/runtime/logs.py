@@ -18,6 +18,7 @@ def quiet_locally() -> Iterator[None]:
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("apache_beam."):
             logging.getLogger(name).addFilter(_is_from_elsewhere)
+    logging.root.addFilter(_is_not_about_metering)
     token = _in_local_run.set(True)
     try:
         yield
@@ -27,6 +28,11 @@ def quiet_locally() -> Iterator[None]:
 
 def _is_from_elsewhere(record: logging.LogRecord) -> bool:
     return not _in_local_run.get()
+
+
+def _is_not_about_metering(record: logging.LogRecord) -> bool:
+    """Without SciPy, RunInference says that it can't measure a model's memory, which no local run reports."""
+    return _is_from_elsewhere(record) or record.funcName != "_get_current_process_memory_in_bytes"
 
 
 @contextlib.contextmanager
