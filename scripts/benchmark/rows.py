@@ -14,6 +14,7 @@ from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.dali import dali
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
+from scripts.benchmark.predicting import predict
 from scripts.benchmark.racing import Contender, Run, measure, race
 from scripts.benchmark.sources import archives, yolo
 
@@ -240,6 +241,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         loaders,
         dali,
         evaluate,
+        predict,
         nms,
         scoring,
     )
