@@ -69,87 +69,223 @@ class Settings:
     format: tuple[str, ...] = option(
         ("tfrecord", "webdataset"),
         choice(*FORMATS),
-        "Format to write (tfrecord and webdataset).",
+        "The format of the shards. Repeatable. Default: tfrecord and webdataset.",
         "|".join(FORMATS),
         repeatable=True,
     )
-    split: tuple[str, ...] = option((), text, "Split to convert (all).", "NAME", effect="plan", repeatable=True)
+    split: tuple[str, ...] = option(
+        (), text, "Convert only this split. Repeatable. Default: every split.", "NAME", effect="plan", repeatable=True
+    )
     holdout: tuple[tuple[str, float], ...] = option(
-        (), parsers.holdout, "Carve a split out of the training split.", "NAME=FRACTION", effect="plan", repeatable=True
+        (),
+        parsers.holdout,
+        "Move a fraction of the training images to a new split, as in val=0.2. Repeatable.",
+        "NAME=FRACTION",
+        effect="plan",
+        repeatable=True,
     )
-    stratify: bool = option(False, switch, "With --holdout: each class keeps its share.", effect="plan")
-    images: str | None = option(None, path, "Where the images are, if they can't be found.", "DIR", effect="path")
-    source_format: str | None = option(None, source_name, "If it can't be told.", "|".join(SOURCES), effect="path")
+    stratify: bool = option(False, switch, "Make --holdout take the same fraction of every class.", effect="plan")
+    images: str | None = option(
+        None, path, "The folder of the images. Default: searched for in the source.", "DIR", effect="path"
+    )
+    source_format: str | None = option(
+        None,
+        source_name,
+        "The format of the source. Default: recognised from its files.",
+        "|".join(SOURCES),
+        effect="path",
+    )
     columns: tuple[tuple[str, str], ...] = option(
-        (), parsers.columns, "A table's unusual columns, as in image=path,caption=text.", "ROLE=NAME,...", effect="path"
+        (),
+        parsers.columns,
+        "Say which column of a table is which, as in image=path,caption=text. Default: recognised by name.",
+        "ROLE=NAME,...",
+        effect="path",
     )
-    box_format: str | None = _one_of(None, BOX_FORMATS, "What a table's bbox holds (xywh).", "path")
-    resize: str | None = _one_of(None, RESIZES, "How to bring images to --size (no resize).")
-    size: tuple[int, int] | None = option(None, size, "Size to resize to.", "N|WxH")
-    align: str = _one_of("top-left", ("top-left", "center"), "Position in the letterbox (top-left).")
-    fill: float = option(127.5, number(0, 255), "Grey of the padding, 0-255 (127.5).", "V")
-    round: str = _one_of("floor", ("floor", "nearest"), "Rounding of the scaled side (floor).")
-    crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop after the resize.", "N")
-    no_upscale: bool = option(False, switch, "Never enlarge an image; stretch and letterbox pad it instead.")
-    interpolation: str = _one_of("bilinear", INTERPOLATIONS, "Pillow's filter (bilinear).")
-    encoding: str = _one_of("jpeg", ENCODINGS, "How to store pixels (jpeg).")
-    quality: int = option(95, integer(1, 100), "JPEG quality (95).", "Q")
-    normalize: str | None = _one_of(None, ("imagenet", "vgg"), "Baked into floats, else left to the loaders.")
-    mean: tuple[float, ...] | None = option(None, parsers.channels, "Mean to subtract, on the 0-1 scale.", "A,B,C")
-    std: tuple[float, ...] | None = option(None, parsers.channels, "Deviation to divide by, on the 0-1 scale.", "A,B,C")
-    bgr: bool = option(False, switch, "Reverse the channels before --mean and --std.")
-    preset: str | None = _one_of(None, tuple(PRESETS), "A set of settings; other flags override it.", "path")
+    box_format: str | None = _one_of(
+        None, BOX_FORMATS, "The meaning of the four numbers in a table's bbox column. Default: xywh.", "path"
+    )
+    resize: str | None = _one_of(
+        None,
+        RESIZES,
+        "Stretch to --size, fit inside it and pad, or scale the longest or shortest side to it. Default: no resize.",
+    )
+    size: tuple[int, int] | None = option(
+        None, size, "The size for --resize, in pixels: one number, or width x height.", "N|WxH"
+    )
+    align: str = _one_of(
+        "top-left", ("top-left", "center"), "Where a letterboxed image sits in its padding. Default: top-left."
+    )
+    fill: float = option(127.5, number(0, 255), "The grey level of the padding, from 0 to 255. Default: 127.5.", "V")
+    round: str = _one_of("floor", ("floor", "nearest"), "How a scaled side is rounded to whole pixels. Default: floor.")
+    crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
+    no_upscale: bool = option(
+        False, switch, "Never enlarge an image. With stretch and letterbox, a small image is padded."
+    )
+    interpolation: str = _one_of(
+        "bilinear", INTERPOLATIONS, "The resampling filter, as Pillow names it. Default: bilinear."
+    )
+    encoding: str = _one_of("jpeg", ENCODINGS, "How the pixels are stored. Default: jpeg.")
+    quality: int = option(95, integer(1, 100), "The JPEG quality, from 1 to 100. Default: 95.", "Q")
+    normalize: str | None = _one_of(
+        None,
+        ("imagenet", "vgg"),
+        "The normalisation. Float encodings are stored normalised; for the others, the loaders apply it.",
+    )
+    mean: tuple[float, ...] | None = option(
+        None, parsers.channels, "The mean to subtract from each channel, on the 0-1 scale.", "A,B,C"
+    )
+    std: tuple[float, ...] | None = option(
+        None, parsers.channels, "The standard deviation to divide each channel by, on the 0-1 scale.", "A,B,C"
+    )
+    bgr: bool = option(False, switch, "Put the channels in BGR order, before --mean and --std are applied.")
+    preset: str | None = _one_of(
+        None, tuple(PRESETS), "Start from a named group of settings, which other flags override.", "path"
+    )
     classes: str | None = option(
-        None, parsers.classes, "Classes to keep: a list of names, or an earlier manifest.", "FILE|voc", effect="path"
+        None,
+        parsers.classes,
+        "Keep only the classes in this list of names, label map, YOLO YAML or manifest.json. Default: every class.",
+        "FILE|voc",
+        effect="path",
     )
     rename: tuple[tuple[str, str], ...] = option(
-        (), parsers.rename, "Rename a class, or join it to another.", "OLD=NEW", effect="plan", repeatable=True
+        (),
+        parsers.rename,
+        "Rename a class. Classes that get the same name become one. Repeatable.",
+        "OLD=NEW",
+        effect="plan",
+        repeatable=True,
     )
-    limit: str | None = option(None, parsers.count_or_share(1), "Images of each split (all).", "N|P%", effect="plan")
-    only: str | None = option(None, path, "Keep only these ids, one a line.", "FILE", effect="path")
-    exclude: str | None = option(None, path, "Leave out these ids, one a line.", "FILE", effect="path")
-    min_size: int | None = option(None, integer(1), "Leave out images with a shorter side.", "N", effect="plan")
-    min_box: float | None = option(None, number(0), "Leave out boxes with a shorter side, in stored pixels.", "N")
-    max_words: int | None = option(None, integer(1), "Leave out captions of more words.", "N", effect="plan")
-    dedupe: str | None = _one_of(None, ("exact", "near"), "Keep one of each group of copies.", "plan")
-    masks: bool = option(False, switch, "Carry instance and class masks.")
+    limit: str | None = option(
+        None,
+        parsers.count_or_share(1),
+        "Keep only this number or percentage of each split's images.",
+        "N|P%",
+        effect="plan",
+    )
+    only: str | None = option(
+        None, path, "Keep only the images whose ids this file lists, one on each line.", "FILE", effect="path"
+    )
+    exclude: str | None = option(
+        None, path, "Leave out the images whose ids this file lists, one on each line.", "FILE", effect="path"
+    )
+    min_size: int | None = option(
+        None,
+        integer(1),
+        "Leave out images whose shorter side is under N pixels, before any resize.",
+        "N",
+        effect="plan",
+    )
+    min_box: float | None = option(
+        None, number(0), "Leave out boxes whose shorter side is under N pixels, after any resize.", "N"
+    )
+    max_words: int | None = option(None, integer(1), "Leave out captions of more than N words.", "N", effect="plan")
+    dedupe: str | None = _one_of(
+        None,
+        ("exact", "near"),
+        "Remove duplicate images: identical files, or with near also resized and recompressed copies.",
+        "plan",
+    )
+    masks: bool = option(False, switch, "Also store the instance masks and class masks.")
     fields: tuple[str, ...] = option(
-        (), parsers.names, "The source's own fields to carry (none).", "A,B|all", effect="plan"
+        (),
+        parsers.names,
+        "Also store these extra attributes of the source's images and objects.",
+        "A,B|all",
+        effect="plan",
     )
-    drop_empty: bool = option(False, switch, "Leave out images with no objects.")
-    keep_unannotated: bool = option(False, switch, "Write images with no XML as negatives.", effect="plan")
+    drop_empty: bool = option(False, switch, "Leave out images that have no objects.")
+    keep_unannotated: bool = option(
+        False, switch, "Keep images that have no label file, as images with no objects.", effect="plan"
+    )
     tokenizer: str = option(
         NLTK,
         parsers.tokenizer,
-        "A Hugging Face model's name, or its tokenizer.json (nltk).",
+        "The tokenizer for captions: a Hugging Face model's name, or a tokenizer.json. Default: nltk.",
         "NAME|FILE",
         effect="path",
     )
-    vocab: str | None = option(None, path, "An earlier vocab.json to number words by.", "FILE", effect="path")
-    min_count: int = option(1, integer(1), "Rarer words become <unk> (1).", "N", effect="plan")
-    shards: int | None = option(None, integer(1, 99_999), "Shards per split (100-200 MB each).", "N", effect="plan")
-    seed: int = option(0, integer(), "Seed of the order (0).", "N", effect="plan")
-    workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
+    vocab: str | None = option(
+        None,
+        path,
+        "Give words the ids that they have in this vocab.json. Default: a new vocabulary.",
+        "FILE",
+        effect="path",
+    )
+    min_count: int = option(
+        1, integer(1), "Replace words that occur fewer than N times with <unk>. Default: 1.", "N", effect="plan"
+    )
+    shards: int | None = option(
+        None,
+        integer(1, 99_999),
+        "The number of shards for each split. Default: enough for 100-200 MB each.",
+        "N",
+        effect="plan",
+    )
+    seed: int = option(0, integer(), "The seed that shuffles the records. Default: 0.", "N", effect="plan")
+    workers: int | None = option(
+        None, integer(1, 1024), "The number of local worker processes. Default: one for each core.", "N", effect="run"
+    )
     max_dropped: str | None = option(
-        None, parsers.count_or_share(0), "Unusable images allowed (the larger of 10 and 1%).", "N|P%", effect="run"
+        None,
+        parsers.count_or_share(0),
+        "Fail if more images than this are unusable. Default: 10 or 1%, whichever is more.",
+        "N|P%",
+        effect="run",
     )
     exif: str = _one_of(
-        "apply", ("apply", "ignore", "force"), "For an orientation that size can't settle (apply); force always turns."
+        "apply",
+        ("apply", "ignore", "force"),
+        "Whether to rotate by the EXIF tag when the labels' size doesn't tell. force always rotates. Default: apply.",
     )
     pixel_range: tuple[float, float] | None = option(
-        None, parsers.pixel_range, "Black and white in images of over 8 bits (0,65535; floats 0,1).", "LOW,HIGH"
+        None,
+        parsers.pixel_range,
+        "The values of black and white in images of more than 8 bits. Default: 0,65535, or 0,1 for floats.",
+        "LOW,HIGH",
     )
-    background: int | None = option(None, integer(0, 255), "Grey behind what is transparent, 0-255 (none).", "V")
-    size_mismatch: str = _one_of("drop", ("drop", "rescale", "keep"), "When the stated size is not the image's (drop).")
-    max_pixels: int = option(200_000_000, integer(1), "Drop larger images unread (200 million).", "N")
-    exact: bool = option(False, switch, "Resize as Pillow does for jpeg too.")
-    trust_images: bool = option(False, switch, "Check only the header of an image that is copied.")
-    reuse: str | None = option(None, path, "A dataset whose shards to keep, or a folder of them.", "OLD", effect="run")
-    overwrite: bool = option(False, switch, "Replace the dataset in OUTPUT once the new one is whole.", effect="run")
+    background: int | None = option(
+        None,
+        integer(0, 255),
+        "Lay transparent images on this grey level, from 0 to 255. Default: the alpha channel is dropped.",
+        "V",
+    )
+    size_mismatch: str = _one_of(
+        "drop",
+        ("drop", "rescale", "keep"),
+        "When the labels state the wrong image size: drop the image, or rescale or keep its boxes. Default: drop.",
+    )
+    max_pixels: int = option(
+        200_000_000,
+        integer(1),
+        "Drop images of more pixels than this, without decoding them. Default: 200,000,000.",
+        "N",
+    )
+    exact: bool = option(False, switch, "Resize exactly as Pillow does even for the jpeg encoding, which is slower.")
+    trust_images: bool = option(
+        False, switch, "Do not decode an image that is copied unchanged. This is faster, but may miss a damaged file."
+    )
+    reuse: str | None = option(
+        None,
+        path,
+        "Take unchanged shards from this earlier dataset, or from the newest dataset in this folder.",
+        "OLD",
+        effect="run",
+    )
+    overwrite: bool = option(
+        False, switch, "Replace the dataset in OUTPUT, once the new one is complete.", effect="run"
+    )
     rewrite: bool = option(False, switch, "Write every shard again, even one that could be kept.", effect="run")
-    dry_run: bool = option(False, switch, "Read, plan and estimate the size, but write nothing.", effect="run")
+    dry_run: bool = option(
+        False, switch, "Show what would be written and how large it would be, but write nothing.", effect="run"
+    )
     config: str | None = option(
-        None, path, "Settings, or a whole job, in a file; flags override it.", "FILE.toml", effect="run"
+        None,
+        path,
+        "Read settings, and optionally the sources and output, from this file. Flags override it.",
+        "FILE.toml",
+        effect="run",
     )
 
     @classmethod

@@ -21,12 +21,12 @@ class GroupedCommand(click.Command):
 
     def __init__(self, *args: Any, groups: dict[str, str], others: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._groups, self._others = groups, others
+        self.groups, self.others = groups, others
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
-        sections = {heading: [records.pop(name) for name in names.split()] for heading, names in self._groups.items()}
-        for heading, section in (sections | {self._others: list(records.values())}).items():
+        sections = {heading: [records.pop(name) for name in names.split()] for heading, names in self.groups.items()}
+        for heading, section in (sections | {self.others: list(records.values())}).items():
             with formatter.section(heading):
                 formatter.write_dl(section)
 

@@ -9,7 +9,8 @@ from transforms_lib.settings import Settings
 
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
-    "Shaping": "split stratify rename classes limit only exclude min_size min_box max_words drop_empty dedupe",
+    "Choosing images and classes": "split stratify rename classes limit only exclude min_size min_box max_words "
+    "drop_empty dedupe",
     "Labels": "masks fields keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
     "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
@@ -29,10 +30,11 @@ _GROUPS = {
 @common.no_wait_option
 @common.json_option
 def command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Write the dataset in SOURCE to OUTPUT as shards.
+    """Convert a dataset to shards for training.
 
-    SOURCE is a dataset's folder, its file of labels or a zip: COCO, VOC, YOLO, a labelling tool's export, a table,
-    class folders, shards and more. The format is told from the files. Several sources are merged.
+    SOURCE is a dataset's folder, its file of labels or a zip. It may be COCO, Pascal VOC, YOLO, a labelling tool's
+    export, a table, class folders, shards and more, and its format is recognised from its files. Several sources are
+    merged. OUTPUT is the folder to write.
 
     \b
       shardwright convert coco out --resize letterbox --size 512 --holdout dev=0.1

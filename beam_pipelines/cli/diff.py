@@ -16,7 +16,7 @@ _COLUMNS = ("added", "removed", "changed", "unchanged")
 @click.option("--ids", is_flag=True, help="List the records that were added, removed and changed.")
 @common.json_option
 def command(old: str, new: str, ids: bool, as_json: bool) -> None:
-    """Tell what differs between two converted datasets.
+    """Show what differs between two converted datasets.
 
     It compares captions and classes by their text and names, not their numbers, and decodes no pixels.
     """

@@ -4,12 +4,25 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.figures import print_figures, showing_low_scores
+from beam_pipelines.cli.predict import MODEL_GROUPS
 from beam_pipelines.cli.starting import starting
 from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 from transforms_lib.prediction.models import is_model
 
+_GROUPS = {
+    "The options that matter first": "dataset truth split out head protocol",
+    "Scoring": "metric iou_type boxes subset at_precision fail_under match_iou scored_det keypoint_sigmas scorer",
+    "Reading the ground truth": "images source_format columns box_format",
+}
 
-@click.command("evaluate", epilog="Whatever follows -- goes to Beam as pipeline options.")
+
+@click.command(
+    "evaluate",
+    cls=common.GroupedCommand,
+    groups=_GROUPS | MODEL_GROUPS,
+    others="Running",
+    epilog="Whatever follows -- goes to Beam as pipeline options.",
+)
 @click.argument("outputs")
 @common.settings_options(EvaluationSettings)
 @common.no_wait_option
@@ -17,7 +30,8 @@ from transforms_lib.prediction.models import is_model
 def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
     """Score a detector, its saved outputs or its results.
 
-    OUTPUTS is a MODEL as `predict` takes it, a folder of .npz, .npy, .pt or .safetensors files, or a COCO results file.
+    OUTPUTS is one of three things: a model, as `predict` takes it; a folder of the tensors that a model gave, in .npz,
+    .npy, .pt or .safetensors files; or a COCO results file. Give the ground truth with --dataset or --truth.
     """
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()

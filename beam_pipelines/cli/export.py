@@ -16,7 +16,7 @@ from transforms_lib.exporting.settings import ExportSettings
 def command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
     """Write a converted dataset as COCO, YOLO or Pascal VOC.
 
-    OUT is a new or empty folder. Warnings say what the layout can't hold.
+    OUT must be a new or empty folder. Warnings count the labels that the layout can't hold.
     """
     flags = common.given(flags)
     settings, options = ExportSettings.of(**flags), common.pipeline_options()

@@ -10,11 +10,11 @@ _LISTED_REPEATS = 5
 
 @click.command("inspect")
 @click.argument("dataset")
-@click.option("--html", metavar="FILE", help="Also write one self-contained page, with pictures and the ledger.")
-@click.option("--all", "read_all", is_flag=True, help="Read every record, so that no figure is from a sample.")
+@click.option("--html", metavar="FILE", help="Also write a self-contained HTML page, with pictures and the ledger.")
+@click.option("--all", "read_all", is_flag=True, help="Read every record, and not only a sample of them.")
 @common.json_option
 def command(dataset: str, html: str | None, read_all: bool, as_json: bool) -> None:
-    """Summarise DATASET: its splits, classes, boxes, captions, pixels and ledger."""
+    """Summarise a converted dataset's classes, boxes and repairs."""
     from transforms_lib.reports.inspection import inspect
 
     summary = inspect(dataset, html=html, read_all=read_all)

@@ -6,8 +6,22 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
 from transforms_lib.evaluation.settings import PredictionSettings
 
+MODEL_GROUPS = {
+    "Reading the model's outputs": "cfg anchors anchor_masks names numbering",
+    "The model's input": "resize size align round stride stride_pad crop no_upscale fill interpolation input_scale "
+    "normalize mean std bgr",
+    "Choosing detections (--protocol and heads without NMS have other defaults)": "conf iou max_det single_label "
+    "agnostic diou",
+}
 
-@click.command("predict", epilog="Whatever follows -- goes to Beam as pipeline options.")
+
+@click.command(
+    "predict",
+    cls=common.GroupedCommand,
+    groups={"The options that matter first": "dataset split out head protocol"} | MODEL_GROUPS,
+    others="Running",
+    epilog="Whatever follows -- goes to Beam as pipeline options.",
+)
 @click.argument("model")
 @common.settings_options(PredictionSettings)
 @common.no_wait_option

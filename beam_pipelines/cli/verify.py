@@ -7,7 +7,7 @@ from beam_pipelines.cli import common
 @click.argument("dataset")
 @common.json_option
 def command(dataset: str, as_json: bool) -> None:
-    """Check every file of DATASET against its manifest."""
+    """Check every file of a converted dataset against its manifest."""
     from transforms_lib.shards.verifying import verify
 
     result = verify(dataset)

@@ -27,19 +27,45 @@ def _sigmas(value: Any) -> tuple[float, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class ScoringSettings:
-    metric: str | None = one_of(None, ("coco", "voc", "voc07"), "The figures to give (by the truth's format).")
-    match_iou: float = option(0.5, number(0, 1), "Overlap of a match, for VOC, thresholds and errors (0.5).", "P")
-    iou_type: str = one_of("bbox", ("bbox", "segm", "keypoints"), "What to score in a COCO results file (bbox).")
+    metric: str | None = one_of(
+        None,
+        ("coco", "voc", "voc07"),
+        "The metric. voc07 is VOC's 11-point mAP. Default: voc for a VOC source, otherwise coco.",
+    )
+    match_iou: float = option(
+        0.5,
+        number(0, 1),
+        "The IoU that counts as a match in VOC's mAP, the thresholds and the error analysis. Default: 0.5.",
+        "P",
+    )
+    iou_type: str = one_of(
+        "bbox",
+        ("bbox", "segm", "keypoints"),
+        "Whether to score the boxes, the masks or the keypoints of a COCO results file. Default: bbox.",
+    )
     keypoint_sigmas: tuple[float, ...] | None = option(
-        None, _sigmas, "The tolerance of each keypoint (COCO's, for a person's 17).", "S,S,..."
+        None, _sigmas, "The OKS sigma of each keypoint. Default: COCO's, for the 17 keypoints of a person.", "S,S,..."
     )
     scored_det: int | None = option(
-        None, integer(1), "Detections that count for an image and class (100; 20 for keypoints; all for VOC).", "N"
+        None,
+        integer(1),
+        "Score at most N detections for each image and class. Default: 100, but 20 for keypoints and all for VOC.",
+        "N",
     )
-    scorer: str = one_of("hotcoco", ("hotcoco", "pycocotools"), "pycocotools is the reference (hotcoco).")
-    at_precision: float | None = option(None, number(0, 1), "Also find the threshold that reaches this precision.", "P")
+    scorer: str = one_of(
+        "hotcoco",
+        ("hotcoco", "pycocotools"),
+        "The library that computes COCO's metrics. pycocotools is the slower reference. Default: hotcoco.",
+    )
+    at_precision: float | None = option(
+        None, number(0, 1), "Also find the confidence threshold that reaches this precision.", "P"
+    )
     fail_under: tuple[tuple[str, float], ...] = option(
-        (), _floor, "Exit 4 if this figure is lower. Repeatable.", "NAME=VALUE", repeatable=True
+        (),
+        _floor,
+        "Exit with code 4 if a metric is below this value, as in AP=0.4. Repeatable.",
+        "NAME=VALUE",
+        repeatable=True,
     )
 
     def __post_init__(self) -> None:
@@ -71,8 +97,10 @@ class ScoringSettings:
 
 @dataclasses.dataclass(frozen=True)
 class ComparisonSettings:
-    resamples: int = option(1000, integer(20, 100_000), "Times to draw the images anew, for the interval (1000).", "N")
-    seed: int = option(0, integer(0), "Seed of the draws (0).", "N")
+    resamples: int = option(
+        1000, integer(20, 100_000), "The number of bootstrap samples for the confidence interval. Default: 1000.", "N"
+    )
+    seed: int = option(0, integer(0), "The seed of the bootstrap. Default: 0.", "N")
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

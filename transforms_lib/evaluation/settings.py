@@ -72,48 +72,94 @@ def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
 class PredictionSettings:
     """Build one with `of(...)`, which checks the values. None is for the model or its `conventions` to fill in."""
 
-    out: str = option("", path, "Where to write the results.", "DIR")
-    dataset: str | None = option(None, path, "The converted dataset that the model runs on, or ran on.", "DIR")
-    split: str | None = option(None, text, "The split, where there are several.", "NAME")
+    out: str = option("", path, "The folder to write the results to. Required.", "DIR")
+    dataset: str | None = option(
+        None, path, "The converted dataset that the model runs on, or that the saved outputs came from.", "DIR"
+    )
+    split: str | None = option(None, text, "The split to use, if there are several.", "NAME")
     protocol: str | None = one_of(
-        None, ("ultralytics", "yolov5", "yolox", "darknet"), "That publisher's thresholds, NMS and letterbox."
+        None,
+        ("ultralytics", "yolov5", "yolox", "darknet"),
+        "Use the thresholds, NMS and letterbox with which this publisher reports its results.",
     )
-    cfg: str | None = option(None, path, "Darknet cfg of a YOLOv3 or YOLOv4 model.", "FILE")
-    head: str | None = one_of(None, HEADS, "The kind of outputs, without a cfg.")
-    anchors: tuple[float, ...] | None = option(None, _anchors, "Anchors in network pixels.", "W,H,W,H,...")
+    cfg: str | None = option(
+        None, path, "The Darknet cfg of a YOLOv3 or YOLOv4 model, in place of --head and --anchors.", "FILE"
+    )
+    head: str | None = one_of(None, HEADS, "The layout of the model's output tensors.")
+    anchors: tuple[float, ...] | None = option(
+        None, _anchors, "The anchors of a yolov3 or yolov5 head, in pixels of the model's input.", "W,H,W,H,..."
+    )
     anchor_masks: tuple[tuple[int, ...], ...] | None = option(
-        None, _anchor_masks, "The anchors of each head (three each, in order).", "3,4,5/0,1,2"
+        None, _anchor_masks, "Which anchors belong to each output scale. Default: three each, in order.", "3,4,5/0,1,2"
     )
-    names: str | None = option(None, path, "Class names in channel order (the model's, or the truth's).", "FILE")
-    numbering: str | None = one_of(None, tuple(NUMBERINGS), "What a class number is (index; source in a results file).")
-    resize: str | None = one_of(None, RESIZES, "How images are brought to --size for the model.")
-    size: tuple[int, int] | None = option(None, size, "Size that images are resized to.", "N|WxH")
+    names: str | None = option(
+        None,
+        path,
+        "A file of class names in the model's order. Default: the model's own names, or the ground truth's order.",
+        "FILE",
+    )
+    numbering: str | None = one_of(
+        None,
+        tuple(NUMBERINGS),
+        "How the predicted classes are numbered. Default: index, but source for a results file.",
+    )
+    resize: str | None = one_of(None, RESIZES, "How images are resized for the model, as in convert.")
+    size: tuple[int, int] | None = option(
+        None, size, "The model's input size, in pixels: one number, or width x height.", "N|WxH"
+    )
     align: str | None = _as_in_convert("align")
     round: str | None = _as_in_convert("round")
-    stride: int | None = option(None, integer(1, 1024), "Pad a letterbox only to a multiple of this.", "N")
-    stride_pad: float | None = option(None, number(0, 8), "And by at least this many strides (0).", "F")
-    crop: int | None = option(None, integer(1, MAX_SIDE), "Centre crop after the resize.", "N")
+    stride: int | None = option(
+        None, integer(1, 1024), "Pad a letterboxed image only up to a multiple of N, and not to the full size.", "N"
+    )
+    stride_pad: float | None = option(
+        None, number(0, 8), "With --stride, add at least this many strides of padding. Default: 0.", "F"
+    )
+    crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
     no_upscale: bool | None = _as_in_convert("no_upscale")
     fill: float | None = _as_in_convert("fill")
     interpolation: str = _as_in_convert("interpolation", Settings.interpolation)
-    input_scale: float | None = option(None, number(1e-6), "The value of white for a MODEL, such as 255 (1).", "V")
-    normalize: str | None = one_of(None, ("imagenet", "vgg"), "The mean and deviation that a MODEL wants (none).")
+    input_scale: float | None = option(
+        None, number(1e-6), "The value of a white pixel in the model's input, such as 255. Default: 1.", "V"
+    )
+    normalize: str | None = one_of(None, ("imagenet", "vgg"), "The normalisation that the model expects of its input.")
     mean: tuple[float, ...] | None = _as_in_convert("mean")
     std: tuple[float, ...] | None = _as_in_convert("std")
     bgr: bool | None = _as_in_convert("bgr")
-    conf: float | None = option(None, number(0, 1), "Keep scores above this (0.001).", "P")
-    iou: float | None = option(None, number(0, 1), "NMS removes overlaps above this (0.6).", "P")
-    max_det: int | None = option(None, integer(1, 10_000), "Detections to keep for an image (100).", "N")
-    single_label: bool | None = option(None, switch, "Take only the best class of each box.")
-    agnostic: bool | None = option(None, switch, "Let a box suppress boxes of other classes.")
-    diou: float | None = option(None, number(0, 10), "NMS by DIoU with this exponent; 0 is IoU (by the cfg).", "BETA")
-    raw: bool = option(False, switch, "Also save a MODEL's tensors, in raw/.")
+    conf: float | None = option(None, number(0, 1), "Keep detections that score above this. Default: 0.001.", "P")
+    iou: float | None = option(
+        None, number(0, 1), "NMS removes a box whose IoU with a better one is above this. Default: 0.6.", "P"
+    )
+    max_det: int | None = option(
+        None, integer(1, 10_000), "Keep at most N detections for each image. Default: 100.", "N"
+    )
+    single_label: bool | None = option(None, switch, "Keep only the best class of each box.")
+    agnostic: bool | None = option(None, switch, "Let NMS remove overlapping boxes of different classes too.")
+    diou: float | None = option(
+        None,
+        number(0, 10),
+        "Use DIoU-NMS with this exponent, or plain IoU with 0. Default: 0, unless the cfg asks for diounms.",
+        "BETA",
+    )
+    raw: bool = option(False, switch, "Also save the model's output tensors, in raw/.")
     max_dropped: str | None = _as_in_convert("max_dropped")
-    device: str | None = option(None, text, "Where to run and decode (CUDA if present).", "cpu|cuda|cuda:N")
-    batch_size: int | None = option(None, integer(1, 65_536), "Images at once (16; of saved outputs, 32).", "N")
-    workers: int | None = option(None, integer(1, 1024), "Local threads or processes (one a core).", "N")
+    device: str | None = option(
+        None,
+        text,
+        "The device that runs the model and decodes its outputs. Default: cuda if there is a GPU.",
+        "cpu|cuda|cuda:N",
+    )
+    batch_size: int | None = option(
+        None, integer(1, 65_536), "The number of images in a batch. Default: 16 for a model, 32 for saved outputs.", "N"
+    )
+    workers: int | None = option(
+        None, integer(1, 1024), "The number of local threads or processes. Default: one for each core, up to 8.", "N"
+    )
     accelerator: str = option(
-        "type:nvidia-l4;count:1;install-nvidia-driver:latest", text, "GPU to ask a cluster for (one L4).", "HINT"
+        "type:nvidia-l4;count:1;install-nvidia-driver:latest",
+        text,
+        "The GPU to ask a cluster for, as a Beam resource hint. Default: one NVIDIA L4.",
+        "HINT",
     )
 
     @classmethod
@@ -163,17 +209,23 @@ class PredictionSettings:
 
 @dataclasses.dataclass(frozen=True)
 class _TruthSettings:
-    truth: str | None = option(None, path, "The annotations: anything that convert reads.", "SOURCE")
+    truth: str | None = option(
+        None, path, "The ground truth, in any format that convert reads. Default: the source of --dataset.", "SOURCE"
+    )
     images: str | None = _as_in_convert("images")
     source_format: str | None = _as_in_convert("source_format")
     columns: tuple[tuple[str, str], ...] = _as_in_convert("columns", ())
     box_format: str | None = _as_in_convert("box_format")
-    subset: bool = option(False, switch, "Score only the images that have outputs.")
+    subset: bool = option(False, switch, "Score only the images that have outputs, and allow the others to lack them.")
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
-    boxes: str = one_of("source", ("source", "resized", "fractions"), "What a results file's boxes are in (source).")
+    boxes: str = one_of(
+        "source",
+        ("source", "resized", "fractions"),
+        "Whether a results file's boxes are in source pixels, resized pixels or fractions. Default: source.",
+    )
 
     def __post_init__(self) -> None:
         PredictionSettings.__post_init__(self)

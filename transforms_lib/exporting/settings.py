@@ -17,12 +17,19 @@ TASKS = ("detect", "segment", "pose")
 
 @dataclasses.dataclass(frozen=True)
 class ExportSettings:
-    to: str = option("", choice(*TARGETS), "The layout to write.", "|".join(TARGETS))
-    split: tuple[str, ...] = option((), text, "Split to export (all).", "NAME", repeatable=True)
-    task: str | None = option(
-        None, choice(*TASKS), "What a YOLO line holds (masks, else keypoints, else boxes).", "|".join(TASKS)
+    to: str = option("", choice(*TARGETS), "The layout to write. Required.", "|".join(TARGETS))
+    split: tuple[str, ...] = option(
+        (), text, "Export only this split. Repeatable. Default: every split.", "NAME", repeatable=True
     )
-    workers: int | None = option(None, integer(1, 1024), "Local processes (one a core).", "N", effect="run")
+    task: str | None = option(
+        None,
+        choice(*TASKS),
+        "The kind of YOLO labels. Default: segment if there are masks, pose if there are keypoints, else detect.",
+        "|".join(TASKS),
+    )
+    workers: int | None = option(
+        None, integer(1, 1024), "The number of local worker processes. Default: one for each core.", "N", effect="run"
+    )
 
     @classmethod
     def of(cls, **given: Any) -> "ExportSettings":
