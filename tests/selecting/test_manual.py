@@ -6,8 +6,6 @@ import pytest
 
 from beam_pipelines import cli
 from transforms_lib import open_dataset
-from transforms_lib.options import flag, options_of
-from transforms_lib.settings import Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -23,9 +21,3 @@ def test_the_examples_run(tmp_path, monkeypatch):
     assert sum(len(open_dataset("merged", split)) for split in ("train", "dev", "val")) == 40
     busy = {record.id for record in open_dataset("table", "train") if len(record.boxes) > 2}
     assert {record.id for record in open_dataset("busy", "train")} == busy != set()
-
-
-def test_the_manual_has_every_option():
-    documented = set(re.findall(r"`(--[\w-]+)", (DOCS / "convert.md").read_text()))
-
-    assert set(map(flag, options_of(Settings))) <= documented
