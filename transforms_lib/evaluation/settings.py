@@ -153,7 +153,10 @@ class PredictionSettings:
         None, integer(1, 65_536), "The number of images in a batch. Default: 16 for a model, 32 for saved outputs.", "N"
     )
     workers: int | None = option(
-        None, integer(1, 1024), "The number of local threads or processes. Default: one for each core, up to 8.", "N"
+        None,
+        integer(1, 1024),
+        "The number of local threads or processes. Default: one for each core; at most 8 for saved outputs.",
+        "N",
     )
     accelerator: str = option(
         "type:nvidia-l4;count:1;install-nvidia-driver:latest",
