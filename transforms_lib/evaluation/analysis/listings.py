@@ -44,7 +44,7 @@ def errors_csv(matches: Matches, conf: float) -> bytes:
         np.full(len(objects), "missed"),
         _CAUSES[np.select(causes, [types, _LOW_SCORE], MISS)],
         names[truth.classes[objects]],
-        np.select(causes, [scores.astype(object), low.astype(object)], None),
+        np.select(causes, [scores.astype(object), low.astype(object)], np.array(None)),
         *_sides(truth.boxes[objects]),
         names[np.where(causes[0] & (types == CLS), classes, -1)],
     )

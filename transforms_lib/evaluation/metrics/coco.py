@@ -8,7 +8,7 @@ from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Sco
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 SCORED_DET = {"bbox": 100, "segm": 100, "keypoints": 20}  # detections that count for an image and class
-_IOU_ROWS = {"": slice(None), "50": 0, "75": 5}
+_IOU_ROWS: dict[str, slice | int] = {"": slice(None), "50": 0, "75": 5}
 _SIZES = {"s": 1, "m": 2, "l": 3}  # places in `scorers.AREAS`
 # hotcoco's tables take this much for each class, and for each detection and object of one image and class.
 _CLASS_BYTES, _PAIR_BYTES = 400_000, 8

@@ -89,7 +89,7 @@ def _keypoint_similarity(truth: Truth, detections: Detections) -> np.ndarray:
     """COCO's OKS. An object with no labelled keypoint takes them all as lying in a box of three times its sides."""
     known, found = np.asarray(truth.keypoints), np.asarray(detections.keypoints)[:, None, :, :2]
     labelled, sides = known[..., 2] > 0, as_xywh(truth.boxes)[:, None, 2:]
-    blank = ~labelled.any(1)
+    blank = labelled.sum(1) == 0
     low = np.where(blank[:, None, None], truth.boxes[:, None, :2] - sides, known[..., :2])
     high = np.where(blank[:, None, None], truth.boxes[:, None, 2:] + sides, known[..., :2])
     distances = np.square(found - found.clip(low, high)).sum(-1)

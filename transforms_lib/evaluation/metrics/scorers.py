@@ -12,7 +12,7 @@ from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
-AREAS = {"all": [0, 1e10], "small": [0, 32**2], "medium": [32**2, 96**2], "large": [96**2, 1e10]}
+AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}
 
 
 class Accumulated(NamedTuple):
