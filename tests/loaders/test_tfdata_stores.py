@@ -27,7 +27,9 @@ print(json.dumps([name.decode() for _, targets in batches for name in targets["i
 
 
 def shards_fetched(requests):
-    paths = (path.partition("?")[0] for method, path in requests if method == "GET")
+    """GCS also answers a GET with a file's size, which has no `alt=media`."""
+    asked = (path for method, path in requests if method == "GET")
+    paths = (path.partition("?")[0] for path in asked if "alt=media" in path or "/storage/v1/" not in path)
     return {path for path in paths if path.endswith(".tfrecord")}
 
 
