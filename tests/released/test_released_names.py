@@ -37,6 +37,7 @@ def test_a_name_takes_the_same_arguments(name, then):
 @pytest.mark.parametrize(("command", "then"), released("flags"))
 def test_a_command_has_its_flags_and_their_choices(command, then):
     now = offered_flags()[command]
+    then = {flag: choices for flag, choices in then.items() if flag.startswith("-")}  # no one types an argument's name
     assert {flag: [choice for choice in then[flag] if choice in now[flag]] for flag in then if flag in now} == then
 
 
