@@ -68,7 +68,9 @@ def test_a_warning_names_the_classes_that_a_side_lacks(tmp_path):
     assert len(lacking) > 1
     assert f"of 10 classes have no example in 'val': {', '.join(lacking)}. Add --stratify" in plain.warnings
     assert spread.warnings.startswith("1 of 10 classes have no example in 'val': lone. ")
-    assert len(spread.summary["warnings"]) == 1
+    assert spread.summary["warnings"][1:] == [
+        "--stratify put 33% of the images in 'val', not 20%, to give it rare classes."
+    ]
 
 
 def test_with_reuse_an_image_never_changes_side(tmp_path):

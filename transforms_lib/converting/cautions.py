@@ -12,6 +12,7 @@ from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.holdout import splits_to_carve
 
 _CLASSES_SHOWN = 100
+_LARGEST_EXCESS = 1.25
 
 Splits = Mapping[str, SplitStatistics]
 
@@ -43,8 +44,12 @@ def _one_sided(settings: Settings, splits: Splits) -> Iterator[str]:
     sides = {" or ".join(map(repr, training)): sum((splits[name].classes for name in training), collections.Counter())}
     sides |= {repr(name): splits[name].classes for name in held_out}
     names = set().union(*sides.values())
-    remedy = "Too few images have them to spread them." if settings.stratify else "Add --stratify to spread them."
+    remedy = "They are in too few images to be on each side." if settings.stratify else "Add --stratify to spread them."
     for side, present in sides.items():
         if side and (lacking := sorted(names.difference(present))):
             shown = some_of(lacking, _CLASSES_SHOWN)
             yield f"{len(lacking):,} of {len(names):,} classes have no example in {side}: {shown}. {remedy}"
+    usable = {name: splits[name].read - splits[name].aside for name in (*training, *held_out)}
+    for name, wanted in settings.holdout if settings.stratify else ():
+        if (share := usable[name] / max(1, sum(usable.values()))) > _LARGEST_EXCESS * wanted:
+            yield f"--stratify put {share:.0%} of the images in {name!r}, not {wanted:.0%}, to give it rare classes."
