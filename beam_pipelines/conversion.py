@@ -10,8 +10,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipelines.runtime import runners
 from beam_pipelines.stages.committing import Commit
-from beam_pipelines.stages.planning import PlanShards
-from beam_pipelines.stages.reading import ReadSamples
+from beam_pipelines.stages.planning import PlanBatches
+from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.writing import WriteShards
 from transforms_lib import storage
 from transforms_lib.config import Config
@@ -25,11 +25,10 @@ from transforms_lib.shards.manifest import STATE
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
-    reading = dataclasses.replace(job.settings, holdout=(), stratify=False)  # which PlanShards carves out
     scratch = None if job.settings.dry_run else unpacked_in(job.output)
-    read = ReadSamples(job.source, reading, recorded_format=job.recorded_format, scratch=scratch)
-    source = pipeline | "ReadSamples" >> read
-    return source.samples | PlanShards(job, source.catalog) | WriteShards(job) | Commit(job)
+    read = ReadBatches(job.source, job.settings, recorded_format=job.recorded_format, scratch=scratch)
+    batches, catalog = pipeline | "Read" >> read
+    return batches | "Plan" >> PlanBatches(job, catalog) | WriteShards(job) | Commit(job)
 
 
 def convert(

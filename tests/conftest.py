@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parent.parent
-pytest_plugins = ["tests.stores"]
+pytest_plugins = ["tests.quickening", "tests.stores"]
 
 # No cloud client may look for a metadata server, and TensorFlow need not list the CPU's features.
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2")
@@ -58,12 +58,11 @@ def sample(tmp_path_factory):
 def as_on_a_cluster(monkeypatch):
     """Once called, local runs have a cluster's steps, with so few files to a worker that every test needs several."""
     from beam_pipelines.runtime import runners
-    from beam_pipelines.stages import listing
-    from transforms_lib.sources import reading
+    from transforms_lib.sources import reading, sharing
 
     def switch():
         monkeypatch.setattr(runners, "InProcessPipeline", runners.beam.Pipeline)
-        monkeypatch.setattr(listing, "FILES_A_BATCH", 3)
+        monkeypatch.setattr(sharing, "FILES_A_BATCH", 3)
         monkeypatch.setattr(reading, "FILES_A_SHARE", 1)
 
     return switch

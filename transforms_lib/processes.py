@@ -13,6 +13,7 @@ import io
 import marshal
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -21,12 +22,14 @@ import traceback
 import types
 import uuid
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
+from transforms_lib import parcels
 from transforms_lib.errors import ShardwrightError
 
 T = TypeVar("T")
 R = TypeVar("R")
+Listener = Callable[[Any], object]
 
 _REPLY_PIPE_BYTES = 256 << 10
 
@@ -71,30 +74,34 @@ class DiedError(Exception):
 
 
 class Process:
-    def __init__(self) -> None:
+    def __init__(self, scratch: str) -> None:
         self._child: Any = None
+        self._scratch = scratch  # the run's temporary folder
         self._portables: set[str] = set()  # the keys of those that the child has
 
-    def call(self, function: Callable[[T], R], item: T) -> R:
+    def call(self, function: Callable[[T], R], item: T, listener: Listener | None = None) -> R:
         if not isinstance(function, Portable):
-            return self._call(function, item)
+            return self._call(function, item, listener)
         pickled = None if function.key in self._portables else function.pickled
-        result = self._call(functools.partial(_call_portable, function.key, pickled), item)
+        result = self._call(functools.partial(_call_portable, function.key, pickled), item, listener)
         self._portables.add(function.key)
         return result
 
-    def _call(self, function: Callable[[T], R], item: T) -> R:
-        self._child = self._child or _start_child()
+    def _call(self, function: Callable[[T], R], item: T, listener: Listener | None) -> R:
+        self._child = self._child or _start_child(self._scratch)
         try:
             pickle.dump((function, item), self._child.stdin, pickle.HIGHEST_PROTOCOL)
             self._child.stdin.flush()
-            result, error = pickle.load(self._child.stdout)
+            while (reply := pickle.load(self._child.stdout))[0] == "report":
+                if listener:
+                    listener(reply[1])
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             self.close()
             raise DiedError from None
-        if error:
-            raise pickle.loads(error)
-        return result
+        kind, value = reply
+        if kind == "error":
+            raise pickle.loads(value)
+        return value
 
     def kill(self) -> None:
         if child := self._child:
@@ -107,9 +114,9 @@ class Process:
                 child.kill()
 
 
-def _start_child() -> subprocess.Popen[bytes]:
+def _start_child(scratch: str) -> subprocess.Popen[bytes]:
     child = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"],
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()}, {scratch!a})"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
@@ -128,30 +135,52 @@ def import_for_good(module: str) -> None:
     gc.freeze()
 
 
-def _exit_with(parent: int) -> None:
+def report(value: Any) -> None:
+    """In a worker process: pass this to the listener of the call that is under way."""
+    _reply("report", value)
+
+
+def _reply(kind: str, value: Any) -> None:
+    pickle.dump((kind, value), _replies(), pickle.HIGHEST_PROTOCOL)
+    _replies().flush()
+
+
+@functools.cache
+def _replies() -> IO[bytes]:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library's print must not land among the replies
+    return replies
+
+
+def _exit_with(parent: int, scratch: str) -> None:
     """A busy worker is not reading its pipe, and would not notice that it has closed."""
     while os.getppid() == parent:
         time.sleep(0.2)
+    _exit(scratch)
+
+
+def _exit(scratch: str) -> None:
+    """The parent has been killed, since otherwise it kills its workers first."""
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
-def serve(parent: int) -> None:
+def serve(parent: int, scratch: str) -> None:
     """The life of a worker process."""
     if os.name == "posix":  # elsewhere an orphan keeps its parent's id
-        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a library's print must not land among the replies
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has gone
+        threading.Thread(target=_exit_with, args=(parent, scratch), daemon=True).start()
+    _replies()
+    gc.set_threshold(200_000, 50, 100)  # annotations are millions of objects and next to no cycles
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), parcels.spilling_to(scratch):
         while True:
             function, item = pickle.load(sys.stdin.buffer)
-            reply: tuple[Any, bytes | None]
+            reply: tuple[str, Any]
             try:
-                reply = function(item), None
+                reply = "result", function(item)
             except ShardwrightError as error:
-                reply = None, by_value(error)
+                reply = "error", by_value(error)
             except Exception:
-                reply = None, pickle.dumps(RuntimeError(traceback.format_exc()))
+                reply = "error", pickle.dumps(RuntimeError(traceback.format_exc()))
             sys.stdout.flush()  # a worker's end is a kill, which would lose what a user's function printed
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
-    os._exit(0)
+            _reply(*reply)
+    _exit(scratch)

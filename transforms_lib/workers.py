@@ -4,12 +4,14 @@ import collections
 import contextlib
 import contextvars
 import queue
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from transforms_lib import parcels
 from transforms_lib.errors import ShardwrightError
-from transforms_lib.processes import DiedError, Process, import_for_good
+from transforms_lib.processes import DiedError, Listener, Process, import_for_good
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,13 +23,14 @@ class Workers:
     count = 1
     _stopped = False
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(self, function: Callable[[T], R], items: Iterable[T], listener: Listener | None = None) -> Iterator[R]:
         """Results in order. `function` must be one that pickle can name, or a Portable."""
         for item in items:
             self._refuse_if_stopped()
             yield function(item)
 
-    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+    def submit(self, function: Callable[[T], R], item: T, listener: Listener | None = None) -> Future[R]:
+        """`listener` hears what a worker process passes to `processes.report` meanwhile."""
         future: Future[R] = Future()
         future.set_result(function(item))
         return future
@@ -44,19 +47,19 @@ class Workers:
 
 
 class _Processes(Workers):
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, scratch: str) -> None:
         self.count = count
         self._threads = ThreadPoolExecutor(count)
-        self._all = [Process() for _ in range(count)]
+        self._all = [Process(scratch) for _ in range(count)]
         self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
         for process in self._all:
             self._idle.put(process)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(self, function: Callable[[T], R], items: Iterable[T], listener: Listener | None = None) -> Iterator[R]:
         pending: collections.deque[Future[R]] = collections.deque()
         try:
             for item in items:
-                pending.append(self.submit(function, item))
+                pending.append(self.submit(function, item, listener))
                 if len(pending) > 2 * self.count:
                     yield pending.popleft().result()
             while pending:
@@ -65,9 +68,9 @@ class _Processes(Workers):
             for future in pending:
                 future.cancel()
 
-    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+    def submit(self, function: Callable[[T], R], item: T, listener: Listener | None = None) -> Future[R]:
         self._refuse_if_stopped()
-        return self._threads.submit(self._call, function, item)
+        return self._threads.submit(self._call, function, item, listener)
 
     def warm_up(self, module: str) -> None:
         for _ in range(self.count):
@@ -81,13 +84,13 @@ class _Processes(Workers):
         for process in self._all:
             process.close()
 
-    def _call(self, function: Callable[[T], R], item: T) -> R:
+    def _call(self, function: Callable[[T], R], item: T, listener: Listener | None) -> R:
         process = self._idle.get()
         try:
             for _ in range(2):  # the second time in a new process
                 self._refuse_if_stopped()
                 with contextlib.suppress(DiedError):
-                    return process.call(function, item)
+                    return process.call(function, item, listener)
         finally:
             self._idle.put(process)
         raise ShardwrightError(
@@ -115,10 +118,11 @@ def running(count: int | None = None) -> Iterator[Workers]:
         from loky import cpu_count  # which heeds affinity and a container's quota
 
         count = cpu_count()
-    workers = _Processes(count) if count > 1 else Workers()
-    token = _started.set(workers)
-    try:
-        yield workers
-    finally:
-        _started.reset(token)
-        workers.stop()
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, parcels.spilling_to(scratch):
+        workers = _Processes(count, scratch) if count > 1 else Workers()
+        token = _started.set(workers)
+        try:
+            yield workers
+        finally:
+            _started.reset(token)
+            workers.stop()

@@ -44,7 +44,7 @@ def command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) 
     config = Config.read(settings.config)
     has_output = len(paths) > 1 or (paths and config.sources)  # a lone path is what the file lacks, or else the output
     source, output = config.completed(*((paths[:-1] or None, paths[-1]) if has_output else (paths or None, None)))
-    worker_module = None if settings.dry_run else "transforms_lib.converting.chunks"
+    worker_module = "transforms_lib.converting." + ("preparing" if settings.dry_run else "spreading")
     with starting([*config.pipeline_options, *options], settings.workers, worker_module):
         from beam_pipelines.conversion import convert
 

@@ -7,13 +7,14 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.typehints import KV
 
 from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.batching import gather, map_samples
 from beam_pipelines.stages.parallel import ParallelMap
 from transforms_lib.converting.plan import Plan
-from transforms_lib.records import Sample
 from transforms_lib.selecting import duplicates, filters, hashing
-from transforms_lib.selecting.hashing import Candidate, Hasher
+from transforms_lib.selecting.hashing import Hasher
 from transforms_lib.settings import Settings
 
 SHARES = 64  # of the keys, on a cluster
@@ -23,14 +24,15 @@ Parcels = tuple[int, Iterable[bytes]]
 
 @dataclasses.dataclass(eq=False)
 class Deduplicate(beam.PTransform):
-    """From samples to the same with the copies dropped, and the batches of hashes for SaveHashes."""
+    """From batches of samples to the same with the copies dropped, and the batches of hashes for SaveHashes."""
 
     hasher: Hasher
 
-    def expand(self, samples: beam.PCollection) -> Any:
+    def expand(self, source: beam.PCollection) -> Any:
         hasher, settings = self.hasher, self.hasher.settings
-        shares = 1 if is_in_one_process(samples) else SHARES
-        groups = samples | "Candidates" >> beam.FlatMap(_candidates) | "Groups" >> beam.GroupByKey()
+        shares = 1 if is_in_one_process(source) else SHARES
+        candidates = source | "Candidates" >> gather(hashing.deal_candidates).with_output_types(KV[int, bytes])
+        groups = candidates | "Groups" >> beam.GroupByKey()
         batches = groups | "Recall" >> beam.FlatMapTuple(hasher.recall)
         if shares > 1:
             batches |= "Spread" >> beam.Reshuffle()
@@ -51,13 +53,7 @@ class Deduplicate(beam.PTransform):
             | "Links" >> beam.combiners.ToList()
             | "Keepers" >> beam.Map(duplicates.find_keepers)
         )
-        return samples | "Drop" >> beam.Map(filters.unless_duplicate, AsSingleton(keepers)), hashed
-
-
-def _candidates(sample: Sample) -> Iterator[tuple[int, bytes]]:
-    if sample.image and not sample.dropped:
-        candidate = Candidate.of(sample, sample.image)
-        yield candidate.group, hashing.pack([candidate])
+        return source | "Drop" >> map_samples(filters.unless_duplicate, AsSingleton(keepers)), hashed
 
 
 def _suspects_in(_: int, parcels: Iterable[bytes]) -> Any:

@@ -6,34 +6,29 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
-from beam_pipelines.stages.sums import unite
-from transforms_lib.records import Sample
+from beam_pipelines.stages.batching import gather, map_samples
 from transforms_lib.sources import holdout
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 
 class HoldOut(beam.PTransform):
-    """From samples and their catalogs to the same with the splits carved out. A second time changes nothing."""
+    """From batches of samples and their catalogs to the same with the splits carved out. Twice is as once."""
 
     def __init__(self, fractions: holdout.Holdout) -> None:
         super().__init__()
         self._fractions = fractions
 
     def expand(self, source: Any) -> Any:
-        samples, catalogs = source
-        carved, catalog = choose_splits(samples, catalogs, self._fractions)
-        return samples | "Carve" >> beam.Map(_carved, carved, self._fractions), catalog
+        batches, catalogs = source
+        carved, catalog = choose_splits(batches, catalogs, self._fractions)
+        return batches | "Carve" >> map_samples(holdout.carve, carved, self._fractions), catalog
 
 
-def choose_splits(samples: beam.PCollection, catalogs: beam.PCollection, fractions: holdout.Holdout) -> Any:
+def choose_splits(batches: beam.PCollection, catalogs: beam.PCollection, fractions: holdout.Holdout) -> Any:
     """A side input of the splits to carve from, and the one catalog."""
-    own = samples | "OwnSplit" >> beam.Map(_own_split, fractions) | "OwnSplits" >> beam.CombineGlobally(unite)
+    own = batches | "OwnSplits" >> gather(holdout.own_splits, fractions) | beam.combiners.ToSet()
     carved = own | "Choose" >> beam.Map(_to_carve, AsList(catalogs), fractions)
     return AsSingleton(carved), carved | "Catalog" >> beam.Map(_catalog, AsList(catalogs), fractions)
-
-
-def _own_split(sample: Sample, fractions: Any) -> Any:
-    return {None if holdout.is_held_out(sample, fractions) else sample.split}
 
 
 def _to_carve(splits: Any, catalogs: Any, fractions: Any) -> Any:
@@ -44,7 +39,3 @@ def _to_carve(splits: Any, catalogs: Any, fractions: Any) -> Any:
 def _catalog(_: Any, catalogs: Iterable[Any], fractions: Any) -> Any:
     names = [name for name, _ in fractions]
     return merge_catalogs([*catalogs, Catalog(splits=names, held_out=names)])
-
-
-def _carved(sample: Sample, carved: Any, fractions: Any) -> Sample:
-    return holdout.carve(sample, fractions) if sample.split in carved else sample

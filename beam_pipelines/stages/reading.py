@@ -11,16 +11,16 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.pvalue import TaggedOutput
 
 from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages.batching import UnbatchSamples, map_batches
 from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.sharing import ReadInShares
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
 from transforms_lib.selecting import merging
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.reading import Request, read_whole
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.sharing import read_here
 
 
 class SourceSamples(NamedTuple):
@@ -28,13 +28,8 @@ class SourceSamples(NamedTuple):
     catalog: beam.PCollection  # of a Catalog for each source
 
 
-class ReadSamples(beam.PTransform):
-    """Read the splits of a source, or of a list of them to merge. Gives a SourceSamples.
-
-    It carves out the splits of `settings.holdout`, unless they are stratified or merged, which is for PlanShards.
-    `recorded_format` is that of an earlier run on this source, which wins where the files fit several.
-    `scratch` is a folder that every worker reaches, for images that must be unpacked. By default it is a temporary one.
-    """
+class ReadBatches(beam.PTransform):
+    """As ReadSamples, but it gives batches of samples, and carves out no split."""
 
     def __init__(
         self,
@@ -51,23 +46,15 @@ class ReadSamples(beam.PTransform):
         self._formats = recorded_format if isinstance(recorded_format, Mapping) else {"": recorded_format}
         self._scratch = scratch
 
-    def default_label(self) -> str:
-        """With the path, so that one pipeline can read several sources."""
-        return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
-
     def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
-        settings = self._settings
         scratch = self._scratch or _temporary_folder(begin)
         if len(self._paths) > 1:
             return self._merge(begin, scratch)
-        request = Request(self._paths[0], settings, self._formats.get(""), scratch)
-        source = begin | "Request" >> beam.Create([request], reshuffle=False) | _ReadSource()
-        if settings.holdout and not settings.stratify:
-            source |= HoldOut(settings.holdout)
-        return SourceSamples(*source)
+        request = Request(self._paths[0], self._settings, self._formats.get(""), scratch)
+        return begin | "Request" >> beam.Create([request], reshuffle=False) | _ReadSource()
 
-    def _merge(self, begin: Any, scratch: str) -> SourceSamples:
-        samples, catalogs, wanted = [], [], self._settings.split
+    def _merge(self, begin: Any, scratch: str) -> Any:
+        parcels, catalogs, wanted = [], [], self._settings.split
         for number, (name, path) in enumerate(merging.name_sources(self._paths).items(), 1):
             request = Request(path, self._settings, self._formats.get(name), scratch)
             own, catalog = (
@@ -76,22 +63,40 @@ class ReadSamples(beam.PTransform):
                 | f"Locate{number}" >> beam.Map(merging.apart_from, self._paths)
                 | f"Source{number}" >> _ReadSource()
             )
-            samples.append(own | f"Name{number}" >> beam.FlatMap(merging.merged_sample, name, wanted))
+            parcels.append(own | f"Name{number}" >> map_batches(merging.merged_samples, name, wanted))
             catalogs.append(catalog | f"NameCatalog{number}" >> beam.Map(_named, name))
         listed = catalogs | "Catalogs" >> beam.Flatten() | "ListCatalogs" >> beam.combiners.ToList()
         merged = listed | "MergeSplits" >> beam.FlatMap(merging.merged_catalogs, wanted)
-        return SourceSamples(samples | "Samples" >> beam.Flatten(), merged)
+        return parcels | "Parcels" >> beam.Flatten(), merged
+
+
+class ReadSamples(ReadBatches):
+    """Read the splits of a source, or of a list of them to merge. Gives a SourceSamples.
+
+    It carves out the splits of `settings.holdout`, unless they are stratified or merged, which is for PlanShards.
+    `recorded_format` is that of an earlier run on this source, which wins where the files fit several.
+    `scratch` is a folder that every worker reaches, for images that must be unpacked. By default it is a temporary one.
+    """
+
+    def default_label(self) -> str:
+        """With the path, so that one pipeline can read several sources."""
+        return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
+
+    def expand(self, begin: Any) -> Any:
+        (batches, catalog), settings = super().expand(begin), self._settings
+        if settings.holdout and not settings.stratify and len(self._paths) == 1:
+            batches, catalog = (batches, catalog) | HoldOut(settings.holdout)
+        return SourceSamples(batches | UnbatchSamples(), catalog)
 
 
 class _ReadSource(beam.PTransform):
-    """From one Request to the Samples and the one Catalog."""
+    """From one Request to parcels of Samples, and the one Catalog."""
 
     def expand(self, request: beam.PCollection) -> Any:
         if not is_in_one_process(request):
             return request | ReadInShares()
-        read = request | "Read" >> beam.FlatMap(_read_whole).with_outputs("catalog", main="samples")
-        read.samples.element_type = Sample
-        return read.samples, read.catalog
+        read = request | "Read" >> beam.FlatMap(_read_here).with_outputs("catalog", main="parcels")
+        return read.parcels, read.catalog
 
 
 def _named(catalog: Any, name: str) -> Any:
@@ -108,5 +113,5 @@ def _temporary_folder(begin: Any) -> str:
     return folder
 
 
-def _read_whole(request: Any) -> Iterator[Any]:
-    return (TaggedOutput("catalog", item) if isinstance(item, Catalog) else item for item in read_whole(request))
+def _read_here(request: Any) -> Iterator[Any]:
+    return (TaggedOutput("catalog", item) if isinstance(item, Catalog) else item for item in read_here(request))

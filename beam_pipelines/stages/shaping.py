@@ -5,18 +5,24 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_pipelines.stages.batching import map_batches, map_samples
 from beam_pipelines.stages.deduplicating import Deduplicate
 from beam_pipelines.stages.holding_out import HoldOut
-from beam_pipelines.stages.selecting import ChooseIds, DropSmallImages, JoinClasses, Limit
+from beam_pipelines.stages.selecting import ChooseIds, JoinClasses, Limit
 from beam_pipelines.stages.stratifying import Stratify
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.screening import screen
-from transforms_lib.selecting.filters import without_long_captions
+from transforms_lib.selecting.filters import without_long_captions, without_small_images
+from transforms_lib.settings import Settings
+
+
+def is_screened_early(settings: Settings) -> bool:
+    """Whether a step of Shape must know which samples are usable. Otherwise planning screens them in its own pass."""
+    return bool(settings.max_words or settings.min_size or settings.dedupe or settings.stratify or settings.limit)
 
 
 @dataclasses.dataclass(eq=False)
 class Shape(beam.PTransform):
-    """From samples and their catalogs to the same, and any hashes to save. A setting that is off adds no step.
+    """From batches and catalogs to the same, and any hashes to save. A setting that is off adds no step.
 
     Filters come before the search for copies, so that the one kept is not then dropped. Strata count what is left.
     The limit is last, so that a smaller subset lies within a larger.
@@ -32,17 +38,17 @@ class Shape(beam.PTransform):
             source |= ChooseIds(settings)
         if settings.holdout and not settings.stratify:
             source |= HoldOut(settings.holdout)
-        samples, catalogs = source
-        names = frozenset(job.chosen_classes.names) if job.chosen_classes else None
-        samples |= "Screen" >> beam.Map(screen, names, settings.drop_empty)
+        batches, catalogs = source
+        if is_screened_early(settings):
+            batches |= "Screen" >> map_samples(job.screen)
         if settings.max_words:
-            samples |= "DropLongCaptions" >> beam.Map(without_long_captions, settings.max_words)
+            batches |= "DropLongCaptions" >> map_samples(without_long_captions, settings.max_words)
         if settings.min_size:
-            samples |= DropSmallImages(settings)
+            batches |= "DropSmallImages" >> map_batches(without_small_images, settings)
         if settings.dedupe:
-            samples, *hashes = samples | Deduplicate(job.hasher)
+            batches, *hashes = batches | Deduplicate(job.hasher)
         if settings.stratify:
-            samples, catalogs = (samples, catalogs) | Stratify(job)
+            batches, catalogs = (batches, catalogs) | Stratify(job)
         if settings.limit:
-            samples |= Limit(settings.limit)
-        return samples, catalogs, *hashes
+            batches |= Limit(settings.limit)
+        return batches, catalogs, *hashes

@@ -31,5 +31,13 @@ class Summing(beam.CombineFn):
         return total
 
 
+class Merging(Summing):
+    """Of elements that are totals themselves."""
+
+    def add_input(self, total: Any, element: Any) -> Any:
+        total.merge(element)
+        return total
+
+
 def unite(sets: Iterable[Any]) -> Any:
     return set().union(*sets)

@@ -17,8 +17,7 @@ from apache_beam.transforms.window import FixedWindows, TimestampedValue
 
 from beam_pipelines import ParallelFlatMap, ParallelMap, ReadRecords, ReadSamples, pipeline
 from beam_pipelines.stages import stored
-from beam_pipelines.stages.captions import TokenizeCaptions
-from transforms_lib import open_dataset, tokenize
+from transforms_lib import open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 
@@ -139,17 +138,6 @@ def test_a_bug_comes_with_its_traceback(collect):
 
     with pytest.raises(RuntimeError, match=r"(?s)in halve\s+return 1 / n.*ZeroDivisionError"):
         collect(lambda p: numbers(p, 50) | ParallelMap(halve))
-
-
-@anywhere
-def test_many_captions_are_each_given_their_own_words(collect, where):
-    def captioned(n):
-        return Sample("train", str(n), "", None, captions=[f"Kite {n}, red."] * (n % 3))
-
-    samples = collect(lambda p: numbers(p, 1500) | beam.Map(captioned) | TokenizeCaptions(), where)
-
-    assert sorted(int(sample.id) for sample in samples) == list(range(1500))
-    assert all(sample.words == list(map(tokenize, sample.captions)) for sample in samples)
 
 
 def refuse(*_):

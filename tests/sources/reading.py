@@ -3,7 +3,8 @@
 import collections
 
 from transforms_lib.settings import Settings
-from transforms_lib.sources.reading import Request, read_whole
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.sharing import read_whole
 
 
 class Read:

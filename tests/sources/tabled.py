@@ -10,7 +10,8 @@ from pyarrow import parquet
 
 from tests.making import put
 from transforms_lib.settings import Settings
-from transforms_lib.sources.reading import Request, read_whole
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.sharing import read_whole
 
 WIDTH, HEIGHT = 200, 100
 

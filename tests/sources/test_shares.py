@@ -9,12 +9,11 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from beam_pipelines import ReadSamples
-from beam_pipelines.stages import listing
 from tests.making import annotation, coco, image_entry, put, voc_xml
 from tests.sources.tangles import tangle
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
-from transforms_lib.sources import part, reading
+from transforms_lib.sources import part, reading, sharing
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.listing import Origin
 from transforms_lib.sources.sidecar import Sidecar
@@ -45,7 +44,7 @@ def readable_tangle(seed, folder):
     for attempt in range(20):
         source, settings = tangle(draws, folder / str(attempt))
         with contextlib.suppress(InputError):
-            whole = list(reading.read_whole(reading.Request(source, Settings(**settings))))
+            whole = list(sharing.read_whole(reading.Request(source, Settings(**settings))))
             if len(whole) > 3:
                 return source, Settings(**settings), whole
     raise AssertionError("No tangle could be read.")
@@ -72,7 +71,7 @@ def test_a_fault_is_the_same_in_shares(tmp_path, files, settings, message):
     for name, content in files.items():
         put(tmp_path / name, content)
     with pytest.raises(InputError, match=message):
-        list(reading.read_whole(reading.Request(str(tmp_path), Settings(**settings))))
+        list(sharing.read_whole(reading.Request(str(tmp_path), Settings(**settings))))
     with pytest.raises(InputError, match=message):
         read_in_shares(str(tmp_path), Settings(**settings))
 
@@ -100,7 +99,7 @@ def large_folders(root, count):
 def test_no_step_is_handed_much_of_a_large_source(tmp_path, monkeypatch, make):
     count, handed, shared = 2000, [], []
     make(tmp_path, count)
-    monkeypatch.setattr(listing, "FILES_A_BATCH", 100)
+    monkeypatch.setattr(sharing, "FILES_A_BATCH", 100)
     monkeypatch.setattr(reading, "FILES_A_SHARE", 100)
     monkeypatch.setattr(part, "PIECE_BYTES", 1000)
     listings, join, find, read = Origin.listings, reading.Reading.join, reading.Reading.find, Sidecar.read

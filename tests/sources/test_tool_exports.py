@@ -44,7 +44,7 @@ def read(tmp_path):
 
 
 def pixels(item):
-    return masks.draw(item.segmentation, (WIDTH, HEIGHT))[0]
+    return masks.draw(item.segmentation, (WIDTH, HEIGHT))
 
 
 def test_a_painted_patch_is_the_mask_that_pycocotools_decodes():
@@ -55,7 +55,7 @@ def test_a_painted_patch_is_the_mask_that_pycocotools_decodes():
         canvas[10 + top :, 10 + left :][: patch.shape[0], : patch.shape[1]] = patch
         expected, item = canvas[10:16, 10:17], painted("a", patch, (7, 6), (left, top))
         if expected.any():
-            assert (masks.draw(item.segmentation, (7, 6))[0] == expected).all()
+            assert (masks.draw(item.segmentation, (7, 6)) == expected).all()
             assert (item.box, item.area) == (masks.bounds(item.segmentation), expected.sum())
 
 

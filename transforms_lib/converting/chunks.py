@@ -1,7 +1,7 @@
-"""A run of samples to a batch for each format. This is all the work that a worker process does."""
+"""A run of samples to a batch for each format."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,6 @@ from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
 from transforms_lib.converting.vanishing import MISSING, changed_file
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import EncodedRecord, Note, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.shards.checksums import image_digest
@@ -22,7 +21,6 @@ from transforms_lib.shards.manifest import Contents, Counts, LedgerLine, ShardId
 
 Batches = dict[str, Any]  # by format, for its writer
 
-_SAMPLES = msgspec.msgpack.Decoder(list[Sample])
 _RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
 
 
@@ -54,23 +52,26 @@ class Chunk(msgspec.Struct):
     counts: Counts = msgspec.field(default_factory=Counts)
     ledger: list[LedgerLine] = []
     step_drops: int = 0
+    members: list[str] = []  # the ids of its samples, written or not
 
-    def add(self, other: "Chunk") -> None:
-        """All but its records."""
+    def add(self, other: "Chunk") -> "Chunk":
+        """All but its records. Returns the other."""
+        self.members += other.members
         self.fields.merge(other.fields)
         self.ids.extend(other.ids)
         self.counts.add(other.counts)
         self.ledger += other.ledger
         self.step_drops += other.step_drops
+        return other
 
 
-def render_chunk(renderer: Renderer, encoder: Encoder | None, packed_samples: bytes) -> Chunk:
+def render_chunk(
+    renderer: Renderer, encoder: Encoder | None, samples: list[Sample], contents: Iterable[bytes | None]
+) -> Chunk:
     """Each stage runs for all the samples before the next: a codec in between would empty the CPU's caches."""
-    samples = _SAMPLES.decode(packed_samples)
     notes = [list(sample.notes) for sample in samples]
-    contents = read_contents([None if sample.dropped else sample.image for sample in samples])
     images = [_image(renderer, *item) for item in zip(samples, contents, notes, strict=True)]
-    chunk, records = Chunk(), []
+    chunk, records = Chunk(members=[sample.id for sample in samples]), []
     for sample, image, own_notes in zip(samples, images, notes, strict=True):
         record = image and _record(renderer, image, own_notes)
         _account(chunk, sample, record, own_notes)

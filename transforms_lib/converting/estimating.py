@@ -2,14 +2,13 @@
 
 import contextlib
 
-import msgspec
-
 from transforms_lib.converting.chunks import Encoder, render_chunk
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.rendering import Renderer
 from transforms_lib.converting.sizing import Probe, stored_bytes
 from transforms_lib.errors import StorageError
+from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import Sample
 
 _BYTES_A_DROP = 150  # in the ledger
@@ -36,8 +35,8 @@ def _stored_bytes(job: Job, plan: Plan, samples: list[Sample]) -> list[float]:
     written: list[int] = []
     writers = {name: format.writer(lambda data: written.append(len(data))) for name, format in encoder.formats.items()}
     sizes = []
-    for sample in samples:
-        records = render_chunk(renderer, None, msgspec.msgpack.encode([plan.numbered(sample)])).records
+    for sample, content in zip(samples, read_contents([sample.image for sample in samples]), strict=True):
+        records = render_chunk(renderer, None, [plan.numbered(sample)], [content]).records
         for name, batch in encoder.encode_packed(records).items():
             writers[name].add(batch)
         sizes.append(len(records) * len(writers))

@@ -2,14 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.classes import ChosenClasses, read_chosen_classes
 from transforms_lib.converting.parents import find_reused
+from transforms_lib.converting.screening import screen
 from transforms_lib.converting.step import Step, StepFunction
 from transforms_lib.errors import InputError
 from transforms_lib.parsers import NLTK
+from transforms_lib.records import Sample
 from transforms_lib.selecting.hashing import Hasher
 from transforms_lib.selecting.merging import Sources, name_sources, source_paths
 from transforms_lib.settings import Settings
@@ -81,6 +85,16 @@ class Job:
     @property
     def hasher(self) -> Hasher:
         return Hasher(self.settings, self.output, self.reused)
+
+    @property
+    def makes_shards(self) -> bool:
+        """A dry run does too, to see which it could reuse."""
+        return self.old is not None or not self.settings.dry_run
+
+    @functools.cached_property
+    def screen(self) -> Callable[[Sample], Sample]:
+        names = frozenset(self.chosen_classes.names) if self.chosen_classes else None
+        return functools.partial(screen, chosen_names=names, drop_empty=self.settings.drop_empty)
 
     @property
     def subwords(self) -> Subwords | None:

@@ -7,7 +7,7 @@ import numpy as np
 from transforms_lib.converting.screening import describe
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.resizing import map_mask
+from transforms_lib.images.runs import map_runs
 from transforms_lib.records import Note, Object, StoredObject
 from transforms_lib.shards.manifest import Contents
 
@@ -52,7 +52,7 @@ def place_objects(
         if item.fields:
             stored.fields = item.fields
         if contents.masks:
-            stored.mask = masks.encode_rle(_mask(item, geometry, notes))
+            stored.mask = masks.rle_of(_mask(item, geometry, notes), geometry.canvas)
         if contents.keypoints:
             stored.keypoints = _keypoints(item, geometry, contents.keypoints, notes)
         placed.append(stored)
@@ -60,14 +60,15 @@ def place_objects(
 
 
 def _mask(item: Object, geometry: Geometry, notes: list[Note]) -> np.ndarray:
+    """As run lengths."""
     try:
-        mask, left_out = masks.draw(item.segmentation or b"null", geometry.source)
+        runs, left_out = masks.trace(item.segmentation or b"null", geometry.source)
     except masks.BadMaskError as error:
         notes.append(Note("repaired", "empty_mask", f"{describe(item)} has an empty mask: {error}"))
-        return np.zeros(geometry.canvas[::-1], np.uint8)
+        return np.prod([geometry.canvas], axis=1)
     if left_out:
         notes.append(Note("repaired", "polygon_left_out", f"{describe(item)} had {left_out} without three points"))
-    return map_mask(mask, geometry)
+    return map_runs(runs, geometry)
 
 
 def _keypoints(item: Object, geometry: Geometry, count: int, notes: list[Note]) -> list[float]:

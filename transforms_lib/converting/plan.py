@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.metadata
-from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from transforms_lib.converting.sizing import Probe, count_shards
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
+from transforms_lib.parcels import SAMPLES, Parcel
 from transforms_lib.records import Sample
 from transforms_lib.selecting.box_units import refuse_normalised
 from transforms_lib.selecting.joining import mask_labels
@@ -46,7 +46,6 @@ _CODECS = ("numpy", "opencv-python-headless", "pillow", "pycocotools", "simplejp
 _RENDERING = 1  # raise this when a change of ours alters the bytes of a record, so that no old receipt matches
 
 ShardKey = tuple[str, int]  # split, number
-WordCounts = Mapping[str, tuple[int, int]]  # in the training splits, and in all
 
 
 class Preview(NamedTuple):
@@ -126,13 +125,23 @@ class Plan:
         return replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens, label=image_label)
 
 
-def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: WordCounts) -> Plan:
+class PlannedShard(NamedTuple):
+    split: str
+    number: int
+    parcels: list[Parcel]  # of the samples that were sent to it
+    weight: int  # in proportion to the work of writing it
+
+    def samples(self, plan: Plan) -> list[Sample]:
+        return plan.layouts[self.split].arrange(self.number, SAMPLES.unpack_all(self.parcels))
+
+
+def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan:
     _refuse_unusable(job, statistics)
     settings = job.settings
     contents = statistics.contents if job.step else statistics.fields.typed(statistics.contents)
     earlier = job.old.classes if job.old else ()
     classes = build_classes(catalog, statistics.used, job.chosen_classes, earlier, contents.image_labels)
-    vocabulary = _vocabulary(job, words) if contents.captions else None
+    vocabulary = _vocabulary(job, statistics) if contents.captions else None
     names = sorted({*catalog.splits, *statistics.splits})
     splits = {name: statistics.splits.get(name, SplitStatistics()) for name in names}
     keypoint_names = _keypoint_names(catalog, statistics, classes) if contents.keypoints else {}
@@ -148,7 +157,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics, words: 
     codecs = {name: importlib.metadata.version(name) for name in libraries}
     codecs["shardwright"] = f"{FORMAT_VERSION}.{_RENDERING}"
     warnings = [*catalog.warnings(), *classes.warnings(), *cautions(job, catalog, statistics, splits)]
-    warnings += unspaced_warnings(words)
+    warnings += unspaced_warnings(statistics.words)
     has_objects = any(split.objects for split in splits.values())
     warnings += refusals(settings.format, splits, classes.classes if has_objects else ())
     absent = sum(split.absent for split in splits.values())
@@ -179,11 +188,10 @@ def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
     raise InputError(f"Every image of {source} would be dropped; for example {example}. {REMEDIES.get(reason, '')}")
 
 
-def _vocabulary(job: Job, words: WordCounts) -> Vocabulary:
+def _vocabulary(job: Job, statistics: DatasetStatistics) -> Vocabulary:
     if job.vocabulary and (job.settings.vocab or job.subwords):
         return job.vocabulary
-    counts = {word: training for word, (training, _) in words.items() if training}
-    counts = counts or {word: everywhere for word, (_, everywhere) in words.items()}
+    counts = statistics.training_words or statistics.words
     return (job.vocabulary or Vocabulary()).extended(counts, job.settings.min_count)
 
 

@@ -9,7 +9,7 @@ from transforms_lib import storage
 from transforms_lib.converting.corrections import is_corrected
 from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.plan import Plan, ShardKey
+from transforms_lib.converting.plan import Plan, PlannedShard
 from transforms_lib.converting.receipts import IDS, Receipt, find_receipt, shard_paths
 from transforms_lib.converting.vanishing import has_vanished
 from transforms_lib.errors import InputError
@@ -48,13 +48,16 @@ def shard_fingerprint(job: Job, plan: Plan, samples: list[Sample]) -> str:
     return fingerprint.hexdigest()
 
 
-def find_done(
-    job: Job, folder: str | None, key: ShardKey, samples: list[Sample], fingerprint: str
-) -> tuple[str, Receipt] | None:
-    """Where this very shard is already, and its receipt: in `folder`, the output or the dataset that is reused."""
-    for origin in () if job.settings.rewrite else dict.fromkeys(filter(None, (folder, job.output, job.reused))):
-        receipt = find_receipt(origin, *key)
-        if receipt is None or receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
+def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] | None:
+    """Where this very shard is already, and its receipt: in the plan's folder, the output or the reused dataset."""
+    origins = () if job.settings.rewrite else filter(None, (plan.folder, job.output, job.reused))
+    receipts = {origin: receipt for origin in origins if (receipt := find_receipt(origin, shard.split, shard.number))}
+    if not receipts:
+        return None
+    samples = shard.samples(plan)
+    fingerprint = shard_fingerprint(job, plan, samples)
+    for origin, receipt in receipts.items():
+        if receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
             continue
         if not is_corrected(samples, receipt.ledger, job.settings.max_pixels) and receipt.is_at(origin):
             return origin, receipt

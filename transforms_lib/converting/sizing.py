@@ -3,12 +3,11 @@
 import bisect
 import dataclasses
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 from transforms_lib import storage
 from transforms_lib.converting.layout import BUCKETS, SHARD_BYTES, order_key
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.images.decoding import SourceImage
+from transforms_lib.images.decoding import SourceImage, read_contents
 from transforms_lib.images.encoding import DTYPES
 from transforms_lib.images.geometry import Fit, Size
 from transforms_lib.records import Sample
@@ -21,7 +20,6 @@ _MEASURED = 200  # images of each split
 _PROBED = 48
 _USUAL_SIZE = 640, 480
 _LARGEST_GUESSED_SHARD = 250_000_000
-_PARALLEL_READS = 8
 
 
 def stored_bytes(sample: Sample, settings: Settings) -> int:
@@ -63,8 +61,7 @@ class Unsized:
         """Over the guess, judging by the headers of the chosen images."""
         if not self.chosen:
             return 0
-        with ThreadPoolExecutor(_PARALLEL_READS) as threads:
-            measured = sum(threads.map(lambda item: _measured_bytes(item[1], settings), self.chosen))
+        measured = sum(_measured_bytes(data, settings) for data in read_contents([file for _, file in self.chosen]))
         return measured * self.count // len(self.chosen) - self.guessed_bytes
 
 
@@ -72,10 +69,10 @@ def _rank(item: tuple[bytes, storage.File]) -> bytes:
     return item[0]
 
 
-def _measured_bytes(file: storage.File, settings: Settings) -> int:
+def _measured_bytes(data: bytes | None, settings: Settings) -> int:
     try:
-        return _record_bytes(SourceImage(storage.content(file), settings.max_pixels).stored_size, settings)
-    except (FileNotFoundError, UnusableImageError):
+        return _record_bytes(SourceImage(data or b"", settings.max_pixels).stored_size, settings)
+    except UnusableImageError:
         return 0
 
 

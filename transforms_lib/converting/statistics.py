@@ -18,6 +18,7 @@ from transforms_lib.selecting.filters import FILTERED
 from transforms_lib.selecting.strata import classes_in
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents, ReasonCount
+from transforms_lib.sources.splits import is_training
 
 
 @dataclasses.dataclass
@@ -46,6 +47,8 @@ class DatasetStatistics:
     keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
     drop_counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    training_words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     probe: Probe = dataclasses.field(default_factory=Probe)  # only in a dry run
 
     def add(self, sample: Sample, settings: Settings) -> None:
@@ -69,6 +72,10 @@ class DatasetStatistics:
                         self.used.add((sample.class_name, None))  # so that a subset has the numbers of the whole
                     self.drop_counts[note.reason] += 1
             return
+        if sample.words:
+            words = [word for caption in sample.words for word in caption]
+            self.words.update(words)
+            self.training_words.update(words if is_training(sample.split) else ())
         bucket, guess = bucket_of(sample.id, settings.seed), stored_bytes(sample, settings)
         if settings.dry_run:
             self.probe.add(sample, guess, bucket)
@@ -108,9 +115,10 @@ class DatasetStatistics:
         for name, theirs in other.splits.items():
             ours = self.splits.setdefault(name, SplitStatistics())
             for field in dataclasses.fields(SplitStatistics):
-                setattr(ours, field.name, getattr(ours, field.name) + getattr(theirs, field.name))
+                _add_field(ours, theirs, field.name)
         self.used |= other.used
-        self.drop_counts += other.drop_counts
+        for name in ("drop_counts", "words", "training_words"):
+            _add_field(self, other, name)
         self.probe.merge(other.probe)
         self.present |= other.present
         self.fields.merge(other.fields)
@@ -131,3 +139,11 @@ class DatasetStatistics:
         return [
             ReasonCount("dropped_image", reason, self.drop_counts[reason], self.drops[reason]) for reason in reasons
         ]
+
+
+def _add_field(total: object, other: object, name: str) -> None:
+    ours, theirs = getattr(total, name), getattr(other, name)
+    if isinstance(ours, collections.Counter):
+        ours.update(theirs)  # whereas `+` goes through all of its own too
+    else:
+        setattr(total, name, ours + theirs)

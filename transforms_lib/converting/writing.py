@@ -2,26 +2,25 @@
 
 import contextlib
 import dataclasses
-import functools
+import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from transforms_lib import storage, workers
-from transforms_lib.converting.chunks import Chunk, Encoder, render_chunk
+from transforms_lib import storage
+from transforms_lib.converting.chunks import Chunk, render_chunk
 from transforms_lib.converting.drafts import copy_file
+from transforms_lib.converting.plan import PlannedShard
 from transforms_lib.converting.reasons import merge_reasons
-from transforms_lib.converting.receipts import (
-    Receipt,
-    ShardDone,
-)
+from transforms_lib.converting.receipts import Receipt, ShardDone
 from transforms_lib.converting.rendering import Renderer
 from transforms_lib.converting.reusing import find_done, shard_fingerprint
 from transforms_lib.converting.shard_files import CHUNK_BYTES, ShardFiles
 from transforms_lib.converting.sizing import stored_bytes
 from transforms_lib.converting.state import check_claim, noticing_removal
+from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import Sample
 from transforms_lib.shards.checksums import checksums_path
 from transforms_lib.shards.manifest import ReasonCount
@@ -29,67 +28,74 @@ from transforms_lib.shards.manifest import ReasonCount
 _CHUNK_SAMPLES = 64
 
 
+class Heading(NamedTuple):
+    split: str
+    number: int
+    fingerprint: str
+
+
 @dataclasses.dataclass
 class ShardWriter(ShardFiles):
-    pool: workers.Workers
     advance: Callable[[int], None]  # told of each number of images done
 
-    def finish(self, split: str, number: int, samples: list[Sample]) -> ShardDone:
-        fingerprint = shard_fingerprint(self.job, self.plan, samples)
+    def finish(self, shard: PlannedShard) -> ShardDone:
         with noticing_removal(self.job.output):
-            receipt = self._adopt(split, number, samples, fingerprint)
-            reused = receipt is not None
-            if receipt is None:
-                receipt = self._write(split, number, samples, fingerprint)
-            else:
-                self.advance(receipt.counts.read)
-        return ShardDone(self.plan.fingerprint, receipt.brief(), reused)
+            return self.adopt(shard) or self.write(shard)
 
-    def _adopt(self, split: str, number: int, samples: list[Sample], fingerprint: str) -> Receipt | None:
+    def open(self, shard: PlannedShard) -> tuple[Heading, list[Sample]]:
+        samples = shard.samples(self.plan)
+        return Heading(shard.split, shard.number, shard_fingerprint(self.job, self.plan, samples)), samples
+
+    def adopt(self, shard: PlannedShard) -> ShardDone | None:
         """The same shard from an earlier attempt, from the dataset being replaced or from the one being reused."""
-        if not (found := find_done(self.job, self.folder, (split, number), samples, fingerprint)):
+        if not (found := find_done(self.job, self.plan, shard)):
             return None
-        (origin, receipt), paths = found, self.plan.paths(split, number)
+        (origin, receipt), paths = found, self.plan.paths(shard.split, shard.number)
         check_claim(self.job.output, self.plan.fingerprint)
         for role, file in receipt.files.items():
             copy_file(storage.join(origin, file.path), storage.join(self.folder, paths[role]))
         if not storage.is_below(origin, self.job.output):
             self._copy_checksums(receipt, origin)
-        return self.issue(receipt)
+        self.advance(receipt.counts.read)
+        return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=True)
 
     def _copy_checksums(self, receipt: Receipt, origin: str) -> None:
         for name in (checksums_path(file.sha256) for role, file in receipt.files.items() if role in self.plan.formats):
             with contextlib.suppress(FileNotFoundError):  # not every shard has them
                 storage.copy(storage.join(origin, name), storage.join(self.job.output, name))
 
-    def _write(self, split: str, number: int, samples: list[Sample], fingerprint: str) -> Receipt:
-        total = Chunk()
-        if self.job.step:  # whose fields have no types until all its records are made, so they wait on disk
-            with tempfile.TemporaryFile() as spool:
-                lengths = [spool.write(chunk.records) for chunk in self._render(samples, None, total)]
-                spool.seek(0)
-                contents = total.fields.typed(self.plan.contents)
-                encoder = self.encoder(split, contents)
-                batches = self.pool.map(encoder.encode_packed, map(spool.read, lengths))
-                files = self.store(number, encoder, batches, total.ids)
-        else:
-            contents = self.plan.contents
-            encoder = self.encoder(split, contents)
-            batches = (chunk.batches for chunk in self._render(samples, encoder, total))
-            files = self.store(number, encoder, batches, total.ids)
-        lines = total.ledger
-        reasons = (ReasonCount(line.action, line.reason, 1, f"{split}/{line.id}: {line.detail}") for line in lines)
-        members = [sample.id for sample in samples]
-        receipt = Receipt(split, number, fingerprint, total.counts, merge_reasons(reasons), files, members, lines)
-        return self.issue(replace(receipt, contents=contents, fields=total.fields, step_drops=total.step_drops))
+    def write(self, shard: PlannedShard) -> ShardDone:
+        heading, samples = self.open(shard)
+        return self.assemble(heading, self.render(shard.split, list(self.runs(samples))))
 
-    def _render(self, samples: list[Sample], encoder: Encoder | None, total: Chunk) -> Iterator[Chunk]:
-        """In chunks small enough to keep every worker busy, and to keep little in memory. Each is added to `total`."""
+    def runs(self, samples: list[Sample], at_least: int = 1) -> Iterator[list[Sample]]:
+        """Short enough to keep little in memory."""
         typical = max((stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
-        size = max(1, min(_CHUNK_SAMPLES, CHUNK_BYTES // typical, len(samples) // (4 * self.pool.count)))
-        packed = (msgspec.msgpack.encode(samples[start : start + size]) for start in range(0, len(samples), size))
+        size = max(1, min(_CHUNK_SAMPLES, CHUNK_BYTES // typical, len(samples) // at_least))
+        return (samples[start : start + size] for start in range(0, len(samples), size))
+
+    def render(self, split: str, runs: list[list[Sample]]) -> Iterator[Chunk]:
         renderer = Renderer(self.job.settings, self.plan.contents, self.job.step)
-        for chunk in self.pool.map(functools.partial(render_chunk, renderer, encoder), packed):
-            total.add(chunk)
+        encoder = None if self.job.step else self.encoder(split, self.plan.contents)
+        contents = read_contents([None if sample.dropped else sample.image for run in runs for sample in run])
+        for run in runs:
+            chunk = render_chunk(renderer, encoder, run, itertools.islice(contents, len(run)))
             self.advance(chunk.counts.read)
             yield chunk
+
+    def assemble(self, heading: Heading, chunks: Iterable[Chunk]) -> ShardDone:
+        (split, number, _), total = heading, Chunk()
+        if self.job.step:  # whose fields have no types until all its records are made, so they wait on disk
+            with tempfile.TemporaryFile() as spool:
+                lengths = [spool.write(total.add(chunk).records) for chunk in chunks]
+                spool.seek(0)
+                encoder = self.encoder(split, total.fields.typed(self.plan.contents))
+                files = self.store(number, encoder, map(encoder.encode_packed, map(spool.read, lengths)), total.ids)
+        else:
+            encoder = self.encoder(split, self.plan.contents)
+            files = self.store(number, encoder, (total.add(chunk).batches for chunk in chunks), total.ids)
+        lines = total.ledger
+        reasons = (ReasonCount(line.action, line.reason, 1, f"{split}/{line.id}: {line.detail}") for line in lines)
+        receipt = Receipt(*heading, total.counts, merge_reasons(reasons), files, total.members, lines)
+        receipt = replace(receipt, contents=encoder.contents, fields=total.fields, step_drops=total.step_drops)
+        return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=False)

@@ -185,7 +185,7 @@ def as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, ob
     try:
         if not 0 < math.prod(size) < 1 << 28:
             raise masks.BadMaskError(f"the image's size is given as {size[0]}x{size[1]}")
-        return masks.encode_rle(masks.draw(segmentation or b"null", size)[0])
+        return masks.rle_of(masks.trace(segmentation or b"null", size)[0], size)
     except masks.BadMaskError as error:
         raise InputError(
             f"{path}: a mask of image {image.id} can't be scored, as {error}. Correct it, or score boxes."

@@ -6,7 +6,8 @@ from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.records import Sample
 from transforms_lib.sources import holdout
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.reading import Request, read_whole
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.sharing import read_whole
 
 
 def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
@@ -29,5 +30,5 @@ def _read_source(plan: EvaluationPlan, source: str) -> tuple[list[Sample], Catal
     samples = [item for item in read if isinstance(item, Sample)]
     if fractions := plan.reading.holdout:
         carved = holdout.splits_to_carve(catalog.splits, fractions, begun=False)
-        samples = [holdout.carve(sample, fractions) if sample.split in carved else sample for sample in samples]
+        samples = [holdout.carve(sample, carved, fractions) for sample in samples]
     return [sample for sample in samples if plan.covers(sample.split)], catalog

@@ -1,8 +1,7 @@
 """Source images, read by their content and not by their name."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -16,9 +15,9 @@ from transforms_lib.images import deep_color, jpeg, opening, png
 from transforms_lib.images.flattening import Flattening, is_deep_grey
 from transforms_lib.images.geometry import Size
 from transforms_lib.settings import Settings
+from transforms_lib.storage.ahead import read_each
 
 _HEADER_BYTES = 64 << 10
-_PARALLEL_FETCHES = 16
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -146,17 +145,14 @@ class SourceImage:
         )
 
 
-def read_contents(files: Sequence[storage.File | None]) -> Iterable[bytes | None]:
+def read_contents(files: Sequence[storage.File | None]) -> Iterator[bytes | None]:
     """None for one that is not there."""
-    if not any(file and storage.scheme(file.path) for file in files):
-        return map(_read_content, files)
-    with ThreadPoolExecutor(_PARALLEL_FETCHES) as threads:  # a request takes ten times as long as a resize
-        return list(threads.map(_read_content, files))
+    return read_each(_read_content, files)
 
 
-def _read_content(file: storage.File | None) -> bytes | None:
+def _read_content(file: storage.File) -> bytes | None:
     try:
-        return storage.content(file) if file else None
+        return storage.content(file)
     except FileNotFoundError:
         return None
 

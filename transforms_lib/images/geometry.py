@@ -50,9 +50,10 @@ class Geometry(NamedTuple):
 
     @property
     def content(self) -> tuple[int, int, int, int]:
-        """The box of the canvas that shows the image, as opposed to padding."""
+        """The box of the canvas that shows the image, as opposed to padding. Empty where a crop shows only padding."""
         (x, y), (width, height) = self.offset, self.scaled
-        return max(x, 0), max(y, 0), min(x + width, self.canvas[0]), min(y + height, self.canvas[1])
+        left, top = min(max(x, 0), self.canvas[0]), min(max(y, 0), self.canvas[1])
+        return left, top, max(left, min(x + width, self.canvas[0])), max(top, min(y + height, self.canvas[1]))
 
     @property
     def is_identity(self) -> bool:

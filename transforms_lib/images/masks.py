@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import cv2
 import hotcoco
 import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from transforms_lib.images import runs
 from transforms_lib.images.geometry import Size
 
 MAX_COORDINATE = 1_000_000
@@ -28,24 +30,29 @@ _Lists = list[
 _DECODER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Lists | _Rle | None, strict=False)
 
 
-def draw(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
-    """The uint8 mask (H, W), and the number of polygons that had too few points to be drawn."""
+def draw(segmentation: bytes, size: Size) -> np.ndarray:
+    """The uint8 mask (H, W)."""
+    return decode_rle(rle_of(trace(segmentation, size)[0], size))
+
+
+def trace(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
+    """The mask's run lengths, and the number of polygons that had too few points to be drawn."""
     width, height = size
     shape = _parse(segmentation)
     if isinstance(shape, _Rle):
         if shape.size != (height, width):
             raise BadMaskError(f"its RLE is {shape.size[1]}x{shape.size[0]} and the image {width}x{height}")
-        return decode_rle(_checked(shape)), 0
+        return _runs(shape), 0
     polygons, left_out = shape
     parts = coco_mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width)
-    return decode_rle(coco_mask.merge(parts)), left_out
+    return runs.unpack(coco_mask.merge(parts)["counts"].decode()), left_out
 
 
 def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float, float, float]:
     """The enclosing box. With `normalized`, polygons are in fractions, so that of an RLE is given in fractions too."""
     shape = _parse(segmentation)
     if isinstance(shape, _Rle):
-        x, y, width, height = coco_mask.toBbox(_checked(shape)).tolist()
+        x, y, width, height = coco_mask.toBbox(rle_of(_runs(shape), shape.size[::-1])).tolist()
         rows, columns = shape.size if normalized else (1, 1)
         return x / columns, y / rows, (x + width) / columns, (y + height) / rows
     points = np.concatenate(shape[0])
@@ -54,12 +61,11 @@ def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float,
 
 
 def encode_rle(mask: np.ndarray) -> dict[str, Any]:
-    rle = coco_mask.encode(np.asfortranarray(mask, np.uint8))
-    return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}
+    return _as_text(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
 def decode_rle(rle: Any) -> np.ndarray:
-    return np.ascontiguousarray(decode_columns(rle))
+    return cv2.transpose(decode_columns(rle).T)  # several times quicker than NumPy
 
 
 def decode_columns(rle: Any) -> np.ndarray:
@@ -96,26 +102,22 @@ def _flat_polygons(nested: list[Any]) -> list[list[float]]:
     return [[value for point in parts for value in point]] if all(len(part) == 2 for part in parts) else parts
 
 
-def _checked(rle: _Rle) -> Any:
+def _runs(rle: _Rle) -> np.ndarray:
     height, width = rle.size
-    runs = _unpack(rle.counts) if isinstance(rle.counts, str) else rle.counts
-    if not (height > 0 and 0 < height * width < 1 << 32) or sum(runs) != height * width or min(runs) < 0:
+    try:
+        lengths = runs.unpack(rle.counts) if isinstance(rle.counts, str) else np.array(rle.counts, np.int64)
+    except (ValueError, OverflowError):
+        raise BadMaskError("its RLE string is damaged") from None
+    area = height * width
+    if not (height > 0 and 0 < area < 1 << 32) or lengths.sum() != area or lengths.min() < 0 or lengths.max() > area:
         raise BadMaskError(f"its RLE runs do not add up to {width}x{height}")
-    return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+    return lengths
 
 
-def _unpack(counts: str) -> list[int]:
-    """Five bits a character, signed, and from the fourth run on relative to the run two back."""
-    runs: list[int] = []
-    value = shift = 0
-    for character in counts:
-        code = ord(character) - 48
-        if not 0 <= code < 64 or shift > 35:
-            raise BadMaskError("its RLE string is damaged")
-        value |= (code & 31) << shift
-        shift += 5
-        if not code & 32:
-            value -= (1 << shift) if code & 16 else 0
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
+def rle_of(lengths: np.ndarray, size: Size) -> dict[str, Any]:
+    width, height = size
+    return _as_text(coco_mask.frPyObjects({"size": [height, width], "counts": lengths.tolist()}, height, width))
+
+
+def _as_text(rle: Any) -> dict[str, Any]:
+    return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}

@@ -4,17 +4,18 @@ import dataclasses
 import hashlib
 import re
 from array import array
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.decoding import read_size
 from transforms_lib.options import flag
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.storage.ahead import read_each
 
 FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit"))
 
@@ -47,9 +48,9 @@ class IdLists:
             return leave_out(sample, "not_chosen", "--only does not list it")
         return sample
 
-    def matched(self, sample: Sample) -> list[str]:
-        image_id = sample.id.strip()
-        return [image_id] if sample.listed and (image_id in self.exclude or image_id in (self.only or ())) else []
+    def matched(self, samples: list[Sample]) -> set[str]:
+        ids = {sample.id.strip() for sample in samples if sample.listed}
+        return ids & self.exclude | ids & (self.only or frozenset())
 
     def unmatched(self, matched: Collection[str]) -> Catalog:
         lacking = {name: sorted((getattr(self, name) or frozenset()).difference(matched)) for name in vars(self)}
@@ -80,17 +81,19 @@ def without_long_captions(sample: Sample, most_words: int) -> Sample:
     return leave_out(sample, "captions_too_long", f"it has only captions of over {most_words} words")
 
 
-def image_to_measure(sample: Sample, settings: Settings) -> storage.File | None:
+def without_small_images(samples: list[Sample], settings: Settings) -> Iterator[Sample]:
+    measured = read_each(read_size, [_image_to_measure(sample, settings) for sample in samples])
+    for sample, size in zip(samples, measured, strict=True):
+        width, height = size or (sample.width, sample.height)
+        is_small = 0 < min(width, height) < (settings.min_size or 0)  # a size of 0 is not known
+        detail = f"it is {width}x{height}, and --min-size is {settings.min_size}"
+        yield leave_out(sample, "too_small", detail) if is_small else sample
+
+
+def _image_to_measure(sample: Sample, settings: Settings) -> storage.File | None:
     """A stated size will do where an image of any other size is dropped."""
     is_known = sample.width and sample.height and settings.size_mismatch == "drop"
     return None if is_known or sample.dropped else sample.image
-
-
-def unless_small(sample: Sample, size: Size, least_side: int) -> Sample:
-    """A size of 0 is not known."""
-    if not 0 < min(size) < least_side:
-        return sample
-    return leave_out(sample, "too_small", f"it is {size[0]}x{size[1]}, and --min-size is {least_side}")
 
 
 def _turn(image_id: str) -> int:

@@ -1,5 +1,6 @@
 """What `--dedupe` learns of each image, and keeps beside the dataset so that a later run need not open it again."""
 
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -65,6 +66,13 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(list[Candidate]).decode
 _Saved = list[tuple[str, Hashes]]  # by id. One id may stand for another file in another split
+
+
+def deal_candidates(samples: list[Sample]) -> list[tuple[int, bytes]]:
+    groups = collections.defaultdict(list)
+    for each in (Candidate.of(sample, sample.image) for sample in samples if sample.image and not sample.dropped):
+        groups[each.group].append(each)
+    return [(group, pack(own)) for group, own in groups.items()]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import Sample
 from transforms_lib.selecting.box_units import box_traits, refuse_normalised
+from transforms_lib.selecting.merging import source_of
 from transforms_lib.selecting.names import near_matches, unmatched
 from transforms_lib.shards.manifest import ClassInfo
 from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs
@@ -53,6 +54,19 @@ class Usage:
             ours |= getattr(other, name)
 
 
+@dataclasses.dataclass
+class Usages:
+    names: Sequence[str]  # of the sources, in order
+    by_source: dict[str, Usage] = dataclasses.field(default_factory=lambda: collections.defaultdict(Usage))
+
+    def add(self, sample: Sample) -> None:
+        self.by_source[source_of(sample.id, self.names)].add(sample)
+
+    def merge(self, other: "Usages") -> None:
+        for name, usage in other.by_source.items():
+            self.by_source[name].merge(usage)
+
+
 class _Source(NamedTuple):
     name: str  # empty where there is only one
     catalog: Catalog
@@ -82,14 +96,9 @@ class _Source(NamedTuple):
         return f"{self.name}/{class_name}" if self.name else class_name
 
 
-def join_classes(
-    catalogs: Iterable[Catalog], usages: Mapping[str, Usage], names: Sequence[str], renames: Renames
-) -> Catalog:
-    """`names` are those of the sources, in order.
-
-    The first that numbers its classes keeps its numbers; or the first with class masks, so that they need no change.
-    """
-    by_source = collections.defaultdict(list)
+def join_classes(catalogs: Iterable[Catalog], said: Usages, renames: Renames) -> Catalog:
+    """The first source that numbers its classes keeps its numbers; or the first with class masks, to spare them."""
+    names, usages, by_source = said.names, said.by_source, collections.defaultdict(list)
     for catalog in catalogs:
         by_source[next(iter(catalog.formats), "")].append(catalog)
     sources = [_Source.of(name, merge_catalogs(by_source[name]), usages.get(name, Usage())) for name in names or [""]]

@@ -71,11 +71,10 @@ def _is_wanted(split: str, wanted: Sequence[str]) -> bool:
     return not wanted or not {split, meaning_of(split)}.isdisjoint(map(safe_split, wanted))
 
 
-def merged_sample(sample: Sample, source: str, wanted: Sequence[str]) -> list[Sample]:
-    """None or one. `wanted` names splits as the source does, or by their meaning."""
-    if not _is_wanted(sample.split, wanted):
-        return []
-    return [replace(sample, id=f"{source}/{sample.id}", split=meaning_of(sample.split))]
+def merged_samples(samples: list[Sample], source: str, wanted: Sequence[str]) -> list[Sample]:
+    """`wanted` names splits as the source does, or by their meaning."""
+    chosen = (sample for sample in samples if _is_wanted(sample.split, wanted))
+    return [replace(sample, id=f"{source}/{sample.id}", split=meaning_of(sample.split)) for sample in chosen]
 
 
 def merged_catalogs(named: Iterable[tuple[str, Catalog]], wanted: Sequence[str]) -> list[Catalog]:

@@ -6,7 +6,9 @@ so most stay put.
 
 import collections
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import msgspec
 
 from transforms_lib.images.geometry import Fit
 from transforms_lib.records import Sample
@@ -30,6 +32,20 @@ def classes_in(sample: Sample, settings: Settings) -> Classes:
         boxes = ((item, item.box) for item in sample.in_pixels(sample.width, sample.height).objects if item.box)
         objects = [item for item, b in boxes if min((b[2] - b[0]) * across, (b[3] - b[1]) * down) >= settings.min_box]
     return collections.Counter(filter(None, (sample.class_name, *(item.name for item in objects))))
+
+
+def pack_classes(samples: list[Sample], carved: Collection[str], settings: Settings) -> Iterator[bytes]:
+    usable = (sample for sample in samples if sample.split in carved and not sample.dropped)
+    yield msgspec.msgpack.encode([(sample.id, dict(classes_in(sample, settings))) for sample in usable])
+
+
+def unpack_classes(packed: Iterable[bytes]) -> Iterator[tuple[str, Classes]]:
+    return itertools.chain.from_iterable(map(msgspec.msgpack.decode, packed))
+
+
+def on_its_side(sample: Sample, carved: Collection[str], sides: Mapping[str, str]) -> Sample:
+    split = sample.split in carved and sides.get(sample.id)
+    return msgspec.structs.replace(sample, split=split) if split else sample
 
 
 def stratify(images: Iterable[tuple[str, Classes]], holdout: Holdout, settled: Mapping[str, str]) -> dict[str, str]:

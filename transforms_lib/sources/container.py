@@ -1,12 +1,11 @@
 """The base of sources whose files hold their images: shards."""
 
 import collections
-import copy
 import posixpath
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -91,12 +90,6 @@ class Container(Source):
 
     def would_read(self, part: Part) -> bool:
         return self.is_shard(part.name)
-
-    def narrowed_to(self, shard: Part) -> Self:
-        """To send to the process that reads this shard, since there may be thousands."""
-        light = copy.copy(self)
-        light.shards, light.catalog = [shard], Catalog()
-        return light
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
         images = Images(part, self.scratch, self.settings)

@@ -1,7 +1,7 @@
 """Splits carved out of the training split."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -26,12 +26,18 @@ def held_out_split(image_id: str, holdout: Holdout) -> str | None:
     return None
 
 
-def carve(sample: Sample, holdout: Holdout) -> Sample:
-    split = held_out_split(sample.id, holdout)
+def carve(sample: Sample, carved: Collection[str], holdout: Holdout) -> Sample:
+    """`carved` is what `splits_to_carve` gives."""
+    split = sample.split in carved and held_out_split(sample.id, holdout)
     return msgspec.structs.replace(sample, split=split) if split else sample
 
 
-def is_held_out(sample: Sample, holdout: Holdout) -> bool:
+def own_splits(samples: list[Sample], holdout: Holdout) -> set[str | None]:
+    """With None for those that have been held out already."""
+    return {None if _is_held_out(sample, holdout) else sample.split for sample in samples}
+
+
+def _is_held_out(sample: Sample, holdout: Holdout) -> bool:
     return sample.split in dict(holdout) and sample.split == held_out_split(sample.id, holdout)
 
 

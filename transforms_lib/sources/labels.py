@@ -1,14 +1,13 @@
-"""Reads a sidecar source's label files on every core, and gives each sample its image or the reason for a drop."""
+"""Reads a sidecar source's label files, and gives each sample its image or the reason for a drop."""
 
-import itertools
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from transforms_lib import storage, workers
+from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.sources.finding import ImageFinder, base_name, fold
@@ -21,29 +20,23 @@ if TYPE_CHECKING:
     from transforms_lib.sources.sidecar import Sidecar
 
 STRAY = -1  # the number of a row whose file proved to be no label
-_LABELS_A_BATCH = 500
 _PARALLEL_REQUESTS = 16
-_pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(list[Row]).decode  # ten times as quick as pickle
 
 
 class LabelReader:
     def __init__(self, source: "Sidecar") -> None:
         self._source, self._finder = source, ImageFinder([], [source.origin.image_root])
 
-    def read(self, rows: Iterator[Row], count: int) -> Iterator[Row]:
+    def read(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Each row comes with its label file, an empty sample, and the images of its stem as `claims`."""
-        batches = map(_pack, iter(lambda: list(itertools.islice(rows, _LABELS_A_BATCH)), []))
-        spread = workers.current().map if count > _LABELS_A_BATCH else map
-        return itertools.chain.from_iterable(map(_unpack, spread(self._read_batch, batches)))
-
-    def _read_batch(self, packed: bytes) -> bytes:
-        if not storage.scheme(self._source.origin.root):
-            return _pack(list(map(self._read_row, _unpack(packed))))
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            return _pack(list(threads.map(self._read_row, _unpack(packed))))
+        if storage.scheme(self._source.origin.root):
+            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+                yield from threads.map(self._read_row, rows)
+        else:
+            yield from map(self._read_row, rows)
 
     def _read_row(self, row: Row) -> Row:
-        source, (label, number, sample, found) = self._source, row
+        source, (label, number, sample, found, _) = self._source, row
         if not label.name:
             self.settle(sample, found)
             return row._replace(sample=source.without_label(sample))
@@ -70,7 +63,7 @@ class LabelReader:
             return f"bad_{kind}", f"{label.name} is over the limit of {most >> 20} MB"
         try:
             self._source.read_label(label, sample)
-            _pack(sample)  # which fails for what no record could hold, such as half a surrogate pair
+            msgspec.msgpack.encode(sample)  # which fails for what no record could hold, such as half a surrogate pair
         except FileNotFoundError:
             return f"missing_{kind}", f"there is no {label.name}"
         except UnusableImageError as error:

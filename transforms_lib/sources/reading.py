@@ -6,23 +6,21 @@
     join                 rows meet each other, and the files that have the same key
     find                 samples meet their images, and what no one claimed is counted
 
-The results are the same however the keys are shared out. A cluster makes many shares, and a local run makes one.
+The results are the same however the keys are shared out. `sharing.py` deals them out.
 """
 
 import dataclasses
 import functools
-import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from transforms_lib import storage, workers
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples, merge_catalogs
 from transforms_lib.sources.container import Container
-from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
-from transforms_lib.sources.listing import Listings, converted_folders, undecodable_name
+from transforms_lib.sources.detecting import Detected
+from transforms_lib.sources.listing import Listings, undecodable_name
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Row, Source
@@ -30,7 +28,7 @@ from transforms_lib.sources.splits import refuse_unknown_splits
 from transforms_lib.storage import File
 
 FILES_A_SHARE = 8000
-_LABEL_BYTES_A_SHARE = 16 << 20
+_LABEL_BYTES_A_SHARE = 8 << 20
 
 T = TypeVar("T")
 
@@ -67,27 +65,22 @@ class Reading:
         return cls(source, 1 + files // FILES_A_SHARE + sum(file.size for file in tables) // _LABEL_BYTES_A_SHARE)
 
     def share_of(self, item: File | Row, step: str) -> int:
+        if self.shares == 1:
+            return 0
         if isinstance(item, File):
-            name = item.path
+            key = self.source.key(item.path)
         elif step == "join":
-            name = item.sample.id or item.sample.file_name
+            key = item.sample.id or item.sample.file_name
+            key = self.source.key(key) if self.source.joins_files else key
         else:
-            name = item.claims[0].path if item.claims else item.sample.file_name or item.sample.id
-        return zlib.crc32(self.source.key(name).encode(errors="replace")) % self.shares
+            key = self.source.key(item.claims[0].path if item.claims else item.sample.file_name or item.sample.id)
+        return zlib.crc32(key.encode(errors="replace")) % self.shares
 
     def read(self, part: Part) -> Iterator[Row | Sample | Catalog]:
         return self._chosen(
             Row(part, number, item) if isinstance(item, Sample) and item.image is None else item
             for number, item in enumerate(self.source.read(part))
         )
-
-    def read_all(self) -> Iterator[Row | Sample | Catalog]:
-        """Every part. Containers are read on every core, as they hold far more than they hand back."""
-        source, pool = self.source, workers.current()
-        if isinstance(source, Container) and len(source.parts()) > 1 and pool.count > 1:
-            each = (Reading(source.narrowed_to(shard), self.shares) for shard in source.parts())
-            return itertools.chain.from_iterable(pool.map(_read_at_once, each))
-        return itertools.chain.from_iterable(map(self.read, source.parts()))
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         return self.source.join(rows, listings)
@@ -132,10 +125,6 @@ def _unused_undecodable(source: Source, overview: Overview) -> Examples:
     return Examples(sum(group.files for group in groups), Examples.of([ascii(part.name) for part in parts]).first)
 
 
-def _read_at_once(reading: Reading) -> list[Row | Sample | Catalog]:
-    return list(reading.read_all())
-
-
 def _drop_masks(sample: Sample) -> bool:
     """Whether it had any. One that must stand in for a box stays."""
     masked = [item for item in sample.objects if item.segmentation and item.box]
@@ -157,39 +146,3 @@ def _keep_fields(sample: Sample, names: tuple[str, ...]) -> None:
 def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """`attributes` also stands for `attributes.occluded`."""
     return {name: value for name, value in fields.items() if name in names or name.partition(".")[0] in names}
-
-
-def read_whole(request: Request) -> Iterator[Sample | Catalog]:
-    """A source as one share, in this process: its samples, and last its catalog."""
-    source, settings, recorded_format, _, others = request
-    origin = locate(source, settings)
-    files = [file for folder in folders_to_list(origin, settings) for file in storage.walk(folder)]
-    listings = origin.listings(files, converted_folders(files) | others)
-    overview = Overview.of(origin, listings)
-    detected = detect(overview, settings, recorded_format)
-    reading = Reading.of(detected, overview, detected.indexes_in(origin, listings), request)
-    rows: list[Row] = []
-    catalogs: list[Catalog] = []
-    for item in _without(catalogs, reading.read_all()):
-        if isinstance(item, Row):
-            rows.append(item)
-        else:
-            yield item
-    joined = _without(catalogs, reading.join(_taken_from(rows), listings))
-    yield from _without(catalogs, reading.find(joined, listings))
-    yield reading.catalog(catalogs)
-
-
-def _without(catalogs: list[Catalog], items: Iterable[T | Catalog]) -> Iterator[T]:
-    """The items, less the catalogs, which are added to `catalogs`."""
-    for item in items:
-        if isinstance(item, Catalog):
-            catalogs.append(item)
-        else:
-            yield item
-
-
-def _taken_from(rows: list[Row]) -> Iterator[Row]:
-    """So that each is freed once it has gone on."""
-    while rows:
-        yield rows.pop()

@@ -179,7 +179,7 @@ class Sidecar(Source):
         members += (Member("", "", label, pairs[label]) for label in unlisted)
         stubs = (self._stub(member, listings, images) for member in members)
         strays = []
-        for row in LabelReader(self).read(stubs, len(members)):
+        for row in LabelReader(self).read(stubs):
             if row.number == STRAY:
                 strays.append(row.part.name)
             else:

@@ -44,6 +44,7 @@ class Row(NamedTuple):
     number: int  # within the part
     sample: Sample
     claims: Sequence[File] = ()  # the images that are, or may be, its own
+    object_keys: Sequence[str] = ()  # by which another file may add to each of its objects
 
 
 class Source(ABC):
@@ -71,7 +72,7 @@ class Source(ABC):
     def parts(self) -> Sequence[Part]:
         return ()
 
-    def read(self, part: Part) -> Iterable[Sample | Catalog]:
+    def read(self, part: Part) -> Iterable[Sample | Row | Catalog]:
         """A sample that has its `image` is finished. One that only names it is joined, and its image is found."""
         return ()
 

@@ -41,7 +41,7 @@ class Table(Source):
         """From `table.peek()`, as a rule."""
 
     @abstractmethod
-    def read(self, part: Part) -> Iterable[Sample | Catalog]:
+    def read(self, part: Part) -> Iterable[Sample | Row | Catalog]:
         """Any number of samples for an image, which are joined in this order."""
 
     @classmethod

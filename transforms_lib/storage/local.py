@@ -47,7 +47,6 @@ class LocalStore(Store):
             self.delete(name)
 
     def publish(self, draft: IO[bytes], path: str, exclusive: bool) -> None:
-        # No fsync: a receipt's size check catches what a power cut leaves, and `verify` the rest.
         draft.flush()
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         if exclusive and os.path.exists(path):  # local runs exclude each other with a lock

@@ -40,11 +40,9 @@ def tokenize_all(captions: Sequence[str], split: Callable[[str], list[Any]] = to
     return list(map(split, captions))
 
 
-def unspaced_warnings(counts: Mapping[str, tuple[int, int]]) -> list[str]:
-    """From each token's counts, the last of which is in all splits. Text that was spaced has few long tokens."""
-    own = {
-        token: count for token, (_, count) in counts.items() if not token.isascii() and _UNSPACED_SCRIPT.search(token)
-    }
+def unspaced_warnings(counts: Mapping[str, int]) -> list[str]:
+    """From each token's count. Text that was spaced has few long tokens."""
+    own = {token: count for token, count in counts.items() if not token.isascii() and _UNSPACED_SCRIPT.search(token)}
     long = {token: count for token, count in own.items() if _SEVERAL_WORDS.search(token)}
     if 4 * sum(long.values()) <= sum(own.values()):
         return []

@@ -14,7 +14,8 @@ from tests.making import encoded, picture, put
 from transforms_lib import storage
 from transforms_lib.settings import Settings
 from transforms_lib.shards import example
-from transforms_lib.sources.reading import Request, read_whole
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.sharing import read_whole
 
 JPEGS = [encoded(picture(seed=seed)) for seed in range(12)]
 

@@ -1,7 +1,7 @@
 """A dataset that shardwright wrote, as the source of another."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -75,11 +75,6 @@ class StoredDataset(Container):
             catalog.notices.append(
                 f"The source's fields ({some_of(fields)}) are left out. Carry them with --fields all."
             )
-
-    def narrowed_to(self, shard: Part) -> Self:
-        light = super().narrowed_to(shard)
-        light._entries = {shard.name: self._entries[shard.name]}
-        return light
 
     def id_of(self, shard: Part, key: str) -> str:
         return key

@@ -153,14 +153,15 @@ def _drawn(members: list[Shape], size: tuple[int, int]) -> bytes:
     for shape in members:
         if shape.mask:
             try:
-                piece = np.max(SourceImage(base64.b64decode(shape.mask), _MAX_MASK_PIXELS).decode(False), axis=2) > 0
+                bitmap = SourceImage(base64.b64decode(shape.mask), _MAX_MASK_PIXELS).decode(False)
             except UnusableImageError as error:
                 raise ValueError(f"has a mask that {error.detail}") from None
+            piece = np.asarray(bitmap).any(axis=2)
             left, top, _, _ = shapes.bounds(shape.points)
             if not (-piece.shape[1] < left < size[0] and -piece.shape[0] < top < size[1]):
                 raise ValueError("has a mask outside the image")
             sides = piece.shape[1], piece.shape[0]
             whole |= Geometry(sides, sides, (int(left), int(top)), size).place(piece, 0)
         elif shape.shape_type not in _WITHOUT_AREA:
-            whole |= masks.draw(shapes.outlined(None, [_outline(shape)]).segmentation or b"null", size)[0]
+            whole |= masks.draw(shapes.outlined(None, [_outline(shape)]).segmentation or b"null", size)
     return msgspec.json.encode(masks.encode_rle(whole))

@@ -8,10 +8,11 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.formats.coco import layout, panoptic
+from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.formats.coco import layout, panoptic, pieces
+from transforms_lib.sources.formats.coco.document import load
 from transforms_lib.sources.formats.coco.joining import join_files
-from transforms_lib.sources.formats.coco.samples import read_samples
+from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
 from transforms_lib.sources.listing import Listing, Listings, extension
 from transforms_lib.sources.overview import Overview
 from transforms_lib.sources.part import Part
@@ -59,6 +60,13 @@ class Coco(Table):
             self.catalog.notices.append(f"The segments of {some_of(unread)} were not read. Give that file as SOURCE.")
         pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
         self._maps = {table.name: panoptic.folder_of_maps(table, pngs) for table in self.tables}
+        self._pieces = {table.name: pieces.cut(table) for table in self.tables if self.wants(table.split)}
+        self._categories = {name: self._categories_of(name, cut) for name, cut in self._pieces.items() if cut}
+        self.catalog.categories = [item for own in self._categories.values() for item in own.values()]
+
+    def _categories_of(self, name: str, cut: pieces.Pieces) -> dict[str, Category]:
+        path = storage.join(self.origin.root, name)
+        return read_categories(load(cut.rest, path, masks=False, with_fields=False)[0], path)
 
     def choose(self, indexes: list[Part]) -> list[Part]:
         """Where none looks like COCO, the first, whose reader then says what it is."""
@@ -85,17 +93,31 @@ class Coco(Table):
         return layout.official_split(name) or self.split_in_path(name) or "train"
 
     def parts(self) -> list[Part]:
-        return [table for table in self.tables if self.wants(table.split)]
+        return [part for table in self.tables if self.wants(table.split) for part in self._parts_of(table)]
 
-    def read(self, part: Part) -> Iterator[Sample | Catalog]:
+    def _parts_of(self, table: Part) -> list[Part]:
+        return cut.parts(table) if (cut := self._pieces[table.name]) else [table]
+
+    def read(self, part: Part) -> Iterator[Row | Catalog]:
+        path, settings = part.file.path, self.settings
+        if cut := self._pieces[part.name]:
+            data, place = cut.as_document(part), f"{path}, counting from byte {part.start:,},"
+        else:
+            data, place = part.read(), path
+        document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), bool(settings.fields))
+        categories = self._categories[part.name] if cut else read_categories(document, path)
         keep_ids = any(layout.adds_keypoints(table.name) for table in self.tables if table.split == part.split)
-        maps = panoptic.SegmentMaps(self._maps[part.name], self.settings)
-        return read_samples(part, self.settings, keep_ids, maps)
+        maps = panoptic.SegmentMaps(self._maps[part.name], settings)
+        yield from read_samples(part, document, categories, maps, keep_ids)
+        yield Catalog(categories=[] if cut else list(categories.values()), has_masks=has_masks)
+        yield maps.catalog()
 
     def by_split(self, rows: list[Row]) -> dict[str, list[Row]]:
         """Each split has ids of its own."""
-        splits = sorted({row.sample.split for row in rows})
-        return {split: [row for row in rows if row.sample.split == split] for split in splits}
+        splits = collections.defaultdict(list)
+        for row in rows:
+            splits[row.sample.split].append(row)
+        return splits
 
     def merge(self, rows: list[Row]) -> Sample:
         return join_files(rows)

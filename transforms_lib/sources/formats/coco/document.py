@@ -6,12 +6,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.documents import as_dict, as_list, decode_json
 from transforms_lib.sources.values import to_number
 
-_HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
+HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
 _NO_KEY = "<own fields>"  # for what is filled in afterwards
 _IMAGE_KEYS = frozenset(("id", "file_name", "width", "height"))
 _ANNOTATION_KEYS = frozenset(
@@ -77,17 +76,16 @@ class _Unparsed(msgspec.Struct):
     annotations: list[dict[str, msgspec.Raw]] | None = None
 
 
-def load(path: str, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
+def load(data: bytes, place: str, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
     """The document, and whether it has masks. Those are most of a file, so they are skipped where possible."""
-    data = storage.read(path)
     try:
-        return decode_json(data, path, lambda clean: _decode(clean, masks, with_fields))
+        return decode_json(data, place, lambda clean: _decode(clean, masks, with_fields))
     except msgspec.ValidationError as error:
-        raise InputError(f"{path} {_what_it_is(data, error)}") from None
+        raise InputError(f"{place} {_what_it_is(data, error)}") from None
 
 
 def _decode(data: bytes, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
-    has_masks = bool(_HAS_MASKS.search(data))
+    has_masks = bool(HAS_MASKS.search(data))
     document: Document[Any] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
     if document is None or (has_masks and any(map(_needs_mask, document.annotations or ()))):
         del document

@@ -1,20 +1,20 @@
-"""What one COCO file says of each image."""
+"""What one COCO file, or a piece of one, says of each image."""
 
 import collections
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
-from transforms_lib.sources.catalog import Catalog, Category
-from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, load, segments_of
+from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
 from transforms_lib.sources.merging import one_id_for_two_files
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.shapes import rotate_box
+from transforms_lib.sources.source import Row
 from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
@@ -22,36 +22,28 @@ _UNDEFINED = Category("")
 _DIGIT = re.compile(rb"\d")
 
 
-class SampleWithIds(Sample):
-    """Where a file adds keypoints to another's objects, they are joined by these."""
-
-    ids: Sequence[tuple[str, str]] = ()  # of each object and its category
-
-
-def read_samples(file: Part, settings: Settings, keep_ids: bool, maps: SegmentMaps) -> Iterator[Sample | Catalog]:
-    document, has_masks = load(file.file.path, settings.masks, with_fields=bool(settings.fields))
-    categories = _categories(document, file.file.path)
-    yield Catalog(categories=list(categories.values()), has_masks=has_masks)
+def read_samples(
+    part: Part, document: Document[Any], categories: dict[str, Category], maps: SegmentMaps, keep_ids: bool
+) -> Iterator[Row]:
+    """`keep_ids` is for a split in which a file adds keypoints to another's objects."""
     annotations = collections.defaultdict(list)
     for annotation in document.annotations or ():
         image_id = annotation.image_id
         annotations[str(image_id) if type(image_id) is int else to_id(image_id)].append(annotation)
-    kind = SampleWithIds if keep_ids else Sample
-    samples = _samples(file, document.images, kind)
-    for image_id in sorted(annotations.keys() - samples.keys()):
-        samples[image_id] = kind(file.split, image_id, "", None, listed=False)
-    del document  # so that annotations are freed as they become objects
+    samples = _samples(part, document.images)
+    for image_id in annotations.keys() - samples.keys():
+        samples[image_id] = Sample(part.split, image_id, "", None, listed=False)
     keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
-    for sample in samples.values():
-        _fill(sample, annotations.pop(sample.id, []), categories, maps)
+    for number, sample in enumerate(samples.values()):
+        stated = _fill(sample, annotations[sample.id], categories, maps) if sample.id in annotations else []
         if keypoint_names:
             posed = {item.name for item in sample.objects if item.keypoints}
             sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
-        yield sample
-    yield maps.catalog()
+        keys = [f"{to_id(item.id)}\n{to_id(item.category_id)}" for item in stated] if keep_ids else ()
+        yield Row(part, number, sample, (), keys)
 
 
-def _categories(document: Document[Any], path: str) -> dict[str, Category]:
+def read_categories(document: Document[Any], path: str) -> dict[str, Category]:
     categories: dict[str, Category] = {}
     for stated in document.categories or ():
         key = to_id(stated.id)
@@ -66,11 +58,11 @@ def _categories(document: Document[Any], path: str) -> dict[str, Category]:
     return categories
 
 
-def _samples(file: Part, images: list[Image], kind: type[Sample]) -> dict[str, Sample]:
+def _samples(file: Part, images: list[Image]) -> dict[str, Sample]:
     samples: dict[str, Sample] = {}
     for image in images:
         name = image.file_name or str(image.coco_url or "")
-        sample = kind(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
+        sample = Sample(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
         if image.own_fields:
             sample.fields = image.own_fields
         if samples.setdefault(sample.id, sample).file_name != name:
@@ -78,7 +70,10 @@ def _samples(file: Part, images: list[Image], kind: type[Sample]) -> dict[str, S
     return samples
 
 
-def _fill(sample: Sample, annotations: list[Annotation], categories: dict[str, Category], maps: SegmentMaps) -> None:
+def _fill(
+    sample: Sample, annotations: list[Annotation], categories: dict[str, Category], maps: SegmentMaps
+) -> list[Annotation]:
+    """Returns the annotation of each object."""
     sample.captions = [str(item.caption) for item in annotations if item.caption is not None]
     annotations = [item for item in annotations if item.caption is None or item.category_id is not None]
     stated = []
@@ -94,8 +89,7 @@ def _fill(sample: Sample, annotations: list[Annotation], categories: dict[str, C
             maps.add_masks(annotation.file_name, [segment.id for segment in segments], objects)
             stated += segments
             sample.objects += objects
-    if isinstance(sample, SampleWithIds):
-        sample.ids = [(to_id(item.id), to_id(item.category_id)) for item in stated]
+    return stated
 
 
 def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:

@@ -132,7 +132,7 @@ def _pixels(drawings: list[bytes], size: tuple[int, int]) -> np.ndarray:
     union = np.zeros(size[::-1], bool)
     for drawing in drawings:
         try:
-            union |= masks.draw(drawing, size)[0] > 0
+            union |= masks.draw(drawing, size) > 0
         except masks.BadMaskError:  # a polygon of under three points, which has no pixels
             continue
     return union

@@ -1,0 +1,173 @@
+"""The steps of `reading.py`, from parcels to parcels. A cluster's pipeline takes them, and so does `read_here`."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from transforms_lib import storage, workers
+from transforms_lib.parcels import SAMPLES, Packer, Parcel, has_fields, weight_of
+from transforms_lib.processes import Portable
+from transforms_lib.records import Sample
+from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
+from transforms_lib.sources.listing import Listings, Origin, converted_folders
+from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.part import Part
+from transforms_lib.sources.reading import Reading, Request
+from transforms_lib.sources.source import Row
+from transforms_lib.storage import Branch, File
+
+FILES_A_BATCH = 10_000
+_PARCELS_OF_ROWS_HELD = 10  # so that each share gets a parcel worth its trip
+_FILES, _ROWS = Packer(File), Packer(Row)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Mail(NamedTuple):
+    """A parcel for one share."""
+
+    kind: Literal["files", "rows"]
+    parcel: Parcel
+
+
+Sent = tuple[int, Mail]  # to the share of this number
+
+
+class Outputs(NamedTuple):
+    rows: list[Sent]
+    samples: list[Parcel]
+    catalogs: list[Catalog]
+
+
+class Listed(NamedTuple):
+    """What becomes of each batch of a source's files."""
+
+    origin: Origin
+    left_out: set[str]  # how those paths start that are not the source's
+
+    def overview(self, files: Parcel) -> Overview:
+        return Overview.of(self.origin, self._listings(files))
+
+    def indexes(self, files: Parcel, detected: Detected) -> set[Part]:
+        return detected.indexes_in(self.origin, self._listings(files))
+
+    def deal(self, files: Parcel, reading: Reading) -> list[Sent]:
+        return _sent("files", _FILES, self._listings(files).files(), reading, "find")
+
+    def _listings(self, files: Parcel) -> Listings:
+        return self.origin.listings(_FILES.unpack(files), self.left_out)
+
+
+def pack_files(files: Sequence[File]) -> Parcel:
+    return _FILES.pack(files, verbatim=not all(file.path.isascii() for file in files))  # as a name may be no Unicode
+
+
+def read(part: Part, reading: Reading) -> Outputs:
+    return _outputs(reading.read(part), reading, "join")
+
+
+def join(mail: Iterable[Mail], reading: Reading) -> Outputs:
+    return _outputs(reading.join(*_opened(mail, reading)), reading, "find")
+
+
+def find(mail: Iterable[Mail], reading: Reading) -> Outputs:
+    return _outputs(reading.find(*_opened(mail, reading)), reading, "")
+
+
+def _opened(mail: Iterable[Mail], reading: Reading) -> tuple[list[Row], Listings]:
+    parcels = collections.defaultdict(list)
+    for kind, parcel in mail:
+        parcels[kind].append(parcel)
+    return list(_ROWS.unpack_all(parcels["rows"])), reading.source.origin.listings(_FILES.unpack_all(parcels["files"]))
+
+
+def _outputs(items: Iterable[Row | Sample | Catalog], reading: Reading, next_step: str) -> Outputs:
+    outputs, rows, samples = Outputs([], [], []), list[Row](), list[Sample]()
+    held = 0.0
+
+    def send() -> None:
+        outputs.rows.extend(_sent("rows", _ROWS, rows, reading, next_step, has_fields(row.sample for row in rows)))
+        if samples:
+            outputs.samples.append(SAMPLES.pack(samples, verbatim=has_fields(samples)))
+        rows.clear()
+        samples.clear()
+
+    for item in items:
+        if isinstance(item, Catalog):
+            outputs.catalogs.append(item)
+        elif isinstance(item, Row):
+            rows.append(item)
+            held += weight_of(item.sample) / _PARCELS_OF_ROWS_HELD
+        else:
+            samples.append(item)
+            held += weight_of(item)
+        if held >= 1:
+            send()
+            held = 0
+    send()
+    return outputs
+
+
+def _sent(
+    kind: Any, packer: Packer[Any], items: Iterable[File | Row], reading: Reading, step: str, verbatim: bool = False
+) -> list[Sent]:
+    shares = collections.defaultdict(list)
+    for item in items:
+        shares[reading.share_of(item, step)].append(item)
+    return [(number, Mail(kind, parcel)) for number, parcel in packer.pack_each(shares, verbatim=verbatim).items()]
+
+
+def read_here(request: Request) -> Iterator[Parcel | Catalog]:
+    """On this machine's cores: parcels of the source's samples, and last its catalog.
+
+    Beam would take a second to set up the cluster's steps, which is most of a small run.
+    """
+    origin = locate(request.source, request.settings)
+    listed, batches = Listed(origin, set(request.others)), [pack_files([])]
+    for files in _batches(folders_to_list(origin, request.settings)):
+        listed.left_out.update(converted_folders(files))
+        batches.append(pack_files(files))
+    batches = batches[1:] or batches
+    overview = Overview.merged(_each(listed.overview, batches))
+    detected = detect(overview, request.settings, request.recorded_format)
+    indexes = set[Part]().union(*_each(listed.indexes, batches, detected=detected))
+    reading = Reading.of(detected, overview, indexes, request)
+    dealt = list(itertools.chain.from_iterable(_each(listed.deal, batches, reading=reading)))
+    work: Sequence[Any] = reading.source.parts()
+    catalogs = []
+    for step, files_for_next in ((read, dealt if reading.source.joins_files else []), (join, dealt), (find, [])):
+        sent = list(files_for_next)
+        for outputs in _each(step, work, reading=reading):
+            sent += outputs.rows
+            catalogs += outputs.catalogs
+            yield from outputs.samples
+        work = _by_share(sent)
+    yield reading.catalog(catalogs)
+
+
+def read_whole(request: Request) -> Iterator[Sample | Catalog]:
+    """The source's samples, and last its catalog."""
+    for item in read_here(request):
+        yield from [item] if isinstance(item, Catalog) else SAMPLES.unpack(item)
+
+
+def _batches(folders: Iterable[str]) -> Iterator[list[File]]:
+    found: Any = (file for folder in folders for file in storage.explore(Branch(folder), FILES_A_BATCH, wholly=True))
+    return iter(lambda: list(itertools.islice(found, FILES_A_BATCH)), [])
+
+
+def _each(function: Callable[..., R], items: Sequence[Any], **arguments: Any) -> Iterator[R]:
+    """On every core, unless there is only one item."""
+    call, pool = functools.partial(function, **arguments), workers.current()
+    return pool.map(Portable(call), items) if len(items) > 1 and pool.count > 1 else map(call, items)
+
+
+def _by_share(sent: Iterable[Sent]) -> list[list[Mail]]:
+    shares = collections.defaultdict(list)
+    for number, mail in sent:
+        shares[number].append(mail)
+    return [shares[number] for number in sorted(shares)]
