@@ -46,6 +46,12 @@ class Bench:
         output = self.work / "out" / name
         return Contender([self.bin(OURS) / OURS, "convert", source, output, "--json", *flags], output)
 
+    def model_garden(self, source: Path, *flags: str) -> Contender:
+        output = self.work / "out/model-garden"
+        script = [self.bin("model-garden") / "python", "-P", HERE / "model_garden.py", "--num_shards=10", *flags]
+        given = [f"--image_dir={source / growing.SPLIT}", f"--object_annotations_file={growing.instances(source)}"]
+        return Contender([*script, *given, f"--output_file_prefix={output}/train"], output)
+
     def codecs(self, source: Path, workers: int) -> Contender:
         script = [self.bin(OURS) / "python", "-P", HERE / "codecs_alone.py"]
         return Contender([*script, source / growing.SPLIT, 256, workers])

@@ -4,11 +4,13 @@ import io
 import json
 import math
 import os
+import subprocess
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 from PIL import Image
 
@@ -58,14 +60,44 @@ def _psnr(stored: Image.Image, original: Image.Image, centred: bool) -> float:
     return 10 * math.log10(255**2 / np.mean((actual - expected) ** 2))
 
 
+def count_samples(shards: Path) -> int:
+    """As the system's tar lists them."""
+    listings = (
+        subprocess.run(["tar", "-tf", shard], check=True, capture_output=True) for shard in shards.glob("*.tar")
+    )
+    return sum(listing.stdout.count(b".jpg\n") for listing in listings)
+
+
+def sizes_in_parquet(folder: Path, column: str) -> dict[str, tuple[int, int]]:
+    rows = duckdb.execute(f"select file_name, {column} from read_parquet(?)", [f"{folder}/*.parquet"]).fetchall()
+    return {name: Image.open(io.BytesIO(image)).size for name, image in rows}
+
+
 def copied(folder: Path) -> dict[bytes, tuple[int, list[int]]]:
-    """The hash of each record's image, and its labels, as TensorFlow reads them."""
+    """The hash of each record's image, and its labels."""
+    return {
+        name: (hash(own["image/encoded"].bytes_list.value[0]), list(own["image/object/class/label"].int64_list.value))
+        for name, own in _examples(folder)
+    }
+
+
+def mask_shares(folder: Path) -> dict[bytes, list[float]]:
+    """The share of its image, less any padding, that each mask covers. Only of one copy of each real photograph."""
+    shares = {}
+    for name, own in _examples(folder):
+        if int(Path(name.decode()).stem) <= _JUDGED_FOR_QUALITY:
+            prefix = "image/content_" if "image/content_width" in own else "image/"
+            area = math.prod(own[prefix + side].int64_list.value[0] for side in ("width", "height"))
+            masks = (Image.open(io.BytesIO(png)) for png in own["image/object/mask"].bytes_list.value)
+            shares[name] = [np.count_nonzero(np.asarray(mask)) / area for mask in masks]
+    return shares
+
+
+def _examples(folder: Path) -> Iterator[tuple[bytes, Any]]:
+    """Each record's file name and features, as TensorFlow reads them."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or its notes would land among the figures
     import tensorflow as tf
 
-    records = {}
     for record in tf.data.TFRecordDataset(list(map(str, folder.glob("*.tfrecord")))):
         features = tf.train.Example.FromString(record.numpy()).features.feature
-        [name], [image] = (features[key].bytes_list.value for key in ("image/filename", "image/encoded"))
-        records[name] = hash(image), list(features["image/object/class/label"].int64_list.value)
-    return records
+        yield features["image/filename"].bytes_list.value[0], features

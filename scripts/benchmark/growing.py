@@ -2,17 +2,22 @@
 
 import collections
 import io
+import itertools
 import json
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from msgspec.json import encode
 from PIL import Image
 
 SPLIT = "train2017"
 Json = dict[str, Any]
+Originals = list[tuple[Json, list[Json]]]  # each image, and its annotations
 
 
 def photographs(data: Path, work: Path, count: int, *, megapixels: int = 0, captions: bool = False) -> Path:
@@ -41,12 +46,46 @@ def photographs(data: Path, work: Path, count: int, *, megapixels: int = 0, capt
     return folder
 
 
+def instances(folder: Path) -> Path:
+    return folder / f"annotations/instances_{SPLIT}.json"
+
+
 def annotations_only(data: Path, work: Path, count: int) -> Path:
     path = work / f"annotations-{count}" / f"instances_{SPLIT}.json"
     if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(_repeated(data, "instances", count, 0), separators=(",", ":")))
+        _write_repeated(path, *_originals(data, "instances"), count)
     return path
+
+
+def thumbnails(data: Path, work: Path, count: int) -> Path:
+    """A COCO folder of links to small images, with 8 boxes on each."""
+    folder, (document, originals) = work / f"thumbnails-{count}", _originals(data, "instances")
+    if instances(folder).exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / SPLIT).mkdir(parents=True)
+    labels, small = itertools.cycle(item["id"] for item in document["categories"]), []
+    for image, _ in originals:
+        boxes = ([3.25 * place, 2.5 * place, 20.5, 16.75] for place in range(8))
+        objects = [{"category_id": next(labels), "bbox": box, "area": 300.5, "iscrowd": 0} for box in boxes]
+        small.append(({"width": 64, "height": 48, "original": image["original"]}, objects))
+    for number in range(1, count + 1):
+        path, (image, _) = f"{folder}/{SPLIT}/{number:012}.jpg", small[number % len(small)]
+        if number <= len(small):
+            Path(path).write_bytes(_resized(data / "coco" / image["original"], image))
+        else:
+            os.link(f"{folder}/{SPLIT}/{(number - 1) % len(small) + 1:012}.jpg", path)
+    _write_repeated(instances(folder), document, small, count)
+    return folder
+
+
+def polygons(data: Path, size: tuple[int, int]) -> list[list[list[float]]]:
+    """Those of each object, as if its image had this size."""
+    return [
+        [(np.reshape(part, (-1, 2)) * size / (image["width"], image["height"])).ravel().tolist() for part in outline]
+        for image, own in _originals(data, "instances")[1]
+        for outline in (item["segmentation"] for item in own if not item["iscrowd"])
+    ]
 
 
 def yolo(data: Path, work: Path, count: int) -> Path:
@@ -77,23 +116,47 @@ def yolo(data: Path, work: Path, count: int) -> Path:
     return folder
 
 
-def _repeated(data: Path, kind: str, count: int, megapixels: int) -> Json:
+def _originals(data: Path, kind: str) -> tuple[Json, Originals]:
     originals = []
     for split in ("train2017", "val2017"):
         document = json.loads((data / f"coco/annotations/{kind}_{split}.json").read_text())
         for image in sorted(document["images"], key=lambda image: image["id"]):
             own = [item for item in document["annotations"] if item["image_id"] == image["id"]]
-            image = image | {"original": f"{split}/{image['file_name']}"}
-            originals.append(_enlarged(image, own, megapixels) if megapixels else (image, own))
-    images: list[Json] = []
-    annotations: list[Json] = []
-    for number in range(1, count + 1):
-        image, own = originals[number % len(originals)]
-        images.append(image | {"id": number, "file_name": f"{number:012}.jpg"})
-        annotations += [
-            item | {"id": place, "image_id": number} for place, item in enumerate(own, len(annotations) + 1)
-        ]
-    return document | {"images": images, "annotations": annotations}
+            originals.append((image | {"original": f"{split}/{image['file_name']}"}, own))
+    return document, originals
+
+
+def _copies(originals: Originals, count: int) -> dict[str, Iterator[Json]]:
+    numbers, places, length = range(1, count + 1), itertools.count(1), len(originals)
+    return {
+        "images": (
+            originals[number % length][0] | {"id": number, "file_name": f"{number:012}.jpg"} for number in numbers
+        ),
+        "annotations": (
+            item | {"id": next(places), "image_id": number}
+            for number in numbers
+            for item in originals[number % length][1]
+        ),
+    }
+
+
+def _repeated(data: Path, kind: str, count: int, megapixels: int) -> Json:
+    document, originals = _originals(data, kind)
+    sized = [_enlarged(*each, megapixels) for each in originals] if megapixels else originals
+    return document | {name: list(entries) for name, entries in _copies(sized, count).items()}
+
+
+def _write_repeated(path: Path, document: Json, originals: Originals, count: int) -> None:
+    """An entry at a time, as the file may be larger than memory."""
+    path.parent.mkdir(exist_ok=True)
+    with open(draft := path.with_suffix(".partial"), "wb") as file:
+        for place, (name, value) in enumerate((document | _copies(originals, count)).items()):
+            file.write(b'%s"%s":' % (b"," if place else b"{", name.encode()))
+            if isinstance(value, Iterator):
+                file.writelines((b"," if later else b"[") + encode(entry) for later, entry in enumerate(value))
+            file.write(b"]" if isinstance(value, Iterator) else encode(value))
+        file.write(b"}")
+    draft.rename(path)
 
 
 def _enlarged(image: Json, annotations: list[Json], megapixels: int) -> tuple[Json, list[Json]]:

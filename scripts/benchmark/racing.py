@@ -17,10 +17,9 @@ from typing import NamedTuple
 import psutil
 
 _SECONDS_BETWEEN_SAMPLES = 0.5
-# The first keeps img2dataset off the network. The others are unset, so that every contender runs as it would anywhere.
-_ENVIRONMENT = {"NO_ALBUMENTATIONS_UPDATE": "1"} | {
-    name: value for name, value in os.environ.items() if name not in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
-}
+_UNSET = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "PYTHONPATH")  # so that each runs as it would anywhere
+_OFFLINE = {"NO_ALBUMENTATIONS_UPDATE": "1", "DO_NOT_TRACK": "true"}  # for img2dataset and Daft
+_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET} | _OFFLINE
 
 
 class Contender(NamedTuple):
@@ -35,7 +34,6 @@ class Run:
     main_cpu_seconds: float  # of the first process alone
     peak_mb: float  # all its processes together, with shared pages counted once
     stdout: str
-    stderr: list[tuple[float, str]]  # each line, with the second at which it came
     spread: float = 0  # (slowest - quickest) / median, over the rounds
 
 
@@ -64,16 +62,16 @@ def measure(contender: Contender) -> Run:
         process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=_ENVIRONMENT)
         watch = _Watch(process.pid)
         watch.start()
-        lines = [(time.perf_counter() - start, line) for line in process.stderr or ()]
+        lines = list(process.stderr or ())
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         watch.ended.set()
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
-            raise RuntimeError(f"{command} failed:\n{''.join(line for _, line in lines[-20:])}")
+            raise RuntimeError(f"{command} failed:\n{''.join(lines[-20:])}")
         stdout.seek(0)
         cpu_seconds = usage.ru_utime + usage.ru_stime
-        return Run(seconds, cpu_seconds, watch.cpu_seconds, watch.peak_bytes / 1e6, stdout.read(), lines)
+        return Run(seconds, cpu_seconds, watch.cpu_seconds, watch.peak_bytes / 1e6, stdout.read())
 
 
 class _Watch(threading.Thread):

@@ -14,18 +14,17 @@ from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.dali import dali
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
+from scripts.benchmark.masks import large_masks, masks_640
 from scripts.benchmark.predicting import predict
 from scripts.benchmark.racing import Contender, Run, measure, race
+from scripts.benchmark.scale import large_file, million
 from scripts.benchmark.sources import archives, yolo
+from scripts.benchmark.store import store
 
 
-def _instances(source: Path) -> Path:
-    return source / f"annotations/instances_{growing.SPLIT}.json"
-
-
-def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float, others: dict[str, Contender]) -> Row:
-    """img2dataset is handed a list with each image's objects ready, and the threads and shards that suit it best."""
-    document, images = json.loads(_instances(source).read_text()), source / growing.SPLIT
+def _write_list(bench: Bench, source: Path) -> dict[str, int]:
+    """For the peers that take a list, with each image's objects ready. Gives the number of objects of each."""
+    document, images = json.loads(growing.instances(source).read_text()), source / growing.SPLIT
     objects = collections.defaultdict(list)
     for item in document["annotations"]:
         objects[item["image_id"]].append([*item["bbox"], item["category_id"]])
@@ -33,6 +32,12 @@ def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float,
     with open(bench.work / "urls.csv", "w", newline="") as file:
         rows = (((images / name).as_uri(), name, json.dumps(boxes)) for name, boxes in listed)
         csv.writer(file).writerows([("url", "file_name", "objects"), *rows])
+    return {name: len(boxes) for name, boxes in listed}
+
+
+def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float, others: dict[str, Contender]) -> Row:
+    """img2dataset has the threads and shards that suit it best."""
+    counts, images = _write_list(bench, source), source / growing.SPLIT
     ours, theirs = bench.convert(source, "ours", *letterbox(side)), bench.work / "out/img2dataset"
     options = {
         "url_list": bench.work / "urls.csv",
@@ -45,11 +50,11 @@ def _against_img2dataset(bench: Bench, source: Path, side: int, at_least: float,
         "encode_quality": 95,
         "processes_count": cpu_count(),
         "thread_count": 4,
-        "number_sample_per_shard": math.ceil(len(listed) / (2 * cpu_count())),
+        "number_sample_per_shard": math.ceil(len(counts) / (2 * cpu_count())),
     }
     peer = [bench.bin("img2dataset") / "img2dataset", *(f"--{name}={value}" for name, value in options.items())]
     runs = race({OURS: ours, "img2dataset": Contender(peer, theirs), **others}, bench.rounds)
-    figures, counts = [faster(runs, "img2dataset", at_least)], {name: len(boxes) for name, boxes in listed}
+    figures = [faster(runs, "img2dataset", at_least)]
     for name, shards in ((OURS, bench.work / "out/ours/webdataset"), ("img2dataset", theirs)):
         quality = checking.letterboxed(shards, images, side, counts, centred=name != OURS)
         figures += [Figure(f"{name}: {what}", value) for what, value in quality.items()]
@@ -71,6 +76,18 @@ def resize(bench: Bench) -> Row:
     return Row(runs, figures)
 
 
+def daft(bench: Bench) -> Row:
+    """10,000 COCO photographs stretched to 256, at Daft's fixed JPEG quality of 75, into Parquet"""
+    source, theirs = bench.photographs(10_000), bench.work / "out/daft"
+    names = sorted(_write_list(bench, source))
+    ours = bench.convert(source, "ours", "--resize=stretch", "--size=256", "--quality=75", "--format=parquet")
+    peer = [bench.bin("daft") / "python", "-P", HERE / "daft_peer.py", bench.work / "urls.csv", theirs, 256]
+    runs = race({OURS: ours, "Daft": Contender(peer, theirs)}, bench.rounds)
+    for folder, column in ((bench.work / "out/ours/parquet", "image.bytes"), (theirs, "jpeg")):
+        checking.require(checking.sizes_in_parquet(folder, column) == dict.fromkeys(names, (256, 256)), str(folder))
+    return Row(runs, [faster(runs, "Daft", 1)])
+
+
 def large(bench: Bench) -> Row:
     """2,000 photographs of 12 megapixels, letterbox 512"""
     return _against_img2dataset(bench, bench.photographs(2_000, megapixels=12), 512, 3, {})
@@ -78,18 +95,16 @@ def large(bench: Bench) -> Row:
 
 def copy(bench: Bench) -> Row:
     """10,000 photographs copied unchanged into TFRecord"""
-    source, theirs = bench.photographs(10_000), bench.work / "out/model-garden"
-    peer = [bench.bin("model-garden") / "python", "-P", HERE / "model_garden.py", "--num_shards=10"]
-    peer += [f"--image_dir={source / growing.SPLIT}", f"--object_annotations_file={_instances(source)}"]
+    source = bench.photographs(10_000)
     floor = [bench.bin(OURS) / "python", "-P", HERE / "checks_alone.py", source / growing.SPLIT, cpu_count()]
     contenders = {
         OURS: bench.convert(source, "ours", "--format=tfrecord"),
         "--trust-images": bench.convert(source, "trusting", "--format=tfrecord", "--trust-images"),
-        "Model Garden": Contender([*peer, f"--output_file_prefix={theirs}/train"], theirs),
+        "Model Garden": bench.model_garden(source),
         "checks alone": Contender(floor),
     }
     runs = race(contenders, bench.rounds)
-    expected = checking.copied(theirs)
+    expected = checking.copied(bench.work / "out/model-garden")
     for name in ("ours", "trusting"):
         checking.require(checking.copied(bench.work / f"out/{name}/tfrecord") == expected, "other images or labels")
     checking.require(int(runs["checks alone"].stdout) == bench.count(10_000), "the checks missed some images")
@@ -153,10 +168,8 @@ def growth(bench: Bench) -> Row:
         Figure("KB of memory for each further image", (many.peak_mb - few.peak_mb) * 1000 / bench.count(90_000)),
     ]
     for name, run in (("10,000", few), ("100,000", many)):
-        planned, *_, written = (second for second, line in run.stderr if " images" in line and "Warning" not in line)
-        share = (planned + run.seconds - written) / run.cpu_seconds
-        figures.append(Figure(f"{name}: share of the work in a single thread", share, at_most=0.05))
-        figures.append(Figure(f"{name}: share of the work in the main process", run.main_cpu_seconds / run.cpu_seconds))
+        share, most = run.main_cpu_seconds / run.cpu_seconds, 0.02 if run is many else math.inf
+        figures.append(Figure(f"{name}: share of the work in the main process", share, at_most=most))
     return Row(runs, figures)
 
 
@@ -227,9 +240,15 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     row.__name__: row
     for row in (
         resize,
+        daft,
         large,
         copy,
+        masks_640,
+        large_masks,
+        store,
         plan,
+        large_file,
+        million,
         yolo,
         archives,
         reuse,
