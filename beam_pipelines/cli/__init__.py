@@ -83,5 +83,6 @@ def main() -> None:
     except BrokenPipeError:  # as in `shardwright inspect out | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain
         exit_code = 128 + signal.SIGPIPE
-    gc.freeze()  # spares the exit a last, slow collection
+    if "torch" not in sys.modules:  # whose extensions report all that is left uncollected as leaks
+        gc.freeze()  # spares the exit a last, slow collection
     sys.exit(exit_code)

@@ -8,18 +8,18 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin
 
 from beam_pipelines.runtime import progress
+from beam_pipelines.stages.batching import BatchSamples
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reading import ReadSamples
 from beam_pipelines.stages.sums import Summing
 from transforms_lib.evaluation.classes import ClassMapping, map_classes
-from transforms_lib.evaluation.ground_truth import TruthCounts, image_to_measure, read_size, read_stored, with_size
+from transforms_lib.evaluation.ground_truth import TruthCounts, read_stored, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 
-# Fewer are read before a process has started.
-_MANY_HEADERS, _MANY_RECORDS = 256, 5000
+_MANY_RECORDS = 5000  # fewer are read before a process has started
 
 Stored = list[tuple[Sample, Geometry]]  # the records of a shard
 
@@ -51,8 +51,7 @@ class ReadGroundTruth(beam.PTransform):
             read, catalog = begin | ReadSamples(plan.source, plan.reading)
             samples = read | "Split" >> beam.Filter(_is_covered, plan)
         if not dataset:  # a dataset knows its images' sizes
-            read_sizes = ParallelMap(read_size).on_part(image_to_measure, with_size, _MANY_HEADERS)
-            samples |= "ReadSizes" >> read_sizes.with_output_types(Sample)
+            samples = samples | BatchSamples() | "ReadSizes" >> beam.FlatMap(with_sizes)
         counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
         classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)
         return TruthParts(samples, stored | "Geometries" >> beam.FlatMap(_geometries), catalog, classes)

@@ -1,29 +1,21 @@
 """A function on every core: a plain ParDo on a cluster, and batches for the run's worker processes in a local run."""
 
 import collections
-import copy
-import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.ptransform import label_from_callable
 from apache_beam.transforms.window import GlobalWindows, TimestampedValue
-from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
+from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
 from transforms_lib import batches, workers
 from transforms_lib.processes import Portable, by_value
-
-
-class _Part(NamedTuple):
-    take: Callable[[Any], Any]
-    put: Callable[[Any, Any], Any]
-    smallest_batch: int
 
 
 class ParallelMap(beam.PTransform):
@@ -34,32 +26,19 @@ class ParallelMap(beam.PTransform):
     """
 
     _flat = False
-    _part: _Part | None = None
 
     def __init__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         super().__init__(f"{type(self).__name__}({label_from_callable(fn)})")
         self._fn, self._args, self._kwargs = fn, args, kwargs
 
-    def on_part(self, take: Callable[[Any], Any], put: Callable[[Any, Any], Any], smallest_batch: int = 1) -> Self:
-        """For work that is quicker than sending a whole element: give `put(element, fn(take(element)))`.
-
-        An element of which `take` gives None passes as it is. Fewer than `smallest_batch` are not worth a process.
-        Timestamps may be lost.
-        """
-        changed = copy.copy(self)
-        changed._part = _Part(take, put, smallest_batch)
-        return changed
-
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        fn = functools.partial(_apply_to_part, self._fn, self._part, self._flat) if self._part else self._fn
-        step = (beam.FlatMap if self._flat else beam.Map)(_as_function(fn), *self._args, **self._kwargs)
+        step = (beam.FlatMap if self._flat else beam.Map)(_as_function(self._fn), *self._args, **self._kwargs)
         hints = (each.get_type_hints().simple_output_type(self.label) for each in (self, step))
         declared = next((hint for hint in hints if hint not in (None, beam.typehints.Any)), None)
         output_type = declared or step.infer_output_type(elements.element_type)
         has_workers = is_in_one_process(elements) and workers.current().count > 1
         if has_workers and elements.windowing.is_default() and not _asks_for_dofn_parameters(self._fn):
-            batching = _Timeless if self._part and not (self._args or self._kwargs) else _InBatches
-            step = beam.ParDo(batching(self._fn, self._part, self._flat), *self._args, **self._kwargs)
+            step = beam.ParDo(_InBatches(self._fn, self._flat), *self._args, **self._kwargs)
         return elements | "Apply" >> step.with_output_types(output_type)
 
 
@@ -78,25 +57,17 @@ def _asks_for_dofn_parameters(fn: Callable[..., Any]) -> bool:
     return any(isinstance(value, type(beam.DoFn.TimestampParam)) for value in getattr(fn, "__defaults__", None) or ())
 
 
-def _apply_to_part(fn: Callable[..., Any], part: _Part, flat: bool, element: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (taken := part.take(element)) is None:
-        return [element] if flat else element
-    result = fn(taken, *args, **kwargs)
-    return [part.put(element, each) for each in result or ()] if flat else part.put(element, result)
-
-
-Held = tuple[Any, Any, Timestamp]  # what is sent, the element where the result is put into it, and its time
+Held = tuple[Any, Timestamp]
 
 
 class _InBatches(beam.DoFn):
     """Keeps two batches under way for each worker, and no more, so that memory stays flat."""
 
-    def __init__(self, fn: Callable[..., Any], part: _Part | None, flat: bool) -> None:
-        self._fn, self._part, self._flat = fn, part, flat
-        self._smallest = part.smallest_batch if part else 1
+    def __init__(self, fn: Callable[..., Any], flat: bool) -> None:
+        self._fn, self._flat = fn, flat
 
     def start_bundle(self) -> None:
-        self._pool, self._size = workers.current(), self._smallest
+        self._pool, self._size = workers.current(), 1
         self._task: batches.Task | None = None
         self._sent: Portable | None = None
         self._held: list[Held] = []
@@ -104,47 +75,34 @@ class _InBatches(beam.DoFn):
 
     def process(self, element, _time=beam.DoFn.TimestampParam, *args, **kwargs):  # type: ignore[no-untyped-def]
         # Beam would match annotations with the user's arguments.
-        taken = self._part.take(element) if self._part else element
-        if self._part and taken is None:
-            return [element]
         self._task = self._task or batches.Task(self._fn, args, kwargs, self._flat)
-        self._held.append((taken, element if self._part else None, _time))
+        self._held.append((element, _time))
         if len(self._held) < self._size:
             return None
         self._send(self._task)
         return self._collect(leave=2 * self._pool.count)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        if self._task and not self._sent:
-            yield from self._outputs(self._held, self._task.apply(taken for taken, _, _ in self._held))
-        elif self._task and self._held:
+        if self._task and self._held:
             self._send(self._task)
         yield from self._collect(leave=0)
 
     def _send(self, task: batches.Task) -> None:
         self._sent = self._sent or Portable(task)
         held, self._held = self._held, []
-        self._under_way.append((held, self._pool.submit(self._sent, by_value([taken for taken, _, _ in held]))))
+        self._under_way.append((held, self._pool.submit(self._sent, by_value([element for element, _ in held]))))
 
     def _collect(self, leave: int) -> Iterator[WindowedValue]:
         while len(self._under_way) > leave:
             held, future = self._under_way.popleft()
             done = future.result()
-            self._size = max(self._smallest, done.next_size)
+            self._size = max(1, done.next_size)
             yield from self._outputs(held, done.results())
 
     def _outputs(self, held: list[Held], results: Iterable[list[Any]]) -> Iterator[WindowedValue]:
-        for (_, element, time), values in zip(held, results, strict=True):
-            for value in values:
-                output = self._part.put(element, value) if self._part else value
+        for (_, time), outputs in zip(held, results, strict=True):
+            for output in outputs:
                 if isinstance(output, TimestampedValue):
                     yield GlobalWindows.windowed_value(output.value, output.timestamp)
                 else:
                     yield GlobalWindows.windowed_value(output, time)
-
-
-class _Timeless(_InBatches):
-    """Beam takes several microseconds longer to call a `process` that asks for more than the element."""
-
-    def process(self, element):  # type: ignore[no-untyped-def]
-        return _InBatches.process(self, element, MIN_TIMESTAMP)

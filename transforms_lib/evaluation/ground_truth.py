@@ -20,6 +20,7 @@ from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.records import Annotation, Object, Sample
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.storage.ahead import read_each
 
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
@@ -70,17 +71,20 @@ class TruthCounts:
             )
 
 
-def image_to_measure(sample: Sample) -> storage.File | None:
-    return sample.image if _is_readable(sample) and not _has_size(sample) else None
+def with_sizes(samples: list[Sample]) -> Iterator[Sample]:
+    """From their images' headers, where they state none."""
+    unsized = [sample.image if _is_readable(sample) and not _has_size(sample) else None for sample in samples]
+    for sample, size in zip(samples, read_each(_read_size, unsized), strict=True):
+        yield _with_size(sample, size) if size else sample
 
 
-def read_size(image: storage.File) -> Size:
+def _read_size(image: storage.File) -> Size:
     from transforms_lib.images import decoding  # the codecs are slow to load, and seldom needed
 
     return decoding.read_size(image)
 
 
-def with_size(sample: Sample, size: Size) -> Sample:
+def _with_size(sample: Sample, size: Size) -> Sample:
     return replace(sample, width=size[0], height=size[1])
 
 
@@ -144,7 +148,7 @@ def _as_pycocotools_ranks(sample: Sample) -> tuple[int, str]:
 
 
 def _in_pixels(sample: Sample, stored: Geometry | None) -> Sample:
-    sample = with_size(sample, stored.source) if stored and not _has_size(sample) else sample
+    sample = _with_size(sample, stored.source) if stored and not _has_size(sample) else sample
     return sample.in_pixels(sample.width, sample.height) if _has_size(sample) else sample
 
 
