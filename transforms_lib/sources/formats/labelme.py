@@ -156,7 +156,7 @@ def _drawn(members: list[Shape], size: tuple[int, int]) -> bytes:
                 bitmap = SourceImage(base64.b64decode(shape.mask), _MAX_MASK_PIXELS).decode(False)
             except UnusableImageError as error:
                 raise ValueError(f"has a mask that {error.detail}") from None
-            piece = np.asarray(bitmap).any(axis=2)
+            piece = np.asarray(bitmap).max(axis=2) > 0
             left, top, _, _ = shapes.bounds(shape.points)
             if not (-piece.shape[1] < left < size[0] and -piece.shape[0] < top < size[1]):
                 raise ValueError("has a mask outside the image")
