@@ -27,10 +27,9 @@ class ReadInShares(beam.PTransform):
         def step(function: Any) -> Any:
             return beam.FlatMap(_take, function, reading).with_outputs("rows", "catalogs", main="samples")
 
-        to_join = files | "ToJoin" >> beam.Filter(_is_joined, reading)
         read = prepared | "Parts" >> beam.FlatMap(_parts) | "Spread" >> beam.GroupByKey() | "Read" >> step(_read)
-        joined = _shares("Join", read.rows, to_join) | "Join" >> step(sharing.join)
-        found = _shares("Find", joined.rows, files) | "Find" >> step(sharing.find)
+        joined = _shares("Join", read.rows, files.join) | "Join" >> step(sharing.join)
+        found = _shares("Find", joined.rows, files.find) | "Find" >> step(sharing.find)
         said = (read.catalogs, joined.catalogs, found.catalogs) | "Catalogs" >> beam.Flatten()
         merged = said | "Merge" >> beam.CombineGlobally(_merge_catalogs).without_defaults()
         catalog = prepared | "Catalog" >> beam.Map(Reading.catalog, AsList(merged))
@@ -46,13 +45,15 @@ class _Prepare(beam.PTransform):
         files = origins | "Folders" >> beam.FlatMap(_folders, request) | ListFiles()
         converted = files | "FindConverted" >> beam.Map(converted_folders) | "Converted" >> beam.CombineGlobally(unite)
         listed = AsSingleton(origins | "Listed" >> beam.Map(_listed, AsSingleton(converted), request))
-        batches = (files, origins | "NoFiles" >> beam.Map(_no_files)) | beam.Flatten() | "Pack" >> beam.Map(_pack)
+        batches = (files | "Pack" >> beam.Map(_pack), origins | "NoFiles" >> beam.Map(_no_files)) | beam.Flatten()
         overviews = batches | "Overview" >> beam.Map(_overview, listed)
         overview = overviews | "Overviews" >> beam.CombineGlobally(_merge_overviews).without_defaults()
         detected = AsSingleton(overview | "Detect" >> beam.Map(_detect, request))
         indexes = batches | "Index" >> beam.Map(_indexes, listed, detected) | "Indexes" >> beam.CombineGlobally(unite)
         prepared = overview | "Open" >> beam.Map(_open, detected, AsSingleton(indexes), request)
-        return batches | "Deal" >> beam.FlatMap(_deal, listed, AsSingleton(prepared)), prepared
+        # Two outputs, since Flink's job server can't fuse a collection that goes into two Flattens.
+        deal = beam.FlatMap(_deal, listed, AsSingleton(prepared)).with_outputs("join", main="find")
+        return batches | "Deal" >> deal, prepared
 
 
 def _locate(request: Any) -> Any:
@@ -69,7 +70,7 @@ def _listed(origin: Any, converted: Any, request: Any) -> Any:
 
 def _no_files(_: Any) -> Any:
     """So that an empty source has an overview too."""
-    return []
+    return sharing.pack_files([])
 
 
 def _pack(files: Any) -> Any:
@@ -97,12 +98,11 @@ def _open(overview: Any, detected: Any, indexes: Any, request: Any) -> Any:
     return Reading.of(detected, overview, indexes, request)
 
 
-def _deal(files: Any, listed: Any, reading: Any) -> list[tuple[int, Any]]:
-    return listed.deal(files, reading)
-
-
-def _is_joined(_: Any, reading: Any) -> bool:
-    return reading.source.joins_files
+def _deal(files: Any, listed: Any, reading: Any) -> Iterator[Any]:
+    for sent in listed.deal(files, reading):
+        yield sent
+        if reading.source.joins_files:
+            yield TaggedOutput("join", sent)
 
 
 def _parts(reading: Any) -> list[tuple[int, Any]]:

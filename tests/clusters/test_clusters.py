@@ -1,5 +1,6 @@
 import email
 import logging
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -13,6 +14,7 @@ from packaging.requirements import Requirement
 from beam_pipelines import evaluate
 from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.runtime.worker_package import write_wheel
+from transforms_lib import storage
 from transforms_lib.errors import InputError
 
 DATAFLOW = "--runner=DataflowRunner"
@@ -72,15 +74,18 @@ def test_a_users_package_is_installed_after_ours_or_replaces_it():
 
 @pytest.fixture
 def submitted(monkeypatch):
-    """The jobs that would have been built."""
-    jobs = []
+    """The jobs that would have been built. Their buckets do not exist, so no client may be made to ask for them."""
+    jobs, connect = [], storage._connect
+    monkeypatch.setattr(storage, "_connect", lambda name, *rest: pytest.fail(name) if name else connect(name, *rest))
     monkeypatch.setattr(runners, "run", lambda build, *_, **__: jobs.append(build))
     return jobs
 
 
 @pytest.mark.parametrize("local", ["outputs", "truth", "images", "cfg", "names", "out"])
-def test_evaluate_refuses_a_local_path_for_dataflow_alone(submitted, caplog, tmp_path, local):
-    paths = {name: f"gs://bucket/{name}" for name in ("outputs", "truth", "cfg", "out")} | {local: tmp_path / local}
+def test_evaluate_refuses_a_local_path_for_dataflow_alone(submitted, caplog, data, tmp_path, local):
+    paths = {name: f"gs://bucket/{name}" for name in ("outputs", "truth", "out")} | {local: tmp_path / local}
+    shutil.copy(data / "yolo/models/yolo-fastest-1.1-xl.cfg", tmp_path / "cfg")
+    paths |= {} if local == "cfg" else {"head": "yolov8"}
 
     with pytest.raises(InputError, match=f"can't reach .*: {tmp_path / local}. Give gs://"):
         evaluate(**paths, pipeline_options=[DATAFLOW])

@@ -15,7 +15,7 @@ from transforms_lib.images.resizing import map_mask
 sizes = st.tuples(st.integers(1, 300), st.integers(1, 300))
 resizes = st.sampled_from(["stretch", "letterbox", "longest", "shortest"])
 fits = st.builds(
-    Fit,
+    lambda *given: Fit(*given),  # or Hypothesis would draw the other fields too, without bounds
     resizes,
     sizes,
     st.sampled_from(["top-left", "center"]),

@@ -41,7 +41,8 @@ def test_keypoint_figures_equal_pycocotools(data, tmp_path, monkeypatch, way):
 
     metrics = evaluate(results, iou_type="keypoints", scorer=scorer, out=tmp_path / "out", workers=1, **settings)
 
-    assert 0.1 < expected.stats[0] < 0.9 and list(metrics["per_class"]) == ["person"] and not metrics["warnings"]
+    assert 0.1 < expected.stats[0] < 0.9 and list(metrics["per_class"]) == ["person"]
+    assert [warning.split(":")[0] for warning in metrics["warnings"]] == ["The score is cut"]  # at COCO's 20
     assert [metrics[name] for name in POSE_FIGURES] == pytest.approx(expected.stats, abs=1e-9)
     *_, scores, hits = judged(expected)
     assert metrics["best_f1"]["precision"] == pytest.approx(hits[scores >= metrics["best_f1"]["conf"]].mean())

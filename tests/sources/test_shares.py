@@ -128,4 +128,4 @@ def test_no_step_is_handed_much_of_a_large_source(tmp_path, monkeypatch, make):
 
     assert len({sample.image.path for sample in samples}) == len(samples) == count
     assert 0 < max(handed) < count / 10
-    assert max(shared) < 4000  # bytes of the side input, which is two for each image
+    assert max(shared) < 3 * count  # bytes of the side input, in which no image could be named
