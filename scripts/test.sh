@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the pinned tools and runs the tests. ARGS go to pytest: `-m "not slow"` is the quick half.
+# Installs the pinned tools and runs the tests. ARGS go to pytest: `-m "not slow"` keeps the quick ones.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 install_everything

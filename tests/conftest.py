@@ -15,6 +15,25 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW = (  # besides the tests that are marked one by one
+    "tests/clusters/",
+    "tests/pipelines/",
+    "tests/reports/",
+    "tests/loaders/test_pytorch.py",
+    "tests/loaders/test_tfdata",
+    "tests/prediction/test_models.py",
+    "tests/shards/test_stock_readers.py",
+    "tests/sources/test_published.py",
+    "tests/sources/test_shares.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def data():

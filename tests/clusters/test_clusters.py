@@ -77,7 +77,7 @@ def submitted(monkeypatch):
     """The jobs that would have been built. Their buckets do not exist, so no client may be made to ask for them."""
     jobs, connect = [], storage._connect
     monkeypatch.setattr(storage, "_connect", lambda name, *rest: pytest.fail(name) if name else connect(name, *rest))
-    monkeypatch.setattr(runners, "run", lambda build, *_, **__: jobs.append(build))
+    monkeypatch.setattr(runners, "run", lambda build, *_, **__: jobs.append(build) or {})
     return jobs
 
 

@@ -9,8 +9,6 @@ import pytest
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2
 
-pytestmark = pytest.mark.slow
-
 HERE = Path(__file__).parent
 ACCELERATOR = common_urns.resource_hints.ACCELERATOR.urn
 WHEEL = f"shardwright-{metadata.version('shardwright')}-py3-none-any.whl"

@@ -38,7 +38,6 @@ def test_metadata_fits_dataflows_schema_and_hides_no_pipeline_option(command, re
     assert not {item.name for item in parameters} & PipelineOptions([]).get_all_options().keys()
 
 
-@pytest.mark.slow
 def test_launcher_writes_a_job_with_the_settings_given(run, root, template, dataflow, checksums, data, tmp_path):
     parameters = {
         "source": dataflow.upload(data / "voc/VOCdevkit"),
@@ -72,7 +71,6 @@ def test_launcher_writes_a_job_with_the_settings_given(run, root, template, data
     assert checksums(dataflow.fetch("job", tmp_path)) == checksums(tmp_path / "local")
 
 
-@pytest.mark.slow
 def test_launcher_writes_a_job_that_runs_a_model(run, root, template, dataflow, prediction, tmp_path):
     model, dataset, expected = prediction
     parameters = {

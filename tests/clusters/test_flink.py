@@ -12,8 +12,6 @@ import time
 import psutil
 import pytest
 
-pytestmark = pytest.mark.slow
-
 SETTINGS = ("--resize", "letterbox", "--size", "128", "--masks", "--shards", "3", "--holdout", "dev=0.2")
 
 

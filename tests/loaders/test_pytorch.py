@@ -293,7 +293,6 @@ def test_batches_move_to_the_device_after_the_workers(boxed):
     assert images.is_meta and targets[0]["boxes"].is_meta and targets[0]["geometry"].is_cpu
 
 
-@pytest.mark.slow
 def test_two_ranks_finish_an_epoch_on_any_number_of_shards(class_folders, colours, tmp_path):
     arguments = [tmp_path / "rendezvous", *(colours(shards=shards) for shards in (1, 3, 8))]
     script, loopback = Path(__file__).with_name("rank.py"), os.environ | {"GLOO_SOCKET_IFNAME": "lo"}

@@ -13,7 +13,6 @@ import pytest
 
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, picture, put, voc, voc_xml
 
-pytestmark = pytest.mark.slow
 SHARDS = 12
 FLAGS = ["--resize", "stretch", "--size", "200", "--encoding", "png", "--shards", str(SHARDS), "--workers", "2"]
 

@@ -18,7 +18,6 @@ def night(source, folder, day):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
 
-@pytest.mark.slow
 def test_the_cron_example_over_two_nights(tmp_path):
     source, folder = tmp_path / "my photos", tmp_path / "shards"
     assert "this is a full run" in night(numbered_coco(source, 5), folder, "2026-01-31").stderr
@@ -26,7 +25,6 @@ def test_the_cron_example_over_two_nights(tmp_path):
     assert len(open_dataset(folder / "latest")) == 6
 
 
-@pytest.mark.slow
 def test_the_cron_example_in_a_store(tmp_path, bucket):
     for day in ("2026-01-30", "2026-01-31"):
         convert(numbered_coco(tmp_path, 5), f"{bucket}/{day}", reuse=bucket, workers=1)

@@ -57,7 +57,6 @@ def test_a_store_gives_the_local_bytes_despite_passing_failures(
     assert [record.id for record in open_dataset(f"{bucket}/out")] == [record.id for record in expected.splits["train"]]
 
 
-@pytest.mark.slow
 def test_real_coco_by_way_of_a_store_has_the_checksums_that_flink_is_held_to(data, converted, bucket):
     settings = {"resize": "letterbox", "size": 128, "masks": True, "shards": 3, "holdout": "dev=0.2"}
     expected = json.loads((converted(data / "coco", **settings) / "manifest.json").read_text())

@@ -152,7 +152,6 @@ def test_saved_outputs_are_never_taken_for_a_model(tmp_path, monkeypatch):
     assert all(map(is_model, ["run:three", "s3://bucket/A.ONNX", "hf:a/b", tmp_path / "a.pt2", len]))
 
 
-@pytest.mark.slow
 def test_a_transformers_detector_gives_what_its_own_postprocessing_does(data, converted, tmp_path):
     import transformers
 
