@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full sizes, for a trial (1)")
     parser.add_argument("--data", type=Path, default=data, help="the real samples (SHARDWRIGHT_DATA)")
-    parser.add_argument("--work", type=Path, default=ROOT / ".cache/benchmark", help="about 40 GB, kept between runs")
+    parser.add_argument("--work", type=Path, default=ROOT / ".cache/benchmark", help="about 60 GB, kept between runs")
     given = parser.parse_args()
     if unknown := set(given.rows) - ROWS.keys():
         parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(ROWS)}")
