@@ -61,7 +61,7 @@ def large(tmp_path, change=bytes):
 
 def test_no_piece_is_much_of_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 500)
-    cut = pieces.cut(Part.at(str(large(tmp_path))))
+    cut = pieces.cut(Part.at(str(large(tmp_path))), masks=False)
     assert max(length for _, length in cut.spans.values()) <= 500
     assert json.loads(cut.rest) == {"images": [], "annotations": []}
 

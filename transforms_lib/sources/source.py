@@ -44,7 +44,7 @@ class Row(NamedTuple):
     number: int  # within the part
     sample: Sample
     claims: Sequence[File] = ()  # the images that are, or may be, its own
-    object_keys: Sequence[str] = ()  # by which another file may add to each of its objects
+    entries: bytes = b""  # of which `join` makes the samples, where `sample` has only the id by which they meet
 
 
 class Source(ABC):

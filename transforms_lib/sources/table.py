@@ -93,7 +93,7 @@ class Table(Source):
         """Rows meet by their id, or else by the file that their name leads to, which they then claim."""
         by_id, by_name = collections.defaultdict(list), collections.defaultdict(list)
         for row in rows:
-            if self._meets_by_id(row):
+            if row.sample.id:
                 by_id[row.sample.id].append(row)
             else:
                 by_name[row.sample.file_name, row.sample.split, row.part.name].append(row)
@@ -113,27 +113,13 @@ class Table(Source):
             else:
                 yield [row for alike in namings for row in alike]
 
-    def _meets_by_id(self, row: Row) -> bool:
-        return bool(row.sample.id) or not self.joins_files
-
     def joined(self, images: Iterable[list[Row]]) -> Iterator[Row]:
         for rows in images:
             rows.sort(key=lambda row: (row.part.name, row.part.start, row.number))
-            for split, own in self.by_split(rows).items():
-                sample = self.merge(own)
+            for split, own in _by_split(rows).items():
+                sample = merge_rows(own, self.settings)
                 sample.split = split if split or not sample.dropped else "train"
                 yield own[0]._replace(sample=sample)
-
-    def by_split(self, rows: list[Row]) -> dict[str, list[Row]]:
-        """Of one image's rows. Those of a file that is the union of the splits belong wherever the others put it."""
-        stated = {row.sample.split for row in rows}
-        if len(stated) == 1:
-            return {stated.pop(): rows}
-        splits = sorted(stated - {"", "trainval"} or {"trainval"})
-        return {split: [row for row in rows if row.sample.split in (split, "", "trainval")] for split in splits}
-
-    def merge(self, rows: list[Row]) -> Sample:
-        return merge_rows(rows, self.settings)
 
     def finder(self, listings: Listings) -> ImageFinder:
         return ImageFinder(self.possible_images(listings), self._roots)
@@ -144,6 +130,8 @@ class Table(Source):
 
     def candidates(self, row: Row, finder: ImageFinder) -> list[File]:
         """The files that a row could mean. Of several, those in a folder of its split, such as `train_images`."""
+        if finder.is_empty:
+            return []
         name, folders, split = row.sample.file_name, self.folders_for(row), row.sample.split
         found = finder.by_path(name, folders) or finder.by_name(name, folders[0])
         if len(found) > 1 and split:
@@ -152,7 +140,7 @@ class Table(Source):
 
     def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
         sample = row.sample
-        found = self.candidates(row, finder) if self._meets_by_id(row) else list(row.claims)
+        found = self.candidates(row, finder) if sample.id or not self.joins_files else list(row.claims)
         finder.settle(sample, found, f"{self.folders_for(row)[0]}/{base_name(sample.file_name)}")
         name = finder.shown(sample.image.path) if sample.image else sample.file_name
         sample.split = sample.split or self.image_folders.split_of(name) or "train"
@@ -190,6 +178,15 @@ def stated_split(name: str) -> str:
     """As a row or an element gives it."""
     name = name.strip()
     return name.lower() if is_usual_split(name) or not name else safe_split(name)
+
+
+def _by_split(rows: list[Row]) -> dict[str, list[Row]]:
+    """Of one image's rows. Those of a file that is the union of the splits belong wherever the others put it."""
+    stated = {row.sample.split for row in rows}
+    if len(stated) == 1:
+        return {stated.pop(): rows}
+    splits = sorted(stated - {"", "trainval"} or {"trainval"})
+    return {split: [row for row in rows if row.sample.split in (split, "", "trainval")] for split in splits}
 
 
 def _lies_in_split(name: str, split: str) -> bool:

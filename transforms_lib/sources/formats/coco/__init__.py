@@ -2,14 +2,14 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category, some_of
-from transforms_lib.sources.formats.coco import layout, panoptic, pieces
+from transforms_lib.sources.formats.coco import buckets, layout, panoptic, pieces
 from transforms_lib.sources.formats.coco.document import load
 from transforms_lib.sources.formats.coco.joining import join_files
 from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
@@ -60,7 +60,7 @@ class Coco(Table):
             self.catalog.notices.append(f"The segments of {some_of(unread)} were not read. Give that file as SOURCE.")
         pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
         self._maps = {table.name: panoptic.folder_of_maps(table, pngs) for table in self.tables}
-        self._pieces = {table.name: pieces.cut(table) for table in self.tables if self.wants(table.split)}
+        self._pieces = {part.name: pieces.cut(part, settings.masks) for part in self.tables if self.wants(part.split)}
         self._categories = {name: self._categories_of(name, cut) for name, cut in self._pieces.items() if cut}
         self.catalog.categories = [item for own in self._categories.values() for item in own.values()]
 
@@ -105,22 +105,21 @@ class Coco(Table):
         else:
             data, place = part.read(), path
         document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), bool(settings.fields))
-        categories = self._categories[part.name] if cut else read_categories(document, path)
-        keep_ids = any(layout.adds_keypoints(table.name) for table in self.tables if table.split == part.split)
-        maps = panoptic.SegmentMaps(self._maps[part.name], settings)
-        yield from read_samples(part, document, categories, maps, keep_ids)
-        yield Catalog(categories=[] if cut else list(categories.values()), has_masks=has_masks)
-        yield maps.catalog()
+        yield Catalog(categories=list(read_categories(document, path).values()), has_masks=has_masks)
+        size = sum(table.file.size for table in self.tables if table.split == part.split)
+        yield from buckets.deal(part, document, 1 + size // pieces.PIECE_BYTES)
 
-    def by_split(self, rows: list[Row]) -> dict[str, list[Row]]:
-        """Each split has ids of its own."""
-        splits = collections.defaultdict(list)
-        for row in rows:
-            splits[row.sample.split].append(row)
-        return splits
-
-    def merge(self, rows: list[Row]) -> Sample:
-        return join_files(rows)
+    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
+        for bucket in buckets.gather(rows):
+            keep_ids = any(layout.adds_keypoints(part.name) for part, _ in bucket)
+            images = collections.defaultdict(list)
+            for part, document in bucket:
+                categories = self._categories.get(part.name) or read_categories(document, part.file.path)
+                maps = panoptic.SegmentMaps(self._maps[part.name], self.settings)
+                for stated in read_samples(part, document, categories, maps, keep_ids):
+                    images[stated.sample.id].append(stated)
+                yield maps.catalog()
+            yield from (Row(stated[0].part, 0, join_files(stated)) for stated in images.values())
 
     def tables_near_images(self, row: Row) -> list[str]:
         return [table.file.path for table in self.tables if table.split == row.sample.split]

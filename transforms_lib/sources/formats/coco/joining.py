@@ -1,69 +1,51 @@
 """What the COCO files of one split say of an image, joined into one sample."""
 
 import collections
-import itertools
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.formats.coco.layout import adds_keypoints
+from transforms_lib.sources.formats.coco.samples import Stated
 from transforms_lib.sources.merging import counted_twice, one_id_for_two_files
-from transforms_lib.sources.source import Row
 
 
-def join_files(rows: list[Row]) -> Sample:
-    """The rows come file by file, and piece by piece."""
-    rows = [_join_pieces(list(own)) for _, own in itertools.groupby(rows, lambda row: row.part.name)]
-    if len(rows) == 1:
-        return rows[0].sample
-    rows.sort(key=lambda row: adds_keypoints(row.part.name))
-    joined = replace(_listing(rows).sample)
-    joined.captions = [caption for row in rows for caption in row.sample.captions]
-    joined.objects = _objects(rows)
-    joined.notes = [note for row in rows if not adds_keypoints(row.part.name) for note in row.sample.notes]
-    for row in rows:
-        joined.fields = row.sample.fields | joined.fields
-        joined.keypoint_names = row.sample.keypoint_names | joined.keypoint_names
+def join_files(files: list[Stated]) -> Sample:
+    if len(files) == 1:
+        return files[0].sample
+    files = sorted(files, key=lambda file: adds_keypoints(file.part.name))
+    joined = replace(_listing(files).sample)
+    joined.captions = [caption for file in files for caption in file.sample.captions]
+    joined.objects = _objects(files)
+    joined.notes = [note for file in files if not adds_keypoints(file.part.name) for note in file.sample.notes]
+    for file in files:
+        joined.fields = file.sample.fields | joined.fields
+        joined.keypoint_names = file.sample.keypoint_names | joined.keypoint_names
     return joined
 
 
-def _join_pieces(rows: list[Row]) -> Row:
-    first = _listing(rows)
-    sample, keys = replace(first.sample, objects=[], captions=[], notes=[]), list[str]()
-    for _, _, piece, _, own_keys in rows:
-        sample.objects += piece.objects
-        sample.captions += piece.captions
-        sample.notes += piece.notes
-        keys += own_keys
-        if piece.keypoint_names:
-            sample.keypoint_names = sample.keypoint_names | piece.keypoint_names
-    return Row(first.part, first.number, sample, (), keys)
-
-
-def _listing(rows: list[Row]) -> Row:
+def _listing(files: list[Stated]) -> Stated:
     """The first that lists the image, as opposed to only annotating it."""
-    first, *others = [row for row in rows if row.sample.listed] or rows
+    first, *others = [file for file in files if file.sample.listed] or files
     for other in others:
         if other.sample.file_name != first.sample.file_name:
-            places = " and ".join(dict.fromkeys((first.part.file.path, other.part.file.path)))
-            raise one_id_for_two_files(places, first.sample, other.sample)
+            raise one_id_for_two_files(f"{first.part.file.path} and {other.part.file.path}", first.sample, other.sample)
     return first
 
 
-def _objects(rows: list[Row]) -> list[Object]:
-    owners = [row for row in rows if row.sample.objects and not adds_keypoints(row.part.name)]
+def _objects(files: list[Stated]) -> list[Object]:
+    owners = [file for file in files if file.sample.objects and not adds_keypoints(file.part.name)]
     if len(owners) > 1:
         raise counted_twice(owners[0].part.file.path, owners[1].part.file.path, sample=owners[0].sample)
     objects = [item for owner in owners for item in owner.sample.objects]
     keys = [key for owner in owners for key in owner.object_keys]
-    for row in rows:
-        if adds_keypoints(row.part.name):
-            objects += _add_keypoints(row, keys, objects)
+    for file in files:
+        if adds_keypoints(file.part.name):
+            objects += _add_keypoints(file, keys, objects)
     return objects
 
 
-def _add_keypoints(posed: Row, keys: Sequence[str], objects: list[Object]) -> list[Object]:
+def _add_keypoints(posed: Stated, keys: list[str], objects: list[Object]) -> list[Object]:
     """Give each object the keypoints of the posed object with its id, and return those that match none."""
     waiting = collections.defaultdict(list)
     for key, item in zip(keys, objects, strict=False):

@@ -20,6 +20,7 @@ LONGEST_ENTRY = 256 << 20
 _QUOTE, _OPEN, _CLOSE = b'"{}'
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?!\0)')  # of an object, in UTF-8
 _LIST_KEY = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\Z')
+_COMMA = re.compile(rb"\s*,\s*")
 _HAS_BOX = re.compile(rb'"bbox"\s*:\s*\[\s*[^\s\]]')
 
 
@@ -37,32 +38,36 @@ class Pieces(NamedTuple):
     def as_document(self, piece: Part) -> bytes:
         key = self.spans[piece.start][0]
         images = b"" if key == b"images" else b'"images":[],'
-        return b'%s{%s"%s":%s}' % (codecs.BOM_UTF8 * self.is_lenient, images, key, _as_list(piece.read()))
+        return b"".join((codecs.BOM_UTF8 * self.is_lenient, b'{%s"%s":[' % (images, key), piece.read(), b"]}"))
 
 
-def cut(table: Part) -> Pieces | None:
-    """None for a file that is better read whole, or that is not UTF-8."""
+def cut(table: Part, masks: bool) -> Pieces | None:
+    """None for a file that is better read whole, or that is not UTF-8. `masks` is whether they are wanted."""
     if table.file.size <= PIECE_BYTES or not _START.match(storage.read(table.file.path, 0, 4096)):
         return None
     spans, rest, key = {}, [], None
-    has_masks = lacks_a_box = has_nan = False
+    has_masks = lacks_a_box = False
     for start, text, entries in _stretches(table):
+        if key and _COMMA.fullmatch(text):  # the list goes on from the last block
+            continue
         if not entries:
             key = match[1] if (match := _LIST_KEY.search(text)) else None
         if not (entries and key):
-            rest.append(text)
+            rest.append(bytes(text))
             continue
         spans[start] = key, len(text)
-        has_nan = has_nan or ((b"NaN" in text or b"Infinity" in text) and not _is_json(_as_list(text)))
         if key == b"annotations":
             has_masks = has_masks or bool(HAS_MASKS.search(text))
             lacks_a_box = lacks_a_box or len(_HAS_BOX.findall(text)) < entries
-    around = b"".join(rest)
-    return Pieces(spans, around, has_masks and lacks_a_box, has_nan or not _is_json(around)) if spans else None
+    pieces = Pieces(spans, b"".join(rest), has_masks and lacks_a_box, False)
+    if masks or pieces.needs_masks:
+        has_nan = any(_has_nan(piece.read()) for piece in pieces.parts(table))
+        pieces = pieces._replace(is_lenient=has_nan or not _is_json(pieces.rest))
+    return pieces if spans else None
 
 
-def _as_list(entries: bytes) -> bytes:
-    return b"[%s]" % entries.lstrip().removeprefix(b",")
+def _has_nan(entries: bytes) -> bool:
+    return (b"NaN" in entries or b"Infinity" in entries) and not _is_json(b"[%s]" % entries)
 
 
 def _is_json(text: bytes) -> bool:
@@ -72,7 +77,7 @@ def _is_json(text: bytes) -> bool:
         return False
 
 
-def _stretches(table: Part) -> Iterator[tuple[int, bytes, int]]:
+def _stretches(table: Part) -> Iterator[tuple[int, memoryview, int]]:
     """The whole file, as runs of the top object's objects and what lies between: start, text and how many objects."""
     position, length = 0, PIECE_BYTES
     while position < table.file.size:
@@ -84,16 +89,13 @@ def _stretches(table: Part) -> Iterator[tuple[int, bytes, int]]:
         if not (runs or is_last):
             length = _longer(length, table, position)
             continue
-        done = 0
+        done, view = 0, memoryview(block)
         for start, end, entries in runs:
-            if position and not done and block[:start].strip() == b",":  # the list goes on from the last block
-                start = 0
-            else:
-                yield position + done, block[done:start], 0
-            yield position + start, block[start:end], entries
+            yield position + done, view[done:start], 0
+            yield position + start, view[start:end], entries
             done = end
         if is_last:
-            yield position + done, block[done:], 0
+            yield position + done, view[done:], 0
             return
         position, length = position + done, PIECE_BYTES
 
@@ -113,8 +115,10 @@ def _runs(block: bytes, depth: int) -> tuple[list[tuple[int, int, int]], bool]:
 
     unescaped = block.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in block else block
     codes = np.frombuffer(unescaped, np.uint8)
-    quotes, braces = np.flatnonzero(codes == _QUOTE), np.flatnonzero((codes == _OPEN) | (codes == _CLOSE))
-    quotes_before = np.searchsorted(quotes, braces)
+    marks = np.flatnonzero((codes == _QUOTE) | (codes >= _OPEN))
+    kinds = codes[marks]
+    places = np.flatnonzero((kinds == _OPEN) | (kinds == _CLOSE))
+    braces, quotes_before = marks[places], np.cumsum(kinds == _QUOTE, dtype=np.int32)[places]
     braces, quotes_before = braces[quotes_before % 2 == 0], quotes_before[quotes_before % 2 == 0]  # outside strings
     opens = codes[braces] == _OPEN
     depths = depth + np.cumsum(np.where(opens, 1, -1))

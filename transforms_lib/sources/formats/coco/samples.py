@@ -1,20 +1,22 @@
-"""What one COCO file, or a piece of one, says of each image."""
+"""What one COCO file says of each image."""
 
 import collections
+import itertools
 import math
+import operator
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.catalog import Category
-from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, MaskAnnotation, segments_of
+from transforms_lib.sources.formats.coco.buckets import Dealt
+from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
 from transforms_lib.sources.merging import one_id_for_two_files
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.shapes import rotate_box
-from transforms_lib.sources.source import Row
 from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
@@ -22,25 +24,30 @@ _UNDEFINED = Category("")
 _DIGIT = re.compile(rb"\d")
 
 
+class Stated(NamedTuple):
+    part: Part
+    sample: Sample
+    object_keys: Sequence[str]  # by which another file may add to each of its objects
+
+
 def read_samples(
     part: Part, document: Document[Any], categories: dict[str, Category], maps: SegmentMaps, keep_ids: bool
-) -> Iterator[Row]:
+) -> Iterator[Stated]:
     """`keep_ids` is for a split in which a file adds keypoints to another's objects."""
-    annotations = collections.defaultdict(list)
-    for annotation in document.annotations or ():
-        image_id = annotation.image_id
-        annotations[str(image_id) if type(image_id) is int else to_id(image_id)].append(annotation)
+    annotations = collections.defaultdict[str, list[Annotation]](list)
+    for image_id, own in itertools.groupby(document.annotations or (), operator.attrgetter("image_id")):
+        annotations[to_id(image_id)] += own
     samples = _samples(part, document.images)
     for image_id in annotations.keys() - samples.keys():
         samples[image_id] = Sample(part.split, image_id, "", None, listed=False)
     keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
-    for number, sample in enumerate(samples.values()):
+    for sample in samples.values():
         stated = _fill(sample, annotations[sample.id], categories, maps) if sample.id in annotations else []
         if keypoint_names:
             posed = {item.name for item in sample.objects if item.keypoints}
             sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
         keys = [f"{to_id(item.id)}\n{to_id(item.category_id)}" for item in stated] if keep_ids else ()
-        yield Row(part, number, sample, (), keys)
+        yield Stated(part, sample, keys)
 
 
 def read_categories(document: Document[Any], path: str) -> dict[str, Category]:
@@ -106,7 +113,7 @@ def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:
         item.fields = annotation.own_fields
     if annotation.keypoints:
         item.keypoints = _keypoints(annotation.keypoints)
-    if isinstance(annotation, MaskAnnotation):
+    if isinstance(annotation, Dealt) and annotation.segmentation:
         item.segmentation = bytes(annotation.segmentation)
     return item
 
