@@ -22,7 +22,7 @@ _OBJECTS_AT = _SAMPLE_ROW.index("objects")
 _sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.itemgetter(slice(len(_OBJECT_ROW)))
 _LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, ["keypoint_names"]))  # in no shard
 _LATER_IN_OBJECT = {name: operator.attrgetter(name) for name in sorted(Object.__struct_fields__[len(_OBJECT_ROW) :])}
-_pack = msgspec.msgpack.Encoder(order="deterministic").encode
+_pack, _pack_sorted = msgspec.msgpack.encode, msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
@@ -38,7 +38,7 @@ def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
         for file in (sample.image, sample.class_mask)
         if file
     ]
-    return _pack(row), _pack((sample.id, files))
+    return (_pack_sorted if len(row) > len(_SAMPLE_ROW) else _pack)(row), _pack((sample.id, files))
 
 
 def digest(value: Any) -> str:

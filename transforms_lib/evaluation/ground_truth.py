@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from transforms_lib import storage
 from transforms_lib.classes import Use, uses_in
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.classes import ClassMapping
@@ -20,7 +19,6 @@ from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.records import Annotation, Object, Sample
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
-from transforms_lib.storage.ahead import read_each
 
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
@@ -71,17 +69,15 @@ class TruthCounts:
             )
 
 
-def with_sizes(samples: list[Sample]) -> Iterator[Sample]:
+def with_sizes(samples: list[Sample]) -> list[Sample]:
     """From their images' headers, where they state none."""
     unsized = [sample.image if _is_readable(sample) and not _has_size(sample) else None for sample in samples]
-    for sample, size in zip(samples, read_each(_read_size, unsized), strict=True):
-        yield _with_size(sample, size) if size else sample
+    if not any(unsized):
+        return samples
+    from transforms_lib.images.decoding import read_sizes  # the codecs are slow to load, and seldom needed
 
-
-def _read_size(image: storage.File) -> Size:
-    from transforms_lib.images import decoding  # the codecs are slow to load, and seldom needed
-
-    return decoding.read_size(image)
+    sizes = zip(samples, read_sizes(unsized), strict=True)
+    return [_with_size(sample, size) if size else sample for sample, size in sizes]
 
 
 def _with_size(sample: Sample, size: Size) -> Sample:

@@ -157,6 +157,10 @@ def _read_content(file: storage.File) -> bytes | None:
         return None
 
 
+def read_sizes(images: Sequence[storage.File | None]) -> Iterator[Size | None]:
+    return read_each(read_size, images, _HEADER_BYTES)
+
+
 def read_size(image: storage.File) -> Size:
     """Upright, from the header, or from the whole file where that is not enough. It is 0 where it can't be read."""
     for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):

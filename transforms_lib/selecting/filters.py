@@ -10,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.images.decoding import read_size
+from transforms_lib.images.decoding import read_sizes
 from transforms_lib.options import flag
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.storage.ahead import read_each
 
 FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit"))
 
@@ -82,7 +81,7 @@ def without_long_captions(sample: Sample, most_words: int) -> Sample:
 
 
 def without_small_images(samples: list[Sample], settings: Settings) -> Iterator[Sample]:
-    measured = read_each(read_size, [_image_to_measure(sample, settings) for sample in samples])
+    measured = read_sizes([_image_to_measure(sample, settings) for sample in samples])
     for sample, size in zip(samples, measured, strict=True):
         width, height = size or (sample.width, sample.height)
         is_small = 0 < min(width, height) < (settings.min_size or 0)  # a size of 0 is not known

@@ -17,6 +17,7 @@ from transforms_lib.sources.values import to_name
 from transforms_lib.storage import File
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"(?:[^?#]*/)?([\w-]+)(?:\.jpg|\.png)?", re.ASCII)
 
 
 class ImageFinder:
@@ -83,6 +84,8 @@ def base_name(stated: str) -> str:
 
 def name_key(stated: str) -> str:
     """The same for a stated name, its XML file, and every file that a finder could give for it."""
+    if plain := _PLAIN_NAME.fullmatch(stated):  # as nearly all are
+        return plain[1].lower()
     name = posixpath.basename(posixpath.normpath(_readings(stated)[-1]))
     while (unescaped := posixpath.basename(_readings(name)[-1])) != name:
         name = unescaped

@@ -1,13 +1,11 @@
 """Reads a sidecar source's label files, and gives each sample its image or the reason for a drop."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Sample
 from transforms_lib.sources.finding import ImageFinder, base_name, fold
@@ -15,25 +13,21 @@ from transforms_lib.sources.pairing import listed_stem
 from transforms_lib.sources.part import Part
 from transforms_lib.sources.source import Row
 from transforms_lib.storage import File
+from transforms_lib.storage.ahead import map_ahead
 
 if TYPE_CHECKING:
     from transforms_lib.sources.sidecar import Sidecar
 
 STRAY = -1  # the number of a row whose file proved to be no label
-_PARALLEL_REQUESTS = 16
 
 
 class LabelReader:
     def __init__(self, source: "Sidecar") -> None:
         self._source, self._finder = source, ImageFinder([], [source.origin.image_root])
 
-    def read(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def read(self, rows: Sequence[Row]) -> Iterator[Row]:
         """Each row comes with its label file, an empty sample, and the images of its stem as `claims`."""
-        if storage.scheme(self._source.origin.root):
-            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-                yield from threads.map(self._read_row, rows)
-        else:
-            yield from map(self._read_row, rows)
+        return map_ahead(self._read_row, rows, [row.part.file if row.part.name else None for row in rows])
 
     def _read_row(self, row: Row) -> Row:
         source, (label, number, sample, found, _) = self._source, row

@@ -127,11 +127,11 @@ def read_here(request: Request) -> Iterator[Parcel | Catalog]:
     Beam would take a second to set up the cluster's steps, which is most of a small run.
     """
     origin = locate(request.source, request.settings)
-    listed, batches = Listed(origin, set(request.others)), [pack_files([])]
-    for files in _batches(folders_to_list(origin, request.settings)):
-        listed.left_out.update(converted_folders(files))
-        batches.append(pack_files(files))
-    batches = batches[1:] or batches
+    listed, batches = Listed(origin, set(request.others)), []
+    for own, converted in _list_all(folders_to_list(origin, request.settings)):
+        batches += own
+        listed.left_out.update(converted)
+    batches = batches or [pack_files([])]
     overview = Overview.merged(_each(listed.overview, batches))
     detected = detect(overview, request.settings, request.recorded_format)
     indexes = set[Part]().union(*_each(listed.indexes, batches, detected=detected))
@@ -155,9 +155,26 @@ def read_whole(request: Request) -> Iterator[Sample | Catalog]:
         yield from [item] if isinstance(item, Catalog) else SAMPLES.unpack(item)
 
 
-def _batches(folders: Iterable[str]) -> Iterator[list[File]]:
-    found: Any = (file for folder in folders for file in storage.explore(Branch(folder), FILES_A_BATCH, wholly=True))
-    return iter(lambda: list(itertools.islice(found, FILES_A_BATCH)), [])
+def _list(branches: list[Branch]) -> tuple[list[Parcel], set[str], list[Branch]]:
+    """About a batch of their files, the converted datasets among those, and the branches that are left."""
+    files = list[File]()
+    while branches and len(files) < FILES_A_BATCH:
+        for found in storage.explore(branches.pop(), FILES_A_BATCH, wholly=False):
+            (files if isinstance(found, File) else branches).append(found)  # type: ignore[arg-type]
+    batches = [pack_files(files[start : start + FILES_A_BATCH]) for start in range(0, len(files), FILES_A_BATCH)]
+    return batches, converted_folders(files), branches
+
+
+def _list_all(folders: list[str]) -> Iterator[tuple[list[Parcel], set[str]]]:
+    """In rounds, of which a small source needs only the first."""
+    work = [list(map(Branch, folders))]
+    while work:
+        left = []
+        for batches, converted, branches in _each(_list, work):
+            yield batches, converted
+            left += branches
+        listers = max(4 * workers.current().count, sum(bool(branch.paths) for branch in left))
+        work = [left[first::listers] for first in range(min(listers, len(left)))]
 
 
 def _each(function: Callable[..., R], items: Sequence[Any], **arguments: Any) -> Iterator[R]:

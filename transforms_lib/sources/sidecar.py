@@ -177,7 +177,7 @@ class Sidecar(Source):
             members = list({(*member[:3], *member.images): member for member in members}.values())
         unlisted = pairs.keys() - {member.label for member in members}
         members += (Member("", "", label, pairs[label]) for label in unlisted)
-        stubs = (self._stub(member, listings, images) for member in members)
+        stubs = [self._stub(member, listings, images) for member in members]
         strays = []
         for row in LabelReader(self).read(stubs):
             if row.number == STRAY:

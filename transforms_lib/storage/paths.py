@@ -6,7 +6,7 @@ import re
 
 PathLike = str | os.PathLike[str]
 
-_SYSTEM_FILE = re.compile(r"(?:^|/)(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
+_SYSTEM_FILE = re.compile(r"/(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 
 
 def scheme(path: str) -> str:
@@ -32,7 +32,7 @@ def is_below(path: str, folder: str) -> bool:
 
 def is_system_file(name: str) -> bool:
     """Whether an operating system leaves this in any folder that is looked at."""
-    return bool(_SYSTEM_FILE.search(name))
+    return bool(_SYSTEM_FILE.search("/" + name))
 
 
 def join(folder: str, *names: str) -> str:
