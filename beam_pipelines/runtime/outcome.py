@@ -13,6 +13,8 @@ import dataclasses
 import functools
 import inspect
 import json
+import re
+import textwrap
 import traceback
 import types
 from collections.abc import Callable, Iterator
@@ -69,6 +71,13 @@ def as_raised(error: BaseException) -> BaseException:
 
 def _origin(error: BaseException) -> list[tuple[types.FrameType, int]]:
     return list(traceback.walk_tb(error.__traceback__))[-1:]
+
+
+def innermost_cause(error: BaseException) -> str:
+    """In one line, from a cluster's report of Python and Java tracebacks inside one another."""
+    without_java_frames = re.sub(r"\n\t.*", "", str(error))
+    cause = re.split(r'\n  File ".*(?:\n    .*)*|Caused by: ', without_java_frames)[-1]
+    return textwrap.shorten(cause, 500)
 
 
 def guard_steps(pipeline: beam.Pipeline, outcome: JobOutcome) -> None:

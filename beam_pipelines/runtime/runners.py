@@ -19,7 +19,7 @@ from apache_beam.runners.runner import PipelineResult
 
 from beam_pipelines.runtime import clusters, logs
 from beam_pipelines.runtime.locality import InProcessPipeline
-from beam_pipelines.runtime.outcome import JobOutcome, as_raised, guard_steps
+from beam_pipelines.runtime.outcome import JobOutcome, as_raised, guard_steps, innermost_cause
 from transforms_lib import storage
 from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError
@@ -137,8 +137,7 @@ def _raising_faults(outcome: JobOutcome, briefly: bool = False) -> Iterator[None
         if isinstance(fault := outcome.collect() or as_raised(error), ShardwrightError):
             raise fault from None
         if briefly:
-            last_line = str(error).strip().rpartition("\n")[2]
-            raise ShardwrightError(f"The job failed: {last_line}") from error
+            raise ShardwrightError(f"The job failed: {innermost_cause(error)}") from error
         raise
 
 

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from beam_pipelines import evaluate
 from beam_pipelines.runtime import clusters, runners
+from beam_pipelines.runtime.outcome import innermost_cause
 from beam_pipelines.runtime.worker_package import write_wheel
 from transforms_lib import storage
 from transforms_lib.errors import InputError
@@ -134,3 +135,19 @@ def test_a_workers_traceback_is_shown_only_for_an_unforeseen_error(caplog, logge
             logging.getLogger(logger).error("%s", f"Traceback (most recent call last):\n  ...\n{error}")
 
     assert [message.splitlines()[-1] for message in caplog.messages] == ["KeyError: 7"]
+
+
+FAILED = "Pipeline job failed in state FAILED: "
+PYTHON_TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n    ^^^\n'
+
+
+@pytest.mark.parametrize(
+    ("report", "cause"),
+    [
+        (f"{FAILED}no slots", f"{FAILED}no slots"),
+        (f"{FAILED}java.lang.RuntimeException: {PYTHON_TRACEBACK}KeyError: [{{\n 'a'\n}}]\n", "KeyError: [{ 'a' }]"),
+        (f"{FAILED}one\n\tat a.B(B.java:1)\nCaused by: two\n\tat a.C(C.java:2)\n\t... 3 more", "two"),
+    ],
+)
+def test_a_failed_job_is_told_by_its_innermost_cause(report, cause):
+    assert innermost_cause(RuntimeError(report)) == cause
