@@ -151,6 +151,16 @@ def test_a_class_mask_is_padded_with_void(pad):
     np.testing.assert_array_equal(target["class_mask"], np.pad(classes, 4, constant_values=255), strict=True)
 
 
+def test_an_older_torchvision_is_refused_only_for_what_it_cannot_do(monkeypatch):
+    monkeypatch.setattr("transforms_lib.images.transforms.from_torchvision._RELEASE", (0, 24, 1))
+    sanitize = Compose([v2.SanitizeBoundingBoxes()])
+    target = {"boxes": np.float32([[0, 0, 4, 4], [1, 1, 1, 1]]), "labels": np.array([1, 2])}
+
+    assert sanitize(picture((6, 5)), target)[1]["labels"].tolist() == [1]
+    with pytest.raises(ValueError, match=r"torchvision 0\.25 or later"):
+        sanitize(picture((6, 5)), target | {"masks": np.ones((2, 5, 6), np.uint8)})
+
+
 def test_albumentations_serves_classification_and_is_normalised_once(colours):
     path, mean, std = colours(normalize="imagenet"), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
     expected = next(iter(classification_loader(path, transform=RandomHorizontalFlip(1), shuffle=False)))[0]

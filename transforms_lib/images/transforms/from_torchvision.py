@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchvision
+from packaging.version import Version
 from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -16,6 +18,7 @@ from transforms_lib.images.transforms.targets import Target
 _OF_BOXES = v2.SanitizeBoundingBoxes, v2.ClampBoundingBoxes, v2.ConvertBoundingBoxFormat
 _IDLE = "ClampKeyPoints", "SanitizeKeyPoints", "SetClampingMode"  # by name, since older releases lack them
 _XYXY = tv_tensors.BoundingBoxFormat.XYXY
+_RELEASE = Version(torchvision.__version__).release
 
 
 def is_chain(step: Any) -> bool:
@@ -53,9 +56,11 @@ class Step(Transform):
             return image, target
         if target is None:
             return self.step(image) if isinstance(self.step, v2.Transform) else self.step(image, {})[0], None
-        if not hasattr(tv_tensors, "KeyPoints"):
-            raise ValueError(f"To move a target through {self.step!r} takes torchvision 0.23 or later. Upgrade it.")
         before = tracing.tracers(target, size_of(image))
+        # KeyPoints came in 0.23. Until 0.25, SanitizeBoundingBoxes took every mask to have a row for each box.
+        needed = 25 if self._drops and before.numbers is not None else 23
+        if _RELEASE < (0, needed):
+            raise ValueError(f"To move this target through {self.step!r} takes torchvision 0.{needed} or later.")
         changed, moved = self.step(image, self._wrapped(target, before))
         if not isinstance(moved["boxes"], tv_tensors.BoundingBoxes) and isinstance(self.step, v2.Transform):
             return self._of_image.apply(image, target)  # a class of the user's own that takes all for images
