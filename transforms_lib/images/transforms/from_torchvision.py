@@ -57,9 +57,9 @@ class Step(Transform):
         if target is None:
             return self.step(image) if isinstance(self.step, v2.Transform) else self.step(image, {})[0], None
         before = tracing.tracers(target, size_of(image))
-        # KeyPoints came in 0.23. Until 0.25, SanitizeBoundingBoxes took every mask to have a row for each box.
-        needed = 25 if self._drops and before.numbers is not None else 23
-        if _RELEASE < (0, needed):
+        # Before 0.24 points were clamped to the image. Before 0.25 every mask had to have a row for each box.
+        needed = 25 if self._drops and before.numbers is not None else 24
+        if (0, needed) > _RELEASE:
             raise ValueError(f"To move this target through {self.step!r} takes torchvision 0.{needed} or later.")
         changed, moved = self.step(image, self._wrapped(target, before))
         if not isinstance(moved["boxes"], tv_tensors.BoundingBoxes) and isinstance(self.step, v2.Transform):
