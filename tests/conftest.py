@@ -17,14 +17,23 @@ settings.load_profile("seeded")
 
 SLOW = (  # besides the tests that are marked one by one
     "tests/clusters/",
-    "tests/pipelines/",
-    "tests/reports/",
+    "tests/converting/test_balance.py",
+    "tests/converting/test_step.py",
+    "tests/exporting/test_output.py",
     "tests/loaders/test_pytorch.py",
     "tests/loaders/test_tfdata",
+    "tests/pipelines/",
     "tests/prediction/test_models.py",
+    "tests/reports/",
+    "tests/selecting/test_duplicates.py",
+    "tests/selecting/test_merging.py",
     "tests/shards/test_stock_readers.py",
+    "tests/sources/containers/test_guarantees.py",
+    "tests/sources/test_coco.py",
     "tests/sources/test_published.py",
     "tests/sources/test_shares.py",
+    "tests/sources/test_voc.py",
+    "tests/test_store_services.py",
 )
 
 
