@@ -155,7 +155,6 @@ def test_a_nightly_run_opens_only_new_images_and_keeps_the_old_copy(tmp_path, mo
     assert new.summary["shards_written"] == newer.summary["shards_written"] == again["shards_written"] == 0
 
 
-@pytest.mark.slow
 def test_every_way_to_run_gives_the_same_bytes(tmp_path, sample, leaky, as_on_a_cluster, monkeypatch):
     settings = {"dedupe": "near", "holdout": "dev=0.3", "stratify": True, "limit": "80%", "rename": "cat=circle"}
     settings |= {"exclude": put(tmp_path / "ids.txt", "source/6"), "min_size": 50, "min_box": 9, "max_words": 9}
