@@ -79,14 +79,14 @@ if TYPE_CHECKING:
     from transforms_lib.shards.dataset import Dataset as Dataset
     from transforms_lib.shards.record import Record as Record
     from transforms_lib.shards.verifying import verify as verify
+    from transforms_lib.sources.bases.container import Container as Container
+    from transforms_lib.sources.bases.sidecar import Sidecar as Sidecar
+    from transforms_lib.sources.bases.source import Evidence as Evidence
+    from transforms_lib.sources.bases.source import Source as Source
+    from transforms_lib.sources.bases.table import Table as Table
     from transforms_lib.sources.catalog import Catalog as Catalog
     from transforms_lib.sources.catalog import Category as Category
-    from transforms_lib.sources.container import Container as Container
-    from transforms_lib.sources.part import Part as Part
-    from transforms_lib.sources.sidecar import Sidecar as Sidecar
-    from transforms_lib.sources.source import Evidence as Evidence
-    from transforms_lib.sources.source import Source as Source
-    from transforms_lib.sources.table import Table as Table
+    from transforms_lib.sources.files.part import Part as Part
 else:
     _MODULES = imported_for_typing(__name__)
     __getattr__ = lazy_getattr(__name__, _MODULES)

@@ -10,8 +10,8 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.shards.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.class_names import read_class_names
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.class_names import read_class_names
 
 VOC_NAMES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
 from beam_pipelines.stages.batching import gather, map_samples
-from transforms_lib.sources import holdout
+from transforms_lib.selecting import holdout
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 

@@ -10,8 +10,8 @@ from beam_pipelines.stages.listing import ListFiles
 from beam_pipelines.stages.sums import unite
 from transforms_lib.sources import detecting, sharing
 from transforms_lib.sources.catalog import merge_catalogs
-from transforms_lib.sources.listing import converted_folders
-from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.files.listing import converted_folders
+from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.reading import Reading
 
 _SENT = beam.typehints.KV[int, Any]

@@ -12,8 +12,8 @@ from tests.making import annotation, image_entry, put
 from tests.sources.reading import Read
 from transforms_lib.errors import InputError
 from transforms_lib.sources import reading
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco import pieces
-from transforms_lib.sources.part import Part
 
 TRICKY = st.text('{}[]",:\\ aé', max_size=8)
 

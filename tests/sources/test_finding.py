@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transforms_lib.sources.finding import name_key
+from transforms_lib.sources.files.finding import name_key
 
 
 @given(

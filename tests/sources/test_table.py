@@ -6,11 +6,11 @@ from tests.making import Result, encoded
 from tests.sources.tabled import Read, as_lines, as_parquet, folder_with
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources import delimited
+from transforms_lib.sources.bases.source import Strength
+from transforms_lib.sources.files.listing import Origin
+from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.formats.table import Rows
-from transforms_lib.sources.listing import Origin
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.source import Strength
+from transforms_lib.sources.parsers import delimited
 
 HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
 A, B = "a.jpg,cat,1,2,30.5,40\n", "b.jpg,dog,5,6,70,80\n"

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.parsers import NLTK
+from transforms_lib.selecting.holdout import splits_to_carve
 from transforms_lib.selecting.names import unmatched
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.holdout import splits_to_carve
 
 _CLASSES_SHOWN = 100
 _LARGEST_EXCESS = 1.25

@@ -12,7 +12,7 @@ from transforms_lib.evaluation.coco_classes import COCO_IDS, COCO_NAMES
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import QUERY_HEADS
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.parsers.values import to_name
 
 NO_CLASS = -1
 

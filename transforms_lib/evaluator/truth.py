@@ -4,7 +4,7 @@ from transforms_lib.evaluation.classes import map_classes
 from transforms_lib.evaluation.ground_truth import GroundTruth, TruthCounts, gather_ground_truth, read_stored
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.records import Sample
-from transforms_lib.sources import holdout
+from transforms_lib.selecting import holdout
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole

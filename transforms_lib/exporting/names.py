@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from transforms_lib.records import Annotation, source_id
-from transforms_lib.sources.finding import base_name
-from transforms_lib.sources.listing import is_image, stem_of
+from transforms_lib.sources.files.finding import base_name
+from transforms_lib.sources.files.listing import is_image, stem_of
 from transforms_lib.sources.splits import is_training, split_named_in
 
 _LONGEST_STEM = 200  # bytes, of the 255 that file systems allow

@@ -11,7 +11,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.exporting.job import ExportJob, Piece
 from transforms_lib.shards.manifest import STATE
-from transforms_lib.sources.listing import UNFINISHED_EXPORT as CLAIM
+from transforms_lib.sources.files.listing import UNFINISHED_EXPORT as CLAIM
 
 EXPORT_STATE = f"{STATE}-export"
 SCRATCH = f"{EXPORT_STATE}/scratch"

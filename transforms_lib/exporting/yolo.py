@@ -15,7 +15,7 @@ from transforms_lib.images.transforms.targets import mirrored_order
 from transforms_lib.records import StoredObject
 from transforms_lib.shards.manifest import Manifest
 from transforms_lib.shards.record import Record
-from transforms_lib.sources.shapes import corners
+from transforms_lib.sources.parsers.shapes import corners
 
 _NEEDS = {"segment": "masks", "pose": "keypoints", "detect": None}  # the first that a dataset has is its default
 

@@ -15,8 +15,8 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.detecting import detect
-from transforms_lib.sources.listing import Origin
-from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.files.listing import Origin
+from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.splits import meaning_of, refuse_unknown_splits, safe_split
 

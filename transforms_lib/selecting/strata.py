@@ -12,8 +12,8 @@ import msgspec
 
 from transforms_lib.images.geometry import Fit
 from transforms_lib.records import Sample
+from transforms_lib.selecting.holdout import Holdout, held_out_split, holdout_point
 from transforms_lib.settings import Settings
-from transforms_lib.sources.holdout import Holdout, held_out_split, holdout_point
 
 _PASSES, _ROUNDS, _PARTNERS = 4, 100, 12
 _DUST = 1e-9

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from transforms_lib import registry, storage
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
-from transforms_lib.sources.archives import folder_within, is_zip, lone_zip, refuse_packed
-from transforms_lib.sources.container import Container
-from transforms_lib.sources.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images, undecodable_name
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Source, Strength
+from transforms_lib.sources.bases.container import Container
+from transforms_lib.sources.bases.source import Evidence, Source, Strength
+from transforms_lib.sources.files.archives import folder_within, is_zip, lone_zip, refuse_packed
+from transforms_lib.sources.files.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images, undecodable_name
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 
 _LOG = re.compile(r"(?:^|/)\d+\.parquet$")  # which img2dataset leaves beside each shard, and which adds nothing to it
 _EXPECTED = "Give a dataset's folder or its file of labels, in a format that --source-format lists."

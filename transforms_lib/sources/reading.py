@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.container import Container
+from transforms_lib.sources.bases.source import Row, Source
 from transforms_lib.sources.catalog import Catalog, Examples, merge_catalogs
-from transforms_lib.sources.container import Container
 from transforms_lib.sources.detecting import Detected
-from transforms_lib.sources.listing import Listings, undecodable_name
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Row, Source
+from transforms_lib.sources.files.listing import Listings, undecodable_name
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import refuse_unknown_splits
 from transforms_lib.storage import File
 

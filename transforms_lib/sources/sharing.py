@@ -10,13 +10,13 @@ from transforms_lib import storage, workers
 from transforms_lib.parcels import SAMPLES, Packer, Parcel, has_fields, weight_of
 from transforms_lib.processes import Portable
 from transforms_lib.records import Sample
+from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
-from transforms_lib.sources.listing import Listings, Origin, converted_folders
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.listing import Listings, Origin, converted_folders
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.reading import Reading, Request
-from transforms_lib.sources.source import Row
 from transforms_lib.storage import Branch, File
 
 FILES_A_BATCH = 10_000

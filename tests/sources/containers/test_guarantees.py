@@ -13,7 +13,7 @@ from tests.making import Result, annotation, checksums, coco, encoded, put, shar
 from tests.sources.containers.writers import JPEGS, Read, parquet, tar, tfrecord, zip_of
 from transforms_lib import storage
 from transforms_lib.errors import InputError, StorageError
-from transforms_lib.sources import unpacking
+from transforms_lib.sources.files import unpacking
 
 
 def shards(folder, names=("train-0.tar", "train-1.tgz", "val-0.tgz")):
@@ -67,7 +67,7 @@ def test_a_dry_run_unpacks_only_enough_for_its_estimate(tmp_path, monkeypatch):
     source = shards(tmp_path / "in")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(storage, "clear", lambda folder: None)
-    monkeypatch.setattr("transforms_lib.sources.unpacking._TRIAL_BYTES", 0)
+    monkeypatch.setattr("transforms_lib.sources.files.unpacking._TRIAL_BYTES", 0)
 
     summary = convert(source, tmp_path / "out", dry_run=True, workers=1)
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.container import bad_record
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.container import bad_record
-from transforms_lib.sources.entries.naming import ClassNames, Declared
+from transforms_lib.sources.columns.class_names import ClassNames, Declared
 from transforms_lib.sources.entries.objects import ObjectReader
 from transforms_lib.sources.entries.roles import Entry, Roles, Unread, is_binary, plain
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.unpacking import looks_like_image
+from transforms_lib.sources.parsers.values import to_id, to_side
 from transforms_lib.sources.splits import safe_split
-from transforms_lib.sources.unpacking import looks_like_image
-from transforms_lib.sources.values import to_id, to_side
 from transforms_lib.storage import File
 
 _LABEL_LIKE = re.compile(

@@ -10,10 +10,10 @@ import msgspec
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.entries.naming import ClassNames
+from transforms_lib.sources.columns.class_names import ClassNames
 from transforms_lib.sources.entries.roles import Entry, Roles, plain
-from transforms_lib.sources.shapes import Box
-from transforms_lib.sources.values import to_flag, to_number, to_side
+from transforms_lib.sources.parsers.shapes import Box
+from transforms_lib.sources.parsers.values import to_flag, to_number, to_side
 
 CORNERS = "corners"  # for a box that its format defines as x1, y1, x2, y2
 FRACTIONS = "fractions"  # and the same as fractions of the image's sides

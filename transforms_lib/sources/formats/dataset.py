@@ -9,13 +9,13 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings import FORMATS
+from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
+from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, some_of
-from transforms_lib.sources.container import Container, bad_record, has_manifest
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Strength
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.splits import refuse_unknown_splits
-from transforms_lib.sources.unpacking import Images, Stream
 
 if TYPE_CHECKING:  # the rest of `shards` is imported where it is used, since every source is loaded to tell the format
     from transforms_lib.shards.manifest import Manifest, ShardEntry

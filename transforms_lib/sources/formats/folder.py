@@ -8,14 +8,14 @@ from typing import NamedTuple
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples
-from transforms_lib.sources.folders import common_folder
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation, is_image
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Source, Strength
+from transforms_lib.sources.files.folders import common_folder
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation, is_image
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split, safe_split
-from transforms_lib.sources.values import to_name
 
 _NOT_CLASSES = frozenset(("images", "jpegimages", "annotations", "labels"))
 

@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Iterator
 
 from transforms_lib.records import Sample
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.source import Evidence, Source, Strength
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.bases.source import Evidence, Source, Strength
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.parsers.values import to_name
 
 
 class UnlabelledImages(Source):

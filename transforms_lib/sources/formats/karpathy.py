@@ -7,11 +7,11 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.sources.documents import as_dict, as_list, load_json
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.shapes import drop_object
-from transforms_lib.sources.table import Table, stated_split
-from transforms_lib.sources.values import to_id
+from transforms_lib.sources.bases.table import Table, stated_split
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.documents import as_dict, as_list, load_json
+from transforms_lib.sources.parsers.shapes import drop_object
+from transforms_lib.sources.parsers.values import to_id
 
 _SIGNS = tuple(map(re.compile, (rb"^\s*\{", rb'"sentences"\s*:\s*\[', rb'"file_?name"\s*:', rb'"images"\s*:\s*\[')))
 _READ = frozenset(("filename", "file_name", "filepath", "split", "sentences", "sentids"))

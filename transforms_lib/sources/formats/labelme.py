@@ -11,13 +11,13 @@ import msgspec
 
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources import shapes
+from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.catalog import Category
-from transforms_lib.sources.class_names import read_class_names
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.sidecar import Sidecar
-from transforms_lib.sources.values import to_name, to_side
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers import shapes
+from transforms_lib.sources.parsers.class_names import read_class_names
+from transforms_lib.sources.parsers.values import to_name, to_side
 from transforms_lib.storage import File
 
 _IGNORE = "__ignore__"

@@ -6,16 +6,16 @@ import re
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources import mask_colors
+from transforms_lib.sources.bases.sidecar import Sidecar
+from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category
-from transforms_lib.sources.class_names import names_given, read_class_names
-from transforms_lib.sources.finding import name_key
-from transforms_lib.sources.folders import MASK_ENDING, is_named_for_images, is_named_for_masks, words_in
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image, stem_of
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.sidecar import Sidecar
-from transforms_lib.sources.source import Evidence
+from transforms_lib.sources.files.finding import name_key
+from transforms_lib.sources.files.folders import MASK_ENDING, is_named_for_images, is_named_for_masks, words_in
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image, stem_of
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers import mask_colors
+from transforms_lib.sources.parsers.class_names import names_given, read_class_names
 
 _NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt")
 _LIST = re.compile(r"(?:^|/)(?:ImageSets/Segmentation/)?(train|val|test)\.txt$", re.IGNORECASE)

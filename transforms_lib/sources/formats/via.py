@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources import delimited
+from transforms_lib.sources.bases.joining import with_classes
+from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.delimited import plain
-from transforms_lib.sources.documents import as_dict, as_list, decode_json, load_json
-from transforms_lib.sources.listing import extension, is_image
-from transforms_lib.sources.merging import with_classes
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.shapes import Point, drop_object, ellipse, outlined, turned
-from transforms_lib.sources.table import Table
-from transforms_lib.sources.values import to_flag, to_name, to_number
+from transforms_lib.sources.files.listing import extension, is_image
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers import delimited
+from transforms_lib.sources.parsers.delimited import plain
+from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json
+from transforms_lib.sources.parsers.shapes import Point, drop_object, ellipse, outlined, turned
+from transforms_lib.sources.parsers.values import to_flag, to_name, to_number
 
 _SIGN = re.compile(rb'region[_ ]?shape[_ ]?attributes|"(?:(?:shape|file)_attributes|_via_\w+|vid_list)"\s*:', re.I)
 _UNDEFINED = re.compile(r'("(?:[^"\\]|\\.)*")|\bundefined\b')  # which VIA writes into the JSON of its CSV
@@ -91,7 +91,7 @@ class Via(Table):
                 yield sample
 
     def _add(self, region: _Region, sample: Sample, class_key: str | None, place: str) -> None:
-        from transforms_lib.sources.regions import UNNAMED, name_region
+        from transforms_lib.sources.parsers.regions import UNNAMED, name_region
 
         if region.fault:
             drop_object(sample, "bad_line", f"{place} {region.fault}")
@@ -133,7 +133,7 @@ def _values(value: Any) -> list[str]:
 
 
 def _object(shape: dict[str, Any]) -> Object | None:
-    from transforms_lib.sources.regions import posed, traced
+    from transforms_lib.sources.parsers.regions import posed, traced
 
     x, y, width, height, cx, cy, r, rx, ry = (
         to_number(shape.get(key)) for key in ("x", "y", "width", "height", "cx", "cy", "r", "rx", "ry")

@@ -8,16 +8,16 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.source import Evidence, Row, Strength
+from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.files.listing import Listing, Listings, extension
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco import buckets, layout, panoptic, pieces
 from transforms_lib.sources.formats.coco.document import load
 from transforms_lib.sources.formats.coco.joining import join_files
 from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
-from transforms_lib.sources.listing import Listing, Listings, extension
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Row, Strength
-from transforms_lib.sources.table import Table
 
 _COCO_KEY = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[')
 # Label Studio's and Karpathy's have such keys too.

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 
 from transforms_lib.records import Sample
+from transforms_lib.sources.bases.source import Row
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.document import Annotation, Document
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Row
-from transforms_lib.sources.values import to_id
+from transforms_lib.sources.parsers.values import to_id
 
 
 class Dealt(Annotation, array_like=True, gc=False):

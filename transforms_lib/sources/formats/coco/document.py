@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.documents import as_dict, as_list, decode_json
-from transforms_lib.sources.values import to_number
+from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json
+from transforms_lib.sources.parsers.values import to_number
 
 HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
 _NO_KEY = "<own fields>"  # for what is filled in afterwards

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import safe_split, split_named_in
 
 _OFFICIAL = re.compile(r"(?:instances|captions|person_keypoints)_(.+)\.json", re.IGNORECASE)

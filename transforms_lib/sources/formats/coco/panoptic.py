@@ -10,10 +10,10 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Object
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.listing import stem_of
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.listing import stem_of
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.values import to_number
 from transforms_lib.sources.splits import split_named_in
-from transforms_lib.sources.values import to_number
 
 
 def is_named_so(name: str) -> bool:
@@ -43,7 +43,7 @@ class SegmentMaps:
 
     def add_masks(self, name: Any, ids: list[Any], objects: list[Object]) -> None:
         """Without --masks, only to the objects that lack a box."""
-        from transforms_lib.sources.regions import painted
+        from transforms_lib.sources.parsers.regions import painted
 
         self._has_segments = True
         wanted = [pair for pair in zip(ids, objects, strict=True) if self.settings.masks or pair[1].box is None]

@@ -12,8 +12,8 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.document import HAS_MASKS
-from transforms_lib.sources.part import Part
 
 PIECE_BYTES = 8 << 20
 LONGEST_ENTRY = 256 << 20

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
+from transforms_lib.sources.bases.joining import one_id_for_two_files
 from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.buckets import Dealt
 from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
-from transforms_lib.sources.merging import one_id_for_two_files
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.shapes import rotate_box
-from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
+from transforms_lib.sources.parsers.shapes import rotate_box
+from transforms_lib.sources.parsers.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
 _UNDEFINED = Category("")

@@ -6,12 +6,12 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.sources.bases.joining import CLASSES_FIELD, with_classes
+from transforms_lib.sources.bases.table import Table, stated_split
 from transforms_lib.sources.catalog import Catalog, Category
-from transforms_lib.sources.documents import refuse_if_larger
-from transforms_lib.sources.merging import CLASSES_FIELD, with_classes
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.table import Table, stated_split
-from transforms_lib.sources.values import to_name, to_side
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.documents import refuse_if_larger
+from transforms_lib.sources.parsers.values import to_name, to_side
 
 _LARGEST_FILE = 1 << 30  # its tree takes ten times as much memory
 _ROOT_ELEMENT = re.compile(rb"<annotations\s*>")
@@ -28,7 +28,7 @@ class Cvat(Table):
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
         from transforms_lib.sources.formats.cvat.objects import ShapeReader
-        from transforms_lib.sources.markup import parse_xml
+        from transforms_lib.sources.parsers.markup import parse_xml
 
         refuse_if_larger(part, _LARGEST_FILE)
         root = parse_xml(part, "annotations")

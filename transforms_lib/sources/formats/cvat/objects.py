@@ -11,9 +11,18 @@ import numpy as np
 from transforms_lib.images import masks
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.regions import Keypoint, painted, posed, traced
-from transforms_lib.sources.shapes import Point, bounds, corners, drop_object, ellipse, outlined, rotate_box, turned
-from transforms_lib.sources.values import to_flag, to_name, to_value
+from transforms_lib.sources.parsers.regions import Keypoint, painted, posed, traced
+from transforms_lib.sources.parsers.shapes import (
+    Point,
+    bounds,
+    corners,
+    drop_object,
+    ellipse,
+    outlined,
+    rotate_box,
+    turned,
+)
+from transforms_lib.sources.parsers.values import to_flag, to_name, to_value
 
 _SHAPES = frozenset(("box", "polygon", "polyline", "points", "ellipse", "mask", "skeleton"))
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.source import Evidence, Row, Strength
+from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.sources.columns.roles import ROLES
+from transforms_lib.sources.files.listing import Listings, Origin, extension
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.table import companions, recognising
 from transforms_lib.sources.formats.table.choosing import choose_tables, without_ids
-from transforms_lib.sources.formats.table.columns import ROLES
 from transforms_lib.sources.formats.table.files import entries_of, head_of
-from transforms_lib.sources.listing import Listings, Origin, extension
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Row, Strength
 from transforms_lib.sources.splits import is_training
-from transforms_lib.sources.table import Table
 
 _MOST_TABLES_A_FOLDER = 1000  # of .txt and .json, past which they are a file for each image
 _SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".token")

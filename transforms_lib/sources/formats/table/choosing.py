@@ -7,12 +7,12 @@ from typing import NamedTuple
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.delimited import plain
+from transforms_lib.sources.columns.roles import Columns
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.table import recognising
-from transforms_lib.sources.formats.table.columns import Columns
 from transforms_lib.sources.formats.table.files import head_of
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.parsers.delimited import plain
 
 
 class Choice(NamedTuple):

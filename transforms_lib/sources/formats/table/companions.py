@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from transforms_lib.records import Sample
-from transforms_lib.sources import delimited
-from transforms_lib.sources.listing import extension, is_image
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.listing import extension, is_image
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers import delimited
+from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import split_named_in
-from transforms_lib.sources.values import to_name
 
 _MACHINE_ID = re.compile(rb'^\W*/[mg]/\w+"?\s*[,;\t]', re.MULTILINE)
 _BARE_ID = re.compile(r"[\w/-]+")

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources import delimited
-from transforms_lib.sources.delimited import LONGEST_LINE, Entry, Header, plain
-from transforms_lib.sources.documents import decode_json, load_json
-from transforms_lib.sources.formats.table.columns import is_known
-from transforms_lib.sources.listing import extension, is_image
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.columns.roles import is_known
+from transforms_lib.sources.files.listing import extension, is_image
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers import delimited
+from transforms_lib.sources.parsers.delimited import LONGEST_LINE, Entry, Header, plain
+from transforms_lib.sources.parsers.documents import decode_json, load_json
 from transforms_lib.storage.streams import refuse_bomb
 
 HEAD_BYTES = 1 << 18

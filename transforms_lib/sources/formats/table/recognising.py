@@ -5,20 +5,20 @@ import posixpath
 import re
 from typing import Any
 
-from transforms_lib.sources.delimited import plain
-from transforms_lib.sources.finding import fold
-from transforms_lib.sources.folders import is_named_for_images
+from transforms_lib.sources.bases.source import Strength
+from transforms_lib.sources.columns.cells import class_names_in
+from transforms_lib.sources.columns.roles import Columns, names_images
+from transforms_lib.sources.files.finding import fold
+from transforms_lib.sources.files.folders import is_named_for_images
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, extension, is_image, stem_of
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.label_studio import LabelStudio
-from transforms_lib.sources.formats.table.cells import class_names_in
-from transforms_lib.sources.formats.table.columns import Columns, names_images
 from transforms_lib.sources.formats.table.files import HEAD_BYTES, Head, head_of
 from transforms_lib.sources.formats.via import Via
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, extension, is_image, stem_of
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Strength
+from transforms_lib.sources.parsers.delimited import plain
+from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import split_named_in
-from transforms_lib.sources.values import to_id
 
 _NAMES_AN_IMAGE = re.compile("|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode(), re.IGNORECASE)
 _ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name

@@ -11,20 +11,20 @@ import msgspec
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.joining import with_classes
+from transforms_lib.sources.bases.table import stated_split
 from transforms_lib.sources.catalog import Catalog, Category, some_of
-from transforms_lib.sources.delimited import Entry, plain
-from transforms_lib.sources.documents import as_list
-from transforms_lib.sources.formats.table import cells
-from transforms_lib.sources.formats.table.cells import class_names_in, is_empty, unpacked
-from transforms_lib.sources.formats.table.columns import Columns, looks_like_labels, names_images
+from transforms_lib.sources.columns import cells
+from transforms_lib.sources.columns.cells import class_names_in, is_empty, unpacked
+from transforms_lib.sources.columns.roles import Columns, looks_like_labels, names_images
+from transforms_lib.sources.files.listing import is_image
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.table.files import Head
-from transforms_lib.sources.listing import is_image
-from transforms_lib.sources.merging import with_classes
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.regions import UNNAMED, name_region
-from transforms_lib.sources.shapes import drop_object
-from transforms_lib.sources.table import stated_split
-from transforms_lib.sources.values import to_flag, to_id, to_number, to_side, to_value
+from transforms_lib.sources.parsers.delimited import Entry, plain
+from transforms_lib.sources.parsers.documents import as_list
+from transforms_lib.sources.parsers.regions import UNNAMED, name_region
+from transforms_lib.sources.parsers.shapes import drop_object
+from transforms_lib.sources.parsers.values import to_flag, to_id, to_number, to_side, to_value
 
 _LARGEST_FRACTION = 1.5  # with room for a box that is over the edge
 _CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")

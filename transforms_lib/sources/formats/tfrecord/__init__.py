@@ -12,15 +12,15 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.sources.bases.column_shards import EntryContainer
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.entries import Found
 from transforms_lib.sources.entries.roles import Entry
-from transforms_lib.sources.entries.source import EntryContainer
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.unpacking import Images, looks_like_image
 from transforms_lib.sources.formats.tfrecord import features
 from transforms_lib.sources.formats.tfrecord.framing import Frame, frames, is_tfrecord
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.unpacking import Images, looks_like_image
-from transforms_lib.sources.values import to_side
+from transforms_lib.sources.parsers.values import to_side
 
 _NAME = re.compile(r"(?:\.(?:tfrecords?|tfrec|tfr|records?)(?:[-_]\d+)?|[-_]\d+-of-\d+)(?:\.gz)?$", re.I)
 _RECORDS_PEEKED = 4

@@ -9,7 +9,7 @@ from typing import Any
 
 from transforms_lib.sources.entries.objects import CORNERS, FRACTIONS
 from transforms_lib.sources.entries.roles import Entry
-from transforms_lib.sources.unpacking import looks_like_image
+from transforms_lib.sources.files.unpacking import looks_like_image
 
 Features = dict[str, list[Any]]
 BoxForms = Mapping[str, str]  # TFDS's, by feature

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from transforms_lib.sources.container import MAX_RECORD_BYTES
-from transforms_lib.sources.unpacking import Stream
+from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
+from transforms_lib.sources.files.unpacking import Stream
 from transforms_lib.storage import File
 
 HEADER = 12

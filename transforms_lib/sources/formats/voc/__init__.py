@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources import mask_colors
+from transforms_lib.sources.bases.sidecar import Lines, Member, Sidecar
+from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.folders import is_named_for_images
+from transforms_lib.sources.files.folders import is_named_for_images
+from transforms_lib.sources.files.listing import Listing, Listings, extension, stem_of
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.pairing import Pairs, pair
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.voc import lists
 from transforms_lib.sources.formats.voc.annotation import read_annotation
 from transforms_lib.sources.formats.voc.layout import Collection, Layout, Xmls
-from transforms_lib.sources.listing import Listing, Listings, extension, stem_of
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.pairing import Pairs, pair
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.sidecar import Lines, Member, Sidecar
-from transforms_lib.sources.source import Evidence, Strength
+from transforms_lib.sources.parsers import mask_colors
 from transforms_lib.sources.splits import is_training
 
 _ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?annotation\b", re.IGNORECASE)

@@ -7,12 +7,12 @@ import posixpath
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from transforms_lib.sources.folders import common_folder
+from transforms_lib.sources.files.folders import common_folder
+from transforms_lib.sources.files.listing import without_extension
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.voc.lists import DEFAULT_LISTS, find_lists
-from transforms_lib.sources.listing import without_extension
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split
-from transforms_lib.sources.values import to_name
 
 _ANNOTATION_FOLDERS = frozenset(("annotations", "annotation", "annots", "xml", "xmls"))
 

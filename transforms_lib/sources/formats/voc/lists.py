@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterable
 
-from transforms_lib.sources.finding import base_name, name_key
-from transforms_lib.sources.listing import extension, is_image, without_extension
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.finding import base_name, name_key
+from transforms_lib.sources.files.listing import extension, is_image, without_extension
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import safe_split
 
 DEFAULT_LISTS = ("train", "val", "test")

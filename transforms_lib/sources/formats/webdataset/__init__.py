@@ -12,14 +12,14 @@ import msgspec
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
+from transforms_lib.sources.bases.column_shards import EntryContainer
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.entries import Found
 from transforms_lib.sources.entries.roles import Entry, Unread
-from transforms_lib.sources.entries.source import EntryContainer
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar
 from transforms_lib.sources.formats.webdataset.grouping import Group, Shape, groups, is_about_the_shard
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.unpacking import Images, Stream
 
 _RECORDS_PEEKED = 16
 _RECORDS_TO_TELL = 2000  # after which a tar of a folder need not be read to its end

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 
 from transforms_lib import storage
-from transforms_lib.sources.container import MAX_RECORD_BYTES
+from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
 from transforms_lib.sources.entries.roles import Unread
+from transforms_lib.sources.files.listing import extension, is_documentation, is_image
+from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar
-from transforms_lib.sources.listing import extension, is_documentation, is_image
-from transforms_lib.sources.unpacking import Images, Stream
 from transforms_lib.storage import File
 
 MAX_TEXT_BYTES = 16 << 20

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from transforms_lib.sources.unpacking import Stream
+from transforms_lib.sources.files.unpacking import Stream
 
 BLOCK = 512
 MAX_NAME_BYTES = 1 << 20  # of a long name, or of a member's extended header

@@ -4,18 +4,18 @@ import re
 
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.sidecar import Sidecar
+from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category
-from transforms_lib.sources.class_names import YAML
-from transforms_lib.sources.folders import is_named_for_images, words_in
+from transforms_lib.sources.files.folders import is_named_for_images, words_in
+from transforms_lib.sources.files.listing import Listing, Listings
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.yolo import config
 from transforms_lib.sources.formats.yolo.lines import read_lines
 from transforms_lib.sources.formats.yolo.splits import Splits
-from transforms_lib.sources.listing import Listing, Listings
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.sidecar import Sidecar
-from transforms_lib.sources.source import Evidence
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.parsers.class_names import YAML
+from transforms_lib.sources.parsers.values import to_name
 
 _FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
 _LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)

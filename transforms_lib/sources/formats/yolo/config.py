@@ -7,9 +7,9 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
-from transforms_lib.sources.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
-from transforms_lib.sources.listing import Origin, extension
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.listing import Origin, extension
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
 
 SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "labels.txt", "class_names.txt")

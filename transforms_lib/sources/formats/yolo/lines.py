@@ -4,9 +4,9 @@ import math
 import re
 
 from transforms_lib.records import Note, Object, Sample
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.yolo.config import Config
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.shapes import drop_object, outlined
+from transforms_lib.sources.parsers.shapes import drop_object, outlined
 
 MAX_CLASS = 99_999
 _FURTHEST = 2  # times the image's side; a larger coordinate is in pixels

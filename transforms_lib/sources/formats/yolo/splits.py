@@ -9,10 +9,10 @@ import posixpath
 from collections.abc import Iterator
 
 from transforms_lib import storage
+from transforms_lib.sources.files.listing import extension, is_image, stem_of
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.yolo.config import Config, is_usual_list
-from transforms_lib.sources.listing import extension, is_image, stem_of
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
 from transforms_lib.sources.splits import split_named_in
 
 

@@ -12,8 +12,8 @@ from functools import cached_property
 
 from transforms_lib.records import Note, Sample
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.listing import extension, is_image, stem_of
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.files.listing import extension, is_image, stem_of
+from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.storage import File
 
 _URL = re.compile(r"https?://", re.IGNORECASE)

@@ -11,14 +11,20 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.joining import merge_rows
+from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.finding import ImageFinder, base_name, fold
-from transforms_lib.sources.folders import words_in
-from transforms_lib.sources.listing import TEXT_EXTENSIONS, Listings, extension, folder_of_images, without_extension
-from transforms_lib.sources.merging import merge_rows
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Row, Source
+from transforms_lib.sources.files.finding import ImageFinder, base_name, fold
+from transforms_lib.sources.files.folders import words_in
+from transforms_lib.sources.files.listing import (
+    TEXT_EXTENSIONS,
+    Listings,
+    extension,
+    folder_of_images,
+    without_extension,
+)
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import is_usual_split, safe_split, split_named_in
 from transforms_lib.storage import File
 

@@ -9,10 +9,11 @@ from typing import ClassVar, NamedTuple
 
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.label_files import STRAY, LabelReader
+from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.finding import ImageFinder, name_key
-from transforms_lib.sources.labels import STRAY, LabelReader
-from transforms_lib.sources.listing import (
+from transforms_lib.sources.files.finding import ImageFinder, name_key
+from transforms_lib.sources.files.listing import (
     Listing,
     Listings,
     Origin,
@@ -23,11 +24,10 @@ from transforms_lib.sources.listing import (
     stem_of,
     without_extension,
 )
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.pairing import Pairs, listed_stem, pair
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Evidence, Row, Source
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.pairing import Pairs, listed_stem, pair
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.storage import File
 
 MAX_LABEL_BYTES = 16 << 20

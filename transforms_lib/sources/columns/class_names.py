@@ -9,10 +9,10 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category
-from transforms_lib.sources.class_names import names_given, read_class_names
-from transforms_lib.sources.listing import Origin
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.files.listing import Origin
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.class_names import names_given, read_class_names
+from transforms_lib.sources.parsers.values import to_name
 
 Declared = Mapping[str, Mapping[int, str]]  # by the name of a value, such as `objects.label`, or ANY
 ANY = "*"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
 from transforms_lib.storage import File
 
 # With some that Pillow can't read, so that they reach the ledger instead of being passed over.

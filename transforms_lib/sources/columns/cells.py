@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from transforms_lib.sources.documents import as_list
-from transforms_lib.sources.values import to_name, to_number
+from transforms_lib.sources.parsers.documents import as_list
+from transforms_lib.sources.parsers.values import to_name, to_number
 
 _THOUSANDS = re.compile(r"-?[1-9]\d?,\d{3}")  # or a decimal comma
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+")

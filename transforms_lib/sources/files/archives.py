@@ -5,8 +5,15 @@ import re
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.listing import Listing, Origin, converted_folders, extension, is_documentation, is_image
-from transforms_lib.sources.overview import Overview
+from transforms_lib.sources.files.listing import (
+    Listing,
+    Origin,
+    converted_folders,
+    extension,
+    is_documentation,
+    is_image,
+)
+from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.splits import is_usual_split
 
 _FILES_GLANCED = 1000

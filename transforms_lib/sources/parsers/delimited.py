@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.documents import refuse_if_larger
-from transforms_lib.sources.listing import is_image
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.listing import is_image
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.documents import refuse_if_larger
 
 LONGEST_LINE = 16 << 20
 _MOST_LINES_A_ROW = 1000

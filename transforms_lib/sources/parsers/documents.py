@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
 
 LARGEST_FILE = 4 << 30
 

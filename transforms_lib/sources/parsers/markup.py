@@ -5,7 +5,7 @@ from typing import Any
 from lxml import etree
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.part import Part
 
 
 def parse_xml(part: Part, root_tag: str) -> Any:

@@ -10,13 +10,13 @@ from typing import ClassVar
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Origin
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.shard_names import missing_shards, splits_of
-from transforms_lib.sources.source import Evidence, Source, Strength
-from transforms_lib.sources.unpacking import Images
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Origin
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.shard_names import missing_shards, splits_of
+from transforms_lib.sources.files.unpacking import Images
 
 MAX_RECORD_BYTES = 512 << 20
 _SHARDS_PEEKED = 6

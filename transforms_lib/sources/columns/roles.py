@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from transforms_lib.sources.delimited import plain
-from transforms_lib.sources.listing import is_image
+from transforms_lib.sources.files.listing import is_image
+from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.splits import is_usual_split
 
 # The names of each role, as `plain` spells them, and the likeliest first.

@@ -6,9 +6,9 @@ import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
-from transforms_lib.sources.finding import fold
-from transforms_lib.sources.folders import is_named_for_images
-from transforms_lib.sources.listing import folder_of, is_image, stem_of
+from transforms_lib.sources.files.finding import fold
+from transforms_lib.sources.files.folders import is_named_for_images
+from transforms_lib.sources.files.listing import folder_of, is_image, stem_of
 
 Pairs = dict[str, list[str]]  # each label's images: one, none, or several that fit equally well
 MayPair = Callable[[str, str], bool]  # of a label's folder and an image's

@@ -8,15 +8,15 @@ import msgspec
 
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.records import Sample
-from transforms_lib.sources.finding import ImageFinder, base_name, fold
-from transforms_lib.sources.pairing import listed_stem
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.source import Row
+from transforms_lib.sources.bases.source import Row
+from transforms_lib.sources.files.finding import ImageFinder, base_name, fold
+from transforms_lib.sources.files.pairing import listed_stem
+from transforms_lib.sources.files.part import Part
 from transforms_lib.storage import File
 from transforms_lib.storage.ahead import map_ahead
 
 if TYPE_CHECKING:
-    from transforms_lib.sources.sidecar import Sidecar
+    from transforms_lib.sources.bases.sidecar import Sidecar
 
 STRAY = -1  # the number of a row whose file proved to be no label
 

@@ -16,11 +16,11 @@ from typing import ClassVar, NamedTuple
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.finding import ImageFinder, base_name, name_key
-from transforms_lib.sources.folders import ImageFolders
-from transforms_lib.sources.listing import Listing, Listings, Origin, is_image
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.finding import ImageFinder, base_name, name_key
+from transforms_lib.sources.files.folders import ImageFolders
+from transforms_lib.sources.files.listing import Listing, Listings, Origin, is_image
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import safe_split
 from transforms_lib.storage import File
 

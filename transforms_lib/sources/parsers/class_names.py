@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.listing import extension
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.files.listing import extension
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.values import to_name
 
 YAML = (".yaml", ".yml")
 MAX_NAMES_BYTES = 4 << 20

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.finding import name_key
-from transforms_lib.sources.source import Row
+from transforms_lib.sources.files.finding import name_key
 
 CLASSES_FIELD = "classes"  # for the classes of a whole image, where they can't be its one label
 

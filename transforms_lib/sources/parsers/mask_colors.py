@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings import Settings
-from transforms_lib.sources.part import Part
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.values import to_name
 
 if TYPE_CHECKING:
     from transforms_lib.images.class_masks import ClassMask

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.container import Container
+from transforms_lib.sources.columns.class_names import Declared, NameFiles, is_names_file
 from transforms_lib.sources.entries import EntryReader, Found
-from transforms_lib.sources.entries.naming import Declared, NameFiles, is_names_file
-from transforms_lib.sources.overview import Overview
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.files.part import Part
 
 
 class EntryContainer(Container):

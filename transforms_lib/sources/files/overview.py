@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from transforms_lib.sources.folders import MASK_ENDING
-from transforms_lib.sources.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, extension, is_image
-from transforms_lib.sources.part import Part
+from transforms_lib.sources.files.folders import MASK_ENDING
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, extension, is_image
+from transforms_lib.sources.files.part import Part
 
 _EXAMPLES_A_FOLDER = 12
 _STEMS_SAMPLED = 200

@@ -7,7 +7,7 @@ import numpy as np
 
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.shapes import Point, bounds
+from transforms_lib.sources.parsers.shapes import Point, bounds
 
 UNNAMED = "object"  # the class of regions to which a source gives none
 

@@ -1,0 +1,1 @@
+"""Text, JSON, XML, shapes and lists of classes, as several formats write them."""
