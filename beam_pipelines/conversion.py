@@ -26,7 +26,9 @@ from transforms_lib.shards.manifest import STATE
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
     scratch = None if job.settings.dry_run else unpacked_in(job.output)
-    read = ReadBatches(job.source, job.settings, recorded_format=job.recorded_format, scratch=scratch)
+    read = ReadBatches(
+        job.source, job.settings, earlier=job.earlier.decisions if job.earlier else None, scratch=scratch
+    )
     batches, catalog = pipeline | "Read" >> read
     return batches | "Plan" >> PlanBatches(job, catalog) | WriteShards(job) | Commit(job)
 

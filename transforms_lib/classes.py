@@ -11,12 +11,7 @@ from transforms_lib.records import Sample
 from transforms_lib.shards.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.parsers.class_names import read_class_names
-
-VOC_NAMES = (
-    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
-    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
+from transforms_lib.sources.parsers.class_names import VOC_NAMES, read_class_names
 
 # Darknet's coco.names has VOC's words for these classes.
 _COCO_WORDS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -93,6 +88,7 @@ def build_classes(
     if chosen:
         listed = list(enumerate(chosen.names, first))
         return ClassTable(chosen.table or _with_indexes(listed, _unreal(listed, catalog, used, by_name=True)))
+    used = {(name, None if name in catalog.renumbered else label) for name, label in used}
     stated = {*used, *((category.name, category.label) for category in catalog.categories)}
     numbered = {(label, name) for name, label in stated if label is not None}
     unnumbered = sorted({name for name, _ in stated} - {name for _, name in numbered})
@@ -112,6 +108,12 @@ def build_classes(
         labelled = list(enumerate(unnumbered, first))
     fresh = _with_indexes(labelled, _unreal(labelled, catalog, used, by_name=not numbered))
     return ClassTable(_append(earlier, fresh, keep_labels=bool(numbered)) if earlier else fresh)
+
+
+def mask_meanings(catalog: Catalog, used: Collection[Use], source: str = "") -> dict[int, str]:
+    """The class of each index of a source's masks: by its own numbers, unless the masks were seen to have others."""
+    own, seen = {item.label: item.name for item in build_classes(catalog, used).classes}, catalog.mask_classes[source]
+    return own if seen.items() <= own.items() else seen
 
 
 def _voc_table() -> list[ClassInfo]:

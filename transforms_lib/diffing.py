@@ -134,7 +134,7 @@ def _aspects(record: EncodedRecord) -> Aspects:
     return {
         "image": [hashlib.sha256(record.image).digest(), about["width"], about["height"]],
         "class_mask": record.class_mask and hashlib.sha256(record.class_mask).digest(),
-        "class": about.get("name"),
+        "class": [about["name"]] if "name" in about else about.get("names", []),
         **{name: about[name] for name in ("file_name", "objects", "captions", "fields")},
     }
 

@@ -32,6 +32,22 @@ def pixel_range(value: Any) -> tuple[float, ...]:
     return ends
 
 
+def background(value: Any) -> int | str:
+    try:
+        return "none" if value == "none" else integer(0, 255)(value)
+    except ValueError:
+        raise ValueError("expected a grey level from 0 to 255, or none") from None
+
+
+def group_by(value: Any) -> str:
+    try:
+        if "(" in text(value) and not re.compile(value).groups:
+            raise re.error("it has no group")
+    except re.error as error:
+        raise ValueError(f"expected a field, or a regular expression such as '^(.+)_frame', and {error}") from None
+    return text(value)
+
+
 def count_or_share(least: int) -> Parser:
     def parse(value: Any) -> str:
         if not str(value).endswith("%"):

@@ -1,13 +1,14 @@
 """What flows through the pipeline (a Sample, with no pixels) and what a shard stores (a Record)."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from transforms_lib.errors import InputError
 from transforms_lib.storage import File
 
 Action = Literal["repaired", "dropped_object", "dropped_image"]
@@ -38,6 +39,7 @@ class Object(msgspec.Struct, array_like=True, gc=False):
     segmentation: bytes | None = None  # COCO's polygons or RLE, as JSON
     keypoints: list[float] | None = None  # flat x, y, visibility
     fields: dict[str, Any] | None = None  # the user's own
+    score: float | None = None  # where a model made it. Reading turns it into a field
 
     def in_pixels(self, width: int, height: int) -> "Object":
         """From fractions of an image of this size."""
@@ -92,7 +94,26 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
     keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
     mask_colors: bytes = b""  # R, G and B for each class, where `class_mask` does not hold indices
-    mask_labels: bytes = b""  # the label of each of its 256 indices, where classes were joined
+    mask_labels: bytes = b""  # the label of each of its 256 indices, where those differ
+    mask_values: bytes = b""  # the indices that stand for a class, where the source names its classes
+    class_names: list[str] = []  # in the place of `class_name`, where the image has several classes
+    labels: list[int] = []  # in the place of `label`, where any image of the dataset has several
+    pixel_range: tuple[float, float] | None = None  # black and white, where the source's images settled them
+    background: int | None = None  # the same for the grey that lies beneath what is transparent
+    former_id: str = ""  # the id that earlier releases gave it, or a path that ends in that id
+    group: str = ""  # shared by images that stay on one side of a holdout
+    copy_of: list[tuple[str, str, str]] = []  # the split, id and group of better copies, the best first
+    step_result: bytes = b""  # what the step made of this very sample in an earlier run
+
+    @property
+    def classes(self) -> list[str]:
+        """Those of the whole image."""
+        return self.class_names if self.class_name is None else [self.class_name]
+
+    def with_classes(self, names: Iterable[str]) -> "Sample":
+        distinct = list(dict.fromkeys(names))
+        one, several = (distinct[0], []) if len(distinct) == 1 else (None, distinct)
+        return replace(self, class_name=one, class_names=several)
 
     @property
     def dropped(self) -> bool:
@@ -111,6 +132,17 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
             return self
         objects = [item.in_pixels(width, height) for item in self.objects]
         return replace(self, width=width, height=height, objects=objects, normalized=False)
+
+
+def checked(sample: Sample) -> Sample:
+    """Of the user's own making. A string where a list belongs would be taken letter by letter."""
+    if not isinstance(sample, Sample):
+        raise InputError(f"A {type(sample).__name__} stands where a Sample belongs.")
+    for name, kind in (("captions", str), ("class_names", str), ("objects", Object)):
+        values = getattr(sample, name)
+        if not isinstance(values, list | tuple) or not all(isinstance(value, kind) for value in values):
+            raise InputError(f"`{name}` of sample {sample.id} is {values!r:.80}. Give a list of {kind.__name__}.")
+    return sample
 
 
 def builtin(value: Any) -> Any:
@@ -168,8 +200,10 @@ class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
     objects: Annotated[list[StoredObject], Stored(None)]
     captions: Annotated[list[str], Stored(["string"])]
     tokens: Annotated[list[list[int]], Stored([["int64"]])]
-    label: Annotated[int | UnsetType, Stored("int64", "image/class/label", "image_labels")] = UNSET
-    name: Annotated[str | UnsetType, Stored("string", "image/class/text", "image_labels")] = UNSET
+    label: Annotated[int | UnsetType, Stored("int64", "image/class/label", "single_label")] = UNSET
+    name: Annotated[str | UnsetType, Stored("string", "image/class/text", "single_label")] = UNSET
+    labels: Annotated[list[int] | UnsetType, Stored(["int64"], "image/class/labels", "multi_label")] = UNSET
+    names: Annotated[list[str] | UnsetType, Stored(["string"], "image/class/texts", "multi_label")] = UNSET
     fields: Annotated[dict[str, Any], Stored(None, needs="fields")] = {}
 
 

@@ -85,6 +85,13 @@ class Settings:
         repeatable=True,
     )
     stratify: bool = option(False, switch, "Make --holdout take the same fraction of every class.", effect="plan")
+    group_by: str | None = option(
+        None,
+        parsers.group_by,
+        "Keep on one side of --holdout the images that share this field, or this expression's first group.",
+        "FIELD|REGEX",
+        effect="plan",
+    )
     images: str | None = option(
         None, path, "The folder of the images. Default: searched for in the source.", "DIR", effect="path"
     )
@@ -103,7 +110,13 @@ class Settings:
         effect="path",
     )
     box_format: str | None = _one_of(
-        None, BOX_FORMATS, "The meaning of the four numbers in a table's bbox column. Default: xywh.", "path"
+        None, BOX_FORMATS, "The meaning of a bbox's four numbers. Default: as the boxes tell, or else xywh.", "path"
+    )
+    crowds: str | None = _one_of(
+        None, ("keep", "objects"), "Keep the crowd marks however many there are, or clear them.", "plan"
+    )
+    conf: float | None = option(
+        None, number(0, 1), "Take a model's detections for labels, if they score P or more.", "P", effect="plan"
     )
     resize: str | None = _one_of(
         None,
@@ -187,7 +200,9 @@ class Settings:
         "Remove duplicate images: identical files, or with near also resized and recompressed copies.",
         "plan",
     )
-    masks: bool = option(False, switch, "Also store the instance masks and class masks.")
+    masks: bool | None = option(
+        None, switch, "Store instance masks and class masks. Default: where they are the label."
+    )
     fields: tuple[str, ...] = option(
         (),
         parsers.names,
@@ -230,7 +245,7 @@ class Settings:
     max_dropped: str | None = option(
         None,
         parsers.count_or_share(0),
-        "Fail if more images than this are unusable. Default: 10 or 1%, whichever is more.",
+        "Fail if more images than this are unusable. Default: 10 or 1%, and never over half of a split.",
         "N|P%",
         effect="run",
     )
@@ -242,14 +257,14 @@ class Settings:
     pixel_range: tuple[float, float] | None = option(
         None,
         parsers.pixel_range,
-        "The values of black and white in images of more than 8 bits. Default: 0,65535, or 0,1 for floats.",
+        "The values of black and white in images of more than 8 bits. Default: as the images tell.",
         "LOW,HIGH",
     )
-    background: int | None = option(
+    background: int | str | None = option(
         None,
-        integer(0, 255),
-        "Lay transparent images on this grey level, from 0 to 255. Default: the alpha channel is dropped.",
-        "V",
+        parsers.background,
+        "Lay transparent images on this grey level, or with none drop their alpha. Default: white, if they show on it.",
+        "V|none",
     )
     size_mismatch: str = _one_of(
         "drop",
@@ -323,6 +338,8 @@ class Settings:
             raise InputError(f"--rename gives {twice[0]!r} two new names. Give it one.")
         if self.stratify and not self.holdout:
             raise InputError("--stratify has no split to fill. Add one, as in --holdout val=0.2.")
+        if self.group_by and not self.holdout:
+            raise InputError("--group-by has no split to fill. Add one, as in --holdout val=0.2.")
         if len(dict(self.holdout)) < len(self.holdout):
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
@@ -344,7 +361,17 @@ class Settings:
     def values(self, *effects: Effect) -> dict[str, Any]:
         """The settings that have one of these effects, as manifests and fingerprints state them."""
         values = {name: getattr(self, name) for name, item in options_of(self).items() if item.effect in effects}
+        values |= {"masks": bool(self.masks)} if "masks" in values else {}  # `Decisions` has what the default came to
         return {name: value for name, value in values.items() if name in _FORMAT_1 or value != getattr(Settings, name)}
+
+    def recorded(self) -> dict[str, Any]:
+        """Those that a manifest has."""
+        return self.values("records", "plan", "path")
+
+    @property
+    def group_field(self) -> str | None:
+        """`group_by`, unless it is a regular expression."""
+        return None if not self.group_by or "(" in self.group_by else self.group_by
 
     def drops_allowed(self, images_read: int) -> float:
         if self.max_dropped is None:

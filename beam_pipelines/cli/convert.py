@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 import click
@@ -9,9 +10,9 @@ from transforms_lib.settings import Settings
 
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
-    "Choosing images and classes": "split stratify rename classes limit only exclude min_size min_box max_words "
-    "drop_empty dedupe",
-    "Labels": "masks fields keep_unannotated tokenizer vocab min_count",
+    "Choosing images and classes": "split stratify group_by rename classes limit only exclude min_size min_box "
+    "max_words drop_empty dedupe",
+    "Labels": "masks fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
     "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
     "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
@@ -60,6 +61,10 @@ def _print_plan(summary: dict[str, Any]) -> None:
     common.print_table(("split", "images", "objects", "shards"), rows)
     _print_joined(summary)
     common.print_ledger(summary["ledger"])
+    for source, decided in summary["decisions"].items():
+        common.say(f"{source or 'The source'} is read with these decisions:", bold=True)
+        for question, answer in decided.items():
+            common.say(f"  {question.replace('_', ' ')}: {answer if isinstance(answer, str) else json.dumps(answer)}")
     reuse = f", and {summary['shards_reused']:,} shard files would be reused" if "parent" in summary else ""
     size = f"It would take about {decimal(summary['estimated_bytes'])}{reuse}."
     common.say(f"{summary['source_format']} with {summary['classes']:,} classes. {size} Nothing was written.")

@@ -16,6 +16,8 @@ from beam_pipelines.stages.sums import Merging
 from transforms_lib.parcels import changed_batch, each_changed, of_batch, samples_in, total_of, weight_of
 from transforms_lib.records import Sample
 
+KEYED = beam.typehints.KV[int, Any]
+
 
 def map_samples(change: Callable[..., Sample], *arguments: Any) -> beam.PTransform:
     """From batches to batches, with each sample replaced by `change(sample, *arguments)`."""
@@ -42,6 +44,23 @@ class SumSamples(beam.PTransform):
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         totals = batches | "Each" >> ParallelMap(of_batch, total_of, self._new_total).with_output_types(Any)
         return totals | "All" >> beam.CombineGlobally(Merging(self._new_total))
+
+
+class Meet(beam.PTransform):
+    """From two collections of keyed values to each key with the values of both.
+
+    The first is grouped by itself beforehand. Beam's in-memory runner holds a Flatten back until all that reads the
+    same input has run, so it would wait for ever for a step that needs what comes of this one.
+    """
+
+    def expand(self, both: Any) -> beam.PCollection:
+        first, second = both
+        apart = first | "Alone" >> beam.GroupByKey() | "Ungroup" >> beam.FlatMap(_ungrouped).with_output_types(KEYED)
+        return (apart, second) | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey()
+
+
+def _ungrouped(group: Any) -> Any:
+    return ((group[0], value) for value in group[1])
 
 
 class UnbatchSamples(beam.PTransform):

@@ -6,7 +6,7 @@ Our shuffles take them already packed, since a runner decodes and encodes a valu
 import apache_beam as beam
 import msgspec
 
-from transforms_lib.records import Sample
+from transforms_lib.records import Sample, checked
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(Sample).decode
@@ -14,7 +14,7 @@ unpack = msgspec.msgpack.Decoder(Sample).decode
 
 class SampleCoder(beam.coders.Coder):
     def encode(self, value: Sample) -> bytes:
-        return pack(value)
+        return pack(checked(value))
 
     def decode(self, encoded: bytes) -> Sample:
         return unpack(encoded)

@@ -1,19 +1,20 @@
-"""Drops all but one of each group of copies. Only names, keys and hashes are shuffled."""
+"""Finds the images that are copies of each other, and keeps one of each. No pixels are shuffled."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsList, AsSingleton
-from apache_beam.typehints import KV
 
 from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages.batching import gather, map_samples
-from beam_pipelines.stages.parallel import ParallelMap
+from beam_pipelines.stages.batching import KEYED, Meet, gather, map_batches
+from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
+from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
-from transforms_lib.selecting import duplicates, filters, hashing
+from transforms_lib.converting.trials import Trials
+from transforms_lib.selecting import duplicates, hashing, keepers
 from transforms_lib.selecting.hashing import Hasher
 from transforms_lib.settings import Settings
 
@@ -22,18 +23,29 @@ SHARES = 64  # of the keys, on a cluster
 Parcels = tuple[int, Iterable[bytes]]
 
 
-@dataclasses.dataclass(eq=False)
-class Deduplicate(beam.PTransform):
-    """From batches of samples to the same with the copies dropped, and the batches of hashes for SaveHashes."""
+class Found(NamedTuple):
+    hashed: beam.PCollection  # of batches of candidates, for SaveHashes
+    copies: beam.PCollection  # of one Copies
 
-    hasher: Hasher
+
+@dataclasses.dataclass(eq=False)
+class FindCopies(beam.PTransform):
+    """From batches of samples to a Found. Without `dedupe` it looks only at the splits that are `carved`."""
+
+    job: Job
+    carved: beam.PCollection | None
 
     def expand(self, source: beam.PCollection) -> Any:
-        hasher, settings = self.hasher, self.hasher.settings
+        hasher, settings, earlier = self.job.hasher, self.job.settings, self.job.earlier
         shares = 1 if is_in_one_process(source) else SHARES
-        candidates = source | "Candidates" >> gather(hashing.deal_candidates).with_output_types(KV[int, bytes])
-        groups = candidates | "Groups" >> beam.GroupByKey()
-        batches = groups | "Recall" >> beam.FlatMapTuple(hasher.recall)
+        carved = () if self.carved is None else AsSingleton(self.carved)
+        deal = gather(hasher.deal_candidates, None if settings.dedupe else carved)
+        candidates = source | "Candidates" >> deal.with_output_types(KEYED)
+        if earlier:
+            pieces = source.pipeline | "Pieces" >> beam.Create(earlier.pieces)
+            members = pieces | "Members" >> beam.FlatMap(_members, earlier).with_output_types(KEYED)
+        buckets = (candidates, members) | Meet() if earlier else candidates | "Buckets" >> beam.GroupByKey()
+        batches = buckets | "Recall" >> beam.FlatMapTuple(hasher.recall)
         if shares > 1:
             batches |= "Spread" >> beam.Reshuffle()
         keyed = batches | "Keys" >> ParallelMap(hasher.with_keys).with_output_types(bytes)
@@ -45,23 +57,47 @@ class Deduplicate(beam.PTransform):
             | "Suspects" >> beam.CombineGlobally(_unite)
         )
         hashed = keyed | "Hashes" >> ParallelMap(hasher.with_hashes, suspects).with_output_types(bytes)
-        keepers = (
+        copies = (
             hashed
             | "DealSuspects" >> beam.FlatMap(duplicates.deal_suspects, suspects, shares, settings)
             | "MeetSuspects" >> beam.GroupByKey()
-            | "Link" >> beam.Map(_links_in, shares, settings)
+            | "Link" >> beam.Map(_links_in, shares, carved, settings)
             | "Links" >> beam.combiners.ToList()
-            | "Keepers" >> beam.Map(duplicates.find_keepers)
+            | "Copies" >> beam.Map(duplicates.find_copies)
         )
-        return source | "Drop" >> map_samples(filters.unless_duplicate, AsSingleton(keepers)), hashed
+        return Found(hashed, copies)
+
+
+@dataclasses.dataclass(eq=False)
+class Deduplicate(beam.PTransform):
+    """From batches of samples to the same, with all but one of each picture dropped."""
+
+    job: Job
+    copies: beam.PCollection
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        copies = AsSingleton(self.copies)
+        dealt = batches | "Deal" >> gather(keepers.deal_copies, copies).with_output_types(KEYED)
+        met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(_listed)
+        keep = ParallelFlatMap(keepers.keep_one, copies, Trials(self.job).is_usable).with_output_types(Any)
+        others = batches | "Others" >> map_batches(keepers.without_copies, copies)
+        return (met | "Keep" >> keep, others) | beam.Flatten()
+
+
+def _members(piece: Any, earlier: Any) -> Any:
+    return hashing.deal_members(stored.member for stored in earlier.stored(piece))
+
+
+def _listed(group: Any) -> Any:
+    return list(group[1])
 
 
 def _suspects_in(_: int, parcels: Iterable[bytes]) -> Any:
     return duplicates.find_suspects(parcels)
 
 
-def _links_in(share: Parcels, shares: int, settings: Settings) -> bytes:
-    return duplicates.find_links(*share, shares, settings)
+def _links_in(share: Parcels, shares: int, carved: Any, settings: Settings) -> bytes:
+    return duplicates.find_links(*share, shares, carved, settings)
 
 
 def _unite(numbers: Iterable[Any]) -> Any:
@@ -82,7 +118,7 @@ class SaveHashes(beam.PTransform):
 
 
 def _by_group(batch: bytes) -> tuple[int, bytes]:
-    return hashing.unpack(batch)[0].group, batch
+    return hashing.bucket_of(hashing.unpack(batch)[0].id), batch
 
 
 def _save(group: Parcels, hasher: Hasher, plan: Plan) -> Iterator[int]:

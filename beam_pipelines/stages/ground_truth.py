@@ -8,12 +8,14 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batching import BatchSamples
+from beam_pipelines.stages.batching import BatchSamples, UnbatchSamples
 from beam_pipelines.stages.parallel import ParallelMap
-from beam_pipelines.stages.reading import ReadSamples
+from beam_pipelines.stages.reading import ReadBatches
+from beam_pipelines.stages.reusing import KeepIds
 from beam_pipelines.stages.sums import Summing
+from transforms_lib.converting.kept_ids import unknown_digest
 from transforms_lib.evaluation.classes import ClassMapping, map_classes
-from transforms_lib.evaluation.ground_truth import TruthCounts, read_stored, with_sizes
+from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, read_stored, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.records import Sample
@@ -48,13 +50,31 @@ class ReadGroundTruth(beam.PTransform):
             samples = stored | "Samples" >> beam.FlatMap(_samples)
             catalog = begin | "Catalog" >> beam.Create([Catalog(format=dataset.source_format)])
         else:
-            read, catalog = begin | ReadSamples(plan.source, plan.reading)
-            samples = read | "Split" >> beam.Filter(_is_covered, plan)
+            samples, catalog = begin | _ReadTruth(plan)
         if not dataset:  # a dataset knows its images' sizes
             samples = samples | BatchSamples() | "ReadSizes" >> beam.FlatMap(with_sizes)
         counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
         classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)
         return TruthParts(samples, stored | "Geometries" >> beam.FlatMap(_geometries), catalog, classes)
+
+
+@dataclasses.dataclass(eq=False)
+class _ReadTruth(beam.PTransform):
+    """Gives the source's samples that are scored, under the dataset's ids, and its catalog."""
+
+    plan: EvaluationPlan
+
+    def expand(self, begin: PBegin) -> Any:
+        plan, converted = self.plan, self.plan.converted
+        source = begin | ReadBatches(plan.source, plan.reading, earlier=plan.decisions, is_truth=True)
+        if converted and (converted.has_former_ids or converted.has_kept_ids):
+            source |= KeepIds(converted, unknown_digest)
+        batches, catalog = source
+        samples = batches | UnbatchSamples()
+        if converted and converted.held_out:
+            elsewhere = begin | "Plan" >> beam.Create([plan]) | "Elsewhere" >> beam.Map(ids_elsewhere)
+            samples |= "Split" >> beam.Filter(_is_covered, plan, AsSingleton(elsewhere))
+        return samples, catalog
 
 
 @dataclasses.dataclass(eq=False)
@@ -66,7 +86,7 @@ class ReadClasses(beam.PTransform):
     def expand(self, begin: PBegin) -> beam.PCollection:
         plan = self.plan
         catalog = (
-            (begin | ReadSamples(plan.source, plan.reading)).catalog
+            (begin | ReadBatches(plan.source, plan.reading, earlier=plan.decisions, is_truth=True))[1]
             if plan.source
             else begin | beam.Create([Catalog()])
         )
@@ -81,8 +101,8 @@ def _geometries(stored: Stored) -> Iterator[tuple[str, Geometry]]:
     return ((sample.id, geometry) for sample, geometry in stored)
 
 
-def _is_covered(sample: Sample, plan: EvaluationPlan) -> bool:
-    return plan.covers(sample.split)
+def _is_covered(sample: Sample, plan: EvaluationPlan, elsewhere: Any) -> bool:
+    return plan.covers(sample.split) and sample.id not in elsewhere
 
 
 def _map_classes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> ClassMapping:

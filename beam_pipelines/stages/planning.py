@@ -22,6 +22,7 @@ from transforms_lib.converting.plan import Plan, PlannedShard, ShardKey, make_pl
 from transforms_lib.converting.preparing import Addressed, Prepared, address, prepare
 from transforms_lib.converting.statistics import DatasetStatistics
 from transforms_lib.parcels import SAMPLES
+from transforms_lib.records import checked
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 _SENT = KV[KV[str, int], Any]  # a shard, and a parcel of its samples with their weight
@@ -67,11 +68,11 @@ class PlanShards(PlanBatches):
     """Shape, screen and count the samples, number their classes and words, claim the output, and group them by shard.
 
     `catalog` is that of ReadSamples, or several flattened. Without one, the classes are those that the samples use.
-    The job's renames, filters and `holdout` apply here, the last unless ReadSamples has carved it out. Gives a Planned.
+    The job's renames, filters and `holdout` apply here. Gives a Planned.
     """
 
     def expand(self, samples: beam.PCollection) -> Any:
-        return super().expand(samples | BatchSamples())
+        return super().expand(samples | "Check" >> beam.Map(checked) | BatchSamples())
 
 
 def _no_catalog(_: bytes) -> Catalog:

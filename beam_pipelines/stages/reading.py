@@ -12,12 +12,12 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages.batching import UnbatchSamples, map_batches
-from beam_pipelines.stages.holding_out import HoldOut
 from beam_pipelines.stages.sharing import ReadInShares
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.selecting import merging
 from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import Decisions
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_here
@@ -29,34 +29,34 @@ class SourceSamples(NamedTuple):
 
 
 class ReadBatches(beam.PTransform):
-    """As ReadSamples, but it gives batches of samples, and carves out no split."""
+    """As ReadSamples, but it gives batches of samples."""
 
     def __init__(
         self,
         source: merging.Sources | None,
         settings: Settings | None = None,
         *,
-        recorded_format: str | Mapping[str, str] | None = None,
+        earlier: Mapping[str, Decisions] | None = None,
         scratch: str | None = None,
+        is_truth: bool = False,
     ) -> None:
         super().__init__()
         if source is None:
             raise InputError("ReadSamples needs a source. Give its path.")
         self._paths, self._settings = merging.source_paths(source), settings or Settings()
-        self._formats = recorded_format if isinstance(recorded_format, Mapping) else {"": recorded_format}
-        self._scratch = scratch
+        self._earlier, self._scratch, self._is_truth = earlier or {}, scratch, is_truth
 
     def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
         scratch = self._scratch or _temporary_folder(begin)
         if len(self._paths) > 1:
             return self._merge(begin, scratch)
-        request = Request(self._paths[0], self._settings, self._formats.get(""), scratch)
+        request = Request(self._paths[0], self._settings, self._earlier.get(""), scratch, is_truth=self._is_truth)
         return begin | "Request" >> beam.Create([request], reshuffle=False) | _ReadSource()
 
     def _merge(self, begin: Any, scratch: str) -> Any:
         parcels, catalogs, wanted = [], [], self._settings.split
         for number, (name, path) in enumerate(merging.name_sources(self._paths).items(), 1):
-            request = Request(path, self._settings, self._formats.get(name), scratch)
+            request = Request(path, self._settings, self._earlier.get(name), scratch)
             own, catalog = (
                 begin
                 | f"Request{number}" >> beam.Create([request], reshuffle=False)
@@ -73,8 +73,8 @@ class ReadBatches(beam.PTransform):
 class ReadSamples(ReadBatches):
     """Read the splits of a source, or of a list of them to merge. Gives a SourceSamples.
 
-    It carves out the splits of `settings.holdout`, unless they are stratified or merged, which is for PlanShards.
-    `recorded_format` is that of an earlier run on this source, which wins where the files fit several.
+    The samples have the source's own splits. PlanShards carves out those of `settings.holdout`.
+    `earlier` has the decisions of an earlier run, as in its manifest, which stand where the files leave a doubt.
     `scratch` is a folder that every worker reaches, for images that must be unpacked. By default it is a temporary one.
     """
 
@@ -83,9 +83,7 @@ class ReadSamples(ReadBatches):
         return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
 
     def expand(self, begin: Any) -> Any:
-        (batches, catalog), settings = super().expand(begin), self._settings
-        if settings.holdout and not settings.stratify and len(self._paths) == 1:
-            batches, catalog = (batches, catalog) | HoldOut(settings.holdout)
+        batches, catalog = super().expand(begin)
         return SourceSamples(batches | UnbatchSamples(), catalog)
 
 

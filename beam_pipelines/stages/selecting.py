@@ -18,14 +18,14 @@ class JoinClasses(beam.PTransform):
     """From batches of samples and their sources' catalogs to the same with the new names, and one catalog."""
 
     sources: Sequence[str]  # their names, where there are several
-    renames: joining.Renames
+    settings: Settings
 
     def expand(self, source: Any) -> Any:
         batches, catalogs = source
         usages = batches | "Usage" >> SumSamples(functools.partial(joining.Usages, self.sources))
-        join = beam.Map(joining.join_classes, AsSingleton(usages), self.renames)
+        join = beam.Map(joining.join_classes, AsSingleton(usages), self.settings)
         catalog = catalogs | "Catalogs" >> beam.combiners.ToList() | "Join" >> join
-        return batches | "Rename" >> map_samples(joining.renamed, self.renames), catalog
+        return batches | "Rename" >> map_samples(joining.renamed, dict(self.settings.rename)), catalog
 
 
 @dataclasses.dataclass(eq=False)

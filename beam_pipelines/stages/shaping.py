@@ -6,25 +6,26 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.stages.batching import map_batches, map_samples
-from beam_pipelines.stages.deduplicating import Deduplicate
-from beam_pipelines.stages.holding_out import HoldOut
+from beam_pipelines.stages.deduplicating import Deduplicate, FindCopies, Found
+from beam_pipelines.stages.holding_out import ChooseCarved, HoldOut
+from beam_pipelines.stages.reusing import KeepIds
 from beam_pipelines.stages.selecting import ChooseIds, JoinClasses, Limit
-from beam_pipelines.stages.stratifying import Stratify
 from transforms_lib.converting.job import Job
+from transforms_lib.converting.trials import Trials
 from transforms_lib.selecting.filters import without_long_captions, without_small_images
 from transforms_lib.settings import Settings
 
 
 def is_screened_early(settings: Settings) -> bool:
     """Whether a step of Shape must know which samples are usable. Otherwise planning screens them in its own pass."""
-    return bool(settings.max_words or settings.min_size or settings.dedupe or settings.stratify or settings.limit)
+    return bool(settings.max_words or settings.min_size or settings.dedupe or settings.holdout or settings.limit)
 
 
 @dataclasses.dataclass(eq=False)
 class Shape(beam.PTransform):
     """From batches and catalogs to the same, and any hashes to save. A setting that is off adds no step.
 
-    Filters come before the search for copies, so that the one kept is not then dropped. Strata count what is left.
+    Filters come before the search for copies, so that the one kept is not then dropped. The holdout divides the rest.
     The limit is last, so that a smaller subset lies within a larger.
     """
 
@@ -32,12 +33,13 @@ class Shape(beam.PTransform):
 
     def expand(self, source: Any) -> Any:
         job, settings, hashes = self.job, self.job.settings, []
+        if (earlier := job.earlier) and (earlier.has_former_ids or earlier.has_kept_ids):
+            source |= KeepIds(earlier, Trials(job).digest_of)
         if job.merged or settings.rename:
-            source |= JoinClasses(list(job.merged), dict(settings.rename))
+            source |= JoinClasses(list(job.merged), settings)
         if settings.only or settings.exclude:
             source |= ChooseIds(settings)
-        if settings.holdout and not settings.stratify:
-            source |= HoldOut(settings.holdout)
+        carved = source | ChooseCarved(settings.holdout) if settings.holdout else None
         batches, catalogs = source
         if is_screened_early(settings):
             batches |= "Screen" >> map_samples(job.screen)
@@ -45,10 +47,13 @@ class Shape(beam.PTransform):
             batches |= "DropLongCaptions" >> map_samples(without_long_captions, settings.max_words)
         if settings.min_size:
             batches |= "DropSmallImages" >> map_batches(without_small_images, settings)
+        if settings.dedupe or settings.holdout:
+            found = Found(*batches | FindCopies(job, carved))
+            hashes = [found.hashed]
         if settings.dedupe:
-            batches, *hashes = batches | Deduplicate(job.hasher)
-        if settings.stratify:
-            batches, catalogs = (batches, catalogs) | Stratify(job)
+            batches |= Deduplicate(job, found.copies)
+        if settings.holdout:
+            batches, catalogs = (batches, catalogs) | HoldOut(settings, carved, found, bool(earlier and earlier.sides))
         if settings.limit:
             batches |= Limit(settings.limit)
         return batches, catalogs, *hashes

@@ -24,16 +24,21 @@ class ReadInShares(beam.PTransform):
         files, prepared = request | _Prepare()
         reading = AsSingleton(prepared)
 
-        def step(function: Any) -> Any:
-            return beam.FlatMap(_take, function, reading).with_outputs("rows", "catalogs", main="samples")
+        def step(function: Any, known: Any) -> Any:
+            return beam.FlatMap(_take, function, known).with_outputs("rows", "catalogs", main="samples")
 
-        read = prepared | "Parts" >> beam.FlatMap(_parts) | "Spread" >> beam.GroupByKey() | "Read" >> step(_read)
-        joined = _shares("Join", read.rows, files.join) | "Join" >> step(sharing.join)
-        found = _shares("Find", joined.rows, files.find) | "Find" >> step(sharing.find)
+        read = (
+            prepared | "Parts" >> beam.FlatMap(_parts) | "Spread" >> beam.GroupByKey() | "Read" >> step(_read, reading)
+        )
+        told = read.catalogs | "Tell" >> beam.CombineGlobally(_merge_catalogs).without_defaults()
+        knowing = AsSingleton(prepared | "Know" >> beam.Map(Reading.knowing, AsList(told)))
+        joined = _shares("Join", read.rows, files.join) | "Join" >> step(sharing.join, knowing)
+        found = _shares("Find", joined.rows, files.find) | "Find" >> step(sharing.find, knowing)
         said = (read.catalogs, joined.catalogs, found.catalogs) | "Catalogs" >> beam.Flatten()
         merged = said | "Merge" >> beam.CombineGlobally(_merge_catalogs).without_defaults()
         catalog = prepared | "Catalog" >> beam.Map(Reading.catalog, AsList(merged))
-        return (read.samples, found.samples) | "Samples" >> beam.Flatten(), catalog
+        samples = (read.samples, found.samples) | "Samples" >> beam.Flatten()
+        return samples | "Follow" >> beam.Map(_follow, reading, AsSingleton(catalog)), catalog
 
 
 class _Prepare(beam.PTransform):
@@ -125,6 +130,10 @@ def _take(group: Any, step: Any, reading: Any) -> Iterator[Any]:
     yield from outputs.samples
     yield from (TaggedOutput("rows", sent) for sent in outputs.rows)
     yield from (TaggedOutput("catalogs", catalog) for catalog in outputs.catalogs)
+
+
+def _follow(samples: Any, reading: Any, catalog: Any) -> Any:
+    return sharing.follow(samples, reading, catalog)
 
 
 def _merge_catalogs(catalogs: Iterable[Any]) -> Any:

@@ -48,7 +48,7 @@ def test_the_ledger_balances_and_every_box_lies_in_its_image(tmp_path_factory, i
         tmp_path_factory.mktemp("damaged") / "source", entries, objects, files=contents | {"sound.jpg": WHOLE}
     )
 
-    result = Result(source, **options, **fit)
+    result = Result(source, max_dropped="100%", **options, **fit)
 
     dropped = [line for line in result.ledger if line["action"] == "dropped_image"]
     assert sorted([*result.records, *(line["id"] for line in dropped)]) == sorted(str(e["id"]) for e in entries)

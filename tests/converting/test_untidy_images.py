@@ -39,7 +39,7 @@ KINDS = {
 @pytest.mark.filterwarnings("ignore:Palette images")
 @pytest.mark.parametrize(("encoding", "format"), [("png", "PNG"), ("jpeg", "JPEG")])
 def test_every_kind_of_image_named_jpg_is_stored_as_rgb_in_the_stated_encoding(tmp_path, encoding, format):
-    result = convert_files(tmp_path, KINDS, encoding=encoding)
+    result = convert_files(tmp_path, KINDS, encoding=encoding, background="none")
 
     assert result.reasons == {"RGBA": ["repaired alpha_dropped"]}  # no pixel has a transparent entry of the palette
     for name, data in KINDS.items():
@@ -115,7 +115,7 @@ def test_unreadable_images_are_dropped_and_the_run_goes_on(tmp_path, settings):
     for name, data in {**bad, "good": whole}.items():
         put(source / f"{name}.jpg", data)
     (source / "link.jpg").symlink_to("nowhere")
-    result = Result(source, **settings)
+    result = Result(source, max_dropped=8, **settings)
 
     assert list(result.records) == ["good"]
     assert result.reasons == {
@@ -157,7 +157,7 @@ def test_a_stated_size_that_differs(tmp_path):
     annotations = [annotation(bbox=[10, 10, 20, 10], area=200, segmentation=square, keypoints=[10, 10, 2])]
     source = coco(tmp_path / "source", [image_entry(1, width=120, height=80), image_entry(2)], annotations)
 
-    dropped = Result(source)
+    dropped = Result(source, max_dropped=1)
     assert dropped.reasons == {"1": ["dropped_image size_mismatch"]}
     assert all(part in dropped.detail("1") for part in ("120x80", "60x40", "--size-mismatch rescale", "keep"))
     for mode, factor, reason in (("rescale", 0.5, "size_rescaled"), ("keep", 1, "size_kept")):

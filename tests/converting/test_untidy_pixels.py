@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from tests.making import SIZE, Result, coco, encoded, image_entry, picture
 from transforms_lib.converting.corrections import is_corrected
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import LedgerLine
 
@@ -60,12 +60,12 @@ def test_floats_are_on_0_to_1_and_integers_on_0_to_65535(tmp_path):
 @pytest.mark.parametrize(
     ("low", "high", "types"), [(0, 4095, ["u2", "i4", "f4"]), (-1000, 3000, ["i2", "f4"]), (0, 2**32 - 1, ["u4"])]
 )
-def test_another_range_is_logged_until_it_is_given(tmp_path, low, high, types):
+def test_a_range_that_suits_no_image_stops_the_run_until_it_is_given(tmp_path, low, high, types):
     files = deep_files(low, high, types)
-    unaided, told = convert_files(tmp_path, files), convert_files(tmp_path, files, pixel_range=f"{low},{high}")
+    with pytest.raises(ShardwrightError, match="--pixel-range"):
+        convert_files(tmp_path, files)
+    told = convert_files(tmp_path, files, pixel_range=f"{low},{high}")
 
-    assert unaided.reasons == {name: ["repaired pixel_range"] for name in files}
-    assert "--pixel-range" in unaided.summary["ledger"][0]["remedy"]
     assert told.ledger == []
     assert_shows_the_picture(told, files)
 
@@ -96,7 +96,7 @@ def test_a_transparent_ground(tmp_path):
         "keyed-deep": encoded(Image.fromarray((255 - ink).astype("u2") * 100), "PNG", transparency=25500),
     }
     opaque = {"opaque": encoded(picture().convert("RGBA"), "PNG")}
-    dropped, laid = convert_files(tmp_path, files | opaque), convert_files(tmp_path, files | opaque, background=200)
+    dropped, laid = (convert_files(tmp_path, files | opaque, background=ground) for ground in ("none", 200))
 
     assert dropped.reasons == {name: ["repaired alpha_dropped"] for name in files}
     assert laid.ledger == []
@@ -156,7 +156,7 @@ def test_heic_without_the_extra_names_it_and_is_tried_again(tmp_path, monkeypatc
     files = {"phone": heic(), "plain": encoded(), "text": b"no image"}
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pillow_heif", None)
-        result = convert_files(tmp_path, files, format="webdataset", shards=3)
+        result = convert_files(tmp_path, files, format="webdataset", shards=3, max_dropped=2)
     later = convert_files(tmp_path, files, format="webdataset", reuse=result.path)
 
     assert result.reasons == {"phone": ["dropped_image needs_heic_extra"], "text": ["dropped_image corrupt_image"]}
@@ -168,7 +168,7 @@ def test_heic_without_the_extra_names_it_and_is_tried_again(tmp_path, monkeypatc
 def test_an_image_too_wide_for_jpeg(tmp_path):
     sizes = {"wide": (65_501, 20), "tall": (20, 65_501), "widest": (65_500, 20)}
     files = {name: encoded(Image.new("L", size), "PNG") for name, size in sizes.items()}
-    result = convert_files(tmp_path, files, encoding="jpeg")
+    result = convert_files(tmp_path, files, encoding="jpeg", max_dropped=2)
 
     assert result.reasons == {name: ["dropped_image too_large"] for name in ("wide", "tall")}
     assert "--encoding png" in result.detail("wide")
@@ -199,4 +199,4 @@ def test_settings_that_no_image_could_meet_are_refused_at_once(settings, message
     ],
 )
 def test_only_a_fault_that_was_corrected_makes_a_stored_shard_stale(reason, detail, corrected):
-    assert is_corrected([], [LedgerLine("train", "1", "repaired", reason, detail)], 1) == corrected
+    assert is_corrected([], [LedgerLine("train", "1", "repaired", reason, detail)], Settings()) == corrected

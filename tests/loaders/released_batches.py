@@ -17,8 +17,9 @@ from transforms_lib.loaders import pytorch, tfdata
 FLIP = RandomHorizontalFlip()
 MOVES = Compose([Resize(45), RandomCrop((40, 50)), FLIP, Letterbox(48, align="center")])
 COLOURS = Compose([RandomCrop(101), ColorJitter(0.4), lambda image: image.point(lambda level: level // 2), FLIP])
+CROPS = Compose([RandomCrop(224), FLIP])
 PYTORCH = {  # loader, dataset, split, options
-    "captions": (pytorch.caption_loader, "copied", "val", {}),
+    "captions": (pytorch.caption_loader, "copied", "val", {"train": True, "transform": CROPS}),
     "captions of a rank": (pytorch.caption_loader, "masks", "train", {"rank": 1, "world_size": 3, "run_length": 2}),
     "image captions": (pytorch.image_captions_loader, "copied", "val", {"transform": CenterCrop(99)}),
     "masks and keypoints": (pytorch.detection_loader, "masks", "train", {"transform": MOVES}),
@@ -29,7 +30,7 @@ PYTORCH = {  # loader, dataset, split, options
     "classes": (pytorch.classification_loader, "folders", None, {"transform": Compose([RandomCrop(14), FLIP])}),
 }
 TFDATA = {
-    "captions": ("copied", "val", {"kind": "caption"}),
+    "captions": ("copied", "val", {"kind": "caption", "train": True, "crop": 224, "flip": True}),
     "crops with padding": ("folders", None, {"resize": (9, 20), "crop": 14, "flip": True}),
     "detection": ("masks", "train", {}),
 }
@@ -50,9 +51,10 @@ def digest(value, running=0):
 
 def of_pytorch(folder, name):
     build, dataset, split, options = PYTORCH[name]
-    loader = build(folder / dataset, split, 3, seed=7, normalize=False, **options)
+    loader = build(folder / dataset, split, 3, seed=7, normalize=False, reshuffle=False, **options)
     loader.set_epoch(2)
-    return digest([loader.ids(), *loader, loader.state_dict()])
+    batches = [loader.ids(), *loader]
+    return digest([*batches, {key: value for key, value in loader.state_dict().items() if key != "dataset"}])
 
 
 def of_tfdata(folder, name):

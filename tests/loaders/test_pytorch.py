@@ -68,7 +68,7 @@ def assert_same(actual, expected):
 
 
 def test_every_caption_arrives_once_with_its_own_image_and_apart_from_its_siblings(lossless, words):
-    loader = caption_loader(lossless, "val2017", 32)
+    loader = caption_loader(lossless, "val2017", 32, train=True, reshuffle=False)
     captions = []
     for images, targets, lengths in loader:
         assert (images.shape, images.dtype) == ((len(lengths), 3, 224, 224), torch.float32)
@@ -268,8 +268,8 @@ def test_all_formats_give_the_same_batches(sample, class_folders, converted, bui
     assert_same(others, [first, first])
 
 
-def test_each_whole_pass_moves_on_with_reshuffle_and_without_it_a_repeat_warns_once(colours, recwarn):
-    moving, fixed = (classification_loader(colours(), None, 8, reshuffle=on) for on in (True, False))
+def test_each_whole_pass_moves_on_unless_reshuffle_is_off(colours):
+    moving, fixed = (classification_loader(colours(), None, 8, **given) for given in ({}, {"reshuffle": False}))
     next(iter(moving)), next(iter(fixed))
     for epoch in range(3):
         assert (moving.epoch, fixed.epoch) == (epoch, max(epoch - 1, 0))
@@ -277,9 +277,8 @@ def test_each_whole_pass_moves_on_with_reshuffle_and_without_it_a_repeat_warns_o
         assert moving.ids() == fixed.ids()
         assert_same(list(moving), list(fixed))
     list(itertools.islice(moving, len(moving))), next(iter(moving))
-    assert moving.epoch == 4 and not recwarn
-    list(fixed), list(fixed)
-    assert ["reshuffle=True" in str(each.message) for each in recwarn] == [True]
+    assert moving.epoch == 4
+    assert_same(list(fixed), list(fixed))
 
 
 @pytest.mark.parametrize(("format", "workers"), [("webdataset", 2), ("tfrecord", 0)])

@@ -127,7 +127,7 @@ def test_training_gives_each_caption_once_and_pads_a_small_image(boxed):
     def captions(batches):
         return [tuple(row[row > 0]) for _, targets, _ in batches for row in map(np.asarray, targets)]
 
-    batches = load(boxed, kind="caption")
+    batches = load(boxed, kind="caption", train=True)
     assert batches.element_spec[0].shape.as_list() == [None, 224, 224, 3]
     stored = captions(pytorch.caption_loader(boxed, train=False, transform=Resize(8)))
     shuffled = captions(batches)

@@ -147,7 +147,7 @@ def score_samples(tmp_path, monkeypatch):
                     begin | "Samples" >> beam.Create(samples), begin | "Catalog" >> beam.Create([catalog])
                 )
 
-        monkeypatch.setattr(ground_truth, "ReadSamples", lambda *_: Given())
+        monkeypatch.setattr(ground_truth, "_ReadTruth", lambda *_: Given())
         results = put(tmp_path / "results.json", json.dumps([annotation(score=1)]))
         return evaluate(results, truth=tmp_path, out=tmp_path / "out", **{"workers": 1, **settings})
 

@@ -179,7 +179,7 @@ def test_xml_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
     source = voc(tmp_path / "source", xmls)
     os.truncate(put(source / "Annotations/large.xml", voc_xml()), 4 << 30)
 
-    found = capped(source, tmp_path / "out")
+    found = capped(source, tmp_path / "out", "--max-dropped=3")
 
     assert {name: reason for name, (reason, _) in found.items()} == dict.fromkeys(
         ("laughs", "deep", "large"), "bad_xml"

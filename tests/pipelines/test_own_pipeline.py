@@ -4,7 +4,7 @@ import apache_beam as beam
 import pytest
 
 from beam_pipelines import Commit, Job, PlanShards, ReadSamples, WriteShards, pipeline
-from tests.making import Result, annotation, coco, image_entry
+from tests.making import Result, annotation, coco, encoded, image_entry, picture
 from transforms_lib import open_dataset
 from transforms_lib.errors import InputError
 
@@ -14,7 +14,8 @@ SIDES = ["left_eye", "right_eye"]
 def posed(folder, ids, keypoints=SIDES, name="annotations.json"):
     objects = [annotation(number, keypoints=[12, 6, 2, 20, 8, 2]) for number in ids]
     categories = [{"id": 1, "name": "cat", "keypoints": keypoints}]
-    return coco(folder, [image_entry(number) for number in ids], objects, categories, name=name)
+    files = {f"{number}.jpg": encoded(picture(seed=number)) for number in ids}
+    return coco(folder, [image_entry(number) for number in ids], objects, categories, files, name)
 
 
 def flatten(sources, output, *, read_with_settings=False, with_catalogs=False):

@@ -60,7 +60,7 @@ def test_so_is_one_whose_class_mask_was_away(tmp_path, disturbed):
 
 
 def test_a_drop_that_lasts_rewrites_nothing(tmp_path):
-    source = numbered_coco(tmp_path / "source", 4)
+    source = numbered_coco(tmp_path / "source", 6)
     for number in (1, 2):
         (source / f"{number}.jpg").unlink()
     (source / "2.jpg").symlink_to("nowhere")
@@ -68,7 +68,7 @@ def test_a_drop_that_lasts_rewrites_nothing(tmp_path):
     first = Result(source)
     stamp = storage.stat(str(first.path / "manifest.json"))
 
-    assert (len(first.records), first.warnings) == (1, "")
+    assert (len(first.records), first.warnings) == (3, "")
     assert Result(source, first.path).summary["shards_written"] == 0 and storage.stat(stamp.path) == stamp
     assert Result(source, reuse=first.path).summary["shards_written"] == 0
 

@@ -133,7 +133,7 @@ def test_a_large_split_is_sampled_from_every_shard_and_says_so(converted, tmp_pa
 def test_a_split_that_lost_all_its_images_is_reported(converted, tmp_path):
     making.put(tmp_path / "source/train/ant/a.jpg", making.encoded())
     making.put(tmp_path / "source/val/ant/b.jpg", "not an image")
-    summary = inspect(converted(tmp_path / "source"), html=tmp_path / "page.html")
+    summary = inspect(converted(tmp_path / "source", max_dropped=1), html=tmp_path / "page.html")
     assert summary["warnings"] == ["Split 'val' has no images."] and summary["splits"]["val"]["channels"] is None
     assert "corrupt_image" in (tmp_path / "page.html").read_text()
 

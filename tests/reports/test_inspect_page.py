@@ -156,7 +156,7 @@ def test_a_dropped_object_is_marked_where_it_was(show, converted, tmp_path, sour
     else:
         making.put(tmp_path / "source/images/train/1.jpg", making.encoded())
         making.put(tmp_path / "source/labels/train/1.txt", "0 .5 .5 .2 .2\n0 .5 .5 .5 0\n")
-    page = show(converted(tmp_path / "source", resize="stretch", size="200x100"))
+    page = show(converted(tmp_path / "source", resize="stretch", size="200x100", max_dropped="100%"))
 
     marks = numbers(page.locator("#noted .dropped rect"), "x", "y", "width", "height")
     assert marks == [[50, 50, 100, 6], [194, 0, 6, 100]][: 2 if source_format == "coco" else 1]
@@ -200,7 +200,7 @@ def test_a_long_ledger_is_cut_by_reason_and_filters(show, converted, tmp_path, m
     source = making.coco(tmp_path / "source", list(map(making.image_entry, (1, 2, 3))), [*clipped, empty])
     (source / "3.jpg").unlink()
     monkeypatch.setattr(ledger, "_BLOCK", 1000)
-    page = show(converted(source))
+    page = show(converted(source, max_dropped="100%"))
 
     assert "box_clipped\trepaired\t500" in page.locator("#reasons").inner_text()
     assert page.get_by_text("a sample: 202 of 502 lines").is_visible()
@@ -240,7 +240,7 @@ def test_users_text_stays_text(show, converted, tmp_path):
     source = making.coco(tmp_path / "source", images, objects, categories, name="instances_train.json")
     captions = [{"id": number, "image_id": NAMES[-1], "caption": name} for number, name in enumerate(NAMES)]
     making.put(source / "captions_train.json", json.dumps({"images": images, "annotations": captions}))
-    page = show(converted(source))
+    page = show(converted(source, max_dropped="100%"))
 
     for place in ("#classes .key", "#gallery rect title", "#gallery circle title", "#gallery .caption"):
         assert page.locator(place).all_text_contents() == NAMES

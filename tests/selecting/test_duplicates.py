@@ -17,15 +17,17 @@ from transforms_lib.settings import Settings
 def keepers_of(folder, files, shares=1):
     """The steps of the pipeline, with no runner."""
     settings = Settings(dedupe="near")
-    hasher, stored = hashing.Hasher(settings, str(folder), None), {}
+    hasher, stored = hashing.Hasher(settings, str(folder), None, str, ()), {}
     for name, content in files.items():
         stored[name] = storage.stat(str(put(folder / name, content)))
-    candidates = [hashing.Candidate.of(Sample("train", name, name, file), file) for name, file in stored.items()]
-    keyed = hasher.with_keys(hashing.pack(candidates))
+    samples = [Sample("train", name, name, file) for name, file in stored.items()]
+    dealt = hasher.deal_candidates(samples, None)
+    keyed = hasher.with_keys(hashing.pack([each for _, (_, packed) in dealt for each in hashing.unpack(packed)]))
     suspects = duplicates.find_suspects(rows for _, rows in duplicates.deal_keys(keyed, shares))
     parcels = duplicates.deal_suspects(hasher.with_hashes(keyed, suspects), suspects, shares, settings)
-    found = duplicates.find_keepers(duplicates.find_links(share, [own], shares, settings) for share, own in parcels)
-    return {copy.removeprefix("train/"): keeper.removeprefix("train/") for copy, keeper in found.items()}
+    found = duplicates.find_copies(duplicates.find_links(share, [own], shares, (), settings) for share, own in parcels)
+    pairs = ((copy, best) for copy, (best, _) in found.items() if copy != best)
+    return {copy.removeprefix("train/"): keeper.removeprefix("train/") for copy, keeper in pairs}
 
 
 def halved(image):
@@ -133,8 +135,8 @@ def test_a_copy_that_is_dropped_anyway_stands_for_none(tmp_path):
     source = in_splits(tmp_path / "source", train={1: encoded(image)}, val={2: encoded(halved(image))})
     coco(source, [image_entry(3)], files={"3.jpg": encoded(image)}, name="instances_test.json")
 
-    assert Result(source, dedupe="near", min_size=100).ids == {"test": [], "train": ["1"], "val": []}
-    assert Result(source, dedupe="near").reasons["3"] == ["dropped_image size_mismatch"]
+    assert Result(source, dedupe="near", min_size=100, max_dropped=1).ids == {"test": [], "train": ["1"], "val": []}
+    assert Result(source, dedupe="near", max_dropped=1).reasons["3"] == ["dropped_image size_mismatch"]
 
 
 def test_a_nightly_run_opens_only_new_images_and_keeps_the_old_copy(tmp_path, monkeypatch):

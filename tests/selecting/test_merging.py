@@ -190,5 +190,5 @@ def test_only_names_of_different_sources_are_near():
 
 def test_one_source_of_fractions_is_not_hidden_by_the_others(tmp_path):
     fractions = coco(tmp_path / "fractions", annotations=[annotation(bbox=[0.1, 0.1, 0.5, 0.5])])
-    with pytest.raises(InputError, match="Every box in fractions lies within 0-1"):
+    with pytest.raises(InputError, match=r"The boxes of .*fractions lie within 0-1"):
         merge(tmp_path, coco(tmp_path / "pixels"), fractions)

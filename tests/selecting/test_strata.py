@@ -6,7 +6,11 @@ import random
 import pytest
 
 from tests.making import Result, annotation, coco, image_entry
-from transforms_lib.selecting.strata import stratify
+from transforms_lib.selecting.strata import stratify as sides_of
+
+
+def stratify(*arguments):
+    return {key: side for key, side in sides_of(*arguments).items() if side}
 
 
 def on_both_sides(images, held_out):
@@ -18,11 +22,14 @@ def on_both_sides(images, held_out):
 def test_classes_are_on_both_sides_wherever_a_full_search_puts_them_there(seed):
     rng = random.Random(seed)
     images = {f"{seed}-{n}": dict.fromkeys(rng.sample("abcdefgh", rng.randint(1, 3)), 1) for n in range(10)}
-    choices = itertools.chain.from_iterable(itertools.combinations(images, size) for size in range(1, 6))
+    holders = collections.Counter(name for names in images.values() for name in names)
+    free = [key for key, names in images.items() if min(map(holders.get, names)) > 1]  # a lone class must be trained on
+    choices = itertools.chain.from_iterable(itertools.combinations(free, size) for size in range(1, 6))
 
     held_out = stratify(images.items(), [("val", 0.2)], {})
 
     assert len(on_both_sides(images, held_out)) == max(len(on_both_sides(images, choice)) for choice in choices)
+    assert held_out.keys() <= set(free)
     assert held_out == stratify(reversed(images.items()), [("val", 0.2)], {})
 
 
@@ -74,10 +81,10 @@ def test_a_warning_names_the_classes_that_a_side_lacks(tmp_path):
 
 
 def test_with_reuse_an_image_never_changes_side(tmp_path):
-    old = Result(rare_classes(tmp_path / "source", 16), holdout="val=0.5", stratify=True)
+    old = Result(rare_classes(tmp_path / "source", 16), holdout="val=0.4", stratify=True)
     source = rare_classes(tmp_path / "source", 45)
 
-    new, afresh = Result(source, holdout="val=0.2", reuse=old.path), Result(source, holdout="val=0.2", stratify=True)
+    new, afresh = Result(source, holdout="val=0.4", reuse=old.path), Result(source, holdout="val=0.4", stratify=True)
 
     assert all(set(ids) < set(new.ids[split]) for split, ids in old.ids.items())
     assert not all(set(ids) < set(afresh.ids[split]) for split, ids in old.ids.items())

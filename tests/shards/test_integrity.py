@@ -145,7 +145,7 @@ def test_a_manifest_that_is_only_touched_stops_no_reader(out):
 def test_a_record_is_in_its_dataset(versions, format):
     old, new = (open_dataset(versions / name, format=format) for name in ("old", "new"))
     assert old[5] in old and old.index(old[5]) == 5 and old.count(old[5]) == 1
-    assert old[5] not in new and "5" not in old and len({old[5], old[5], old[6]}) == 2
+    assert old[5] not in new and "5" in old and "none" not in old and len({old[5], old[5], old[6]}) == 2
 
 
 def test_nothing_needs_fcntl(versions, tmp_path):

@@ -116,7 +116,7 @@ def test_class_folders_class_masks_png_and_an_empty_shard_and_split(tmp_path, lo
         sample_of(tmp_path, "3", b"broken", class_name="dog"),
         sample_of(tmp_path, "4", b"broken", split="val", class_name="dog"),
     ]
-    write(samples, tmp_path / "out", encoding="png", **SETTINGS | {"shards": 3})
+    write(samples, tmp_path / "out", encoding="png", **SETTINGS | {"shards": 3, "max_dropped": 2})
     for split in ("train", "val"):
         assert_same_records(tmp_path / "out", split)
     assert verify(tmp_path / "out")["ok"]

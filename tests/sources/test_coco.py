@@ -16,10 +16,10 @@ def source(tmp_path):
 def test_images_are_found_however_they_are_named(source):
     stated = {
         "pics\\back.jpg": "pics/back.jpg",
-        "C:\\Users\\x\\windows.jpg": "pics/windows.jpg",
+        "C:\\Users\\x\\windows.jpg": "scans/windows.jpg",
         "/home/x/unix.jpg": "pics/deep/unix.jpg",
         "export/prefixed.jpg": "prefixed.jpg",
-        "http://localhost:1/a/my%20url.jpg?size=2": "pics/my url.jpg",
+        "http://localhost:1/z/my%20url.jpg?size=2": "scans/my url.jpg",
         "./pics/dotted.jpg": "pics/dotted.jpg",
         "a/same.jpg": "a/same.jpg",
         "b/same.jpg": "b/same.jpg",
@@ -40,7 +40,9 @@ def test_two_candidates_or_a_path_outside_the_source_are_dropped(source):
     outside = put(source.parent / "secret.jpg", encoded())
     names = {"two": "x/same.jpg", "up": "../secret.jpg", "absolute": str(outside), "base": "../../ok.jpg"}
     files = dict.fromkeys(("a/same.jpg", "b/same.jpg", "ok.jpg"), encoded())
-    result = Result(coco(source, [image_entry(key, file_name=name) for key, name in names.items()], files=files))
+    result = Result(
+        coco(source, [image_entry(key, file_name=name) for key, name in names.items()], files=files), max_dropped=3
+    )
 
     assert list(result.records) == ["base"]
     assert result.reasons["up"] == result.reasons["absolute"] == ["dropped_image missing_image"]

@@ -59,7 +59,7 @@ def test_the_manuals_source_through_the_command(installed, tmp_path):
 
     summary = json.loads(ran.stdout)
     assert (summary["source_format"], [item["reason"] for item in summary["ledger"]]) == ("kitti", ["bad_label"])
-    record = open_dataset(tmp_path / "out", "training").get("000.png")
+    record = open_dataset(tmp_path / "out", "training").get("image_2/000.png")
     assert record.boxes.tolist() == [CORNERS, CORNERS]
     assert [(item.name, item.truncated, item.fields) for item in record.annotation.objects] == [
         ("Car", True, {"occluded": 2})

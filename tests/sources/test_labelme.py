@@ -25,7 +25,8 @@ def labelme(root, shapes, stem="a", image=JPEG, **more):
     return root
 
 
-def test_every_shape(tmp_path):
+@pytest.mark.parametrize("masks", [True, None])
+def test_every_shape(tmp_path, masks):
     bitmap = base64.b64encode(encoded(Image.fromarray(np.eye(4, dtype=np.uint8)), "PNG")).decode()
     shapes = [
         shape(),
@@ -39,9 +40,9 @@ def test_every_shape(tmp_path):
         shape(label="__ignore__"),
         shape(points="none"),
     ]
-    result = Result(labelme(tmp_path / "source", shapes), masks=True)
+    result = Result(labelme(tmp_path / "source", shapes), masks=masks)
 
-    assert result.only.boxes.tolist() == [CORNERS, [15, 15, 25, 25], [0, 0, 50, 10], [50, 30, 53, 33], [1, 1, 9, 9]]
+    assert result.only.boxes.tolist() == [CORNERS, [15, 15, 25, 25], [0, 0, 50, 10], [50, 30, 54, 34], [1, 1, 9, 9]]
     assert result.only.masks.sum((1, 2)).tolist() == [300, pytest.approx(79, abs=3), 200, 4, 0]
     reasons = ["bad_label", "empty_box", "empty_mask", "ignore_region", "unsupported_shape"]
     assert sorted(line["reason"] for line in result.ledger) == reasons

@@ -8,11 +8,11 @@ from tests.making import Result, annotation, coco, image_entry, voc, voc_object,
     [
         (None, {}, {}),
         ("license,attributes", {"license": 3}, {"attributes.occluded": True}),
-        ("all", {"license": 3, "place": "zoo"}, {"id": 1, "score": 0.5, "attributes.occluded": True}),
+        ("all", {"license": 3, "place": "zoo"}, {"id": 1, "weight": 0.5, "attributes.occluded": True}),
     ],
 )
 def test_cocos_other_keys(tmp_path, chosen, of_image, of_object):
-    images, objects = [image_entry(license=3, place="zoo")], [annotation(score=0.5, attributes={"occluded": True})]
+    images, objects = [image_entry(license=3, place="zoo")], [annotation(weight=0.5, attributes={"occluded": True})]
     record = Result(coco(tmp_path / "source", images, objects), fields=chosen).only
     assert (record.fields, record.annotation.objects[0].fields or {}) == (of_image, of_object)
 

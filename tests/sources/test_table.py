@@ -165,7 +165,7 @@ def test_a_competitions_classes_keep_their_numbers(tmp_path):
 
 def test_the_ledger_balances_whatever_the_rows(tmp_path):
     rows = f"{HEADER}{A}a.jpg,cat,?,,,\ngone.jpg,cat,1,2,3,4\ngone.jpg,cat\n,cat,1,2,3,4\nstray\n"
-    result = Result(folder_with(tmp_path / "source", {"labels.csv": rows, "a.jpg": encoded()}, ()))
+    result = Result(folder_with(tmp_path / "source", {"labels.csv": rows, "a.jpg": encoded()}, ()), max_dropped="90%")
 
     assert result.only.boxes.tolist() == [[1, 2, 30.5, 40]]
     assert sorted(line["reason"] for line in result.ledger) == ["bad_line"] * 4 + ["missing_image"]
@@ -174,7 +174,7 @@ def test_the_ledger_balances_whatever_the_rows(tmp_path):
 def test_a_column_for_each_class(read):
     files = {"valid/_classes.csv": "filename, cat, dog\na.jpg, 0, 1\nb.jpg, 1, 1\n"}
     found = read(files)
-    assert (found.each("class_name"), found.reasons) == ({"a.jpg": "dog"}, ["several_classes"])
+    assert (found.each("classes"), found.reasons) == ({"a.jpg": ["dog"], "b.jpg": ["cat", "dog"]}, [])
 
     found = read(files, fields="classes")
     assert found.each("fields") == {"a.jpg": {"classes": ["dog"]}, "b.jpg": {"classes": ["cat", "dog"]}}

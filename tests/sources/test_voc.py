@@ -56,7 +56,7 @@ def test_bad_xml_is_dropped_with_its_file_and_line(source, tmp_path):
     secret = put(tmp_path / "secret", "password")
     entity = f'<!DOCTYPE annotation [<!ENTITY x SYSTEM "{secret.as_uri()}">]>'
     xmls = {"good": voc_xml(), "cut": voc_xml()[:-30], "entity": entity + voc_xml(voc_object("&x;")), "absent": None}
-    result = Result(voc(source, xmls, {"train": "\n".join(xmls)}))
+    result = Result(voc(source, xmls, {"train": "\n".join(xmls)}), max_dropped=3)
 
     assert list(result.records) == ["good"]
     assert result.detail("cut").startswith("Annotations/cut.xml, line 4")
@@ -106,7 +106,8 @@ def test_split_folders_and_nested_ids(source, xml_folder, image_folder):
         ).read_bytes()
     result = Result(source)
 
-    assert {(split, r.id): r.encoded.image for split, records in result.splits.items() for r in records} == files
+    found = {(split, r.id): r.encoded.image for split, records in result.splits.items() for r in records}
+    assert {(split, name.removeprefix("boxes/")): image for (split, name), image in found.items()} == files
 
 
 def test_a_frame_that_is_missing_is_not_taken_from_another_video(source):

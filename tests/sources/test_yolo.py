@@ -41,7 +41,7 @@ def test_labels_keep_their_numbers_and_an_image_with_none_is_a_negative(tmp_path
     images = [*pair("images/train"), *pair("images/fold2"), "images/train/bare.jpg", "images/train/bad.jpg", "plot.png"]
     result = Result(dataset(tmp_path / "source", *images, **files))
 
-    assert result.ids == {"train": ["a.jpg", "bad.jpg", "bare.jpg"], "val": ["a.jpg"]}
+    assert result.ids == {"train": ["a.jpg", "bad.jpg", "bare.jpg"], "val": ["fold2/a.jpg"]}
     assert result.classes == [(0, 0, "cat"), (1, 1, "dog")]
     assert (result.records["a.jpg"].boxes.tolist(), result.records["a.jpg"].labels.tolist()) == ([CORNERS], [1])
     assert len(result.records["bare.jpg"].boxes) == 0
@@ -71,7 +71,7 @@ def test_splits(tmp_path, config, folders, expected):
     names = [name for folder in folders for name in pair(folder)]
     read = Read(dataset(tmp_path, *names, **{"data.yaml": f"{config}\n{NAMES}"}))
 
-    found = {sample.image.path: (sample.split, sample.id, len(sample.objects)) for sample in read.samples}
+    found = {sample.image.path: (sample.split, sample.id[-5:], len(sample.objects)) for sample in read.samples}
     assert found == {f"{tmp_path}/{f}/a.jpg": (split, "a.jpg", 1) for f, split in zip(folders, expected, strict=True)}
 
 
@@ -162,8 +162,8 @@ def test_keypoints(tmp_path, config, tail, expected):
 
 def test_an_oriented_box_is_the_box_that_encloses_it_and_a_mask(tmp_path):
     assert "--masks" not in one_label(tmp_path / "source", "0 0.5 0.25 0.75 0.5 0.5 0.75 0.25 0.5").warnings
-    assert "Carry them with --masks" in Result(tmp_path / "source").warnings
-    record = Result(tmp_path / "source", masks=True).only
+    assert Result(tmp_path / "source", masks=False).only.masks is None
+    record = Result(tmp_path / "source").only
     assert record.boxes.tolist() == [[15, 10, 45, 30]]
     assert record.masks.sum() == pytest.approx(300, abs=10)
 

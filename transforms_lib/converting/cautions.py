@@ -20,6 +20,8 @@ Splits = Mapping[str, SplitStatistics]
 def cautions(job: Job, catalog: Catalog, statistics: DatasetStatistics, splits: Splits) -> Iterator[str]:
     settings = job.settings
     yield from (f"Split {name!r} has no images." for name, split in splits.items() if not split.read)
+    for split in sorted({split for each in catalog.decisions.values() for split in each.unlabelled_splits}):
+        yield f"Split {split!r} has no label files, so its images are stored as unlabelled. Do not score against it."
     if catalog.has_masks and not settings.masks:
         yield "The source has masks, which are left out. Carry them with --masks."
     if settings.reuse and not job.old:
@@ -40,7 +42,7 @@ def cautions(job: Job, catalog: Catalog, statistics: DatasetStatistics, splits: 
 
 def _one_sided(settings: Settings, splits: Splits) -> Iterator[str]:
     held_out = sorted(dict(settings.holdout))
-    training = splits_to_carve([name for name in splits if name not in held_out], settings.holdout, begun=True)
+    training = splits_to_carve([name for name in splits if name not in held_out], settings.holdout)
     sides = {" or ".join(map(repr, training)): sum((splits[name].classes for name in training), collections.Counter())}
     sides |= {repr(name): splits[name].classes for name in held_out}
     names = set().union(*sides.values())
@@ -50,6 +52,9 @@ def _one_sided(settings: Settings, splits: Splits) -> Iterator[str]:
             shown = some_of(lacking, _CLASSES_SHOWN)
             yield f"{len(lacking):,} of {len(names):,} classes have no example in {side}: {shown}. {remedy}"
     usable = {name: splits[name].read - splits[name].aside for name in (*training, *held_out)}
-    for name, wanted in settings.holdout if settings.stratify else ():
-        if (share := usable[name] / max(1, sum(usable.values()))) > _LARGEST_EXCESS * wanted:
+    for name, wanted in settings.holdout:
+        share = usable[name] / max(1, sum(usable.values()))
+        if settings.group_by and not wanted / _LARGEST_EXCESS <= share <= _LARGEST_EXCESS * wanted:
+            yield f"With whole groups, {name!r} has {share:.0%} of the images, and not {wanted:.0%}."
+        elif settings.stratify and share > _LARGEST_EXCESS * wanted:
             yield f"--stratify put {share:.0%} of the images in {name!r}, not {wanted:.0%}, to give it rare classes."

@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 
 from transforms_lib.converting.fields import FieldKinds
+from transforms_lib.converting.placing import count_cut
 from transforms_lib.converting.reasons import ASKED_FOR
 from transforms_lib.converting.rendering import EncodedImage, Renderer
 from transforms_lib.converting.screening import NO_OBJECTS, is_empty
+from transforms_lib.converting.step import step_key, step_recipe
 from transforms_lib.converting.vanishing import MISSING, changed_file
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
@@ -52,6 +54,8 @@ class Chunk(msgspec.Struct):
     counts: Counts = msgspec.field(default_factory=Counts)
     ledger: list[LedgerLine] = []
     step_drops: int = 0
+    step_results: dict[bytes, bytes] = {}  # by `step_key`
+    cut_boxes: int = 0  # that lost a good part to an edge of the source image
     members: list[str] = []  # the ids of its samples, written or not
 
     def add(self, other: "Chunk") -> "Chunk":
@@ -62,6 +66,8 @@ class Chunk(msgspec.Struct):
         self.counts.add(other.counts)
         self.ledger += other.ledger
         self.step_drops += other.step_drops
+        self.step_results |= other.step_results
+        self.cut_boxes += other.cut_boxes
         return other
 
 
@@ -72,9 +78,14 @@ def render_chunk(
     notes = [list(sample.notes) for sample in samples]
     images = [_image(renderer, *item) for item in zip(samples, contents, notes, strict=True)]
     chunk, records = Chunk(members=[sample.id for sample in samples]), []
+    recipe = renderer.step and step_recipe(renderer.settings, renderer.step)
     for sample, image, own_notes in zip(samples, images, notes, strict=True):
         record = image and _record(renderer, image, own_notes)
         _account(chunk, sample, record, own_notes)
+        if image and recipe:
+            chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
+        if image and record and own_notes:
+            chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
         if record:
             records.append(record)
         elif image and image.sample.dropped:

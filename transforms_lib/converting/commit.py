@@ -11,17 +11,18 @@ from transforms_lib.converting import publishing, state
 from transforms_lib.converting.drafts import write_file
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.job import Job
+from transforms_lib.converting.outcome import Losses, why_unbelievable
 from transforms_lib.converting.output import may_be_running
 from transforms_lib.converting.plan import Plan, ShardKey
-from transforms_lib.converting.reasons import ASKED_FOR, REMEDIES, merge_reasons
+from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import Receipt, ShardDone, receipt_path
 from transforms_lib.converting.shard_files import ShardFiles
 from transforms_lib.converting.summary import Summary, summarise_dataset
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.selecting.filters import FILTERED
 from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
+    KEPT_IDS,
     LEDGER,
     STATE,
     Contents,
@@ -93,8 +94,9 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
             shards = dict(zip(shards, retyped, strict=True))
     receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
-    manifest.files.append(write_file(folder, LEDGER, _ledger(files, receipts)))
-    if excess := _too_many_dropped(job, manifest, sum(receipt.step_drops for receipt in receipts)):
+    losses = Losses()
+    manifest.files.append(write_file(folder, LEDGER, _ledger(files, receipts, losses)))
+    if excess := why_unbelievable(job.settings, plan.catalog, manifest, losses):
         state.end_claim(job.output, claim)
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
     manifest.files += _write_metadata(plan, folder, manifest)
@@ -144,11 +146,12 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
             raise ShardwrightError(f"The counts of split {name!r} do not balance, so nothing was committed: {split}")
     return Manifest(
         source=job.source if isinstance(job.source, str) else None,
-        sources={name: SourceInfo(path, plan.source_formats.get(name, "")) for name, path in job.merged.items()}
+        sources={name: SourceInfo(path, plan.catalog.formats.get(name, "")) for name, path in job.merged.items()}
         or msgspec.UNSET,
         source_format=plan.source_format,
         parent=job.parent or msgspec.UNSET,
-        settings=job.settings.values("records", "plan", "path"),
+        settings=job.settings.recorded(),
+        decisions=plan.catalog.decisions,
         step=plan.identity.step,
         codecs=plan.codecs,
         normalization=Normalization.of(job.settings),
@@ -163,32 +166,17 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
     )
 
 
-def _ledger(files: ShardFiles, receipts: list[Receipt]) -> Iterable[bytes]:
-    """One shard's lines at a time."""
+def _ledger(files: ShardFiles, receipts: list[Receipt], losses: Losses) -> Iterable[bytes]:
+    """One shard's lines at a time, which are added to `losses` on their way."""
     for brief in receipts:
-        if brief.reasons:
-            yield msgspec.json.Encoder().encode_lines(files.whole_receipt(brief).ledger)
-
-
-def _too_many_dropped(job: Job, manifest: Manifest, step_drops: int) -> str | None:
-    drops = [item for item in manifest.ledger if item.action == "dropped_image"]
-    unusable = [item for item in drops if item.reason not in ASKED_FOR]
-    read = sum(split.read for split in manifest.splits.values())
-    count = sum(item.count for item in unusable) - step_drops
-    wanted = read - sum(item.count for item in drops if item.reason in FILTERED)
-    allowed = job.settings.drops_allowed(wanted)
-    if count > allowed:
-        problem = f"{count:,} of {wanted:,} images are unusable, and --max-dropped allows {int(allowed):,}."
-    elif not any(split.written for split in manifest.splits.values()):
-        problem = f"All {read:,} images were dropped, so there is no dataset."
-    else:
-        return None
-    causes = (f"{item.count:,} {item.reason}, as {item.example}. {REMEDIES.get(item.reason, '')}" for item in drops)
-    return " ".join([problem, *causes])
+        losses.add(receipt := files.whole_receipt(brief) if brief.reasons else brief)
+        yield msgspec.json.Encoder().encode_lines(receipt.ledger)
 
 
 def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEntry]:
     contents = {plan.vocabulary.file_name: plan.vocabulary.to_json()} if plan.vocabulary else {}
+    if plan.catalog.kept_ids:
+        contents[KEPT_IDS] = msgspec.json.encode(plan.catalog.kept_ids)
     for format in (Format.of(name, manifest) for name in plan.formats):
         contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
     return [write_file(folder, name, [data]) for name, data in contents.items()]

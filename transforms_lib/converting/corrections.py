@@ -7,7 +7,8 @@ from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.records import Sample
-from transforms_lib.shards.manifest import LedgerLine
+from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import LedgerLine, ReasonCount
 
 _UNOPENED = re.compile(r"(?:is not an image|needs shardwright's `heic` extra)$")
 # No run gives these words any more.
@@ -17,11 +18,19 @@ _CORRECTED = {
 }
 
 
-def is_corrected(samples: Iterable[Sample], ledger: Sequence[LedgerLine], max_pixels: int) -> bool:
+def has_lost_alpha(ledger: Iterable[LedgerLine | ReasonCount], settings: Settings) -> bool:
+    return settings.background is None and any(line.reason == "alpha_dropped" for line in ledger)
+
+
+def is_corrected(samples: Iterable[Sample], ledger: Sequence[LedgerLine], settings: Settings) -> bool:
+    if has_lost_alpha(ledger, settings):
+        return True
     if any(line.reason in _CORRECTED and _CORRECTED[line.reason].search(line.detail) for line in ledger):
         return True
     unopened = {line.id for line in ledger if line.action == "dropped_image" and _UNOPENED.search(line.detail)}
-    return any(_opens(sample.image, max_pixels) for sample in samples if sample.id in unopened and sample.image)
+    return any(
+        _opens(sample.image, settings.max_pixels) for sample in samples if sample.id in unopened and sample.image
+    )
 
 
 def _opens(file: storage.File, max_pixels: int) -> bool:

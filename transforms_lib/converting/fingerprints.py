@@ -20,8 +20,11 @@ _SAMPLE_ROW = (
 _OBJECT_ROW = Object.__struct_fields__[:10]  # `name` to `keypoints`, whose order is released as that of its arguments
 _OBJECTS_AT = _SAMPLE_ROW.index("objects")
 _sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.itemgetter(slice(len(_OBJECT_ROW)))
-_LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, ["keypoint_names"]))  # in no shard
-_LATER_IN_OBJECT = {name: operator.attrgetter(name) for name in sorted(Object.__struct_fields__[len(_OBJECT_ROW) :])}
+_IN_NO_SHARD = ("keypoint_names", "mask_values", "former_id", "group", "copy_of", "step_result")
+_LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, _IN_NO_SHARD))
+_LATER_IN_OBJECT = {
+    name: operator.attrgetter(name) for name in sorted({*Object.__struct_fields__} - {*_OBJECT_ROW, "score"})
+}
 _pack, _pack_sorted = msgspec.msgpack.encode, msgspec.msgpack.Encoder(order="deterministic").encode
 
 

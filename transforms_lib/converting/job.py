@@ -8,6 +8,7 @@ from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.classes import ChosenClasses, read_chosen_classes
+from transforms_lib.converting.earlier import Earlier, lasting_sides
 from transforms_lib.converting.parents import find_reused
 from transforms_lib.converting.screening import screen
 from transforms_lib.converting.step import Step, StepFunction
@@ -17,7 +18,7 @@ from transforms_lib.records import Sample
 from transforms_lib.selecting.hashing import Hasher
 from transforms_lib.selecting.merging import Sources, name_sources, source_paths
 from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import VOCABULARY, Manifest, find_manifest
+from transforms_lib.shards.manifest import VOCABULARY, Decisions, Manifest, find_manifest
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -34,6 +35,7 @@ class Job:
     step: Step | None = None
     reused: str | None = None  # the folder of `old`
     parent: str | None = None  # where --reuse names a folder of datasets: the one chosen, or "" for none
+    earlier: Earlier | None = None
 
     @classmethod
     def of(
@@ -60,9 +62,32 @@ class Job:
         words = Vocabulary.load(vocabulary) if vocabulary else None
         words = words if settings.tokenizer == NLTK else Subwords.load(settings.tokenizer)
         own = paths if len(paths) > 1 else next(iter(paths), None)
-        return cls(
+        if old and settings.min_count > old.settings["min_count"] and words and not settings.vocab:
+            raise InputError(
+                f"The words of the dataset to reuse keep their ids, so --min-count can't rise from "
+                f"{old.settings['min_count']} to {settings.min_count}. Keep it, or convert without --reuse."
+            )
+        job = cls(
             own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
         )
+        return dataclasses.replace(job, earlier=job._find_earlier())
+
+    def _find_earlier(self) -> Earlier | None:
+        """A dataset that is overwritten from other sources has no bearing on this one."""
+        folder, manifest = self.reused, self.old
+        if not (folder and manifest):
+            with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
+                manifest = find_manifest(self.output)
+            if not manifest:
+                return None
+            folder = storage.join(self.output, manifest.staging or "").rstrip("/")
+            if self.settings.overwrite and set(manifest.source_paths.values()).isdisjoint(self.sources or [""]):
+                return None
+        earlier = Earlier.of(folder, manifest, self.merged or {"": next(iter(self.sources), "")})
+        if self.settings.overwrite and not self.old and not manifest.has_settings(self.settings.recorded()):
+            formats = {name: Decisions(each.format) for name, each in earlier.decisions.items()}
+            earlier = dataclasses.replace(earlier, decisions=formats)  # the rest may have come from a flag that is gone
+        return dataclasses.replace(earlier, sides=lasting_sides(manifest, self.settings, self.old is not None))
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -74,17 +99,10 @@ class Job:
         return name_sources(self.sources) if len(self.sources) > 1 else {}
 
     @property
-    def recorded_format(self) -> str | dict[str, str] | None:
-        """The source's format when the output, or the dataset that is reused, was written. In a merge, by name."""
-        with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
-            if earlier := find_manifest(self.output) or self.old:
-                formats = {name: each.format for name, each in (earlier.sources or {}).items()}
-                return formats or earlier.source_format
-        return None
-
-    @property
     def hasher(self) -> Hasher:
-        return Hasher(self.settings, self.output, self.reused)
+        if not self.earlier:
+            return Hasher(self.settings, self.output, None, str, ())
+        return Hasher(self.settings, self.output, self.earlier.folder, self.earlier.id_for, self.earlier.sides)
 
     @property
     def makes_shards(self) -> bool:
@@ -102,4 +120,7 @@ class Job:
 
     @property
     def old_shard_counts(self) -> dict[str, int]:
-        return {name: self.old.shard_count(name) for name in self.old.splits} if self.old else {}
+        """Of the shards that keep their records, which none does where --shards has changed."""
+        if not self.old or self.settings.shards not in (None, self.old.settings["shards"]):
+            return {}
+        return {name: self.old.shard_count(name) for name in self.old.splits}

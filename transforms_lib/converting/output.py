@@ -1,9 +1,13 @@
 """Who may write to an output, and where. One run at a time holds the claim, and only it may publish."""
 
 import contextlib
+import os
+
+import msgspec
 
 from transforms_lib import storage
 from transforms_lib.converting import publishing, state
+from transforms_lib.converting.corrections import has_lost_alpha
 from transforms_lib.converting.drafts import is_draft
 from transforms_lib.converting.fingerprints import Identity, digest
 from transforms_lib.converting.job import Job
@@ -12,6 +16,9 @@ from transforms_lib.converting.state import Claim, Finished
 from transforms_lib.errors import InputError
 from transforms_lib.shards.manifest import MANIFEST, STATE, Manifest, find_manifest
 from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.files.archives import is_zip
+from transforms_lib.sources.files.listing import folder_of_images
+from transforms_lib.storage.folders import last_change
 
 
 def refuse_unfit(job: Job) -> None:
@@ -52,9 +59,17 @@ def claim_output(job: Job, plan: Plan) -> None:
         finished = state.find_finished(job.output)
         is_same = finished is not None and not finished.identity.differences(plan.identity)
         is_sound = finished and old and is_same and not old.staging and _is_untouched(job.output, finished)
-        if old and is_sound and not job.settings.rewrite and not plan.vanished_images(old):
+        if (
+            old
+            and is_sound
+            and not job.settings.rewrite
+            and not (plan.vanished_images(old) or has_lost_alpha(old.ledger, job.settings))
+        ):
             return
-        if not is_sound and not (finished and finished.plan == plan.fingerprint):
+        if not (
+            is_sound
+            or (finished and (finished.plan == plan.fingerprint or _is_upgrade(job, old, finished, plan.identity)))
+        ):
             _require_overwrite(job, finished, plan.identity)
         staging = state.STAGING + digest([plan.fingerprint, finished and finished.folder])
         plan.warnings += _renumbering(job.output, old, plan) if old else []
@@ -95,6 +110,22 @@ def _busy(output: str) -> InputError:
 def _is_untouched(output: str, finished: Finished) -> bool:
     files = storage.listing(output)
     return all(name in files and files[name].stamp == stamp for name, stamp in finished.stamps.items())
+
+
+def _is_upgrade(job: Job, old: Manifest | None, finished: Finished, now: Identity) -> bool:
+    """Whether the dataset differs only because an earlier release read the same files in another way."""
+    settings = job.settings
+    if not old or old.decisions is not msgspec.UNSET or finished.identity.step != now.step:
+        return False
+    if sorted(job.sources) != sorted(old.source_paths.values()) or not old.has_settings(settings.recorded()):
+        return False
+    inputs = [folder_of_images(path) if storage.stat(path) and not is_zip(path) else path for path in job.sources]
+    named = (settings.images, settings.classes, settings.only, settings.exclude, settings.vocab)
+    inputs += [path for path in named if path and path != "voc"]
+    if any(map(storage.scheme, (*inputs, job.output))):  # whose stamps are no times
+        return False
+    written = os.stat(storage.join(job.output, MANIFEST)).st_mtime_ns
+    return all(last_change(path, but=job.output) < written for path in inputs)
 
 
 def _require_overwrite(job: Job, finished: Finished | None, identity: Identity) -> None:

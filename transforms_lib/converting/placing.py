@@ -6,12 +6,13 @@ import numpy as np
 
 from transforms_lib.converting.screening import describe
 from transforms_lib.images import masks
-from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.runs import map_runs
 from transforms_lib.records import Note, Object, StoredObject
 from transforms_lib.shards.manifest import Contents
 
 _ROUNDING = 0.5  # a box that is past the edge by less than this many pixels is not worth a ledger line
+_MOSTLY_INSIDE = 0.9
 _DECIMALS = 6  # which hides the dust of float arithmetic, and nothing else
 
 
@@ -57,6 +58,13 @@ def place_objects(
             stored.keypoints = _keypoints(item, geometry, contents.keypoints, notes)
         placed.append(stored)
     return placed
+
+
+def count_cut(objects: list[Object], frame: Size) -> int:
+    """How many have a good part of their box outside the frame, and some of it inside."""
+    boxes = np.array([item.box for item in objects], np.float64).reshape(-1, 2, 2)
+    whole, inside = (np.diff(each, axis=1).prod(axis=2) for each in (boxes, boxes.clip(0, frame)))
+    return int(((inside > 0) & (inside < _MOSTLY_INSIDE * whole)).sum())
 
 
 def _mask(item: Object, geometry: Geometry, notes: list[Note]) -> np.ndarray:

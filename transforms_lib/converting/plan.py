@@ -9,18 +9,20 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from transforms_lib.classes import ClassTable, build_classes
+from transforms_lib.classes import ClassTable, build_classes, mask_meanings
 from transforms_lib.converting.cautions import cautions
 from transforms_lib.converting.clashes import nested_prefixes
 from transforms_lib.converting.fingerprints import Identity, SplitIdentity, digest
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.layout import SplitLayout
+from transforms_lib.converting.outcome import refuse_unlikely_labels
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.converting.receipts import shard_paths
 from transforms_lib.converting.sizing import Probe, count_shards
 from transforms_lib.converting.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.converting.vanishing import MISSING
 from transforms_lib.errors import InputError
+from transforms_lib.images.resizing import VOID
 from transforms_lib.parcels import SAMPLES, Parcel
 from transforms_lib.records import Sample
 from transforms_lib.selecting.box_units import refuse_normalised
@@ -29,6 +31,7 @@ from transforms_lib.selecting.merging import source_of
 from transforms_lib.shards.format import format_class
 from transforms_lib.shards.manifest import (
     FORMAT_VERSION,
+    KEPT_IDS,
     LEDGER,
     MANIFEST,
     Contents,
@@ -73,9 +76,8 @@ class Plan:
     absent_images: int
     clashing_ids: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)  # by split, once they are found
     folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
-    source_formats: dict[str, str] = dataclasses.field(default_factory=dict)  # in a merge, by the source's name
-    joined: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # as in the catalog
-    mask_labels: dict[str, bytes] = dataclasses.field(default_factory=dict)  # for the samples of each source
+    masks: dict[str, tuple[bytes, bytes]] = dataclasses.field(default_factory=dict)  # labels and values, by source
+    catalog: Catalog = dataclasses.field(default_factory=Catalog)  # for what the commit and the summary tell
     preview: Preview | None = None  # in a dry run
 
     @property
@@ -103,6 +105,7 @@ class Plan:
         """Every name that the dataset will have."""
         shards = [path for key in self.keys for path in self.paths(*key).values()]
         metadata = [path for name in self.formats for path in format_class(name).metadata_paths]
+        metadata += [KEPT_IDS] if self.catalog.kept_ids else []
         return [*shards, *metadata, *([self.vocabulary.file_name] if self.vocabulary else []), LEDGER, MANIFEST]
 
     def vanished_images(self, manifest: Manifest) -> int:
@@ -119,10 +122,16 @@ class Plan:
             for item in sample.objects
         ]
         tokens = list(map(self.vocabulary.encode, sample.words)) if sample.words and self.vocabulary else sample.tokens
-        image_label = None if sample.class_name is None else label_of(sample.class_name)
-        if self.mask_labels and sample.class_mask:
-            sample = replace(sample, mask_labels=self.mask_labels.get(source_of(sample.id, self.source_formats), b""))
-        return replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens, label=image_label)
+        sample = replace(sample, objects=objects, words=[], keypoint_names={}, tokens=tokens)
+        if self.contents.multi_label:
+            sample.labels = list(map(label_of, sample.classes))
+        elif sample.class_name is not None:
+            sample.label = label_of(sample.class_name)
+        if self.masks and sample.class_mask:
+            sample.mask_labels, sample.mask_values = self.masks.get(
+                source_of(sample.id, self.catalog.formats), (b"", b"")
+            )
+        return sample
 
 
 class PlannedShard(NamedTuple):
@@ -138,7 +147,9 @@ class PlannedShard(NamedTuple):
 def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan:
     _refuse_unusable(job, statistics)
     settings = job.settings
-    contents = statistics.contents if job.step else statistics.fields.typed(statistics.contents)
+    contents = statistics.contents(bool(settings.masks) or any(each.masks for each in catalog.decisions.values()))
+    contents = contents if job.step else statistics.fields.typed(contents)
+    refuse_unlikely_labels(job, catalog, statistics, contents)
     earlier = job.old.classes if job.old else ()
     classes = build_classes(catalog, statistics.used, job.chosen_classes, earlier, contents.image_labels)
     vocabulary = _vocabulary(job, statistics) if contents.captions else None
@@ -163,10 +174,18 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan
     absent = sum(split.absent for split in splits.values())
     labelling = classes, keypoint_names, vocabulary, contents
     plan = Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
-    plan.source_formats, plan.joined = catalog.formats, catalog.joined
-    plan.mask_labels = {name: mask_labels(own, classes) for name, own in catalog.mask_classes.items()}
+    plan.catalog = replace(catalog, categories=[])
+    meanings = catalog.mask_classes if contents.class_masks else {}
+    if meanings and not (job.merged or settings.rename):  # or joining the classes has worked them out
+        meanings = {"": mask_meanings(catalog, statistics.used)}
+    plan.masks = {name: (mask_labels(own, classes), _mask_values(own)) for name, own in meanings.items() if own}
     plan.preview = Preview(statistics.probe, statistics.filtered, job.old is not None) if settings.dry_run else None
     return plan
+
+
+def _mask_values(meanings: dict[int, str]) -> bytes:
+    """With the background and the void, which need no name."""
+    return bytes({0, VOID, *(index for index in meanings if 0 <= index < VOID)})
 
 
 def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
@@ -226,7 +245,7 @@ def _layout(job: Job, name: str, split: SplitStatistics) -> SplitLayout:
 def _standing_shards(job: Job, name: str, split: SplitStatistics) -> int:
     """The output's number, if it has as many images under the same settings. Then none is opened to be measured."""
     with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
-        old, settings = find_manifest(job.output), job.settings.values("records", "plan", "path")
+        old, settings = find_manifest(job.output), job.settings.recorded()
         is_alike = old and msgspec.json.encode(old.settings) == msgspec.json.encode(settings)
         if old and is_alike and name in old.splits and old.splits[name].read == split.read:
             return old.shard_count(name)

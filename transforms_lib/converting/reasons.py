@@ -12,7 +12,10 @@ REMEDIES = {
     "too_large": "Raise --max-pixels if the image is real. One that is too wide for JPEG needs --encoding png.",
     "needs_heic_extra": "Install shardwright's `heic` extra, and run again with --rewrite.",
     "pixel_range": "Give the values of black and of white with --pixel-range LOW,HIGH.",
-    "alpha_dropped": "If the ground was transparent, lay it on a grey with --background V, such as 255 for white.",
+    "alpha_dropped": "None needed. Without --background none, the image lies on a ground that it shows against.",
+    "alpha_ignored": "None needed.",
+    "other_background": "None needed. --background V lays every image on one grey.",
+    "low_score": "Lower --conf to keep these.",
     "empty_caption": "Give the caption some text, or delete it.",
     "size_mismatch": "Use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's.",
     "missing_xml": "Restore the XML, or write the image as a negative with --keep-unannotated.",
@@ -23,10 +26,11 @@ REMEDIES = {
     "bad_record": "Download or write that shard again.",
     "unsupported_shape": "Draw it as a box or a polygon, if it is an object.",
     "ignore_region": "None needed.",
-    "rotated_box": "None needed. With --masks, the turned box is the object's mask.",
-    "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or list its colours in a table.",
+    "rotated_box": "None needed. Where masks are stored, the turned box is the object's mask.",
+    "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or list its colours in a table. "
+    "Name every value, from 0, in class_names.txt.",
     "class_mask_repaired": "None needed, if these are smoothed edges. Else add the colour to the table.",
-    "several_classes": "Give each one class, or carry them all as a list with --fields classes.",
+    "several_classes": "Give each object one class, or carry them all as a list with --fields classes.",
     "field_left_out": "Carry it with --fields all.",
     "no_objects": "Leave out --drop-empty to keep these.",
     "class_not_chosen": "Add the name to the --classes file to keep these.",
@@ -60,7 +64,8 @@ REMEDIES = {
     "size_rescaled": "None needed.",
     "size_kept": "None needed.",
 }
-ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen"}  # drops that `max_dropped` does not count
+# The drops that `max_dropped` does not count.
+ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen", "box_too_small", "cropped_away", "ignore_region", "low_score"}
 
 
 def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:

@@ -34,10 +34,12 @@ class Receipt(msgspec.Struct):
     contents: Contents | None = None  # that the files were written for
     fields: FieldKinds = msgspec.field(default_factory=FieldKinds)  # as a step left them
     step_drops: int = 0  # under reasons that `max_dropped` would otherwise count
+    step_results: bytes = b""  # a chunk's, packed
+    cut_boxes: int = 0
 
     def brief(self) -> "Receipt":
         """Less all that grows with the number of records."""
-        return msgspec.structs.replace(self, members=[], ledger=[])
+        return msgspec.structs.replace(self, members=[], ledger=[], step_results=b"")
 
     def is_at(self, folder: str) -> bool:
         return all(file.is_at(storage.join(folder, file.path)) for file in self.files.values())

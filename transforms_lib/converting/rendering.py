@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.placing import place_objects
-from transforms_lib.converting.step import Step
+from transforms_lib.converting.step import Step, pack_result, with_result
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.class_masks import ClassMask
@@ -41,7 +41,7 @@ class Renderer:
 
     def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
-        flattening = Flattening(self.settings.pixel_range, self.settings.background)
+        flattening = Flattening.of(self.settings, sample.pixel_range, sample.background)
         image = SourceImage(data, self.settings.max_pixels, flattening)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
         turn = image.orientation != 1 and self._should_turn(image, stated, notes)
@@ -53,11 +53,17 @@ class Renderer:
         notes += (Note("repaired", *repair) for repair in flattening.repairs.items())
         sample = sample.in_pixels(*frame)
         if self.step:  # after the encoding, so that nothing it does to the image is stored
-            pixels, earlier = image.decode(turn), len(sample.notes)
-            pixels = pixels if pixels.size == frame else pixels.resize(frame)
-            sample = self.step(pixels, replace(sample, width=frame[0], height=frame[1]))
+            sample, earlier = self._after_step(self.step, image, turn, sample, frame), len(sample.notes)
             notes += sample.notes[earlier:]
         return EncodedImage(encoded, class_mask, geometry, frame, sample)
+
+    def _after_step(self, step: Step, image: SourceImage, turn: bool, sample: Sample, frame: Size) -> Sample:
+        sample = replace(sample, width=frame[0], height=frame[1])
+        if sample.step_result:
+            return with_result(sample, sample.step_result)
+        pixels = image.decode(turn)
+        after = step(pixels if pixels.size == frame else pixels.resize(frame), sample)
+        return replace(after, step_result=pack_result(sample, after))
 
     def record(self, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
         """Adds the repairs and dropped objects to `notes`."""
@@ -76,10 +82,12 @@ class Renderer:
             objects=place_objects(sample.objects, drawn, self.contents, notes, self.settings.min_box),
             captions=sample.captions,
             tokens=sample.tokens,
-            label=UNSET if sample.label is None else sample.label,
-            name=UNSET if sample.class_name is None else sample.class_name,
             fields=sample.fields,
         )
+        if self.contents.multi_label:
+            annotation.labels, annotation.names = sample.labels, sample.classes
+        elif sample.class_name is not None:
+            annotation.label, annotation.name = UNSET if sample.label is None else sample.label, sample.class_name
         return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
 
     def _refuse_too_large(self, geometry: Geometry, frame: Size) -> None:
@@ -144,6 +152,10 @@ class Renderer:
             raise UnusableImageError("bad_class_mask", f"has a class mask that {error.detail}") from None
         if mask.shape[::-1] not in (geometry.source, frame):
             raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
+        if sample.mask_values and (strays := mask.tobytes().translate(None, sample.mask_values)):
+            raise UnusableImageError(
+                "bad_class_mask", f"has a class mask with the value {strays[0]}, which is no class"
+            )
         if repair:
             notes.append(Note("repaired", "class_mask_repaired", repair))
         if sample.mask_labels:

@@ -1,9 +1,9 @@
 """What an earlier run has left: which records each of its shards holds, and whether a shard is still good."""
 
 import hashlib
-from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.corrections import is_corrected
@@ -11,6 +11,7 @@ from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan, PlannedShard
 from transforms_lib.converting.receipts import IDS, Receipt, find_receipt, shard_paths
+from transforms_lib.converting.step import step_key, step_recipe
 from transforms_lib.converting.vanishing import has_vanished
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -29,14 +30,6 @@ def old_members(job: Job, split: str, number: int) -> list[str]:
         raise InputError(f"{path} is missing or damaged, so {old} can't be reused. Leave out --reuse.") from None
 
 
-def old_sides(job: Job, training: Collection[str]) -> dict[str, str]:
-    """By id, where the reused dataset's holdout put each image: the split, or "" for training."""
-    sides = dict.fromkeys(training, "") | {name: name for name, _ in job.settings.holdout}
-    counts = job.old_shard_counts if job.old and job.old.settings["holdout"] else {}
-    shards = ((split, number) for split in sides for number in range(counts.get(split, 0)))
-    return {image_id: sides[split] for split, number in shards for image_id in old_members(job, split, number)}
-
-
 def shard_fingerprint(job: Job, plan: Plan, samples: list[Sample]) -> str:
     step = [job.step.info] if job.step else []
     recipe = digest([job.settings.values("records"), plan.codecs, plan.contents, *step])
@@ -46,6 +39,17 @@ def shard_fingerprint(job: Job, plan: Plan, samples: list[Sample]) -> str:
         if sample.id in plan.clashing_ids.get(sample.split, ()):
             fingerprint.update(b"clashes")
     return fingerprint.hexdigest()
+
+
+def with_step_results(job: Job, shard: PlannedShard, samples: list[Sample]) -> list[Sample]:
+    """Those that an earlier run's step has seen just as they are need not go through it again."""
+    origins = filter(None, (job.output, job.reused)) if job.step and not job.settings.rewrite else ()
+    receipts = (find_receipt(origin, shard.split, shard.number) for origin in origins)
+    saved = (msgspec.msgpack.decode(each.step_results) for each in receipts if each and each.step_results)
+    if not (results := {key: result for own in saved for key, result in own.items()}):
+        return samples
+    recipe = step_recipe(job.settings, job.step)
+    return [replace(sample, step_result=results.get(step_key(recipe, sample), b"")) for sample in samples]
 
 
 def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] | None:
@@ -59,6 +63,6 @@ def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] 
     for origin, receipt in receipts.items():
         if receipt.fingerprint != fingerprint or has_vanished(samples, receipt.ledger):
             continue
-        if not is_corrected(samples, receipt.ledger, job.settings.max_pixels) and receipt.is_at(origin):
+        if not is_corrected(samples, receipt.ledger, job.settings) and receipt.is_at(origin):
             return origin, receipt
     return None

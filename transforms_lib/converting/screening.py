@@ -25,8 +25,10 @@ def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: boo
         return replace(sample, objects=[], captions=[], notes=[*sample.notes, *_orphan_notes(sample)])
     if sample.dropped:
         return sample
-    if chosen_names is not None and sample.class_name is not None and sample.class_name not in chosen_names:
-        return sample.with_drop("class_not_chosen", f"{sample.class_name!r} is not among --classes")
+    if chosen_names is not None and sample.classes:
+        if not (chosen := [name for name in sample.classes if name in chosen_names]):
+            return sample.with_drop("class_not_chosen", f"{sample.classes[0]!r} is not among --classes")
+        sample = sample.with_classes(chosen)
     notes = list(sample.notes)
     objects = [kept for item in sample.objects if (kept := _screen_object(item, sample, chosen_names, notes))]
     captions = [text for text in sample.captions if not _BLANK.fullmatch(text)]
@@ -36,7 +38,7 @@ def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: boo
 
 
 def is_empty(sample: Sample, objects: Collection[object]) -> bool:
-    return not objects and sample.class_name is None
+    return not objects and not sample.classes
 
 
 def describe(item: Object) -> str:

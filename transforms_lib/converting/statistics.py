@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,8 @@ from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Contents, ReasonCount
 from transforms_lib.sources.splits import is_training
 
+_SEGMENTATION = operator.attrgetter("segmentation")
+
 
 @dataclasses.dataclass
 class SplitStatistics:
@@ -33,6 +36,8 @@ class SplitStatistics:
     annotations_digest: int = 0  # sums of hashes
     images_digest: int = 0
     buckets: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)  # of new samples
+    numbers_as_names: int = 0  # images whose first class is called by a number
+    other_names: int = 0
     kept: int = 0  # which keep the shard that they have in the dataset that is reused
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # only with a holdout
 
@@ -68,8 +73,8 @@ class DatasetStatistics:
                     if note.reason == MISSING:
                         split.absent += 1
                         self.probe.add_absent(sample)
-                    elif note.reason in FILTERED and sample.class_name is not None:
-                        self.used.add((sample.class_name, None))  # so that a subset has the numbers of the whole
+                    elif note.reason in FILTERED:  # so that a subset has the numbers of the whole
+                        self.used.update((name, None) for name in sample.classes)
                     self.drop_counts[note.reason] += 1
             return
         if sample.words:
@@ -88,20 +93,25 @@ class DatasetStatistics:
             split.unsized.add(sample, settings)
         else:
             split.kept += 1
-        if sample.class_name is not None:
-            self.used.add((sample.class_name, None))
+        if classes := sample.classes:
+            self.used.update((name, None) for name in classes)
+        if name := classes[0] if classes else sample.objects and sample.objects[0].name:
+            split.numbers_as_names += name.isdigit()
+            split.other_names += not name.isdigit()
         self.fields.add(sample.split, sample)
         self.keypoint_names.update(sample.keypoint_names.items())
-        self.present.update(self._traits(sample, settings))
+        self.present.update(self._traits(sample))
 
-    def _traits(self, sample: Sample, settings: Settings) -> Iterator[str]:
+    def _traits(self, sample: Sample) -> Iterator[str]:
         if sample.captions:
             yield "captions"
-        if sample.class_name is not None:
+        if sample.classes:
             yield "image_labels"
+        if sample.class_names:
+            yield "multi_label"
         if sample.class_mask:
             yield "class_masks"
-        if settings.masks and any(item.segmentation for item in sample.objects):
+        if "masks" not in self.present and any(map(_SEGMENTATION, sample.objects)):
             yield "masks"
         yield from box_traits(sample, self.present)
         for item in sample.objects:
@@ -127,10 +137,10 @@ class DatasetStatistics:
         for reason, example in other.drops.items():
             self._add_drop(reason, example)
 
-    @property
-    def contents(self) -> Contents:
+    def contents(self, with_masks: bool) -> Contents:
         """Less the types of the fields."""
-        switches: dict[str, Any] = dict.fromkeys(self.present.intersection(Contents.__struct_fields__), True)
+        present = self.present if with_masks else self.present - {"masks"}
+        switches: dict[str, Any] = dict.fromkeys(present.intersection(Contents.__struct_fields__), True)
         return Contents(**switches, keypoints=self.keypoints)
 
     @property

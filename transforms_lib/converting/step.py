@@ -3,19 +3,23 @@
 import copy
 import dataclasses
 import functools
+import hashlib
 import io
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+import msgspec
 from msgspec.structs import replace
 from PIL import Image
 
 from transforms_lib.converting.code_digest import code_digest
 from transforms_lib.converting.fields import clean_fields
+from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
+from transforms_lib.records import Note, Sample
+from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import StepInfo
 
 StepFunction = Callable[[Image.Image, Sample], Sample]
@@ -63,6 +67,26 @@ class Step:
                 "of its objects, or drop the image. Change anything else in a Beam step before PlanShards."
             )
         return clean_fields(result)
+
+
+def step_recipe(settings: Settings, step: Step | None) -> str:
+    return digest([settings.values("records"), step and step.info])
+
+
+def step_key(recipe: str, sample: Sample) -> bytes:
+    """Of all that a step's result depends on."""
+    return hashlib.blake2b(recipe.encode() + b"".join(encode_sample(sample)), digest_size=16).digest()
+
+
+def pack_result(before: Sample, after: Sample) -> bytes:
+    objects = [item.fields for item in after.objects]
+    return msgspec.msgpack.encode((after.fields, objects, after.notes[len(before.notes) :]))
+
+
+def with_result(sample: Sample, packed: bytes) -> Sample:
+    fields, of_objects, notes = msgspec.msgpack.decode(packed, type=tuple[Any, list[Any], list[Note]])
+    objects = [replace(item, fields=own) for item, own in zip(sample.objects, of_objects, strict=True)]
+    return replace(sample, fields=fields, objects=objects, notes=[*sample.notes, *notes])
 
 
 def _changes(before: Sample, after: Sample) -> list[str]:

@@ -9,6 +9,7 @@ from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.reasons import REMEDIES
 from transforms_lib.shards.manifest import Manifest, ReasonCount
+from transforms_lib.sources.catalog import some_of
 
 Summary = dict[str, Any]
 
@@ -41,15 +42,19 @@ def _with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
 
 
 def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warnings: list[str]) -> Summary:
+    columns = list(plan.catalog.unread_columns)
     return {
         "output": job.output,
         "dry_run": job.settings.dry_run,
         "source_format": plan.source_format,
         **({"parent": job.parent or job.reused} if job.settings.reuse else {}),
         "classes": sum(item.index is not None for item in plan.classes.classes),
-        **({"classes_joined": plan.joined} if job.merged or job.settings.rename else {}),
+        **({"classes_joined": plan.catalog.joined} if job.merged or job.settings.rename else {}),
+        "decisions": msgspec.json.decode(msgspec.json.encode(plan.catalog.decisions)),
         "splits": splits,
         "shards_written": written,
         "shards_reused": reused,
+        "columns_left_out": columns,
+        "notes": [f"These columns are not stored: {some_of(columns, 30)}. Keep them with --fields."] if columns else [],
         "warnings": warnings,
     }

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from transforms_lib import storage
@@ -16,7 +17,7 @@ from transforms_lib.converting.plan import PlannedShard
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import Receipt, ShardDone
 from transforms_lib.converting.rendering import Renderer
-from transforms_lib.converting.reusing import find_done, shard_fingerprint
+from transforms_lib.converting.reusing import find_done, shard_fingerprint, with_step_results
 from transforms_lib.converting.shard_files import CHUNK_BYTES, ShardFiles
 from transforms_lib.converting.sizing import stored_bytes
 from transforms_lib.converting.state import check_claim, noticing_removal
@@ -44,7 +45,8 @@ class ShardWriter(ShardFiles):
 
     def open(self, shard: PlannedShard) -> tuple[Heading, list[Sample]]:
         samples = shard.samples(self.plan)
-        return Heading(shard.split, shard.number, shard_fingerprint(self.job, self.plan, samples)), samples
+        heading = Heading(shard.split, shard.number, shard_fingerprint(self.job, self.plan, samples))
+        return heading, with_step_results(self.job, shard, samples)
 
     def adopt(self, shard: PlannedShard) -> ShardDone | None:
         """The same shard from an earlier attempt, from the dataset being replaced or from the one being reused."""
@@ -98,4 +100,6 @@ class ShardWriter(ShardFiles):
         reasons = (ReasonCount(line.action, line.reason, 1, f"{split}/{line.id}: {line.detail}") for line in lines)
         receipt = Receipt(*heading, total.counts, merge_reasons(reasons), files, total.members, lines)
         receipt = replace(receipt, contents=encoder.contents, fields=total.fields, step_drops=total.step_drops)
+        receipt.step_results = msgspec.msgpack.encode(total.step_results) if total.step_results else b""
+        receipt.cut_boxes = total.cut_boxes
         return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=False)

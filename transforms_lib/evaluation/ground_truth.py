@@ -19,6 +19,7 @@ from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.records import Annotation, Object, Sample
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.sources.splits import is_training
 
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
@@ -82,6 +83,19 @@ def with_sizes(samples: list[Sample]) -> list[Sample]:
 
 def _with_size(sample: Sample, size: Size) -> Sample:
     return replace(sample, width=size[0], height=size[1])
+
+
+def ids_elsewhere(plan: EvaluationPlan) -> frozenset[str]:
+    """Those that the dataset's holdout put on another side than the split that is scored."""
+    converted = plan.converted
+    if not (converted and converted.held_out):
+        return frozenset()
+    own = [name for name in converted.shards if name not in converted.held_out]
+    sides = {*converted.held_out, *(name for name in own if is_training(name) or len(own) == 1)}
+    ids: dict[bool, set[str]] = {True: set(), False: set()}
+    for piece in (piece for piece in converted.pieces if piece[0] in sides and plan.split in sides):
+        ids[piece[0] == plan.split].update(stored.member.id for stored in converted.stored(piece))
+    return frozenset(ids[False] - ids[True])
 
 
 def read_stored(shard: int, plan: EvaluationPlan) -> list[tuple[Sample, Geometry]]:

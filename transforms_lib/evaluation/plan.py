@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
+from transforms_lib.converting.earlier import Earlier
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.conventions import with_nms_rules, with_protocols_fit
 from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
@@ -11,7 +12,8 @@ from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.options import flag
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import ClassInfo, Manifest, load_manifest
+from transforms_lib.shards.manifest import ClassInfo, Decisions, Manifest, load_manifest
+from transforms_lib.sources.splits import is_training
 
 _SAVED_AT_ONCE = 32
 
@@ -46,6 +48,7 @@ class EvaluationPlan:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed, where nothing seems wrong
     model: RunModel | None = None
+    converted: Earlier | None = None  # the dataset, where the source is read as it was for that
 
     @classmethod
     def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
@@ -105,11 +108,15 @@ class EvaluationPlan:
         return geometry._replace(source=stated) if self.dataset and self.dataset.rescaled else geometry
 
     def covers(self, split: str) -> bool:
-        """Whether a split that was read is scored. Others are read only where some were held out of them."""
-        held_out = dict(self.reading.holdout).keys()
-        # A lone JSON file need not name its split as the dataset does.
-        renamed = is_json(self.truth_path) and not held_out & {split, self.split}
-        return not held_out or split == self.split or renamed
+        """Whether a split that was read may have images of the one that is scored."""
+        if not (self.converted and self.converted.held_out) or is_json(self.truth_path):
+            return True  # a lone JSON file need not name its split as the dataset does
+        own = [name for name in self.converted.shards if name not in self.converted.held_out]
+        return split == self.split or (self.split in self.converted.held_out and (is_training(split) or len(own) == 1))
+
+    @property
+    def decisions(self) -> dict[str, Decisions]:
+        return self.converted.decisions if self.converted else {}
 
 
 def _idle_for_results(settings: EvaluationSettings) -> tuple[str, ...]:
@@ -176,21 +183,24 @@ def _exists(source: str) -> bool:
 
 
 def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
-    """Read as the conversion read it, so that the same images are held out."""
+    """Read as the conversion read it, so that it gives the same images, ids and boxes."""
     converted, source = manifest.settings, plan.source or str(manifest.source)
-    holdout = tuple((name, fraction) for name, fraction in converted["holdout"])
     reading = dataclasses.replace(
         plan.reading,
-        split=() if is_json(source) else tuple(converted["split"] if holdout else plan.reading.split),
+        split=() if is_json(source) else tuple(converted["split"] if converted["holdout"] else plan.reading.split),
         images=plan.reading.images or (None if plan.source else converted.get("images")),
         source_format=plan.reading.source_format or (None if plan.source else manifest.source_format),
-        holdout=holdout,
+        crowds=converted.get("crowds"),
+        conf=converted.get("conf"),
         keep_unannotated=converted["keep_unannotated"],
         classes=converted["classes"],  # which names the classes of a source that only numbers them
         columns=plan.reading.columns or tuple(map(tuple, converted.get("columns", ()))),
         box_format=plan.reading.box_format or converted.get("box_format"),
     )
-    return dataclasses.replace(plan, source=source, reading=reading)
+    earlier = Earlier.of(
+        storage.join(str(plan.settings.dataset), manifest.staging or "").rstrip("/"), manifest, {"": source}
+    )
+    return dataclasses.replace(plan, source=source, reading=reading, converted=earlier)
 
 
 def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest, is_shaped: bool = False) -> EvaluationPlan:

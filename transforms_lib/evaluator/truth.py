@@ -1,10 +1,16 @@
 """A dataset's ground truth, read in this process by the steps that `evaluate` spreads over its workers."""
 
+from transforms_lib.converting import kept_ids
 from transforms_lib.evaluation.classes import map_classes
-from transforms_lib.evaluation.ground_truth import GroundTruth, TruthCounts, gather_ground_truth, read_stored
+from transforms_lib.evaluation.ground_truth import (
+    GroundTruth,
+    TruthCounts,
+    gather_ground_truth,
+    ids_elsewhere,
+    read_stored,
+)
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.records import Sample
-from transforms_lib.selecting import holdout
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole
@@ -25,10 +31,9 @@ def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
 
 
 def _read_source(plan: EvaluationPlan, source: str) -> tuple[list[Sample], Catalog]:
-    *read, catalog = read_whole(Request(source, plan.reading))
+    *read, catalog = read_whole(Request(source, plan.reading, plan.decisions.get(""), is_truth=True))
     assert isinstance(catalog, Catalog)
-    samples = [item for item in read if isinstance(item, Sample)]
-    if fractions := plan.reading.holdout:
-        carved = holdout.splits_to_carve(catalog.splits, fractions, begun=False)
-        samples = [holdout.carve(sample, carved, fractions) for sample in samples]
-    return [sample for sample in samples if plan.covers(sample.split)], catalog
+    samples = [item for item in read if isinstance(item, Sample) and plan.covers(item.split)]
+    kept, elsewhere = kept_ids.find_here(samples, plan.converted) if plan.converted else {}, ids_elsewhere(plan)
+    samples = [kept_ids.with_kept_id(sample, kept) for sample in samples]
+    return [sample for sample in samples if sample.id not in elsewhere], catalog

@@ -30,7 +30,7 @@ def losses_in(record: Record, held: Collection[str]) -> dict[str, int]:
     about = record.annotation
     present = {
         "captions": len(about.captions),
-        "image_labels": int(record.label is not None),
+        "image_labels": int(bool(record.image_labels)),
         "class_masks": int(bool(record.encoded.class_mask)),
         "masks": sum(bool(item.mask) for item in about.objects),
         "keypoints": sum(any(item.keypoints or ()) for item in about.objects),

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from transforms_lib.records import Annotation, source_id
 from transforms_lib.sources.files.finding import base_name
 from transforms_lib.sources.files.listing import is_image, stem_of
-from transforms_lib.sources.splits import is_training, split_named_in
+from transforms_lib.sources.splits import is_training, meaning_of, split_named_in
 
 _LONGEST_STEM = 200  # bytes, of the 255 that file systems allow
 _UNUSUAL = re.compile(r"[^\w.()+-]")
 # Windows' devices, and the text files in which YOLO's tools look for classes and splits.
 _RESERVED = re.compile(
-    r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|classes|class_names|labels|(?:train|val|valid|validation|test)(?:20\d\d)?",
+    r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|classes|class_names|labels|(?:train|val|valid|validation|test|eval|holdout)(?:20\d\d)?",
     re.IGNORECASE,
 )
 
@@ -56,7 +56,7 @@ def split_roles(splits: Iterable[str]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for name in names:
         usual = "train" if is_training(name) else split_named_in(name) or ""
-        if usual:
+        if meaning_of(usual) in ("train", "val", "test"):
             roles.setdefault(usual if usual == "train" else "test" if usual.startswith("test") else "val", name)
     roles |= {name: name for name in names if name in roles}
     return {role: roles[role] for role in ("train", "val", "test") if role in roles} or {"train": names[0]}

@@ -14,6 +14,7 @@ from transforms_lib.exporting.target import Entry, Indexes, Lines, Target
 from transforms_lib.images.class_masks import VOC_COLORS
 from transforms_lib.records import StoredObject
 from transforms_lib.shards.record import Record
+from transforms_lib.sources.formats.voc.lists import OTHER_SPLITS
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -47,7 +48,10 @@ class Voc(Target):
         """A split such as `train2017` is listed under its own name, and as `train`."""
         with_masks = self.manifest.contents.class_masks
         lists = {split: split for split in self.splits if split.lower() not in self.roles} | self.roles
-        return ({"labelmap.txt": self._label_map()} if with_masks else {}) | {
+        about: Indexes = {"labelmap.txt": self._label_map()} if with_masks else {}
+        if others := [split for split in self.splits if split not in self.roles.values()]:
+            about[OTHER_SPLITS] = [f"{split}\n".encode() for split in others]
+        return about | {
             f"ImageSets/{folder}/{name}.txt": _ids(lines, split, folder)
             for folder in (("Segmentation", "Main") if with_masks else ("Main",))
             for name, split in lists.items()
@@ -64,7 +68,9 @@ class Voc(Target):
 
     def warnings(self) -> list[str]:
         others = [split for split in self.splits if split not in self.roles.values()]
-        return [f"Split {split!r} is not VOC's train, val or test. Convert it with --split." for split in others]
+        return [
+            f"Split {split!r} is not VOC's train, val or test, which are all that most tools read." for split in others
+        ]
 
 
 def _object(item: StoredObject) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from transforms_lib.exporting.names import Name
 from transforms_lib.exporting.settings import ExportSettings
 from transforms_lib.exporting.target import Entry, Indexes, Lines, Target
 from transforms_lib.images.masks import decode_rle
-from transforms_lib.images.transforms.targets import mirrored_order
+from transforms_lib.images.transforms.targets import mirrored_order, tell_sides
 from transforms_lib.records import StoredObject
 from transforms_lib.shards.manifest import Manifest
 from transforms_lib.shards.record import Record
@@ -71,7 +71,8 @@ class Yolo(Target):
         count, by_label = self.manifest.contents.keypoints, self.manifest.keypoint_names
         names = {index: by_label[label] for label, index in self._indexes.items() if label in by_label}
         orders = {(*mirrored_order(tuple(own)), *range(len(own), count)) for own in names.values()}
-        flip = {"flip_idx": list(min(orders))} if len(orders) == 1 else {}  # one must serve every class
+        serves_all = len(orders) == 1 and all(map(tell_sides, names.values()))
+        flip = {"flip_idx": list(min(orders))} if serves_all else {}
         return {"kpt_shape": [count, 3], **flip, **({"kpt_names": names} if names else {})}
 
     def warnings(self) -> list[str]:

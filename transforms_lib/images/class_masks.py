@@ -12,6 +12,7 @@ BLACK_AND_WHITE = bytes([0, 0, 0, 255, 255, 255])
 _FLAT_SHARE = 0.8  # of pixels that equal their neighbour, in a mask and in hardly any photograph
 _BLURRED_SHARE = 0.15  # of pixels that smoothed edges may account for
 _JPEG_NOISE = 32
+_FEW_VALUES = 32
 
 
 def _voc_colors() -> bytes:
@@ -47,6 +48,11 @@ class ClassMask:
         if self._is_jpeg:
             return self.is_black_and_white
         return bool((self._pixels[:, 1:] == self._pixels[:, :-1]).sum() >= _FLAT_SHARE * self._pixels[:, 1:].size)
+
+    @property
+    def has_few_values(self) -> bool:
+        """But more than one."""
+        return 1 < len(np.unique(self._pixels)) <= _FEW_VALUES
 
     @property
     def has_white(self) -> bool:

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import deep_color, jpeg, opening, png
-from transforms_lib.images.flattening import Flattening, is_deep_grey
+from transforms_lib.images.flattening import Flattening, is_deep_grey, with_transparency
 from transforms_lib.images.geometry import Size
 from transforms_lib.settings import Settings
 from transforms_lib.storage.ahead import read_each
@@ -79,15 +79,41 @@ class SourceImage:
             image = self._flattening.opaque(self._in_8_bits())
         return image.transpose(_TO_UPRIGHT[self.orientation]) if turn else image
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether it has over 8 bits a channel."""
+        return not self._is_plain_jpeg and (deep_color.is_deep(self._image, self._data) or is_deep_grey(self._image))
+
+    @property
+    def may_be_transparent(self) -> bool:
+        return not self._is_plain_jpeg and self._image.has_transparency_data
+
+    def extremes(self) -> tuple[float, float, bool]:
+        """The least and the greatest finite value of an image that `is_deep`, and whether they are floats."""
+        with _decoder_errors():
+            is_color = deep_color.is_deep(self._image, self._data)
+            values = deep_color.decode(self._data) if is_color else self._grey_values(self.as_stored())
+        values = values[..., :3] if values.ndim == 3 else values
+        finite = values[np.isfinite(values)]
+        return (float(finite.min()), float(finite.max()), values.dtype.kind == "f") if finite.size else (0, 0, True)
+
+    def transparent(self) -> Image.Image | None:
+        """RGBA, if some of it is transparent."""
+        with _decoder_errors():
+            return with_transparency(self._in_8_bits())
+
+    def _grey_values(self, image: Image.Image) -> np.ndarray:
+        is_unsigned = getattr(self._image, "tag_v2", {}).get(ExifTags.Base.SampleFormat, (1,))[0] == 1
+        return np.asarray(image).view(np.uint32) if image.mode == "I" and is_unsigned else np.asarray(image)
+
     def _in_8_bits(self) -> Image.Image:
         if deep_color.is_deep(self._image, self._data):
             return self._scaled_color(deep_color.decode(self._data))
         image = self.as_stored()
         if not is_deep_grey(image):
             return image
-        values = np.asarray(image)
-        is_unsigned = getattr(self._image, "tag_v2", {}).get(ExifTags.Base.SampleFormat, (1,))[0] == 1
-        scaled = self._flattening.scaled(values.view(np.uint32) if image.mode == "I" and is_unsigned else values)
+        values = self._grey_values(image)
+        scaled = self._flattening.scaled(values)
         if "transparency" in image.info:
             scaled.putalpha(Image.fromarray(values != image.info["transparency"]))
         return scaled
@@ -162,11 +188,22 @@ def read_sizes(images: Sequence[storage.File | None]) -> Iterator[Size | None]:
 
 
 def read_size(image: storage.File) -> Size:
-    """Upright, from the header, or from the whole file where that is not enough. It is 0 where it can't be read."""
+    """Upright. It is 0 where it can't be read."""
+    header = _read_header(image)
+    return header.upright_size if header else (0, 0)
+
+
+def read_headers(images: Sequence[storage.File | None]) -> Iterator[SourceImage | None]:
+    """Images that may be cut short after their headers. None for one that can't be read."""
+    return read_each(_read_header, images, _HEADER_BYTES)
+
+
+def _read_header(image: storage.File) -> SourceImage | None:
+    """From the start of the file, or from all of it where that is not enough."""
     for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):
         with suppress(UnusableImageError, FileNotFoundError):
-            return SourceImage(storage.content(part), Settings.max_pixels).upright_size
-    return 0, 0
+            return SourceImage(storage.content(part), Settings.max_pixels)
+    return None
 
 
 def refuse_if_larger(size: Size, max_pixels: int) -> None:

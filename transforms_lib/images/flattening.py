@@ -5,8 +5,13 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
+from transforms_lib.settings import Settings
+
 Range = tuple[float, float]
-_DIM = 1 / 16  # of the range, as 12 bits fill of 16
+DIM = 1 / 16  # of the range, as 12 bits fill of 16
+WHITE = 255
+GROUNDS = (WHITE, 0, 128)  # for what is transparent, the most usual first
+_LEAST_CONTRAST, _LEAST_SHOWN = 32, 0.25  # in levels; and the share of a picture that must have as much
 
 
 def full_range(values: np.ndarray) -> Range:
@@ -35,13 +40,33 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def with_transparency(image: Image.Image) -> Image.Image | None:
+    """RGBA, if some of it is transparent."""
+    colors = image.convert("RGBA") if image.has_transparency_data else None
+    return colors if colors and colors.getchannel("A").getextrema()[0] != 255 else None
+
+
+def hides(ground: int, colors: Image.Image) -> bool:
+    """Whether an RGBA picture would be lost against this grey."""
+    step = 1 + max(colors.size) // 512
+    values = np.asarray(colors)[::step, ::step].astype(np.int16)
+    alpha, stands_out = values[..., 3], np.abs(values[..., :3] - ground).max(axis=2) >= _LEAST_CONTRAST
+    return bool(alpha[stands_out].sum() < _LEAST_SHOWN * alpha.sum())
+
+
 @dataclasses.dataclass
 class Flattening:
     """For one image."""
 
     pixel_range: Range | None = None
-    background: int | None = None
+    background: int | str | None = None  # as the setting, where None leaves it to `usual_ground`
+    usual_ground: int = WHITE  # for any image that shows against it
     repairs: dict[str, str] = dataclasses.field(default_factory=dict)  # the detail of each reason
+
+    @classmethod
+    def of(cls, settings: Settings, pixel_range: Range | None, ground: int | None) -> "Flattening":
+        """With what was decided for the image's source."""
+        return cls(settings.pixel_range or pixel_range, settings.background, WHITE if ground is None else ground)
 
     def scaled(self, values: np.ndarray) -> Image.Image:
         """Integers or floats (H, W), (H, W, 3), or (H, W, 4) with alpha."""
@@ -61,7 +86,7 @@ class Flattening:
             fault = "were clipped to"
         elif finite.size < values.size:
             fault = "with NaN or infinity, which were clipped to"
-        elif most - least <= _DIM * (high - low):
+        elif most - least <= DIM * (high - low):
             fault = "fill at most a sixteenth of"
         else:
             return
@@ -69,10 +94,19 @@ class Flattening:
 
     def opaque(self, image: Image.Image) -> Image.Image:
         """RGB."""
-        if not image.has_transparency_data or (colors := image.convert("RGBA")).getchannel("A").getextrema()[0] == 255:
+        if (colors := with_transparency(image)) is None:
             return to_rgb(image)
-        if self.background is None:
+        if self.background == "none":
             self.repairs["alpha_dropped"] = "what was transparent now shows the colour beneath"
             return to_rgb(image)
-        ground = Image.new("RGBA", image.size, (*[self.background] * 3, 255))
-        return Image.alpha_composite(ground, colors).convert("RGB")
+        if self.background is None and not colors.getchannel("A").getbbox():
+            self.repairs["alpha_ignored"] = "all of it was transparent, so it shows the colours beneath"
+            return to_rgb(image)
+        level = self._ground_for(colors) if self.background is None else int(self.background)
+        return Image.alpha_composite(Image.new("RGBA", image.size, (level, level, level, 255)), colors).convert("RGB")
+
+    def _ground_for(self, colors: Image.Image) -> int:
+        level = next((each for each in (self.usual_ground, *GROUNDS) if not hides(each, colors)), self.usual_ground)
+        if level != self.usual_ground:
+            self.repairs["other_background"] = f"it lies on {level}, as it would not show on {self.usual_ground}"
+        return level

@@ -6,13 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Size
 from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.manifest import ShardIds
+from transforms_lib.shards.manifest import Manifest, ShardIds
 from transforms_lib.sources.splits import is_training
 
 Items = np.ndarray  # int64 (N, 2): the position of a record, and the number of one of its captions (else 0)
 
 CAPTION_SIDE = 224  # of the caption loaders' default crop and resize
+_BEFORE_CROP = 256
 
 
 def each_record(dataset: Dataset) -> Items:
@@ -61,7 +63,24 @@ def chosen_kind(dataset: Dataset, kind: str | None) -> str:
 
 
 def trains_by_default(kind: str, split: str) -> bool:
-    return {"caption": True, "image_captions": False}.get(kind, is_training(split))
+    return kind != "image_captions" and is_training(split)
+
+
+def size_before_crop(manifest: Manifest) -> Size | None:
+    """What a caption's image must be stretched to, if anything, for the default crop to leave most of it."""
+    stored = stored_size(manifest)
+    if stored and max(stored) <= _BEFORE_CROP:
+        return None
+    width, height = stored or (_BEFORE_CROP, _BEFORE_CROP)
+    return min(width, _BEFORE_CROP), min(height, _BEFORE_CROP)
+
+
+def stored_size(manifest: Manifest) -> Size | None:
+    """Width and height, where all images share them."""
+    settings = manifest.settings
+    if settings["crop"]:
+        return settings["crop"], settings["crop"]
+    return (settings["size"][0], settings["size"][1]) if settings["resize"] in ("stretch", "letterbox") else None
 
 
 def _whole(records: np.ndarray) -> Items:

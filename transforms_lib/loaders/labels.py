@@ -19,8 +19,11 @@ def numbering(dataset: Dataset, labels: str) -> dict[int, int]:
 def detection_numbering(dataset: Dataset, labels: str) -> dict[int, int]:
     if dataset.manifest.contents.image_labels:
         raise InputError(f"{dataset.path} holds class folders, which have no boxes. Load it for classification.")
-    for item in dataset.manifest.classes:
-        if labels == "stored" and item.label == 0 and item.index is not None:
+    manifest = dataset.manifest
+    has_objects = any(split.objects for split in manifest.splits.values())
+    for item in manifest.classes:
+        is_ground = manifest.contents.class_masks and (not has_objects or item.name.strip("_").lower() == "background")
+        if labels == "stored" and item.label == 0 and item.index is not None and not is_ground:
             raise InputError(
                 f"Class {item.name!r} of {dataset.path} has label 0, which detectors take for background. "
                 'Pass labels="index+1", or labels="index" for a detector with no background class.'

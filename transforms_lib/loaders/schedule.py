@@ -1,7 +1,6 @@
 """Which epoch a loader is in, and how far through it."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,26 +25,17 @@ class Schedule:
     shuffle: bool
     reshuffle: bool
     run_length: int
+    dataset: str  # a digest of its ids and images
     epoch: int = 0
     _position: int = 0
     _resume_at: int = 0
     _latest: Pass | None = None  # since the epoch was last set
-    _has_warned: bool = False
 
     def order(self, seed: int, epoch: int) -> Items:
         return order.shuffled(self.items, seed, epoch, self.run_length) if self.shuffle else self.items
 
     def begin(self) -> Pass:
         self.move_on()
-        latest = self._latest
-        repeats = latest and latest.epoch == self.epoch and (latest.is_whole or latest.batches > 1)  # or it was a peek
-        if repeats and self.shuffle and not (self.reshuffle or self._has_warned):
-            self._has_warned = True
-            warnings.warn(
-                f"This pass repeats the order and the augmentation of epoch {self.epoch}. "
-                "Call set_epoch before each pass, or give the loader reshuffle=True.",
-                stacklevel=3,
-            )
         self._position, self._resume_at = self._resume_at, 0
         self._latest = Pass(self.seed, self.epoch, self._position)
         return self._latest
@@ -74,7 +64,13 @@ class Schedule:
             waiting.epoch, waiting.start, self._latest = self.epoch, 0, waiting
 
     def state(self) -> dict[str, Any]:
-        return {"seed": self.seed, "epoch": self.epoch, "position": self._position, **self._identity()}
+        return {
+            "seed": self.seed,
+            "epoch": self.epoch,
+            "position": self._position,
+            "dataset": self.dataset,
+            **self._identity(),
+        }
 
     def resume(self, state: Mapping[str, Any]) -> None:
         for name, value in self._identity().items():
@@ -83,6 +79,11 @@ class Schedule:
                     f"The state was saved with {name}={state.get(name)!r} and this loader has {name}={value!r}, "
                     "so the epoch can't be resumed. Build the loader as before, or start anew with set_epoch."
                 )
+        if state.get("dataset", self.dataset) != self.dataset:
+            raise InputError(
+                "The state was saved on another dataset or split, where its position means other images. "
+                "Load it there, or start anew with set_epoch."
+            )
         self.seed, self.epoch, self._latest = state["seed"], state["epoch"], None
         self._position = self._resume_at = state["position"]
 

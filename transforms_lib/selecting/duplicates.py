@@ -1,26 +1,44 @@
-"""From hashes to the copies that are dropped. No step compares all pairs, or needs more than a share of the keys.
+"""From hashes to the images that are copies. No step compares all pairs, or needs more than a share of the keys.
 
 suspects   the images that share a key with another
 links      each suspect to a better copy, among those of one key
-keepers    each linked image to the copy that is kept
+copies     each linked image to the best of its copies
 """
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from transforms_lib.images.geometry import Size
 from transforms_lib.selecting import likeness
 from transforms_lib.selecting.hashing import Candidate, among, pack, unpack
 from transforms_lib.settings import Settings
-from transforms_lib.sources.splits import is_training, meaning_of
+from transforms_lib.sources.splits import standing_of
 
 _LONGEST_CHAIN = 2  # of likenesses from a copy to its keeper; or a slow video would come to one frame
-_STANDINGS = {"test": 0, "val": 1, "train": 3}  # a split of any other name is between
 
-Rank = tuple[int, int, bool, bool, int, int, str]  # the lowest is kept; it ends in the name
+
+class Rank(NamedTuple):
+    """The lowest is kept. What follows the name only describes the image."""
+
+    standing: int
+    history: int  # 0 if it was trained on, or in a split of the source's; 1 if held out; 2 if it is new
+    lacks_labels: bool
+    fewer_pixels: int
+    fewer_bytes: int
+    name: str
+    group: str
+    is_carved: bool
+    size: Size
+    digest: bytes
+    is_usable: bool | None  # as the earlier dataset found this very file
+
+
 Link = tuple[Rank, Rank, int]  # a copy, a better one, and a length, which is 0 where their hashes are equal
+Copies = dict[str, tuple[str, Rank]]  # by the name of each image that has a copy: that of the best, and its own rank
 
 
 def deal_keys(packed: bytes, shares: int) -> Iterator[tuple[int, bytes]]:
@@ -42,7 +60,7 @@ def find_suspects(parcels: Iterable[bytes]) -> np.ndarray:
 def deal_suspects(packed: bytes, suspects: np.ndarray, shares: int, settings: Settings) -> Iterator[tuple[int, bytes]]:
     parcels = collections.defaultdict(list)
     for each in among(unpack(packed), suspects):
-        if each.hashes.hash and not _will_be_dropped(each, settings):
+        if each.image and each.hashes.hash and not _will_be_dropped(each, settings):
             for share in {key % shares for key in _keys([each])[0].tolist()} if shares > 1 else {0}:
                 parcels[share].append(each)
     return ((share, pack(parcel)) for share, parcel in parcels.items())
@@ -59,9 +77,9 @@ def _keys(batch: list[Candidate]) -> np.ndarray:
     return keys + np.arange(keys.shape[1], dtype=np.uint64)
 
 
-def find_links(share: int, parcels: Iterable[bytes], shares: int, settings: Settings) -> bytes:
+def find_links(share: int, parcels: Iterable[bytes], shares: int, carved: Collection[str], settings: Settings) -> bytes:
     """Packed, as there may be several for each copy."""
-    ranked = sorted(((_rank(each, settings), each) for parcel in parcels for each in unpack(parcel)), key=_first)
+    ranked = sorted(((_rank(each, carved), each) for parcel in parcels for each in unpack(parcel)), key=_first)
     ranks, batch = [rank for rank, _ in ranked], [each for _, each in ranked]
     hashes = np.frombuffer(b"".join(each.hashes.hash for each in batch), np.uint8).reshape(len(batch), -1)
     sides = np.array([min(each.hashes.sizes[0]) for each in batch])
@@ -98,21 +116,28 @@ def _alike(
         keys = likeness.finer_keys(keys[~alike], hashes[places], band, number)
 
 
-def _rank(candidate: Candidate, settings: Settings) -> Rank:
-    """An image that an earlier dataset had goes before one that chance has held out, so that it keeps its side."""
-    meaning, hashes = meaning_of(candidate.split), candidate.hashes
-    is_held_out = candidate.split in dict(settings.holdout)
-    standing = _STANDINGS["train"] if is_held_out or is_training(meaning) else _STANDINGS.get(meaning, 2)
-    pixels = hashes.sizes[0][0] * hashes.sizes[0][1]
-    return standing, -hashes.age, not is_held_out, not candidate.has_labels, -pixels, -hashes.file[0], candidate.name
+def _rank(candidate: Candidate, carved: Collection[str]) -> Rank:
+    hashes, size = candidate.hashes, candidate.hashes.sizes[-1]
+    return Rank(
+        standing_of(candidate.split),
+        int(bool(candidate.side)) if candidate.is_written else 2,
+        not candidate.has_labels,
+        -size[0] * size[1],
+        -hashes.file[0],
+        candidate.name,
+        candidate.group,
+        candidate.split in carved,
+        size,
+        hashes.digest,
+        candidate.is_written if candidate.before and candidate.before.file == hashes.file else None,
+    )
 
 
-def find_keepers(packed: Iterable[bytes]) -> dict[str, str]:
-    """By the name of each copy that is dropped."""
+def find_copies(packed: Iterable[bytes]) -> Copies:
     chains: dict[Rank, tuple[int, Rank]] = {}  # each one's length, and its keeper
     links = {link for some in packed for link in msgspec.msgpack.decode(some, type=list[Link])}
     for copy, better, length in sorted(links):
         before, keeper = chains.get(better, (0, better))
         if before + length <= _LONGEST_CHAIN:
             chains[copy] = min((before + length, keeper), chains.get(copy, (_LONGEST_CHAIN + 1, copy)))
-    return {copy[-1]: keeper[-1] for copy, (_, keeper) in chains.items()}
+    return {each.name: (best.name, each) for copy, (_, best) in chains.items() for each in (copy, best)}

@@ -10,12 +10,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib import storage
+from transforms_lib.errors import InputError
 from transforms_lib.images.decoding import read_sizes
 from transforms_lib.options import flag
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.splits import standing_of
 
+Copy = tuple[str, str, str]  # as in `Sample.copy_of`
 FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit"))
 
 
@@ -41,17 +44,26 @@ class IdLists:
         return cls(_read_ids(settings.only) if settings.only else None, _read_ids(settings.exclude))
 
     def choose(self, sample: Sample) -> Sample:
-        if sample.id.strip() in self.exclude:
+        if not self.exclude.isdisjoint(_names(sample)):
             return leave_out(sample, "excluded", "--exclude lists it")
-        if self.only is not None and sample.id.strip() not in self.only:
+        if self.only is not None and self.only.isdisjoint(_names(sample)):
             return leave_out(sample, "not_chosen", "--only does not list it")
         return sample
 
-    def matched(self, samples: list[Sample]) -> set[str]:
-        ids = {sample.id.strip() for sample in samples if sample.listed}
-        return ids & self.exclude | ids & (self.only or frozenset())
+    def matched(self, samples: list[Sample]) -> set[tuple[str, str]]:
+        """The lines that name a sample; and with its id, those that would have named it in an earlier release."""
+        names = {name for sample in samples if sample.listed for name in _names(sample)}
+        former = ((end, each.id) for each in samples if self.exclude for end in path_ends(each.former_id))
+        lines = names & self.exclude | names & (self.only or frozenset())
+        return {(line, "") for line in lines} | {pair for pair in former if pair[0] in self.exclude}
 
-    def unmatched(self, matched: Collection[str]) -> Catalog:
+    def unmatched(self, pairs: Collection[tuple[str, str]]) -> Catalog:
+        matched = {line for line, now in pairs if not now}
+        if stale := min((pair for pair in pairs if pair[0] not in matched), default=None):
+            raise InputError(
+                f"--exclude lists {stale[0]}, which is no image's id, but may mean {stale[1]}. "
+                "Put that id in its place, or take the line out."
+            )
         lacking = {name: sorted((getattr(self, name) or frozenset()).difference(matched)) for name in vars(self)}
         return Catalog(
             notices=[
@@ -60,6 +72,15 @@ class IdLists:
                 if ids
             ]
         )
+
+
+def _names(sample: Sample) -> tuple[str, ...]:
+    return sample.id.strip(), f"{sample.split}/{sample.id}".strip()
+
+
+def path_ends(path: str) -> list[str]:
+    """The longest first."""
+    return [path, *(path[at + 1 :] for at, character in enumerate(path) if character == "/")] if path else []
 
 
 def _read_ids(path: str | None) -> frozenset[str]:
@@ -75,7 +96,7 @@ def without_long_captions(sample: Sample, most_words: int) -> Sample:
     sample = replace(
         sample, captions=[text for text in sample.captions if text not in long], notes=sample.notes + notes
     )
-    if sample.captions or sample.objects or sample.class_mask or sample.class_name is not None:
+    if sample.captions or sample.objects or sample.class_mask or sample.classes:
         return sample
     return leave_out(sample, "captions_too_long", f"it has only captions of over {most_words} words")
 
@@ -105,30 +126,52 @@ class Queues:
     """For `--limit`: eight bytes for each usable image of each split."""
 
     turns: dict[str, array] = dataclasses.field(default_factory=dict)
+    stand_ins: list[tuple[str, str, list[Copy]]] = dataclasses.field(default_factory=list)  # split, id, better copies
 
     def add(self, sample: Sample) -> None:
         if not sample.dropped:
             self.turns.setdefault(sample.split, array("Q")).append(_turn(sample.id))
+        elif _may_stand_in(sample):
+            self.turns.setdefault(sample.split, array("Q"))
+            self.stand_ins.append((sample.split, sample.id, sample.copy_of))
 
     def merge(self, other: "Queues") -> None:
+        self.stand_ins += other.stand_ins
         for split, turns in other.turns.items():
             self.turns.setdefault(split, array("Q")).extend(turns)
 
     def last_turns(self, limit: str) -> dict[str, int]:
         """For the splits that have more than the limit. A share is rounded, and is at least one image."""
-        last = {}
-        for split, turns in self.turns.items():
+        last: dict[str, int] = {}
+        for split in sorted(self.turns, key=lambda split: (standing_of(split), split)):
+            turns = self.turns[split]
             count = max(1, int(len(turns) * float(limit[:-1]) / 100 + 0.5)) if limit.endswith("%") else int(limit)
+            needed = (own for at, own, betters in self.stand_ins if at == split and not _within(betters, last))
+            turns = turns + array("Q", map(_turn, needed))
             if count < len(turns):
                 last[split] = int(np.partition(np.frombuffer(turns, np.uint64), count - 1)[count - 1])
         return last
 
 
+def _may_stand_in(sample: Sample) -> bool:
+    """For better copies in other splits, if the limit cuts those."""
+    return bool(sample.copy_of) and all(standing_of(split) < standing_of(sample.split) for split, *_ in sample.copy_of)
+
+
+def _within(copies: list[Copy], last_turns: Mapping[str, int]) -> list[Copy]:
+    return [copy for copy in copies if copy[0] not in last_turns or _turn(copy[1]) <= last_turns[copy[0]]]
+
+
 def within_limit(sample: Sample, last_turns: Mapping[str, int]) -> Sample:
-    is_over = sample.split in last_turns and _turn(sample.id) > last_turns[sample.split]
+    is_wanted = not sample.copy_of or _may_stand_in(sample)
+    if sample.copy_of:
+        sample = as_copy_of(sample, _within(sample.copy_of, last_turns))
+    is_over = not (is_wanted and _within([(sample.split, sample.id, "")], last_turns))
     return leave_out(sample, "over_limit", "its split is full by --limit") if is_over else sample
 
 
-def unless_duplicate(sample: Sample, keepers: Mapping[str, str]) -> Sample:
-    keeper = None if sample.dropped else keepers.get(f"{sample.split}/{sample.id}")
-    return leave_out(sample, "duplicate", f"it is a copy of {keeper}, which is kept") if keeper else sample
+def as_copy_of(sample: Sample, betters: list[Copy]) -> Sample:
+    """Dropped for the first of these. With none, it is no longer dropped as a copy."""
+    sample = replace(sample, copy_of=betters, notes=[note for note in sample.notes if note.reason != "duplicate"])
+    detail = betters and f"it is a copy of {betters[0][0]}/{betters[0][1]}, which is kept"
+    return leave_out(sample, "duplicate", detail) if detail else sample

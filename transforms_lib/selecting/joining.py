@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from transforms_lib.classes import VOC_NAMES, ClassTable, Use, build_classes, uses_in
+from transforms_lib.classes import ClassTable, Use, build_classes, mask_meanings, uses_in
 from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import Sample
 from transforms_lib.selecting.box_units import box_traits, refuse_normalised
 from transforms_lib.selecting.merging import source_of
 from transforms_lib.selecting.names import near_matches, unmatched
+from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import ClassInfo
 from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs
+from transforms_lib.sources.parsers.class_names import VOC_NAMES
+from transforms_lib.sources.splits import meaning_of
 
 Renames = Mapping[str, str]
 
@@ -23,8 +26,8 @@ Renames = Mapping[str, str]
 def renamed(sample: Sample, renames: Renames) -> Sample:
     """Without the source's own numbers, since the joined table has them all by name."""
     objects = [replace(item, name=renames.get(item.name or "", item.name), label=None) for item in sample.objects]
-    class_name = renames.get(sample.class_name or "", sample.class_name)
-    return replace(sample, objects=objects, class_name=class_name, keypoint_names={})
+    classes = (renames.get(name, name) for name in sample.classes)
+    return replace(sample.with_classes(classes), objects=objects, keypoint_names={})
 
 
 @dataclasses.dataclass
@@ -35,18 +38,22 @@ class Usage:
     keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
     keypoint_counts: set[tuple[str, int]] = dataclasses.field(default_factory=set)
     traits: set[str] = dataclasses.field(default_factory=set)
+    splits: set[str] = dataclasses.field(default_factory=set)
+    boxed_splits: set[str] = dataclasses.field(default_factory=set)
 
     def add(self, sample: Sample) -> None:
         self.used |= uses_in(sample)
         self.keypoint_names.update(sample.keypoint_names.items())
         posed = (item for item in sample.objects if item.keypoints and any(item.keypoints))
         self.keypoint_counts.update((item.name or "", len(item.keypoints or ()) // 3) for item in posed)
-        if sample.class_name is not None:
-            self.used.add((sample.class_name, None))
+        self.splits.add(sample.split)
+        if sample.classes:
+            self.used.update((name, None) for name in sample.classes)
             self.traits.add("image_labels")
         if sample.class_mask:
             self.traits.add("class_masks")
         if any(item.box for item in sample.objects):
+            self.boxed_splits.add(sample.split)
             self.traits.update(box_traits(sample, self.traits))
 
     def merge(self, other: "Usage") -> None:
@@ -77,9 +84,10 @@ class _Source(NamedTuple):
     @classmethod
     def of(cls, name: str, catalog: Catalog, usage: Usage) -> "_Source":
         refuse_normalised(name or "the source", usage.traits)  # which the other sources' boxes would hide
-        if catalog.format == "voc" and "class_masks" in usage.traits:
-            catalog = replace(catalog, named_as_voc=True)  # as its masks are numbered
-        stated = {*usage.used, *((item.name, item.label) for item in catalog.categories)}
+        stated = {
+            *(use for use in usage.used if use[0] not in catalog.renumbered),
+            *((item.name, item.label) for item in catalog.categories),
+        }
         labels = [label for _, label in stated if label is not None]
         if len(set(labels)) < len(labels):  # its files disagree
             unnumbered = [replace(item, label=None) for item in catalog.categories]
@@ -92,17 +100,27 @@ class _Source(NamedTuple):
     def has_class_masks(self) -> bool:
         return "class_masks" in self.usage.traits
 
+    @property
+    def mask_classes(self) -> dict[int, str]:
+        is_known = self.has_class_masks and self.name in self.catalog.mask_classes
+        return mask_meanings(self.catalog, self.usage.used, self.name) if is_known else {}
+
     def qualified(self, class_name: str) -> str:
         return f"{self.name}/{class_name}" if self.name else class_name
 
 
-def join_classes(catalogs: Iterable[Catalog], said: Usages, renames: Renames) -> Catalog:
+def join_classes(catalogs: Iterable[Catalog], said: Usages, settings: Settings) -> Catalog:
     """The first source that numbers its classes keeps its numbers; or the first with class masks, to spare them."""
+    renames = dict(settings.rename)
     names, usages, by_source = said.names, said.by_source, collections.defaultdict(list)
     for catalog in catalogs:
         by_source[next(iter(catalog.formats), "")].append(catalog)
     sources = [_Source.of(name, merge_catalogs(by_source[name]), usages.get(name, Usage())) for name in names or [""]]
-    _refuse_mixed_tasks([source for source in sources if source.name in usages])
+    if len(present := [source for source in sources if source.name in usages]) > 1:
+        _refuse_mixed_tasks(present)
+        _refuse_numbers_for_names(present, settings)
+        _refuse_false_backgrounds(present, settings)
+        _refuse_some_masks(present, settings)
     members = collections.defaultdict(list)  # by the name in the end
     for source in sources:
         for item in source.classes:
@@ -121,12 +139,13 @@ def join_classes(catalogs: Iterable[Catalog], said: Usages, renames: Renames) ->
         format="+".join(sorted(set(whole.formats.values()))) or whole.format,
         categories=[Category(name, label, parent, keypoints.get(name, ())) for name, label in labels.items()],
         named_as_voc=False,
+        renumbered=[],
         numbered_from_zero=all(source.catalog.numbered_from_zero for source in ([first] if first else sources)),
         joined={name: [source.qualified(old) for source, old in own] for name, own in members.items() if len(own) > 1},
         mask_classes={
-            source.name: {item.label: renames.get(item.name, item.name) for item in source.classes}
+            source.name: {index: renames.get(name, name) for index, name in source.mask_classes.items()}
             for source in sources
-            if source.has_class_masks and source.is_numbered
+            if source.mask_classes
         },
         notices=[
             *whole.notices,
@@ -135,7 +154,7 @@ def join_classes(catalogs: Iterable[Catalog], said: Usages, renames: Renames) ->
             *(
                 f"{source.name or 'The source'} does not say which class each index of its masks is, so they stay."
                 for source in sources
-                if source.has_class_masks and not source.is_numbered
+                if source.has_class_masks and not source.mask_classes
             ),
         ],
     )
@@ -177,6 +196,40 @@ def _refuse_mixed_tasks(sources: list[_Source]) -> None:
         raise InputError(
             f"{kinds[True]} has a class for each whole image and {kinds[False]} does not, so no loader could read "
             "them as one dataset. Convert them apart."
+        )
+
+
+def _refuse_numbers_for_names(sources: list[_Source], settings: Settings) -> None:
+    classed = [source for source in sources if source.classes]
+    for source in classed if len(classed) > 1 and not settings.classes else ():
+        if source.catalog.is_nameless and not dict(settings.rename).keys() >= {item.name for item in source.classes}:
+            raise InputError(
+                f"{source.name} has only numbers for its classes, which may mean others than in the other sources. "
+                "Put a classes.txt with their names in it, or give --classes FILE if one list serves all."
+            )
+
+
+def _refuse_false_backgrounds(sources: list[_Source], settings: Settings) -> None:
+    """Images that no one has put boxes on would teach a detector that there is nothing in them."""
+    boxed = {split for source in sources for split in source.usage.boxed_splits}
+    for source in sources if boxed and not settings.keep_unannotated else ():
+        splits = {meaning_of(split) for each in source.catalog.decisions.values() for split in each.unlabelled_splits}
+        if not source.usage.boxed_splits and (source.has_class_masks or not source.classes):
+            splits = source.usage.splits
+        if mixed := sorted(splits - ({"test"} - boxed)):
+            raise InputError(
+                f"No one has labelled objects in split {mixed[0]!r} of {source.name}, so beside the other sources its "
+                "images would be backgrounds. If they are, give --keep-unannotated. Otherwise convert them apart."
+            )
+
+
+def _refuse_some_masks(sources: list[_Source], settings: Settings) -> None:
+    stored = [source.name for source in sources if any(each.masks for each in source.catalog.decisions.values())]
+    left = [source.name for source in sources if source.catalog.has_masks and source.catalog.format != "voc"]
+    if stored and left and settings.masks is None:
+        raise InputError(
+            f"The masks of {stored[0]} are stored and those of {left[0]} are not, so its objects would get empty "
+            "ones. Give --masks or --no-masks."
         )
 
 

@@ -89,6 +89,12 @@ def merged_catalogs(named: Iterable[tuple[str, Catalog]], wanted: Sequence[str])
             splits=sorted({meaning_of(split) for split in catalog.splits if _is_wanted(split, wanted)}),
             notices=[f"{source}: {warning}" for warning in catalog.warnings()],
             skipped={},
+            unread_columns=dict.fromkeys(catalog.unread_columns, False),  # which its warnings have named
+            decisions={source: catalog.decisions[""]},
+            mask_classes={source: catalog.mask_classes[""]} if catalog.mask_classes else {},
+            lost_records={
+                f"{source}/{name}": (meaning_of(own), lost) for name, (own, lost) in catalog.lost_records.items()
+            },
         )
         for source, catalog in catalogs.items()
     ]

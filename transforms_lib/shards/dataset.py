@@ -1,10 +1,12 @@
 """Read a converted dataset, in order or at random, from any format."""
 
 import bisect
+import hashlib
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, overload
 
 from transforms_lib import storage
@@ -78,6 +80,9 @@ class Dataset(Sequence[Record]):
         return self.read(range(len(self)))
 
     def __contains__(self, record: object) -> bool:
+        """Of a record, or of an id."""
+        if isinstance(record, str | Integral):
+            return str(record) in self._positions
         return isinstance(record, Record) and record.id in self._positions and self.get(record.id) == record
 
     def require_shards(self) -> None:
@@ -91,6 +96,12 @@ class Dataset(Sequence[Record]):
         for shard in self.shards:
             joined.extend(self.snapshot.ids(shard.ids))
         return joined
+
+    @property
+    def digest(self) -> str:
+        """Of the split's ids and images, in order, whatever the format."""
+        files = {file.path: file.sha256 for file in self.manifest.files}
+        return hashlib.sha256(" ".join(files[shard.ids] for shard in self.shards).encode()).hexdigest()[:16]
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:

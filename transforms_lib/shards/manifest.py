@@ -1,7 +1,7 @@
 """manifest.json, whose presence means that a dataset is whole, and the small files that it names."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 LEDGER = "ledger.jsonl"
 VOCABULARY = Vocabulary.file_name
+KEPT_IDS = "ids/kept.json"
 STATE = ".shardwright"
 
 
@@ -36,6 +37,11 @@ class Contents(msgspec.Struct, frozen=True):
     image_labels: bool = False
     fields: dict[str, str] | UnsetType = UNSET  # the type of each of the user's own
     object_fields: dict[str, str] | UnsetType = UNSET
+    multi_label: bool | UnsetType = UNSET  # whether some image has several classes
+
+    @property
+    def single_label(self) -> bool:
+        return self.image_labels and not self.multi_label
 
     def has(self, name: str | None) -> bool:
         return name is None or bool(getattr(self, name))
@@ -51,6 +57,21 @@ class StepInfo(msgspec.Struct, frozen=True):
 class SourceInfo(msgspec.Struct, frozen=True):
     path: str
     format: str
+
+
+class Decisions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The answer to each question about a source that its files leave open. One that did not arise is left out."""
+
+    format: str
+    splits: tuple[str, ...] = ()
+    unlabelled_splits: tuple[str, ...] = ()  # whose images no one has labelled, so they are no backgrounds
+    ids: str | None = None  # what they are made of
+    box_format: str | None = None
+    box_units: Literal["pixels", "fractions"] | None = None
+    masks: bool | None = None  # whether those that the source has are stored
+    keypoints: dict[str, tuple[str, ...]] = {}  # their order by class, where the source names points one by one
+    pixel_range: tuple[float, float] | None = None
+    background: int | None = None
 
 
 class FileEntry(msgspec.Struct):
@@ -120,6 +141,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     sources: dict[str, SourceInfo] | UnsetType = UNSET  # of a merge, which has no one `source`, by their names
     parent: str | UnsetType = UNSET  # the dataset that was chosen for reuse, from a folder of them
     settings: dict[str, Any]
+    decisions: dict[str, Decisions] | UnsetType = UNSET  # by the name of each source, which is empty for an only one
     step: StepInfo | UnsetType = UNSET
     codecs: dict[str, str]
     normalization: Normalization  # baked in by the float encodings, else for the reader to apply
@@ -141,6 +163,23 @@ class Manifest(msgspec.Struct, kw_only=True):
     def follows_source(self) -> bool:
         """Whether its source, read again, gives the same ids, splits and class names."""
         return not self.sources and not self.settings.keys() & {"rename", "stratify"}
+
+    @property
+    def source_paths(self) -> dict[str, str]:
+        """By name, as `decisions`. The path is empty where the samples were the user's own."""
+        return {name: each.path for name, each in (self.sources or {}).items()} or {"": self.source or ""}
+
+    @property
+    def decided(self) -> dict[str, Decisions]:
+        """`decisions`, or what can be told of them where the release that wrote it recorded none."""
+        if self.decisions is not UNSET:
+            return self.decisions
+        formats = {name: each.format for name, each in (self.sources or {}).items()} or {"": self.source_format or ""}
+        masks, box_format = None if self.settings.get("masks") else False, self.settings.get("box_format")
+        return {name: Decisions(format, box_format=box_format, masks=masks) for name, format in formats.items()}
+
+    def has_settings(self, values: dict[str, Any]) -> bool:
+        return msgspec.json.encode(values) == msgspec.json.encode(self.settings)
 
     def vocabulary(self, read: Callable[[str], bytes]) -> Vocabulary | None:
         """`read` gives a file of the dataset by its name."""

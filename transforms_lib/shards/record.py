@@ -58,14 +58,18 @@ class Record:
 
     @property
     def label(self) -> int | None:
-        """The class of the whole image, in a dataset of class folders."""
+        """The class of the whole image, in a dataset where no image has several."""
         return self.annotation.label if isinstance(self.annotation.label, int) else None
+
+    @property
+    def image_labels(self) -> list[int]:
+        """All the classes of the whole image."""
+        return list(self.annotation.labels or ()) if self.label is None else [self.label]
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """int64: one for each box, or the one `label` in a dataset of class folders."""
-        labels = [item.label for item in self.annotation.objects]
-        return np.array(labels if labels or self.label is None else [self.label], np.int64)
+        """int64: one for each box, or else those of the whole image."""
+        return np.array([item.label for item in self.annotation.objects] or self.image_labels, np.int64)
 
     @cached_property
     def object_fields(self) -> dict[str, list[Any]]:

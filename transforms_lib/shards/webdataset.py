@@ -75,7 +75,7 @@ class WebDataset(Format):
             _IMAGE_EXTENSIONS[encoding]: [[[DTYPES[encoding].name]]] if encoding in DTYPES else "image",
             "json": in_order(annotation_type(contents), IN_WEBDATASET_CARD),
             **({"txt": "string"} if contents.captions else {}),
-            **({"cls": "int64"} if contents.image_labels else {}),
+            **({"cls": "int64"} if contents.single_label else {}),
             **({"seg.png": "image"} if contents.class_masks else {}),
             "__key__": "string",
             "__url__": "string",

@@ -12,6 +12,8 @@ from transforms_lib.sources.files.archives import folder_within, is_zip, lone_zi
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images, undecodable_name
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.formats.folder import ClassFolders
+from transforms_lib.sources.unread_labels import refuse_known_layout, refuse_signs_of_labels
 
 _LOG = re.compile(r"(?:^|/)\d+\.parquet$")  # which img2dataset leaves beside each shard, and which adds nothing to it
 _EXPECTED = "Give a dataset's folder or its file of labels, in a format that --source-format lists."
@@ -21,6 +23,7 @@ _IMAGES_ALONE = "To write images without labels, add --source-format images."
 class Detected(NamedTuple):
     format: str
     notices: list[str]  # of labels in other formats, which go unread
+    unread_files: list[str]  # theirs
 
     @property
     def source_class(self) -> type[Source]:
@@ -66,13 +69,17 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
     own = found[chosen].name if chosen in found else None
     # With no image files about, a table gives weaker evidence, though its images may be those in the shards.
     least = Strength.LAYOUT if _is_container(chosen) and not overview.image_folders() else Strength.LABELS
-    unread = [
-        f"{evidence.name} looks like {_title(name)}, which were not read. Read them with --source-format {name}. "
-        "To merge two datasets, give the folder or the label file of each as a SOURCE."
+    unread = {
+        name: evidence.name
         for name, evidence in found.items()
         if (evidence.strength >= least or _is_container(name)) and evidence.name != own
+    }
+    notices = [
+        f"{file} looks like {_title(name)}, which were not read. Read them with --source-format {name}. "
+        "To merge two datasets, give the folder or the label file of each as a SOURCE."
+        for name, file in unread.items()
     ]
-    return Detected(chosen, unread)
+    return Detected(chosen, notices, list(unread.values()))
 
 
 def _detect(name: str, overview: Overview) -> Evidence | None:
@@ -92,6 +99,9 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
     most = max((evidence.strength for evidence in found.values()), default=0)
     if most <= Strength.HINT and not any(map(_is_container, found)):
         refuse_packed(overview)
+    best = [name for name, evidence in found.items() if evidence.strength == most]
+    if most < Strength.DECISIVE:
+        refuse_known_layout(overview, found[best[0]].name if most == Strength.LABELS else None)
     if not found and origin.only:
         raise InputError(f"{origin.only.file.path} is a file, but not one of labels that can be read. {_EXPECTED}")
     if most <= Strength.LAYOUT and not origin.only and overview.most_images_have(".txt", ".json"):
@@ -100,9 +110,10 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
             "format that can be read. Export them in one that --source-format lists, or ignore them with "
             "--source-format folder."
         )
+    if not found or best[0] == "folder":
+        refuse_signs_of_labels(overview, ClassFolders.count_classes(overview) if found else 0)
     if not found:
         raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")
-    best = [name for name, evidence in found.items() if evidence.strength == most]
     if most == Strength.LABELS and len(best) > 1:
         kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)
         raise InputError(f"{origin.root} has {kinds}. Choose with --source-format {'|'.join(best)}.")

@@ -5,30 +5,40 @@
     read                 each part, by one worker
     join                 rows meet each other, and the files that have the same key
     find                 samples meet their images, and what no one claimed is counted
+    decide               what the evidence of all the shares says, which the samples then follow
 
 The results are the same however the keys are shared out. `sharing.py` deals them out.
 """
 
+import collections
+import copy
 import dataclasses
 import functools
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
+from transforms_lib.shards.manifest import Decisions
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
 from transforms_lib.sources.catalog import Catalog, Examples, merge_catalogs
+from transforms_lib.sources.decisions import decide, refuse_doubtful
 from transforms_lib.sources.detecting import Detected
 from transforms_lib.sources.files.listing import Listings, undecodable_name
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.splits import refuse_unknown_splits
+from transforms_lib.sources.parsers.shapes import drop_object
+from transforms_lib.sources.parsers.values import to_id
+from transforms_lib.sources.splits import is_training, refuse_unknown_splits
+from transforms_lib.sources.survey import Survey
 from transforms_lib.storage import File
 
 FILES_A_SHARE = 8000
-_LABEL_BYTES_A_SHARE = 8 << 20
+_LABEL_BYTES_A_SHARE, _SHARD_BYTES_A_SHARE = 8 << 20, 512 << 20
 
 T = TypeVar("T")
 
@@ -36,9 +46,14 @@ T = TypeVar("T")
 class Request(NamedTuple):
     source: str
     settings: Settings
-    recorded_format: str | None = None
+    earlier: Decisions | None = None  # of an earlier run on this source
     scratch: str | None = None  # where a container's images may be unpacked; None where no pixels will be needed
     others: frozenset[str] = frozenset()  # how the paths start of the files that another source of a merge reads
+    is_truth: bool = False  # whether it is read to be scored against, and not to be stored
+
+    @property
+    def recorded_format(self) -> str | None:
+        return self.earlier.format if self.earlier else None
 
 
 @dataclasses.dataclass
@@ -47,22 +62,38 @@ class Reading:
 
     source: Source
     shares: int
+    request: Request
 
     @classmethod
     def of(cls, detected: Detected, overview: Overview, indexes: Iterable[Part], request: Request) -> "Reading":
         settings = request.settings
+        if settings.masks is None and request.earlier and request.earlier.masks is False:
+            settings = dataclasses.replace(settings, masks=False)
+        if not settings.fields and detected.source_class.keeps_fields:
+            settings = dataclasses.replace(settings, fields=("all",))
+        request = request._replace(settings=settings)
+        if (group := settings.group_field) and settings.fields != ("all",):
+            settings = dataclasses.replace(settings, fields=(*settings.fields, group))
         source = detected.source_class(overview, sorted(indexes, key=lambda part: part.name), settings)
         if isinstance(source, Container):
             source.scratch = request.scratch
         source.catalog.format = detected.format
         source.catalog.notices += detected.notices
+        source.catalog.unread_files += detected.unread_files
         if overview.undecodable:
             source.catalog.skipped["files whose names are not UTF-8"] = _unused_undecodable(source, overview)
         if source.catalog.splits:  # else they are known only at the end
             refuse_unknown_splits(settings.split, source.catalog.splits, source.origin.path)
         files = overview.count() + sum(group.files for group in overview.image_groups.values())
-        tables = set() if isinstance(source, Container) else {part.file for part in source.parts()}
-        return cls(source, 1 + files // FILES_A_SHARE + sum(file.size for file in tables) // _LABEL_BYTES_A_SHARE)
+        size = sum(file.size for file in {part.file for part in source.parts()})
+        size_a_share = _SHARD_BYTES_A_SHARE if isinstance(source, Container) else _LABEL_BYTES_A_SHARE
+        return cls(source, 1 + files // FILES_A_SHARE + size // size_a_share, request)
+
+    def knowing(self, said: Iterable[Catalog]) -> "Reading":
+        """With what `read` has said of the whole source, for the steps after it."""
+        source = copy.copy(self.source)
+        source.stated_folders = set().union(*(catalog.survey.stated_folders for catalog in said))
+        return dataclasses.replace(self, source=source)
 
     def share_of(self, item: File | Row, step: str) -> int:
         if self.shares == 1:
@@ -77,44 +108,103 @@ class Reading:
         return zlib.crc32(key.encode(errors="replace")) % self.shares
 
     def read(self, part: Part) -> Iterator[Row | Sample | Catalog]:
-        return self._chosen(
-            Row(part, number, item) if isinstance(item, Sample) and item.image is None else item
-            for number, item in enumerate(self.source.read(part))
-        )
+        return self._chosen(self._read(part))
+
+    def _read(self, part: Part) -> Iterator[Row | Sample | Catalog]:
+        source, paths = self.source, set[str]()
+        origin = part.split if isinstance(source, Container) else part.name
+        for number, item in enumerate(source.read(part)):
+            if isinstance(item, Catalog):
+                yield replace(item, categories=[replace(category, origin=origin) for category in item.categories])
+            elif isinstance(item, Sample) and item.image is None:
+                paths.add(item.file_name)
+                yield Row(part, number, item)
+            else:
+                yield item
+        yield source.folders_stated_in(paths)
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         return self.source.join(rows, listings)
 
     def find(self, rows: Iterable[Row], listings: Listings) -> Iterator[Sample | Catalog]:
-        return self._chosen(self._find(rows, listings))
+        return self._chosen(_with_distinct_ids(self._find(rows, listings)))
 
     def _find(self, rows: Iterable[Row], listings: Listings) -> Iterator[Sample | Catalog]:
         finder, claimed = functools.cache(lambda: self.source.finder(listings)), set[File]()  # few sidecars need one
-        for row in rows:
-            is_sought = row.sample.image is None and not row.sample.dropped
-            claimed.update(self.source.find_image(row, finder()) if is_sought else row.claims)
+        for row in self.source.claim_images(rows, finder):
+            if row.sample.image is None and not row.sample.dropped:
+                self.source.take_image(row, finder())
+            claimed.update(row.claims)
             yield row.sample
         images = self.source.images_in(listings)
         yield from self.source.unclaimed({name: file for name, file in images.items() if file not in claimed}, listings)
 
     def _chosen(self, items: Iterable[T]) -> Iterator[T | Catalog]:
-        """Only the splits, fields and masks that were asked for."""
-        settings, splits, has_masks = self.source.settings, dict[str, bool]({"": False}), False
-        drops_masks = self.source.drops_unwanted_masks and not settings.masks
+        """Only the splits, objects, fields and masks that were asked for, and last a survey of them."""
+        source, settings = self.source, self.request.settings
+        splits, catalog = dict[str, bool]({"": False}), Catalog()
+        drops_masks = source.drops_unwanted_masks and not source.stores_masks
         for item in items:
             if not isinstance(item, Sample):
                 yield item
-            elif splits.get(item.split) or splits.setdefault(item.split, self.source.wants(item.split)):
+            elif splits.get(item.split) or splits.setdefault(item.split, source.wants(item.split)):
+                item.group = value_of(item, settings.group_field) if settings.group_field else ""
                 _keep_fields(item, settings.fields)
-                has_masks |= drops_masks and _drop_masks(item)
+                _keep_objects(item, settings)
+                catalog.has_masks |= drops_masks and _drop_masks(item)
+                source.survey(item, catalog.survey)
                 yield item
-        yield Catalog(splits=sorted(splits.keys() - {""}), has_masks=has_masks)
+        yield replace(catalog, splits=sorted(splits.keys() - {""}))
 
     def catalog(self, said: Iterable[Catalog]) -> Catalog:
-        catalog, settings = merge_catalogs([self.source.catalog, *said]), self.source.settings
-        refuse_unknown_splits(settings.split, catalog.splits, self.source.origin.path)
-        catalog.splits = list(filter(self.source.wants, catalog.splits))
-        return catalog
+        """Of the whole source, with the decisions."""
+        source, request = self.source, self.request
+        catalog = merge_catalogs([source.catalog, *said])
+        refuse_unknown_splits(source.settings.split, catalog.splits, source.origin.path)
+        catalog.splits = list(filter(source.wants, catalog.splits))
+        decided = decide(source, catalog, request.earlier, with_pixels=not request.is_truth)
+        if not request.is_truth:
+            refuse_doubtful(source, catalog.survey, decided)
+        catalog = source.conclude(_with_one_numbering(catalog))
+        return replace(catalog, survey=Survey(), decisions={"": decided})
+
+
+def value_of(sample: Sample, field: str) -> str:
+    """As text, or empty. In a table of boxes, the objects have the fields."""
+    for fields in (sample.fields, *(item.fields for item in sample.objects)):
+        value: Any = fields
+        for key in [field] if field in (fields or ()) else field.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            return to_id(value)
+    return ""
+
+
+def _with_one_numbering(catalog: Catalog) -> Catalog:
+    """A class that two files number differently is one class, with the number that the training split gives it."""
+    labels = collections.defaultdict[str, dict[str, set[int]]](dict)
+    for category in catalog.categories:
+        if category.label is not None and category.origin:
+            labels[category.name].setdefault(category.origin, set()).add(category.label)
+    names = {(category.label, category.name) for category in catalog.categories if category.label is not None}
+    chosen = {}
+    for name, by_origin in labels.items() if len(dict(names)) == len(names) else ():  # else numbers clash
+        if all(len(own) == 1 for own in by_origin.values()) and len(set().union(*by_origin.values())) > 1:
+            chosen[name] = min(by_origin[min(by_origin, key=lambda origin: (not is_training(origin), origin))])
+    kept = {replace(each, origin="") for each in catalog.categories if chosen.get(each.name, each.label) == each.label}
+    return replace(catalog, categories=sorted(kept, key=repr), renumbered=sorted(chosen))
+
+
+def _with_distinct_ids(items: Iterable[Sample | Catalog]) -> list[Sample | Catalog]:
+    """Files such as `images/1.jpg` and `1.jpg`, whose paths come to one id, have their whole paths instead."""
+    every, paths = list(items), collections.defaultdict(list)
+    for sample in every:
+        if isinstance(sample, Sample) and sample.former_id:
+            paths[sample.split, sample.id].append(sample)
+    for namesakes in paths.values():
+        for sample in namesakes if len(namesakes) > 1 else ():
+            sample.id = sample.former_id
+    return every
 
 
 def _unused_undecodable(source: Source, overview: Overview) -> Examples:
@@ -131,6 +221,20 @@ def _drop_masks(sample: Sample) -> bool:
     for item in masked:
         item.segmentation = None
     return bool(masked)
+
+
+def _keep_objects(sample: Sample, settings: Settings) -> None:
+    for item in sample.objects if settings.crowds == "objects" else ():
+        item.crowd = False
+    if settings.conf is None:
+        return
+    stated, sample.objects = sample.objects, []
+    for item in stated:
+        if item.score is not None and item.score < settings.conf:
+            drop_object(sample, "low_score", f"{item.name!r} scores {item.score:g}, and --conf is {settings.conf:g}")
+        else:
+            item.fields = item.fields if item.score is None else (item.fields or {}) | {"score": item.score}
+            sample.objects.append(item)
 
 
 def _keep_fields(sample: Sample, names: tuple[str, ...]) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from transforms_lib import storage, workers
-from transforms_lib.parcels import SAMPLES, Packer, Parcel, has_fields, weight_of
+from transforms_lib.parcels import SAMPLES, Packer, Parcel, changed_batch, each_changed, has_fields, weight_of
 from transforms_lib.processes import Portable
 from transforms_lib.records import Sample
+from transforms_lib.sources import decisions
 from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.detecting import Detected, detect, folders_to_list, locate
@@ -78,6 +79,13 @@ def find(mail: Iterable[Mail], reading: Reading) -> Outputs:
     return _outputs(reading.find(*_opened(mail, reading)), reading, "")
 
 
+def follow(samples: Parcel, reading: Reading, catalog: Catalog) -> Parcel:
+    """The samples as the catalog's decisions have them."""
+    if not decisions.changes_samples(reading.source, catalog):
+        return samples
+    return changed_batch(samples, each_changed, decisions.follow, reading.source, catalog.decisions[""])
+
+
 def _opened(mail: Iterable[Mail], reading: Reading) -> tuple[list[Row], Listings]:
     parcels = collections.defaultdict(list)
     for kind, parcel in mail:
@@ -138,15 +146,18 @@ def read_here(request: Request) -> Iterator[Parcel | Catalog]:
     reading = Reading.of(detected, overview, indexes, request)
     dealt = list(itertools.chain.from_iterable(_each(listed.deal, batches, reading=reading)))
     work: Sequence[Any] = reading.source.parts()
-    catalogs = []
+    catalogs, samples = [], []
     for step, files_for_next in ((read, dealt if reading.source.joins_files else []), (join, dealt), (find, [])):
         sent = list(files_for_next)
         for outputs in _each(step, work, reading=reading):
             sent += outputs.rows
             catalogs += outputs.catalogs
-            yield from outputs.samples
-        work = _by_share(sent)
-    yield reading.catalog(catalogs)
+            samples += outputs.samples
+        work, reading = _by_share(sent), reading.knowing(catalogs)
+    catalog = reading.catalog(catalogs)
+    is_changed = decisions.changes_samples(reading.source, catalog)
+    yield from _each(follow, samples, reading=reading, catalog=catalog) if is_changed else samples
+    yield catalog
 
 
 def read_whole(request: Request) -> Iterator[Sample | Catalog]:

@@ -67,3 +67,13 @@ def _parents(names: Iterable[str]) -> list[str]:
     """The deepest first."""
     parents = {parent for name in names for parent in PurePosixPath(name).parents}
     return [str(parent) for parent in sorted(parents, key=lambda parent: -len(parent.parts))]
+
+
+def last_change(path: str, but: str) -> int:
+    """The time of the latest change at or below a local path, in nanoseconds. A folder's tells of what was deleted."""
+    latest = os.stat(path).st_mtime_ns
+    for folder, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if os.path.join(folder, name) != but]
+        paths = filter(os.path.exists, (os.path.join(folder, name) for name in (*folders, *files)))
+        latest = max(latest, *(os.stat(each).st_mtime_ns for each in paths), 0)
+    return latest

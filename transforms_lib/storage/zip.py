@@ -1,5 +1,6 @@
 """A zip file as a folder. Nothing is extracted: each member is read where it lies, in any store."""
 
+import contextlib
 import functools
 import posixpath
 import re
@@ -122,10 +123,11 @@ class Archive:
             ) from None
 
     def _name(self, entry: zipfile.ZipInfo) -> str:
-        """Most tools write UTF-8 and do not say so. What is not UTF-8 is left as a file system would give it."""
+        """Most tools write UTF-8 and do not say so. Any other name is in CP437, the format's own default."""
         name = entry.filename
         if not (name.isascii() or entry.flag_bits & _UTF8):
-            name = (_unicode_path(entry.extra) or name.encode("cp437")).decode(errors="surrogateescape")
+            with contextlib.suppress(UnicodeDecodeError):
+                name = (_unicode_path(entry.extra) or name.encode("cp437")).decode()
         *folders, last = re.split(r"[/\\]", name)
         if ".." in folders or last == "..":
             raise InputError(f"{self.file.path} has a member {name!a}, which leads outside it. Zip the folder itself.")

@@ -145,13 +145,12 @@ def test_our_own_dataset_with_class_masks_damaged_or_unfinished(tmp_path):
     put(source / "SegmentationClass" / "a.png", encoded(Image.new("L", (60, 40), 1), "PNG"))
     first = Result(source, tmp_path / "first", masks=True)
     [shard] = first.path.glob("webdataset/*.tar")
+    whole = Read(first.path)
+    assert storage.content(whole.kept["a"].class_mask) == first.records["a"].encoded.class_mask
     image = first.records["b"].encoded.image
     put(shard, shard.read_bytes().replace(image, image[::-1]))
 
-    read = Read(first.path, masks=True)
-
-    assert storage.content(read.kept["a"].class_mask) == first.records["a"].encoded.class_mask
-    assert read.drops["b"].reason == "bad_record"
+    assert Read(first.path).drops["b"].reason == "bad_record"
     shard.unlink()
     assert sorted(Read(first.path).kept) == ["a", "b"]  # from the other format
     (first.path / "manifest.json").unlink()

@@ -60,7 +60,8 @@ def test_what_is_written_is_read(tmp_path, kind):
 
         read = Read(write(tmp_path / str(seed), kind, records), tmp_path / "scratch", box_format="xyxy")
 
-        assert (told(read), read.warnings) == (records, "")
+        assert told(read) == records
+        assert read.warnings in ("", "Some boxes have no class, so each is 'object'. See --columns class=NAME.")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,15 +1,17 @@
 import collections
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.making import Result
+from tests.sources.containers.writers import content_id
 
 SAMPLES = {
     "webdataset-captions": ("webdataset", "00000/0"),
     "webdataset-classes": ("webdataset", "sample/10"),
     "tfrecord-roboflow": ("tfrecord", None),
-    "hf-parquet": ("parquet", "train-00000-of-00001/0"),
+    "hf-parquet": ("parquet", None),
     "yolo-ultralytics-zip": ("yolo", None),
 }
 
@@ -35,6 +37,9 @@ def test_a_published_sample_converts_with_no_flags(data, tmp_path, name):
     if expected["class_names"]:
         assert [name for _, _, name in result.classes] == expected["class_names"]
     first = expected["first"]
+    if source_format == "parquet":
+        cell = pq.read_table(next((data / "formats" / name).rglob("train-*.parquet")))["image"][0].as_py()
+        first_id = content_id(cell["bytes"])
     about = (
         result.records[first_id].annotation
         if first_id

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.making import Result, encoded, put
-from tests.sources.containers.writers import JPEGS, Read, parquet, tfrecord
+from tests.sources.containers.writers import JPEGS, Read, content_id, parquet, tfrecord
 from transforms_lib.errors import InputError
 
 A, B = JPEGS[:2]
@@ -39,7 +39,7 @@ def test_the_object_detection_api_with_masks_and_keypoints(tmp_path):
     result = Result(tmp_path / "in", masks=True, fields="all")
 
     [item] = result.only.annotation.objects
-    assert result.ids == {"val": ["coco_val.record-00000-of-00002/42"]}
+    assert result.ids == {"val": ["coco_val.record-00000/42"]}
     assert (item.name, item.label, item.box, item.area, item.crowd) == ("car", 3, [15, 5, 30, 30], 375, True)
     assert (item.keypoints, item.fields) == ([15, 20, 2, 30, 20, 1], {"weight": 0.5})
     assert np.array_equal(result.only.masks[0], mask)
@@ -64,7 +64,7 @@ def test_lists_of_unequal_length_cost_that_record_and_many_classes_are_named(tmp
 
     read = Read(shard)
 
-    assert read.kept["s/0"].class_name is None
+    assert read.kept[content_id(A)].class_name is None
     assert "--columns ROLE=class/label" in read.warnings
     assert "s.tfrecord, record 1 at byte" in read.drops["s/1"].detail
 
@@ -77,7 +77,7 @@ def test_a_damaged_length_costs_one_record(tmp_path):
 
     read = Read(shard)
 
-    assert (read.images, list(read.drops)) == ({"s/0": JPEGS[0], "s/2": JPEGS[2]}, ["s/1"])
+    assert (read.images, list(read.drops)) == ({content_id(image): image for image in JPEGS[0:3:2]}, ["s/1"])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_damaged_row_group_costs_its_own_rows(tmp_path):
 
     read = Read(shard)
 
-    assert (list(read.kept), sorted(read.drops)) == (["s/0", "s/1", "s/4", "s/5"], ["s/2", "s/3"])
+    assert (list(read.kept), sorted(read.drops)) == ([content_id(JPEGS[row]) for row in (0, 1, 4, 5)], ["s/2", "s/3"])
 
 
 @pytest.mark.parametrize(
@@ -150,13 +150,13 @@ def test_tfds_counts_show_a_cut_between_records(tmp_path):
     assert "cut short" in Read(tmp_path).warnings
 
 
-def test_a_column_of_splits_and_values_within_a_struct_are_named_and_can_be_followed(tmp_path):
+def test_a_column_of_splits_is_followed_and_a_value_within_a_struct_is_named(tmp_path):
     rows = [{"image": IMAGE, "split": split, "meta": {"caption": "A cat."}} for split in ("train", "val")]
     shard = parquet(tmp_path / "test-00000-of-00001.parquet", rows)
 
-    read = Read(shard, columns="split=split,caption=meta.caption", split="val")
+    read = Read(shard, columns="caption=meta.caption", split="val")
 
-    assert "--columns split=split" in Read(shard).warnings and "ROLE=meta.caption" in Read(shard).warnings
+    assert "ROLE=meta.caption" in Read(shard).warnings
     assert (read.only.split, read.only.captions, read.warnings) == ("val", ["A cat."], "")
 
 
@@ -166,4 +166,4 @@ def test_a_record_s_own_name_beats_a_list_that_is_numbered_otherwise(tmp_path):
 
     read = Read(tmp_path)
 
-    assert (read.only.objects[0].name, read.classes) == ("cat", [])
+    assert (read.only.objects[0].name, read.classes) == ("cat", [(1, "cat")])

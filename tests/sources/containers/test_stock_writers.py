@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.sources.containers.writers import JPEGS, Read
+from tests.sources.containers.writers import JPEGS, Read, content_id
 from transforms_lib.errors import InputError
 
 A, B = JPEGS[:2]
@@ -26,7 +26,7 @@ def test_webdataset(tmp_path, suffix):
     assert [(sample.class_name, sample.captions) for sample in read.samples] == [(n, ["a", "b"]) for n in "012"]
 
 
-@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_tensorflow(tmp_path, compression):
     import tensorflow as tf
 
@@ -41,7 +41,7 @@ def test_tensorflow(tmp_path, compression):
 
     read = Read(tmp_path, tmp_path / ".scratch")
 
-    assert (read.images, read.classes) == ({"s/0": A}, [(4, "café")])
+    assert (read.images, read.classes) == ({content_id(A): A}, [(4, "café")])
 
 
 def test_tfds(tmp_path):

@@ -86,10 +86,9 @@ def test_labels_that_go_unread_are_named_and_can_be_chosen(tmp_path):
     members = {"a.jpg": A, "a.cls": "1", "a.json": {"coarse_label": "pet"}, "a.boxes.pyd": b"cos\nsystem\n"}
     shard = tar(tmp_path / "s.tar", members)
 
-    assert "--columns ROLE=coarse_label" in Read(shard).warnings
-    assert "'boxes.pyd'" in Read(shard).warnings
+    assert "were not read: boxes.pyd, coarse_label." in Read(shard).warnings
     assert Read(shard, columns="class=coarse_label").only.class_name == "pet"
-    with pytest.raises(InputError, match=r"has a 'nope'.*coarse_label"):
+    with pytest.raises(InputError, match=r"has the 'nope'.*coarse_label"):
         Read(shard, columns="class=nope")
 
 
@@ -100,8 +99,8 @@ def test_two_images_are_a_guess_and_a_mask_is_not(tmp_path):
     with pytest.raises(InputError, match=r"--columns image=left\.jpg"):
         Read(shard)
     assert Read(shard, columns="image=right.jpg").images == {"s/a": B}
-    assert Read(masked).catalog.has_masks
-    assert Read(masked, masks=True).only.class_mask
+    assert Read(masked).only.class_mask
+    assert not Read(masked, masks=False).only.class_mask
 
 
 FOLDERS = {

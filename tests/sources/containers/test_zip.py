@@ -101,7 +101,6 @@ def with_password(data):
         ({"cat/1.jpg": A}, 0, with_password, "password"),
         ({"cat/1.jpg": A}, zipfile.ZIP_BZIP2, bytes, "another method"),
         ({"cat/1.jpg": A}, 0, lambda data: data[:-30], "not a whole zip"),
-        ({"caX/1.jpg": A}, 0, lambda data: data.replace(b"caX/", b"ca\xe9/"), "not UTF-8"),
         ({"cat/1.jpg": bytes(4 << 20)}, zipfile.ZIP_DEFLATED, bytes, "200 times"),
         ({f"cat/{number}.jpg": "" for number in range(99)}, 0, bytes, "lists its members"),
         ({"inner.zip": "PK"}, 0, bytes, "Unpack"),
@@ -115,6 +114,13 @@ def test_refusals(tmp_path, monkeypatch, members, method, change, message):
 
     with pytest.raises(InputError, match=message):
         Read(archive)
+
+
+def test_names_in_the_formats_own_code_page(tmp_path):
+    archive = written(tmp_path / "a.zip", {"cafX/1.jpg": A, "tea/1.jpg": A}, 0)
+    put(archive, archive.read_bytes().replace(b"cafX/", "café/".encode("cp437")))
+
+    assert sorted(Read(archive).kept) == sorted(zipfile.ZipFile(archive).namelist()) == ["café/1.jpg", "tea/1.jpg"]
 
 
 def test_any_span_of_a_deflated_member(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Shards as other people's writers make them, and what reading them gives."""
 
+import hashlib
 import io
 import json
 import struct
@@ -18,6 +19,11 @@ from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole
 
 JPEGS = [encoded(picture(seed=seed)) for seed in range(12)]
+
+
+def content_id(image):
+    """Of a record that has no name."""
+    return hashlib.sha256(image).hexdigest()[:16]
 
 
 class Read:

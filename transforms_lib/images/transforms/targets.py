@@ -8,11 +8,12 @@ row for each object.
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.lazy_masks import LazyMasks
 from transforms_lib.images.resizing import VOID, map_mask
@@ -24,6 +25,11 @@ BOOKKEEPING = ("content", "geometry", "keypoint_names", "per_object")
 PER_OBJECT = ("boxes", "labels", "area", "iscrowd", "masks", "keypoints")
 ARRAYS = (*PER_OBJECT, "class_mask", "content", "geometry")
 _SIDES = (r"left|right|(?<![a-z])[lr](?![a-z])", r"^[lr]", r"[lr]$")  # as in L_Paw, LShoulder and earL
+_NUMBERED = re.compile(r"(?i)(?:k?pt?|keypoint|point|joint|landmark|k)?[ -]?\d+|(?:k?pt?|keypoint|joint|landmark)_\d+")
+UNKNOWN_PAIRS = (
+    "A flip must swap left and right keypoints, and nothing says which those are. Convert again with names such as "
+    "left_eye in the source, or with flip_idx in its YAML; or leave the flip out."
+)
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
@@ -140,8 +146,15 @@ def sides_swapped(points: np.ndarray, target: Target) -> np.ndarray:
     names, swapped = target["keypoint_names"], points.copy()
     for number, of_object in enumerate(swapped):
         own = names.get(target["labels"][number], ()) if isinstance(names, Mapping) else names
+        if of_object[1:, 2:].any() and not tell_sides(own):
+            raise InputError(UNKNOWN_PAIRS)
         of_object[: len(own)] = of_object[mirrored_order(tuple(own))]
     return swapped
+
+
+def tell_sides(names: Sequence[str]) -> bool:
+    """Whether names would show a pair if there were one, which none do, or mere numbers such as `kp3`."""
+    return not all(map(_NUMBERED.fullmatch, names))
 
 
 @functools.cache

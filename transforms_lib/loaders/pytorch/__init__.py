@@ -25,7 +25,7 @@ __all__ = [
 def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """One item for each caption: `(images, targets, lengths)`, with int64 token ids that are padded.
 
-    Trains by default, with a random crop of 224 and a random flip.
+    In training it shrinks an image to 256, crops 224 at random and flips at random.
     """
     return _loader(kinds.Captions, path, split, batch_size, options)
 
@@ -44,7 +44,7 @@ def detection_loader(path: PathLike, split: str | None = None, batch_size: int =
 
 
 def classification_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
-    """`(images, labels)` from a dataset of class folders."""
+    """`(images, labels)` from classes of whole images. Where one has several, labels are float32 (B, C)."""
     return _loader(kinds.Classification, path, split, batch_size, options)
 
 

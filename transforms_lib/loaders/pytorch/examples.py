@@ -12,7 +12,7 @@ import torch
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.images.transforms import generators
+from transforms_lib.images.transforms import Compose, generators
 from transforms_lib.images.transforms.mosaic import TILES, mosaic
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.pytorch.images import ImageSteps
@@ -46,7 +46,8 @@ class Examples(torch.utils.data.Dataset):
         self.dataset.require_shards()
         self.train = trains_by_default(kind.name, self.dataset.split) if options.train is None else options.train
         self.kind = kind(self.dataset, self.train, options)
-        transform = self.kind.default_transform() if options.transform is None else options.transform
+        transform = self.kind.default_transform() if options.transform == "default" else options.transform
+        transform = Compose([]) if transform is None else transform
         self._images = ImageSteps(self.dataset.manifest, transform, options.normalize, kind.has_target)
         self._mosaic = options.mosaic if self.train else 0
         self._ring = Ring(options.prefetch_factor, options.num_workers)

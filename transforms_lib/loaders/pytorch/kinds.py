@@ -13,7 +13,7 @@ from transforms_lib.images.transforms import Compose, RandomCrop, RandomHorizont
 from transforms_lib.images.transforms.targets import Target
 from transforms_lib.loaders.captions import Caption, CaptionForm
 from transforms_lib.loaders.fields import Fields, column
-from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, size_before_crop
 from transforms_lib.loaders.labels import detection_numbering, numbering
 from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.records import source_id
@@ -72,6 +72,7 @@ class _Captioned(Kind):
         self._takes_one = options.captions == "one"
         self.form = CaptionForm(dataset, options.text, options.tokenizer, options.max_length)
         self.vocabulary = self.form.vocabulary
+        self._before_crop = size_before_crop(dataset.manifest)
 
     def items(self, dataset: Dataset) -> Items:
         """In stored order where they are shuffled in runs, and one caption stands for its image."""
@@ -81,7 +82,8 @@ class _Captioned(Kind):
 
     def default_transform(self) -> Compose:
         size = CAPTION_SIDE, CAPTION_SIDE
-        return Compose([RandomCrop(size), RandomHorizontalFlip()] if self.train else [Resize(size)])
+        shrink = [Resize(self._before_crop[::-1])] if self._before_crop else []
+        return Compose([*shrink, RandomCrop(size), RandomHorizontalFlip()] if self.train else [Resize(size)])
 
     def _any_caption(self, record: Record) -> Caption:
         return self.form(record, random.randrange(len(record.captions)))
@@ -113,13 +115,22 @@ class ImageCaptions(_Captioned):
 class Classification(Kind):
     name = "classification"
 
-    def label(self, record: Record, caption: int) -> int:
+    def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
+        super().__init__(dataset, train, options)
+        self._is_multi_label = bool(dataset.manifest.contents.multi_label)
+
+    def label(self, record: Record, caption: int) -> int | np.ndarray:
+        """Where images may have several classes, 1 or 0 for each number, as binary cross entropy takes them."""
+        if self._is_multi_label:
+            ticked = np.zeros(max(self.numbers.values()) + 1, np.float32)
+            ticked[[self.numbers[label] for label in record.image_labels]] = 1
+            return ticked
         if record.label not in self.numbers:
             raise InputError(f"Image {record.id} has no class of its own. Give it one, or convert with --exclude.")
         return self.numbers[record.label]
 
-    def _collate(self, labels: Sequence[int]) -> tuple[np.ndarray]:
-        return (np.array(labels, np.int64),)
+    def _collate(self, labels: Sequence[Any]) -> tuple[np.ndarray]:
+        return (np.stack(labels) if self._is_multi_label else np.array(labels, np.int64),)
 
 
 class Detection(Kind):

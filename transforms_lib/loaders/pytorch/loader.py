@@ -23,7 +23,7 @@ def _of_schedule(name: str) -> Any:
 
 
 class Loader(DataLoader):
-    """Iterate it for one epoch. The batches are a function of the seed and of the epoch."""
+    """Each pass is one epoch. The batches are a function of the seed and of the epoch."""
 
     dataset: Any  # the records
     batch_size: int
@@ -43,7 +43,10 @@ class Loader(DataLoader):
         shuffle = self.train if options.shuffle is None else options.shuffle
         shuffle = shuffle and not isinstance(rebuilt.get("sampler"), SequentialSampler)
         items = examples.kind.items(examples.dataset)
-        self._schedule = schedule = Schedule(items, options.seed, shuffle, options.reshuffle, options.run_length)
+        digest = examples.dataset.digest
+        self._schedule = schedule = Schedule(
+            items, options.seed, shuffle, options.reshuffle, options.run_length, digest
+        )
         self._share = functools.partial(_share, batch_size, self.train, options)
         self._share()  # to refuse a bad one now
         self._device = torch.device("cpu" if options.device is None else options.device)

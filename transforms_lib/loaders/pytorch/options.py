@@ -11,11 +11,11 @@ from transforms_lib.storage import PathLike
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    train: bool | None = None  # for detection and classification: whether a word of the split's name starts "train"
+    train: bool | None = None  # by default, whether a word of the split's name starts with "train"
     shuffle: bool | None = None  # as `train`
-    reshuffle: bool = False  # each whole pass moves on to the next epoch
+    reshuffle: bool = True  # each whole pass moves on to the next epoch
     seed: int = 0
-    transform: Any = None  # replaces the loader's default, and gets 8-bit RGB whatever the encoding
+    transform: Any = "default"  # or None for none. It gets 8-bit RGB whatever the encoding
     mosaic: float = 0  # the share of training images that are made of four
     normalize: bool = True  # False gives RGB on the 0-1 scale
     labels: str = "stored"  # or "index", or "index+1"

@@ -8,7 +8,7 @@ import tensorflow as tf
 from transforms_lib.errors import InputError
 from transforms_lib.images.transforms.geometric import Sides, width_and_height
 from transforms_lib.loaders import order
-from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind, trains_by_default
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind, size_before_crop, trains_by_default
 from transforms_lib.loaders.tfdata import files, reading
 from transforms_lib.loaders.tfdata.images import ImageOps
 from transforms_lib.loaders.tfdata.kinds import KINDS
@@ -49,7 +49,7 @@ def load(
     kind = chosen_kind(dataset, kind)
     train = trains_by_default(kind, dataset.split) if train is None else train
     items = _share(ITEMS[kind](dataset), input_context, equal=train)
-    image_ops = ImageOps(dataset.manifest, normalize, **_moves(kind, train, resize, crop, flip))
+    image_ops = ImageOps(dataset.manifest, normalize, **_moves(dataset, kind, train, resize, crop, flip))
     maker = KINDS[kind](dataset, train, labels, image_ops)
     mixed_seed = int(np.random.SeedSequence([seed, epoch, _pipeline(input_context)[0]]).generate_state(1)[0])
     paths = files.readable_paths(dataset, items[:, 0], local_copy)
@@ -77,10 +77,13 @@ def _share(items: Items, context: tf.distribute.InputContext | None, equal: bool
     return items.take(np.arange(places.start, places.stop), axis=0, mode="wrap")
 
 
-def _moves(kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool) -> dict[str, Any]:
+def _moves(
+    dataset: Dataset, kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool
+) -> dict[str, Any]:
     is_default = resize is None and crop is None and not flip
     if is_default and kind in ("caption", "image_captions"):
-        resize, crop, flip = (None, CAPTION_SIDE, True) if train else (CAPTION_SIDE, None, False)
+        before = size_before_crop(dataset.manifest)
+        resize, crop, flip = (before and before[::-1], CAPTION_SIDE, True) if train else (CAPTION_SIDE, None, False)
     return {
         "resize": None if resize is None else width_and_height(resize),
         "crop": None if crop is None else width_and_height(crop),

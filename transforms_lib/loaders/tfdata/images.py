@@ -5,6 +5,7 @@ import tensorflow as tf
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.loaders.items import stored_size
 from transforms_lib.loaders.tfdata.moves import Features, Move
 from transforms_lib.shards.manifest import Manifest
 
@@ -16,20 +17,21 @@ class ImageOps:
         self._encoding = manifest.settings["encoding"]
         self._stored = manifest.normalization
         self._wanted = self._stored if normalize else Normalization()
-        self._resize, self._crop, self._flip = resize, crop, flip
-        self.stored_shape = _stored_shape(manifest)
+        self._resize, self._crop, self.flips = resize, crop, flip
+        stored = stored_size(manifest)
+        self.stored_shape = stored[::-1] if stored else (None, None)  # Keras and XLA want shapes known in advance
         self.shape = size[::-1] if (size := crop or resize) else self.stored_shape
 
     def __call__(self, features: Features, seed: tf.Tensor) -> tuple[tf.Tensor, Move | None]:
         """The image, and how it was moved, if it may have been."""
         image, move = tf.ensure_shape(self._decode(features), (*self.stored_shape, 3)), None
-        moves = self._resize or self._crop or self._flip
+        moves = self._resize or self._crop or self.flips
         if self._encoding in FLOAT_ENCODINGS:
             if not moves and self._wanted == self._stored:
                 return tf.cast(image, tf.float32), None
             image = _undo(image, self._stored)
         if moves:
-            move = Move.drawn(tf.shape(image)[:2], self._resize, self._crop, self._flip, seed)
+            move = Move.drawn(tf.shape(image)[:2], self._resize, self._crop, self.flips, seed)
             image = move.place((_resize(image, self._resize) if self._resize else image)[None], 0)[0]
         return _normalize(tf.ensure_shape(image, (*self.shape, 3)), self._wanted), move
 
@@ -41,16 +43,6 @@ class ImageOps:
             return tf.io.decode_png(data, channels=3)
         values = tf.io.decode_raw(data, tf.as_dtype(DTYPES[self._encoding]))
         return tf.reshape(values, [features["image/height"], features["image/width"], 3])
-
-
-def _stored_shape(manifest: Manifest) -> tuple[int | None, int | None]:
-    """Height and width, where all images share them. Keras and XLA want shapes known in advance."""
-    settings = manifest.settings
-    if settings["crop"]:
-        return settings["crop"], settings["crop"]
-    if settings["resize"] in ("stretch", "letterbox"):
-        return settings["size"][1], settings["size"][0]
-    return None, None
 
 
 def _normalize(pixels: tf.Tensor, normalization: Normalization) -> tf.Tensor:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID
-from transforms_lib.images.transforms.targets import mirrored_order
+from transforms_lib.images.transforms.targets import UNKNOWN_PAIRS, mirrored_order, tell_sides
 from transforms_lib.loaders.captions import stored_pad_id
 from transforms_lib.loaders.labels import detection_numbering, numbering
 from transforms_lib.loaders.tfdata.images import ImageOps
@@ -89,6 +90,9 @@ class Captions(Kind):
 
 class Classification(Kind):
     def label(self, features: Features, caption: tf.Tensor) -> tf.Tensor:
+        if self._contents.multi_label:
+            ticked = tf.one_hot(self._renumbered(features["image/class/labels"]), max(self._numbers.values()) + 1)
+            return tf.minimum(tf.reduce_sum(ticked, axis=0), 1)
         return self._renumbered(features["image/class/label"][None])[0]
 
 
@@ -111,11 +115,20 @@ class Detection(Kind):
 
     def moved(self, label: Features, move: Move) -> Features:
         target = move.target(label)
-        if "keypoints" in target:
+        if "keypoints" in target and self._image_ops.flips:
+            self._require_pairs(target)
             swapped = tf.gather(target["keypoints"], self._mirrored_orders(target["labels"]), batch_dims=1)
             target["keypoints"] = tf.where(move.flipped, swapped, target["keypoints"])
         shapes = {"masks": (None, *self._image_ops.shape), "class_mask": self._image_ops.shape}
         return target | {key: tf.ensure_shape(target[key], shapes[key]) for key in shapes.keys() & target.keys()}
+
+    def _require_pairs(self, target: Features) -> None:
+        named = [self._numbers[label] for label, names in self._keypoint_names.items() if tell_sides(names)]
+        if self._contents.keypoints > 1 and not named:
+            raise InputError(UNKNOWN_PAIRS)
+        is_named = tf.reduce_any(tf.equal(target["labels"][:, None], tf.constant(named, tf.int64)), axis=1)
+        is_posed = tf.reduce_any(target["keypoints"][:, 1:, 2] > 0, axis=1)
+        tf.debugging.Assert(tf.reduce_all(is_named | ~is_posed), [UNKNOWN_PAIRS])
 
     def _mirrored_orders(self, labels: tf.Tensor) -> tf.Tensor:
         """For each object, the keypoint that a flip brings to each place."""

@@ -79,7 +79,7 @@ def _class_shares(record: Record, with_mask: bool) -> dict[int, float]:
     for item in about.objects:
         share = 0 if item.crowd else item.area / (about.width * about.height)
         shares[item.label] = max(shares.get(item.label, 0), share)
-    return shares if record.label is None else shares | {record.label: 1}
+    return shares | dict.fromkeys(record.image_labels, 1)
 
 
 def _traits(record: Record) -> set[Hashable]:

@@ -45,7 +45,7 @@ def exhibit(dataset: Dataset, position: int, notes: list[LedgerLine], side: int)
     about, names = record.annotation, {item.label: item.name for item in manifest.classes}
     objects = _one_of_each_class_first(about.objects)[:MOST_OBJECTS]
     boxes = [*dropped_boxes(notes, Geometry.of(about)), *map(_box, objects)]
-    whole = [*([] if record.label is None else [record.label]), *mask_shares(record)]
+    whole = [*record.image_labels, *mask_shares(record)]
     return Exhibit(
         dataset.split,
         record.id,

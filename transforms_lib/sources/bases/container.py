@@ -10,15 +10,17 @@ from typing import ClassVar
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.sources.bases.source import Evidence, Source, Strength
+from transforms_lib.sources.bases.source import Evidence, Row, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Origin
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listings, Origin
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.shard_names import missing_shards, splits_of
 from transforms_lib.sources.files.unpacking import Images
+from transforms_lib.sources.survey import Survey
 
 MAX_RECORD_BYTES = 512 << 20
+_TOTAL = re.compile(r"(?<=\d)-of-\d+")  # which changes as shards are added
 _SHARDS_PEEKED = 6
 _STRAY_IMAGES = 20  # such as the figures of a readme
 
@@ -30,6 +32,8 @@ class Container(Source):
     """
 
     suffixes: ClassVar[tuple[str, ...]]
+    ids = "shard and key, or content"
+    records_say_split = False
     scratch: str | None = None  # where images are unpacked; None where no pixels will be needed
 
     @classmethod
@@ -73,9 +77,7 @@ class Container(Source):
         self.shards = self.choose(indexes)
         if not self.shards:
             raise InputError(f"{self.origin.root} has no {self.title}. Check the path and --source-format.")
-        self._records_say_split = "split" in dict(settings.columns)
-        if not self._records_say_split:
-            self.catalog.splits = sorted({*self.catalog.splits, *(shard.split for shard in self.shards)})
+        self.catalog.splits = sorted({*self.catalog.splits, *(shard.split for shard in self.shards)})
         if not self.origin.only:
             self.catalog.notices += missing_shards(shard.name for shard in self.parts())
 
@@ -86,12 +88,12 @@ class Container(Source):
         return [shard._replace(split=split) for shard, split in zip(shards, splits, strict=True)]
 
     def parts(self) -> list[Part]:
-        return [shard for shard in self.shards if self._records_say_split or self.wants(shard.split)]
+        return [shard for shard in self.shards if self.records_say_split or self.wants(shard.split)]
 
     def would_read(self, part: Part) -> bool:
         return self.is_shard(part.name)
 
-    def read(self, part: Part) -> Iterator[Sample | Catalog]:
+    def read(self, part: Part) -> Iterator[Sample | Row | Catalog]:
         images = Images(part, self.scratch, self.settings)
         return images.when_stored(self._named(part, self._to_the_end(part, images)))
 
@@ -105,20 +107,43 @@ class Container(Source):
             for item in self.read_shard(shard, images):
                 records += isinstance(item, Sample)
                 yield item
+            yield Catalog(survey=Survey(shard_records={(shard.split, records)}))
         except InputError:
             raise
         except ValueError as error:
             yield bad_record(shard, "rest", f"after {records:,} records", f"{error}, so any more that it had are lost")
-            yield Catalog(skipped={"ends of shards that are damaged or cut short": Examples.of([shard.name])})
+            skipped = {"ends of shards that are damaged or cut short": Examples.of([shard.name])}
+            yield Catalog(skipped=skipped, survey=Survey(cut_shards={(shard.split, shard.name, records)}))
 
-    def _named(self, shard: Part, items: Iterable[Sample | Catalog]) -> Iterator[Sample | Catalog]:
-        prefix, keys = self.id_of(shard, ""), collections.Counter[str]()
-        for item in items:
-            if isinstance(item, Sample):
-                keys[key := item.id] += 1
-                item.id = prefix + (key if keys[key] == 1 else f"{key}#{keys[key]}")
-                item.split, item.file_name = item.split or shard.split, item.file_name or key
-            yield item
+    def _named(self, shard: Part, items: Iterable[Sample | Catalog]) -> Iterator[Sample | Row | Catalog]:
+        """A sample that has a `former_id` is named by its content, so it must meet its copies in other shards."""
+        former, keys = self.id_of(shard, ""), collections.Counter[str]()
+        prefix = _TOTAL.sub("", former)
+        for number, item in enumerate(items):
+            if isinstance(item, Catalog):
+                yield item
+                continue
+            by_content = bool(item.former_id)
+            keys[key := item.former_id or item.id] += 1
+            distinct = key if keys[key] == 1 else f"{key}#{keys[key]}"
+            item.split, item.file_name = item.split or shard.split, item.file_name or key
+            item.id, item.former_id = item.id if by_content else prefix + distinct, former and former + distinct
+            yield Row(shard, number, item) if by_content else item
+
+    def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row]:
+        ids = collections.Counter[tuple[str, str]]()
+        for row in sorted(rows, key=lambda row: (row.part.name, row.number)):
+            ids[key := (row.sample.split, row.sample.id)] += 1
+            row.sample.id += f"#{ids[key]}" if ids[key] > 1 else ""
+            yield row
+
+    def conclude(self, catalog: Catalog) -> Catalog:
+        """A shard that is cut may have been as long as the longest that is whole."""
+        whole = catalog.survey.shard_records
+        for split, name, read in sorted(catalog.survey.cut_shards):
+            counts = [count for own, count in whole if own == split] or [count for _, count in whole]
+            catalog.lost_records[name] = split, max(0, max(counts) - read - 1) if counts else None
+        return catalog
 
 
 def bad_record(shard: Part, key: str, place: str, problem: object) -> Sample:

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,31 +9,26 @@ from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.source import Row
-from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.files.finding import name_key
 
-CLASSES_FIELD = "classes"  # for the classes of a whole image, where they can't be its one label
+CLASSES_FIELD = "classes"  # for the classes of a whole image, where they are not to be its label
 
 
-def with_classes(sample: Sample, names: list[str], place: str, settings: Settings) -> Iterator[Sample]:
-    """A sample for each class, from a file that gives classes to whole images."""
-    if names:
-        sample.class_name = names[0]
-    elif sample.listed and not (sample.captions or settings.keep_unannotated or CLASSES_FIELD in settings.fields):
-        sample = sample.with_drop("missing_label", f"{place} gives no class")
-    yield sample
-    yield from (Sample(sample.split, sample.id, sample.file_name, None, class_name=name) for name in names[1:])
+def with_classes(sample: Sample, names: list[str], place: str, settings: Settings) -> Sample:
+    """From a file that gives classes to whole images."""
+    if names or not sample.listed or sample.captions or settings.keep_unannotated or CLASSES_FIELD in settings.fields:
+        return sample.with_classes(names)
+    return sample.with_drop("missing_label", f"{place} gives no class")
 
 
 def merge_rows(rows: list[Row], settings: Settings) -> Sample:
     """The rows come file by file, and are left as they are."""
     merged = _merged(rows) if len(rows) > 1 else replace(rows[0].sample)
-    names = list(dict.fromkeys(row.sample.class_name for row in rows if row.sample.class_name is not None))
+    names = list(dict.fromkeys(name for row in rows for name in row.sample.classes))
     if names and CLASSES_FIELD in settings.fields:
-        merged.class_name, merged.fields = None, merged.fields | {CLASSES_FIELD: names}
-    elif len(names) > 1 and not merged.dropped:
-        detail = f"it has {some_of(map(repr, names))}, and a label is one class; use --fields {CLASSES_FIELD}"
-        merged = merged.with_drop("several_classes", detail)
+        merged = replace(merged.with_classes([]), fields=merged.fields | {CLASSES_FIELD: names})
+    elif len(names) > 1:
+        merged = merged.with_classes(names)
     if merged.dropped:  # its image will not be sought, which is what gives an id
         merged.id = merged.id or merged.file_name or rows[0].part.name
         drops = [note for note in merged.notes if note.action == "dropped_image"]

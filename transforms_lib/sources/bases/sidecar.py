@@ -12,7 +12,8 @@ from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.label_files import STRAY, LabelReader
 from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.files.finding import ImageFinder, name_key
+from transforms_lib.sources.files.finding import EXACT, ImageFinder, Match, name_key
+from transforms_lib.sources.files.folders import id_of_path
 from transforms_lib.sources.files.listing import (
     Listing,
     Listings,
@@ -28,6 +29,7 @@ from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.pairing import Pairs, listed_stem, pair
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.survey import Survey
 from transforms_lib.storage import File
 
 MAX_LABEL_BYTES = 16 << 20
@@ -43,6 +45,13 @@ class Member(NamedTuple):
     id: str
     label: str | None
     images: Sequence[str]
+    former_id: str = ""
+
+    @classmethod
+    def at(cls, split: str, path: str, label: str | None, images: Sequence[str]) -> "Member":
+        """With the id that follows from this path."""
+        path = to_name(path)
+        return cls(split, id_of_path(split, path), label, images, path)
 
 
 class Sidecar(Source):
@@ -103,6 +112,10 @@ class Sidecar(Source):
         """That of the image which a label is for."""
         return stem_of(label)
 
+    def image_stem(self, image: str) -> str:
+        """The last that is tried, as for `a.jpg.txt`."""
+        return posixpath.basename(image)
+
     def may_pair(self, label_folder: str, image_folder: str) -> bool:
         """Never with another split's image, nor `labels/a/1` with `images/b/1` where there is an `images/a`."""
         splits = {self.image_folders.split_of(folder) for folder in (label_folder, image_folder)}
@@ -124,21 +137,18 @@ class Sidecar(Source):
         for label, found in pairs.items():
             name = found[0] if found else label
             if split := split_of(folder_of(name), folder_of(label)):
-                yield Member(split, self.id_of(split, name), label, found)
+                yield Member.at(split, name, label, found)
         label_of = {name: label for label, found in pairs.items() for name in found or [label]} if lines else {}
         for part, listed in lines.items():
             paths = [posixpath.normpath(line.replace("\\", "/")) for line in listed]
             for path, found in pair(paths, {**images, **label_of}, listed_stem, self._may_be_listed).items():
                 name = found[0] if found else path
                 own = [image for image in found if image in images]
-                yield Member(part.split, self.id_of(part.split, name), label_of.get(name), own)
+                yield Member.at(part.split, name, label_of.get(name), own)
 
     def _may_be_listed(self, listed_folder: str, image_folder: str) -> bool:
         """A list's paths may begin on another machine, so only their ends count."""
         return self.may_pair(posixpath.join(posixpath.basename(listed_folder.rstrip("/")), ""), image_folder)
-
-    def id_of(self, split: str, name: str) -> str:
-        return to_name(self.image_folders.id_of(split, name))
 
     def without_label(self, sample: Sample) -> Sample:
         """What becomes of an image that a list names, and that has no label file."""
@@ -171,7 +181,7 @@ class Sidecar(Source):
         for row in rows:
             lines[row.part._replace(start=0, length=None)].append(row.sample.id)
         files, images = listings.source, self.images_in(listings)
-        pairs = pair(filter(self.is_label, files), images, self.stem, self.may_pair)
+        pairs = pair(filter(self.is_label, files), images, self.stem, self.may_pair, self.image_stem)
         members = list(self.members(pairs, images, lines))
         if lines:  # which may name an image twice
             members = list({(*member[:3], *member.images): member for member in members}.values())
@@ -188,10 +198,19 @@ class Sidecar(Source):
         if self.lists or not self.settings.split:
             skipped["annotated images that no chosen list names (see --split)"] = list(unlisted.difference(strays))
         yield Catalog(skipped={what: Examples.of(names) for what, names in skipped.items()})
+        yield self._counted((member.split, bool(member.label)) for member in members if member.images)
+
+    def _counted(self, images: Iterable[tuple[str, bool]]) -> Catalog:
+        """From the split of each, and whether it has a label file. It matters where those that lack one are kept."""
+        survey = Survey()
+        for (split, has_file), count in collections.Counter(images if self.unlabelled_are_negatives else ()).items():
+            if split and self.wants(split):
+                survey.counts[split]["label file" if has_file else "no label file"] = count
+        return Catalog(survey=survey)
 
     def _stub(self, member: Member, listings: Listings, images: Listing) -> Row:
         label = Part(member.label, listings.source[member.label]) if member.label else _NO_LABEL
-        sample = Sample(member.split, member.id, "", None)
+        sample = Sample(member.split, member.id, "", None, former_id=member.former_id)
         return Row(label, 0, self.with_companions(sample, listings), [images[name] for name in member.images])
 
     def with_companions(self, sample: Sample, listings: Listings) -> Sample:
@@ -202,18 +221,20 @@ class Sidecar(Source):
         """For the ledger, to follow "there is no"."""
         return f"image for {without_extension(sample.id)}"
 
-    def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
-        """For a label whose stem no image has, by the name that it states."""
-        name, start = row.sample.file_name, len(self.origin.image_root) + 1
-        beside = finder.by_path(name, [posixpath.dirname(row.part.file.path)])
-        named = finder.by_name(name, self.origin.image_root)
-        found = beside or [
-            file for file in named if self.may_pair(folder_of(row.part.name), folder_of(file.path[start:]))
-        ]
-        split = self.image_folders.split_of(row.part.name)
-        found = [file for file in found if self.image_folders.split_of(file.path[start:]) == split] or found
-        LabelReader(self).settle(row.sample, found)
-        return found
+    def match(self, row: Row, finder: ImageFinder) -> Match:
+        """For a label whose stem no image has, by the name that it states. An image's own label file comes first."""
+        folder, start = folder_of(row.part.name), len(self.origin.image_root) + 1
+        files, closeness = finder.find(
+            row.sample.file_name,
+            [posixpath.dirname(row.part.file.path)],
+            self.image_folders.split_of(folder),
+            fits=lambda file: self.may_pair(folder, folder_of(file.path[start:])),
+            below=self.origin.image_root,
+        )
+        return Match(files, min(closeness, EXACT - 1))
+
+    def take_image(self, row: Row, finder: ImageFinder) -> None:
+        LabelReader(self).settle(row.sample, row.claims)
 
     def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
         keep = self.unlabelled_are_negatives or self.settings.keep_unannotated
@@ -222,8 +243,9 @@ class Sidecar(Source):
         splits = {name: self.negative_split(folder_of(name)) for name in images}
         for name, split in splits.items():
             if keep and split:
-                yield Sample(split, self.id_of(split, name), posixpath.basename(name), images[name])
+                yield self.sample_of(split, name, images[name])
         if keep:
+            yield self._counted((split, False) for split in splits.values())
             outside = [name for name, split in splits.items() if not split and not self.settings.split]
             yield Catalog(skipped={"images that are in no split": Examples.of(outside)})
         else:

@@ -7,21 +7,33 @@
 Most sources take these from a base, `Sidecar`, `Table` or `Container`, and say only how to read one file.
 """
 
+import collections
 import enum
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.files.finding import ImageFinder, base_name, name_key
-from transforms_lib.sources.files.folders import ImageFolders
+from transforms_lib.sources.files.finding import (
+    EXACT,
+    FolderNames,
+    ImageFinder,
+    Match,
+    base_name,
+    folders_in,
+    may_be_one_file,
+    name_key,
+)
+from transforms_lib.sources.files.folders import ImageFolders, id_of_path
 from transforms_lib.sources.files.listing import Listing, Listings, Origin, is_image
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.splits import safe_split
+from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.splits import are_apart, safe_split
+from transforms_lib.sources.survey import Survey
 from transforms_lib.storage import File
 
 
@@ -45,10 +57,12 @@ class Row(NamedTuple):
     sample: Sample
     claims: Sequence[File] = ()  # the images that are, or may be, its own
     entries: bytes = b""  # of which `join` makes the samples, where `sample` has only the id by which they meet
+    closeness: int | None = None  # of its claims to the name that it states, once they have been sought
 
 
 class Source(ABC):
     title: ClassVar[str]  # to follow "looks like", as in "YOLO labels"
+    ids = "path"  # what they are made of, for the manifest
 
     @classmethod
     @abstractmethod
@@ -63,6 +77,7 @@ class Source(ABC):
         """Every worker gets a copy of the source, so it must keep nothing for each image."""
         self.origin, self.settings = overview.origin, settings
         self.image_folders = ImageFolders(overview.image_folders())
+        self.stated_folders: Collection[str] = ()  # as in `FolderNames`, once the parts are read
         self.catalog = Catalog()  # with the splits, if they are known before the parts are read
 
     def wants(self, split: str) -> bool:
@@ -78,8 +93,18 @@ class Source(ABC):
 
     # The rest is for the bases. Each step gets a share of the rows and files: all those that have the same key.
 
+    outlines_are_labels: ClassVar[bool] = False  # so that they are stored with no flag
+    fills_boxes: ClassVar[bool] = False  # whether a rectangle is a mask too, where other shapes are
+    has_open_boxes: ClassVar[bool] = False  # whether only the evidence tells the order and the units of their numbers
+    usual_xywh: ClassVar[bool] = False  # whether the format prescribes that order, so that a box or two prove nothing
+    is_table: ClassVar[bool] = False
+    keeps_fields: ClassVar[bool] = False  # whether all are stored with no flag
     drops_unwanted_masks: ClassVar[bool] = True  # False where the source itself leaves them out without --masks
     joins_files: ClassVar[bool] = False  # whether `join` needs the files
+
+    @property
+    def stores_masks(self) -> bool:
+        return self.outlines_are_labels if self.settings.masks is None else self.settings.masks
 
     @classmethod
     def folders_to_list(cls, origin: Origin) -> list[str]:
@@ -103,14 +128,52 @@ class Source(ABC):
         return {name: file for name, file in listing.items() if is_image(name)}
 
     def finder(self, listings: Listings) -> ImageFinder:
-        return ImageFinder(self.images_in(listings).values(), [self.origin.image_root])
+        return ImageFinder(self.images_in(listings).values(), [self.origin.image_root], self.folder_names)
 
-    def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
-        """Give the sample its image, or the note that drops it. Returns the files that it could be."""
-        name, folders = row.sample.file_name, self.folders_for(row)
-        found = [] if finder.is_empty else finder.by_path(name, folders) or finder.by_name(name, folders[0])
-        finder.settle(row.sample, found, "" if found else f"{folders[0]}/{base_name(name)}")
-        return found
+    @property
+    def folder_names(self) -> FolderNames:
+        return FolderNames(self.image_folders.names, self.stated_folders)
+
+    def folders_stated_in(self, paths: Iterable[str]) -> Catalog:
+        """For `read` to yield, with the paths that its labels give their images."""
+        distinct = {path[: max(path.rfind("/"), path.rfind("\\"))]: path for path in paths}
+        names = {name for path in distinct.values() for name in folders_in(path)}
+        return Catalog(survey=Survey(stated_folders=names & self.image_folders.names))
+
+    def survey(self, sample: Sample, survey: Survey) -> None:
+        """Add what a finished sample says of the whole source."""
+        survey.add(sample, self.has_open_boxes)
+
+    def conclude(self, catalog: Catalog) -> Catalog:
+        """With what follows from the whole survey."""
+        return catalog
+
+    def claim_images(self, rows: Iterable[Row], finder: Callable[[], ImageFinder]) -> list[Row]:
+        """Each row with the files that could be its image. None gets a namesake that is another row's."""
+        claiming, claimants = [], collections.defaultdict(list)
+        for row in rows:
+            if row.closeness is None and row.sample.image is None and not row.sample.dropped:
+                files, closeness = self.match(row, finder())
+                row = Row(row.part, row.number, row.sample, files, closeness=closeness)
+            claiming.append(row)
+            if len(row.claims) == 1:
+                claimants[row.claims[0].path].append(row)
+        contested = (rivals for rivals in claimants.values() if len(rivals) > 1)
+        losers = {id(row) for rivals in contested for row in rivals if any(_yields(row, other) for other in rivals)}
+        return [row._replace(claims=()) if id(row) in losers else row for row in claiming]
+
+    def match(self, row: Row, finder: ImageFinder) -> Match:
+        return finder.find(row.sample.file_name, self.folders_for(row), row.sample.split)
+
+    def take_image(self, row: Row, finder: ImageFinder) -> None:
+        """Give the sample the image that it claims, or the note that drops it."""
+        tried = "" if row.claims else f"{self.folders_for(row)[0]}/{base_name(row.sample.file_name)}"
+        finder.settle(row.sample, row.claims, tried)
+
+    def sample_of(self, split: str, name: str, file: File) -> Sample:
+        """For an image that no label names."""
+        path = to_name(name)
+        return Sample(split, id_of_path(split, path), posixpath.basename(name), file, former_id=path)
 
     def folders_for(self, row: Row) -> Sequence[str]:
         """What the name of a row's image may be relative to. Its base name is sought below the first."""
@@ -120,3 +183,15 @@ class Source(ABC):
         """What becomes of the images that no row names."""
         if not (self.origin.only or self.settings.split):  # else the others' are among them
             yield Catalog(skipped={"images that no label names": Examples.of(images)})
+
+
+def _yields(row: Row, other: Row) -> bool:
+    """Whether a row must leave the file that both claim to the other."""
+    if row is other or row.closeness is None or row.closeness == EXACT:
+        return False
+    if other.closeness is None:  # a label file of the image's own name
+        return True
+    if other.closeness > row.closeness and are_apart(row.sample.split, other.sample.split):
+        return True
+    names, in_one_table = (row.sample.file_name, other.sample.file_name), row.part.name == other.part.name
+    return other.closeness >= row.closeness and not may_be_one_file(*names, in_one_table)

@@ -14,8 +14,8 @@ from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.joining import merge_rows
 from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.files.finding import ImageFinder, base_name, fold
-from transforms_lib.sources.files.folders import words_in
+from transforms_lib.sources.files.finding import ImageFinder, base_name
+from transforms_lib.sources.files.folders import id_of_path
 from transforms_lib.sources.files.listing import (
     TEXT_EXTENSIONS,
     Listings,
@@ -25,7 +25,7 @@ from transforms_lib.sources.files.listing import (
 )
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.splits import is_usual_split, safe_split, split_named_in
+from transforms_lib.sources.splits import is_usual_split, split_of, words_in
 from transforms_lib.storage import File
 
 _FILES_PEEKED = 30
@@ -39,6 +39,7 @@ class Table(Source):
     """
 
     suffixes: ClassVar[tuple[str, ...]]
+    is_table = True
     joins_files = True  # since two names may lead to one image
 
     @classmethod
@@ -81,10 +82,9 @@ class Table(Source):
         return "" if is_union else self.split_in_path(name)
 
     def split_in_path(self, name: str) -> str:
-        *folders, file_name = name.split("/")
         own_folder = posixpath.basename(self.origin.root).lower()
-        named = map(split_named_in, [without_extension(file_name), *reversed(folders)])
-        return next(filter(None, named), own_folder if is_usual_split(own_folder) else "")
+        named = split_of(without_extension(name), self.image_folders.no_splits)
+        return named or (own_folder if is_usual_split(own_folder) else "")
 
     def parts(self) -> list[Part]:
         return self.tables
@@ -107,17 +107,17 @@ class Table(Source):
         if not by_name:
             return
         finder = self.finder(listings)
+        firsts = self.claim_images((alike[0] for alike in by_name.values()), lambda: finder)
         by_file: dict[File | str, list[list[Row]]] = collections.defaultdict(list)
-        for (name, _, _), alike in by_name.items():
-            found = self.candidates(alike[0], finder)
-            by_file[found[0] if len(found) == 1 else name].append([row._replace(claims=found) for row in alike])
+        for first, alike in zip(firsts, by_name.values(), strict=True):
+            if first.closeness is None:  # it is dropped, and so are the other rows of its image
+                files, closeness = self.match(first, finder)
+                first = first._replace(claims=files, closeness=closeness)
+            key = first.claims[0] if len(first.claims) == 1 else first.sample.file_name
+            by_file[key].append([row._replace(claims=first.claims, closeness=first.closeness) for row in alike])
         for name in [name for name in by_file if isinstance(name, str)]:
             _settle_by_other_tables(name, by_file)
-        for file, namings in by_file.items():
-            if isinstance(file, File) and len(namings) > 1:
-                yield from _without_namesakes(namings, finder.shown(file.path))
-            else:
-                yield [row for alike in namings for row in alike]
+        yield from ([row for alike in namings for row in alike] for namings in by_file.values())
 
     def joined(self, images: Iterable[list[Row]]) -> Iterator[Row]:
         for rows in images:
@@ -128,32 +128,21 @@ class Table(Source):
                 yield own[0]._replace(sample=sample)
 
     def finder(self, listings: Listings) -> ImageFinder:
-        return ImageFinder(self.possible_images(listings), self._roots)
+        return ImageFinder(self.possible_images(listings), self._roots, self.folder_names)
 
     def possible_images(self, listings: Listings) -> Iterator[File]:
         """Any file may be one, since they are read by their content."""
         return (file for file in listings.files() if extension(file.path) not in self.suffixes)
 
-    def candidates(self, row: Row, finder: ImageFinder) -> list[File]:
-        """The files that a row could mean. Of several, those in a folder of its split, such as `train_images`."""
-        if finder.is_empty:
-            return []
-        name, folders, split = row.sample.file_name, self.folders_for(row), row.sample.split
-        found = finder.by_path(name, folders) or finder.by_name(name, folders[0])
-        if len(found) > 1 and split:
-            return [file for file in found if _lies_in_split(finder.shown(file.path), split)] or found
-        return found
-
-    def find_image(self, row: Row, finder: ImageFinder) -> list[File]:
+    def take_image(self, row: Row, finder: ImageFinder) -> None:
+        super().take_image(row, finder)
         sample = row.sample
-        found = self.candidates(row, finder) if sample.id or not self.joins_files else list(row.claims)
-        finder.settle(sample, found, f"{self.folders_for(row)[0]}/{base_name(sample.file_name)}")
         name = finder.shown(sample.image.path) if sample.image else sample.file_name
         sample.split = sample.split or self.image_folders.split_of(name) or "train"
-        sample.id = sample.id or self.image_folders.id_of(sample.split, name)
+        if not sample.id:
+            sample.id, sample.former_id = id_of_path(sample.split, name), name
         if sample.image:
             sample.file_name = self.stored_name(sample.file_name, posixpath.basename(name))
-        return found
 
     def stored_name(self, stated: str, real: str) -> str:
         """A record's `file_name`, which is the stated one where that is a relative path to it."""
@@ -180,12 +169,6 @@ class Table(Source):
         return near if near in _spellings(near, self._present) else root
 
 
-def stated_split(name: str) -> str:
-    """As a row or an element gives it."""
-    name = name.strip()
-    return name.lower() if is_usual_split(name) or not name else safe_split(name)
-
-
 def _by_split(rows: list[Row]) -> dict[str, list[Row]]:
     """Of one image's rows. Those of a file that is the union of the splits belong wherever the others put it."""
     stated = {row.sample.split for row in rows}
@@ -193,11 +176,6 @@ def _by_split(rows: list[Row]) -> dict[str, list[Row]]:
         return {stated.pop(): rows}
     splits = sorted(stated - {"", "trainval"} or {"trainval"})
     return {split: [row for row in rows if row.sample.split in (split, "", "trainval")] for split in splits}
-
-
-def _lies_in_split(name: str, split: str) -> bool:
-    folders = name.split("/")[:-1]
-    return any(split in (stated_split(folder), split_named_in(folder)) for folder in folders)
 
 
 def _settle_by_other_tables(name: str, by_file: dict[File | str, list[list[Row]]]) -> None:
@@ -209,24 +187,6 @@ def _settle_by_other_tables(name: str, by_file: dict[File | str, list[list[Row]]
             by_file[named[0]].append([row._replace(claims=named) for row in rows])
         else:
             by_file.setdefault(name, []).append(rows)
-
-
-def _without_namesakes(namings: list[list[Row]], path: str) -> Iterator[list[Row]]:
-    """Where `a/1.jpg` is there and `b/1.jpg` is not, the base name leads both to one file. Only one may have it."""
-    folders, real = [_folders_of(rows[0].sample.file_name) for rows in namings], _folders_of(path)
-    are_rivals = len(set(filter(None, folders))) > 1
-    by_name: dict[str, list[Row]] = collections.defaultdict(list)
-    for rows, stated in zip(namings, folders, strict=True):
-        if are_rivals and not (real.endswith(stated) or (real and stated.endswith(real))):
-            by_name[rows[0].sample.file_name] += [row._replace(claims=()) for row in rows]
-        else:
-            by_name[""] += rows
-    yield from by_name.values()
-
-
-def _folders_of(name: str) -> str:
-    """As `/a/b`, or empty."""
-    return "".join(f"/{fold(folder)}" for folder in name.replace("\\", "/").split("/")[:-1] if folder.strip(". "))
 
 
 def _folders_with_images(overview: Overview) -> set[str]:

@@ -2,21 +2,31 @@
 
 import ast
 import contextlib
+import datetime
+import decimal
 import functools
 import json
 import math
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.parsers.values import to_name, to_number
+from transforms_lib.storage import File
 
+_DEEPEST = 32
 _THOUSANDS = re.compile(r"-?[1-9]\d?,\d{3}")  # or a decimal comma
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")  # as pandas writes a column that has gaps
+
+
+class Unread(NamedTuple):
+    """Stands for a value of a kind that is never read, such as a pickle or a video."""
+
+    size: int
 
 
 class AmbiguousNumberError(Exception):
@@ -64,13 +74,17 @@ def coordinates_in(value: Any) -> list[Any]:
     return as_list(value)
 
 
-def class_names_in(value: Any) -> list[str]:
+def classes_in(value: Any) -> list[Any]:
     stated = as_list(unpacked(value) if isinstance(value, str) and value.startswith("[") else value)
-    return [name for item in stated if item is not None and item == item and (name := _class_name(str(item)))]
+    return [item for item in stated if item is not None and item == item and class_name(str(item))]
+
+
+def class_names_in(value: Any) -> list[str]:
+    return [class_name(str(item)) for item in classes_in(value)]
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _class_name(text: str) -> str:
+def class_name(text: str) -> str:
     name = to_name(text)
     return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
@@ -78,6 +92,30 @@ def _class_name(text: str) -> str:
 def captions_in(value: Any) -> list[str]:
     """Text that merely starts with a bracket is one caption."""
     listed = unpacked(value) if isinstance(value, str) and value.startswith(("['", '["')) else value
-    return [
-        str(item.get("raw", item) if isinstance(item, dict) else item) for item in as_list(listed) if item is not None
-    ]
+    listed = _text_in(listed) if isinstance(listed, dict) else listed
+    return [str(_text_in(item) if isinstance(item, dict) else item) for item in as_list(listed) if item is not None]
+
+
+def _text_in(struct: dict[str, Any]) -> Any:
+    return next((struct[name] for name in ("caption", "text", "raw") if name in struct), struct)
+
+
+def is_binary(value: Any) -> bool:
+    return isinstance(value, bytes | File)
+
+
+def as_field(value: Any, depth: int = 0) -> Any:
+    """Without what is binary."""
+    if depth > _DEEPEST:
+        raise ValueError(f"its values are nested past the limit of {_DEEPEST} levels")
+    if isinstance(value, dict):
+        return {
+            name: as_field(item, depth + 1)
+            for name, item in value.items()
+            if not isinstance(item, bytes | File | Unread)
+        }
+    if isinstance(value, list | tuple):
+        return [as_field(item, depth + 1) for item in value if not is_binary(item)]
+    if isinstance(value, decimal.Decimal):
+        return float(value)
+    return value if isinstance(value, str | int | float | datetime.date | datetime.time | None) else str(value)

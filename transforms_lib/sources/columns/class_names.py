@@ -1,17 +1,19 @@
-"""The names of classes that records give by number."""
+"""The names of classes that rows give by number."""
 
 import collections
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Category
+from transforms_lib.sources.columns.cells import class_name
 from transforms_lib.sources.files.listing import Origin
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.parsers.class_names import names_given, read_class_names
+from transforms_lib.sources.parsers.class_names import load_yaml, names_given, names_in_yaml, read_class_names
+from transforms_lib.sources.parsers.documents import as_dict, as_list
 from transforms_lib.sources.parsers.values import to_name
 
 Declared = Mapping[str, Mapping[int, str]]  # by the name of a value, such as `objects.label`, or ANY
@@ -20,37 +22,37 @@ _LISTS = ("classnames.txt", "classes.txt", "labels.txt")
 _TFDS_LIST = ".labels.txt"
 _NUMBERED_LINE = re.compile(r"(\d{1,9}):(.+)")  # as TF-Slim writes them
 _MACHINE_ID = "/m/"  # as in Open Images, whose label map has the names that people use
-_LARGEST_LABEL = 1 << 62
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+_CARD = "README.md"
 
 
 class ClassNames:
-    def __init__(self, declared: Declared) -> None:
+    def __init__(self, declared: Declared, aliases: Mapping[str, str] | None = None) -> None:
+        """`aliases` has the names for Open Images' ids."""
         self.declared = {column: _distinct(names) for column, names in declared.items()}
-        self._columns: set[str] = set()
-        self._of_images: set[tuple[str, int]] = set()
+        self._aliases = aliases or {}
+        self._columns, self._seen, self._is_nameless = set[str](), set[tuple[str, int]](), False
 
-    def of(
-        self, column: str, stated: Any, text: Any = None, *, of_image: bool = False
-    ) -> tuple[str | None, int | None]:
+    def of(self, column: str, stated: Any, text: str = "") -> tuple[str | None, int | None]:
         """A class's name and number. `text` is the name that stands beside a number. A negative one is no class."""
-        text = to_name(text) if isinstance(text, str) else ""
-        if isinstance(stated, str):
-            return to_name(stated) or None, None
-        if not isinstance(stated, int | float) or not 0 <= stated < _LARGEST_LABEL or stated != int(stated):
-            return text or None, None
-        number, column = int(stated), column if column in self.declared else ANY
+        own, text = "" if stated is None else class_name(str(stated)), self._aliases.get(text, text)
+        if not _NUMBER.fullmatch(own):
+            is_negative = isinstance(stated, int | float) and stated < 0
+            return text or (None if is_negative else self._aliases.get(own, own)) or None, None
+        number, column = int(own), column if column in self.declared else ANY
         declared = self.declared.get(column, {}).get(number)
-        name = text if text and not (declared and text.startswith(_MACHINE_ID)) else declared or str(number)
+        name = text if text and not (declared and text.startswith(_MACHINE_ID)) else declared or own
         if name == declared:  # else the file that declares it is about other numbers
             self._columns.add(column)
-        if of_image:
-            self._of_images.add((name, number))
+        self._is_nameless |= not (text or declared)
+        self._seen.add((name, number))
         return name, number
 
     def catalog(self) -> Catalog:
         declared = {(name, number) for each in self._columns for number, name in self.declared.get(each, {}).items()}
-        categories = [Category(name, number) for name, number in declared | self._of_images]
-        return Catalog(categories=categories, numbered_from_zero=bool(self._columns - {ANY}))
+        categories = [Category(name, number) for name, number in declared | self._seen]
+        from_zero = bool(self._columns - {ANY})
+        return Catalog(categories=categories, numbered_from_zero=from_zero, is_nameless=self._is_nameless)
 
 
 def _distinct(names: Mapping[int, str]) -> dict[int, str]:
@@ -60,11 +62,11 @@ def _distinct(names: Mapping[int, str]) -> dict[int, str]:
 
 
 def is_names_file(name: str) -> bool:
-    return posixpath.basename(name).lower() in _LISTS or name.lower().endswith((".pbtxt", _TFDS_LIST))
+    return posixpath.basename(name).lower() in _LISTS or name.lower().endswith((".pbtxt", _TFDS_LIST)) or name == _CARD
 
 
 class NameFiles:
-    """The files of class names that lie beside shards or above them: plain lists, label maps, and those of TFDS."""
+    """The files of class names that lie beside the rows or above them: lists, label maps, a card, and those of TFDS."""
 
     def __init__(self, origin: Origin, indexes: Iterable[Part], settings: Settings) -> None:
         self._files = [part for part in indexes if is_names_file(part.name)]
@@ -72,6 +74,7 @@ class NameFiles:
             stem = origin.only.name.rpartition(".")[0]
             names = [
                 *_LISTS,
+                _CARD,
                 "label_map.pbtxt",
                 f"{stem}_label_map.pbtxt",
                 "label.labels.txt",
@@ -80,13 +83,15 @@ class NameFiles:
             self._files = [
                 Part(name, file) for name in names if (file := storage.stat(storage.join(origin.root, name)))
             ]
+        self.in_card = dict(item for file in self._files if file.name == _CARD for item in _class_labels_in(file))
+        self._files = [file for file in self._files if file.name != _CARD]
         self._files = [file for file in self._files if not file.name.endswith(".pbtxt") or b"item" in file.peek()]
         chosen = names_given(settings.classes)
         self._chosen = {} if all(map(str.isdigit, chosen.values())) else chosen  # numbers only choose among numbers
 
     def declared_for(self, shard: Part) -> Declared:
         """The nearest file counts, and a label map before a list. Without any, --classes names the numbers."""
-        folder, declared = posixpath.dirname(shard.name) + "/", dict[str, Mapping[int, str]]()
+        folder, declared = posixpath.dirname(shard.name) + "/", dict[str, Mapping[int, str]](self.in_card)
         for file in sorted(
             self._files, key=lambda file: (-_nearness(file.name, folder), not file.name.endswith(".pbtxt"))
         ):
@@ -96,6 +101,25 @@ class NameFiles:
             elif own_folder + "/" == folder:
                 declared[name.removesuffix(_TFDS_LIST).replace("-", ".")] = _names_in(file)
         return declared if declared or not self._chosen else {ANY: self._chosen}
+
+
+def _class_labels_in(card: Part) -> Iterator[tuple[str, dict[int, str]]]:
+    """The names of each `class_label` among the features of a Hugging Face dataset's card, by its column."""
+    header = re.match(r"---\s*\n(.*?)\n---", card.text(), re.DOTALL) if b"class_label" in card.peek() else None
+    configs = as_list(load_yaml(card, header[1]).get("dataset_info")) if header else []
+    found = [item for config in configs for item in _class_labels(as_dict(config).get("features"), "", card.name)]
+    if len(dict(found)) < len({(column, tuple(names.items())) for column, names in found}):
+        return  # its configurations differ, and nothing says which these rows are of
+    yield from found
+
+
+def _class_labels(feature: Any, column: str, shown: str) -> Iterator[tuple[str, dict[int, str]]]:
+    for each in map(as_dict, as_list(feature)):
+        own = f"{column}.{each['name']}".lstrip(".") if "name" in each else column
+        if "class_label" in each:
+            yield own, names_in_yaml(as_dict(each["class_label"]), shown)
+        for key in each.keys() & {"dtype", "sequence", "list", "large_list", "struct"}:
+            yield from _class_labels(each[key], own, shown)
 
 
 def _nearness(name: str, folder: str) -> int:

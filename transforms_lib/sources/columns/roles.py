@@ -1,24 +1,33 @@
-"""What each column of a table is for, from its name and its first values, or from --columns."""
+"""What each column is for, from its name and its first values, or from --columns."""
 
+import collections
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal
 
+from transforms_lib.errors import InputError
+from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.columns.cells import unpacked
 from transforms_lib.sources.files.listing import is_image
 from transforms_lib.sources.parsers.delimited import plain
-from transforms_lib.sources.splits import is_usual_split
+from transforms_lib.sources.parsers.values import to_flag, to_id
+from transforms_lib.sources.splits import meaning_of, split_of, stated_split, words_in
 
+CORNERS = "stated corners"  # for a box that its format defines as x1, y1, x2, y2
 # The names of each role, as `plain` spells them, and the likeliest first.
 _NAMES = {
     "image": "filename imagefilename imagepath imgpath filepath filepaths filenames imagefile imagename imgname image "
     "img images path file fname imageid imgid idcode id",
     "id": "imageid",
     "split": "split subset set dataset partition",
-    "class": "classname labelname categoryname class label category classes labels categories",
-    "class_id": "classid labelid categoryid classindex classidx labelindex",
-    "caption": "caption captions sentence sentences text comment description prompt",
-    "objects": "objects",
+    "class": "classsynset classtext classname labelname categoryname cls classlabel class label category classes "
+    "labels categories",
+    "class_id": "classid labelid categoryid categoryids classindex classidx labelindex",
+    "caption": "captions caption txt sentence sentences sentencesraw text comment description prompt",
+    "objects": "objects annotations faces instances detections",
+    "corners": plain(CORNERS),
     "bbox": "bbox bboxes box boxes boundingbox",
     "xmin": "xmin x1 left xtl roix1 bboxx1 minx",
     "ymin": "ymin y1 top ytl roiy1 bboxy1 miny",
@@ -33,14 +42,15 @@ _NAMES = {
     "width": "imagewidth imgwidth imgw width",
     "height": "imageheight imgheight imgh height",
     "area": "area",
-    "crowd": "iscrowd isgroupof",
-    "difficult": "difficult",
+    "crowd": "crowd iscrowd groupof isgroupof",
+    "difficult": "difficult isdifficult",
     "truncated": "truncated istruncated",
     "segmentation": "segmentation",
     "keypoints": "keypoints",
 }
 ROLES = {role: tuple(names.split()) for role, names in _NAMES.items()}
 BOX_COLUMNS = (
+    (("corners",), "xyxy"),
     (("bbox",), None),
     (("xmin", "ymin", "xmax", "ymax"), "xyxy"),
     (("cx", "cy", "w", "h"), "cxcywh"),
@@ -49,18 +59,25 @@ BOX_COLUMNS = (
 )
 _OF_BOXES = {role for roles, _ in BOX_COLUMNS for role in roles}
 _OF_OBJECTS = {*_OF_BOXES, "area", "crowd", "difficult", "truncated", "segmentation", "keypoints"}
+_WITHIN_OBJECTS = {"segmentation": ("mask",), "pose": ("pose", "view")}  # which mean something else beside an image
+_CLASS_TEXTS = ("classsynset", "classtext", "classname", "labelname", "categoryname", "name")
+_NAMED_FOR_SPLITS = re.compile(r"split|set$|phase|stage|mode|usage|fold$|partition")
+_IS_OF_SPLIT = re.compile(r"is(train|test|val|valid|validation)(?:ing)?(?:image)?")  # as fastai's `is_valid`
 _LIKELY_CLASSES = ("breed", "species", "diagnosis", "dx", "level", "target")  # where a table has just one
 _KNOWN = {name for names in ROLES.values() for name in names} | {*_LIKELY_CLASSES}
 _NUMBERED_CAPTION = re.compile(r"(?:caption|sentence)\d+")
 _LOOKS_LIKE_LABELS = re.compile(
     r"class|label|categor|caption|sentence|text|box|mask|segment|polygon|point|encodedpixels|annotation|object|rotation"
-    r"|^(?:tags?|rle|angle|split|fold|description|prompt|comment|[xy](?:min|max|\d)?|"
+    r"|target|^(?:cls|seg|tags?|rle|angle|split|fold|description|prompt|comment|[xy](?:min|max|\d)?|"
     + "|".join(_LIKELY_CLASSES)
     + ")$"
 )
+_MOST_SPLITS = 12
 _OTHER_PICTURE = re.compile(r"mask|label|seg|depth|thumb|conditioning")
 
 Rows = Sequence[Mapping[str, Any]]
+Named = Sequence[tuple[str, str]]  # roles and columns
+Whole = Literal["table", "record", "object"]  # what has the columns: rows that name images or hold them, or one object
 
 
 def is_known(name: str) -> bool:
@@ -79,26 +96,38 @@ class Columns:
     one_hot: list[str] = dataclasses.field(default_factory=list)  # a column of 0 and 1 for each class
     box: tuple[str, ...] = ()
     box_format: str | None = None  # where the names tell it
+    score: str | None = None  # which is a field too
 
     @classmethod
-    def of(cls, names: list[str], rows: Rows, named: Sequence[tuple[str, str]] = (), nested: bool = False) -> "Columns":
-        """`nested` is for the keys of the objects within a row."""
+    def of(
+        cls, names: list[str], rows: Rows, named: Named = (), of: Whole = "table", declared: Collection[str] = ()
+    ) -> "Columns":
+        """`named` is --columns. `declared` has the columns whose numbers the source names as classes."""
         by_plain = {plain(name): name for name in reversed(names)}
         given = [(role, by_plain[plain(name)]) for role, name in named if plain(name) in by_plain]
         columns = cls(names, dict(given), [name for role, name in given if role == "caption"])
-        if not nested and "image" not in columns.roles and (image := _image_column(columns.unread(), rows)):
+        if of == "table" and "image" not in columns.roles and (image := _image_column(columns.unread(), rows)):
             columns.roles["image"] = image
         free = {plain(name): name for name in reversed(columns.unread())}
-        for role, usual in ROLES.items():
+        taken = {"image", "id", "split", *dict(given)}
+        for role, usual in [*ROLES.items(), *(_WITHIN_OBJECTS.items() if of == "object" else ())]:
             found = (free[name] for name in usual if name in free and _suits(role, _values(rows, free[name])))
-            if role not in columns.roles and role != "image" and (name := next(found, None)):
-                columns.roles[role] = name
-        columns._find_box(dict(given))
-        columns._find_classes(free, rows)
-        if "objects" in columns.roles and "class" not in dict(given):  # a dataset is for detection or classification
-            columns.roles = {role: name for role, name in columns.roles.items() if role not in ("class", "class_id")}
-        columns._find_captions(free)
+            if role not in columns.roles and (role not in taken or (role == "id" and of == "table")):
+                columns.roles |= {role: name} if (name := next(found, None)) else {}
+        columns._find_box(dict(given), of)
+        if of != "object" and not columns.has_objects:
+            boxed = (name for name in columns.unread() if any(map(has_boxes, _values(rows, name)[:20])))
+            columns.roles |= {"objects": name} if (name := next(boxed, None)) else {}
+        if of == "table" and "split" not in columns.roles and (name := split_column(columns.unread(), rows)):
+            columns.roles["split"] = name
+        if "class" not in dict(given):
+            columns._find_classes(free, rows, declared, of)
+        columns._find_captions(free, of)
+        columns.score = next((free[name] for name in ("score", "confidence", "conf") if name in free), None)
         return columns
+
+    def without(self, *roles: str) -> "Columns":
+        return dataclasses.replace(self, roles={role: name for role, name in self.roles.items() if role not in roles})
 
     @property
     def has_objects(self) -> bool:
@@ -112,14 +141,16 @@ class Columns:
     def has_labels(self) -> bool:
         return self.has_objects or self.has_classes or bool(self.captions)
 
+    @functools.cached_property
+    def others(self) -> list[str]:
+        """`unread`, once the roles are settled."""
+        return self.unread()
+
     def unread(self) -> list[str]:
         read = {*self.roles.values(), *self.captions, *self.one_hot}
         return [name for name in self.names if name not in read]
 
-    def unread_labels(self) -> list[str]:
-        return list(filter(looks_like_labels, self.unread()))
-
-    def _find_box(self, given: dict[str, str]) -> None:
+    def _find_box(self, given: dict[str, str], of: Whole) -> None:
         """`width` and `height` are the box's where it has no other size, and else the image's."""
         roles = self.roles
         sized = {"w": roles.get("width"), "h": roles.get("height")} if "width" not in given else {}
@@ -130,23 +161,40 @@ class Columns:
                 kept = {role: name for role, name in roles.items() if role not in _OF_BOXES and name not in self.box}
                 self.roles = kept | found
                 return
-        self.roles = {role: name for role, name in roles.items() if role not in _OF_OBJECTS}
+        idle = _OF_BOXES if of == "object" else _OF_OBJECTS
+        self.roles = {role: name for role, name in roles.items() if role not in idle}
 
-    def _find_classes(self, free: dict[str, str], rows: Rows) -> None:
-        if "class" in self.roles:
+    def _find_classes(self, free: dict[str, str], rows: Rows, declared: Collection[str], of: Whole) -> None:
+        """`class` may hold names or numbers. Where one column has each, the numbers are `class_id`."""
+        roles, is_object = self.roles, bool(self.box) or of == "object"
+        numbers = [
+            free[name] for name in ROLES["class"] if name in free and _most(_values(rows, free[name]), _is_number)
+        ]
+        if "class" not in roles and "class_id" not in roles:
+            numbers = [name for name in self.unread() if name in declared and _values(rows, name)]
+            if len(numbers) > 1 and of == "record":
+                raise InputError(
+                    f"The records have several classes: {some_of(numbers, 6)}. "
+                    f"Choose one, as with --columns class={numbers[0]}."
+                )
+            roles |= {"class": numbers[0]} if numbers else {}
+        texts = (free[name] for name in _CLASS_TEXTS if name in free and (is_object or name != "name"))
+        if numbers and (text := next((name for name in texts if name not in numbers and _values(rows, name)), None)):
+            roles |= {"class": text, "class_id": roles.get("class_id", numbers[0])}
+        if "class" in roles:
             return
-        usual = ("name", *_LIKELY_CLASSES) if self.box else _LIKELY_CLASSES
+        usual = ("name", *_LIKELY_CLASSES) if is_object else _LIKELY_CLASSES
         likely = [free[name] for name in usual if name in free and _suits("class", _values(rows, free[name]))]
-        if len(likely) == 1 or "class_id" in self.roles:
-            self.roles["class"] = likely[0] if len(likely) == 1 else self.roles["class_id"]
-        elif not self.has_labels and "caption" not in self.roles and len(others := self.unread()) > 1 and rows:
+        if len(likely) == 1 or "class_id" in roles:
+            roles["class"] = likely[0] if len(likely) == 1 else roles["class_id"]
+        elif of == "table" and not self.has_labels and "caption" not in roles and len(others := self.unread()) > 1:
             is_binary = all(str(row.get(name)) in ("0", "1", "0.0", "1.0") for row in rows[:100] for name in others)
-            self.one_hot = others if is_binary else []
+            self.one_hot = others if is_binary and rows else []
 
-    def _find_captions(self, free: dict[str, str]) -> None:
-        """Beside a box, `text` is as likely to be what is written in it."""
+    def _find_captions(self, free: dict[str, str], of: Whole) -> None:
+        """In a row for one box, `text` is as likely to be what is written in it."""
         usual = self.roles.pop("caption", None)
-        if usual and self.box and not plain(usual).startswith("caption"):
+        if usual and self.box and of != "record" and not plain(usual).startswith(("caption", "txt")):
             usual = None
         numbered = [name for name in self.names if _NUMBERED_CAPTION.fullmatch(plain(name)) and plain(name) in free]
         self.captions = self.captions or ([usual] if usual else []) + numbered
@@ -173,11 +221,58 @@ def _image_column(names: list[str], rows: Rows) -> str | None:
     return next((name for name in usual + local if names_images(rows, name)), usual[0] if usual else None)
 
 
+def _is_number(value: str) -> bool:
+    return value.strip("[]-").partition(",")[0].isdigit()
+
+
+def has_boxes(value: Any) -> bool:
+    value = unpacked(value)
+    first = value[0] if isinstance(value, list) and value else value
+    names = set(map(plain, map(str, first))) if isinstance(first, dict) else set()
+    return not names.isdisjoint((*ROLES["bbox"], *ROLES["corners"], "xmin", "segmentation"))
+
+
 def _suits(role: str, values: list[Any]) -> bool:
-    if role == "split":
-        return _most(values, lambda value: is_usual_split(value.strip()) or value in ("restval", "eval"))
-    if role in ("class", "id"):  # and not a score, or the path of a mask
-        return not _most(values, lambda value: is_image(value) or re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", value))
+    if role in ("class", "class_id", "id"):  # and not a score, a struct, or the path of a mask
+        return not _most(values, lambda value: is_image(value) or re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*|\[?\{.*", value))
     if role == "objects":
         return _most(values, lambda value: value.startswith(("{", "[{", "[]")))
     return True
+
+
+def split_column(names: list[str], rows: Rows) -> str | None:
+    """One whose values are splits. Unless its name says so too, they must be of two kinds, since a train is a thing."""
+    for name in sorted(names, key=lambda name: plain(name) not in ROLES["split"]):
+        values = collections.Counter(str(value) for row in rows if (value := row.get(name)) not in (None, ""))
+        if says := _IS_OF_SPLIT.fullmatch(plain(name)):
+            ticked = sum(count for value, count in values.items() if to_flag(value))
+            is_flag = values and {value.lower() for value in values} <= {"true", "false", "0", "1", "yes", "no"}
+            if is_flag and (says[1] != "valid" or 2 * ticked <= values.total()):  # else it is about soundness
+                return name
+        elif len(values) < _MOST_SPLITS or plain(name) in ROLES["split"]:
+            splits = [value for value in values if is_split(value)]
+            share = sum(map(values.__getitem__, splits)) / max(1, values.total())
+            is_told = _NAMED_FOR_SPLITS.search(plain(name)) or len(set(map(meaning_of, splits))) > 1
+            if share >= (0.5 if plain(name) in ROLES["split"] else 0.9) and is_told:
+                return name
+    return None
+
+
+def is_named_for_splits(column: str) -> bool:
+    return plain(column) in ROLES["split"] or bool(_IS_OF_SPLIT.fullmatch(plain(column)))
+
+
+def is_split(value: str) -> bool:
+    """As `val`, or `PublicTest`."""
+    return value == "restval" or (
+        len(value) < 20 and len(words_in(value)) <= 2 and bool(split_of(value)) and "." not in value
+    )
+
+
+def split_in(column: str, value: Any) -> str:
+    """That of a row. Empty where it is the split of its file."""
+    if not (says := _IS_OF_SPLIT.fullmatch(plain(column))):
+        return "" if value is None else stated_split(to_id(value))
+    if says[1] == "train":
+        return "" if to_flag(value) or value in (None, "") else "test"
+    return says[1] if to_flag(value) else ""

@@ -8,14 +8,16 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from transforms_lib.sources.files.folders import MASK_ENDING
+from transforms_lib.sources.files.folders import IMAGE_ENDING, MASK_ENDING
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, extension, is_image
 from transforms_lib.sources.files.part import Part
 
 _EXAMPLES_A_FOLDER = 12
 _STEMS_SAMPLED = 200
 _FILES_A_STEM = 4  # of each extension, since the frames of many videos may share a stem
-_AFTER_STEM = re.compile(rf"\.(?:jpe?g|png)$|{MASK_ENDING.pattern}", re.IGNORECASE)  # as in a.jpg.txt and a_mask.png
+_AFTER_STEM = re.compile(
+    rf"\.(?:jpe?g|png)$|(?:{IMAGE_ENDING.pattern[:-1]})?{MASK_ENDING.pattern}|{IMAGE_ENDING.pattern}", re.IGNORECASE
+)  # as in a.jpg.txt and a_mask.png
 
 
 class Group(NamedTuple):

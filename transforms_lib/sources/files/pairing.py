@@ -14,11 +14,17 @@ Pairs = dict[str, list[str]]  # each label's images: one, none, or several that 
 MayPair = Callable[[str, str], bool]  # of a label's folder and an image's
 
 
-def pair(labels: Iterable[str], images: Iterable[str], stem: Callable[[str], str], may_pair: MayPair) -> Pairs:
+def pair(
+    labels: Iterable[str],
+    images: Iterable[str],
+    stem: Callable[[str], str],
+    may_pair: MayPair,
+    last_stem: Callable[[str], str] = posixpath.basename,
+) -> Pairs:
     """`stem` is of a label. An image goes only to those that it fits best: `a/1.xml` never takes `b/1.xml`'s."""
     pairs: Pairs = {label: [] for label in labels}
     free, may_pair = list(images), functools.cache(may_pair)
-    for spell, name_of in ((str, stem_of), (fold, stem_of), (fold, posixpath.basename)):  # the last for a.jpg.txt
+    for spell, name_of in ((str, stem_of), (fold, stem_of), (fold, last_stem)):
         labels_of, images_of = collections.defaultdict(list), collections.defaultdict(list)
         for label in (label for label, found in pairs.items() if not found):
             labels_of[spell(stem(label))].append(label)

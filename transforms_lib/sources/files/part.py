@@ -11,7 +11,7 @@ from transforms_lib.storage import File
 
 PIECE_BYTES = 4 << 20
 _LONGEST_LINE = 4096
-_PEEK_BYTES = 1 << 16
+PEEK_BYTES = 1 << 16
 
 
 class Part(NamedTuple):
@@ -56,6 +56,6 @@ class Part(NamedTuple):
 
 @functools.lru_cache(maxsize=128)  # since every source asks about the same few files
 def _peek(file: File) -> bytes:
-    ends = {0, max(_PEEK_BYTES, file.size - _PEEK_BYTES)}
-    data = b"".join(storage.read(file.path, start, _PEEK_BYTES) for start in sorted(ends) if start < file.size)
+    ends = {0, max(PEEK_BYTES, file.size - PEEK_BYTES)}
+    data = b"".join(storage.read(file.path, start, PEEK_BYTES) for start in sorted(ends) if start < file.size)
     return data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from transforms_lib.sources.splits import is_usual_split, safe_split, split_named_in
+from transforms_lib.sources.splits import is_usual_split, safe_split, split_of
 
 NUMBERED = re.compile(r"[-_](\d+)-of-(\d+)")
 _HUB_NAME = re.compile(r"([\w-]+)-\d{5}-of-\d{5}")  # Hugging Face's: the split, then the numbers
@@ -22,12 +22,12 @@ def splits_of(names: Sequence[str], root_name: str) -> list[str]:
 
 
 def _split_of(name: str) -> str | None:
-    *folders, file_name = name.split("/")
+    file_name = posixpath.basename(name)
     if stated := _TFDS_NAME.match(file_name):
         return safe_split(stated[1])
     if (stated := _HUB_NAME.match(file_name)) and is_usual_split(re.split("[-_]", stated[1])[0]):
         return safe_split(stated[1].lower())
-    split = next(filter(None, map(split_named_in, [file_name, *reversed(folders)])), None)
+    split = split_of(name)
     return split and _SHARD_NUMBER.sub("", split)
 
 

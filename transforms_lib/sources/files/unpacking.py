@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import hashlib
+import io
 import lzma
 import re
 import zlib
@@ -21,6 +22,7 @@ _PACK_ITEMS = 20_000  # that wait for it to be stored
 _LOCAL_BUFFER, _REMOTE_BUFFER, _PEEK_BUFFER = 8 << 10, 8 << 20, 256 << 10
 _STEP = 4 << 20
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|P[56]\s|....ftyp(?:avi|hei|mif)|\0\0\0\x0cjP",
     re.DOTALL,
@@ -33,18 +35,44 @@ def looks_like_image(data: bytes) -> bool:
     return bool(_IMAGE_START.match(data))
 
 
+class _Inflating(io.RawIOBase):
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._state = packed, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._state.eof:
+            fed = self._state.unconsumed_tail or self._packed.read(_PEEK_BUFFER)
+            if data := self._state.decompress(fed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not fed:
+                raise EOFError
+        return 0
+
+
+def _open_zlib(packed: IO[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Inflating(packed))
+
+
 class Stream:
     """A shard from start to end. Damage to its compression raises ValueError."""
 
     def __init__(self, file: File, *, peeking: bool = False, is_plain: Callable[[bytes], bool] | None = None) -> None:
-        """`is_plain` tells from the first bytes that it is not compressed, for a format that may start as gzip does."""
+        """`is_plain` tells from the first bytes that it is not compressed, for a format that may start as gzip does.
+
+        Only such a format may be in bare zlib, whose first bytes say little.
+        """
         buffer = (_PEEK_BUFFER if peeking else _REMOTE_BUFFER) if storage.scheme(file.path) else _LOCAL_BUFFER
         self._file, self.position = file, 0
         self._stream: IO[bytes] = storage.stream(file, buffer)
         start = self._stream.read(16)
         self._stream.seek(0)
         opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-        opener = None if is_plain and is_plain(start) else opener
+        if is_plain:
+            opener = None if is_plain(start) else _open_zlib if start.startswith(_ZLIB_STARTS) else opener
         self._is_compressed = opener is not None
         self.has_random_access = not opener and storage.has_random_access(file.path)
         if opener:
@@ -94,7 +122,9 @@ class Images:
         self._name = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:32]
         self._pack: list[bytes] = []
         self._size = self._total = self._number = 0
-        self._is_trial = bool(settings and settings.dry_run and not (settings.dedupe or settings.min_size))
+        self._is_trial = bool(
+            settings and settings.dry_run and not (settings.dedupe or settings.min_size or settings.holdout)
+        )
 
     def add(self, data: bytes, offset: int | None = None) -> File:
         """`offset` is where the shard's file has these very bytes, if it does."""

@@ -9,6 +9,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings import FORMATS
+from transforms_lib.shards.checksums import BLOCK, SUM_BYTES, block_sums, find_sums
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, some_of
@@ -25,6 +26,8 @@ _CLAIM = ".shardwright/claim.json"
 
 class StoredDataset(Container):
     title = "the shards of a shardwright dataset"
+    ids = "stated"
+    outlines_are_labels = keeps_fields = True
     suffixes = (".tar", ".parquet", ".tfrecord", ".idx", ".json")
 
     @classmethod
@@ -63,7 +66,11 @@ class StoredDataset(Container):
 
     def _describe(self, manifest: "Manifest") -> None:
         catalog, contents = self.catalog, manifest.contents
-        catalog.splits, catalog.has_masks = list(manifest.splits), contents.masks or contents.class_masks
+        catalog.splits = list(manifest.splits)
+        catalog.has_masks = (contents.masks or contents.class_masks) and not self.stores_masks
+        catalog.mask_classes = (
+            {"": {}} if contents.class_masks and manifest.classes and not contents.image_labels else {}
+        )
         unreal = [item.name for item in manifest.classes if item.index is None]
         parent = next((name for name in unreal if name.strip("_").lower() != "background"), "")
         catalog.categories = [
@@ -71,10 +78,6 @@ class StoredDataset(Container):
             for item in manifest.classes
         ]
         catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
-        if (fields := [*(contents.fields or ()), *(contents.object_fields or ())]) and not self.settings.fields:
-            catalog.notices.append(
-                f"The source's fields ({some_of(fields)}) are left out. Carry them with --fields all."
-            )
 
     def id_of(self, shard: Part, key: str) -> str:
         return key
@@ -94,10 +97,13 @@ class StoredDataset(Container):
             raise damaged(root, entry.ids, error) from None
         if not len(reader) == len(known.id) == len(known.digest) == entry.records:
             raise damaged(root, entry.index, f"it does not list {entry.records} records")
+        altered = self._altered_blocks(shard, entry)
         for number, (start, length) in enumerate(reader.spans):
             try:
                 stream.skip(max(0, start - stream.position))
                 offset, data = stream.offset(), stream.exactly(length)
+                if not altered.isdisjoint(range(start // BLOCK, (start + length - 1) // BLOCK + 1)):
+                    raise ValueError("it lies in bytes whose checksum is wrong")
                 record = reader.decode(number, data)
                 if f"{google_crc32c.value(record.image):08x}" != known.digest[number][:8]:
                     raise ValueError("its image is not the one that was written")
@@ -107,9 +113,22 @@ class StoredDataset(Container):
                 continue
             sample = self._sample(record)
             sample.image = images.within(self._image_file(record), data, offset)
-            if record.class_mask and self.settings.masks:
+            if record.class_mask and self.stores_masks:
                 sample.class_mask = images.within(record.class_mask, data, offset)
             yield sample
+
+    def _altered_blocks(self, shard: Part, entry: "ShardEntry") -> set[int]:
+        """Raises InputError where the damage can't be pinned on some of the records."""
+        from transforms_lib.shards.format import damaged
+        from transforms_lib.shards.verifying import sha256_of
+
+        if sha256_of(shard.file.path) == entry.sha256:
+            return set()
+        if entry.format == "parquet" or not (sums := find_sums(self.origin.root, entry.sha256)):
+            raise damaged(self.origin.root, entry.path, "its checksum is not the manifest's")
+        stream = Stream(shard.file)
+        blocks = enumerate(iter(lambda: stream.read(BLOCK), b""))
+        return {at for at, block in blocks if block_sums(block) != sums[at * SUM_BYTES : (at + 1) * SUM_BYTES]}
 
     def _sample(self, record: EncodedRecord) -> Sample:
         about = record.annotation
@@ -117,8 +136,7 @@ class StoredDataset(Container):
             "", about.id, about.file_name, None, about.width, about.height, list(map(_object, about.objects))
         )
         sample.captions, sample.fields = about.captions, about.fields
-        sample.class_name = about.name if isinstance(about.name, str) else None
-        return sample
+        return sample.with_classes([about.name] if isinstance(about.name, str) else about.names or ())
 
     def _image_file(self, record: EncodedRecord) -> bytes:
         """Bare pixels become a PPM, which is those and a line before them."""

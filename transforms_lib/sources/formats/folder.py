@@ -3,47 +3,64 @@
 import collections
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples
-from transforms_lib.sources.files.folders import common_folder
+from transforms_lib.sources.files.folders import ImageFolders, is_general
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation, is_image
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_name
-from transforms_lib.sources.splits import is_usual_split, safe_split
+from transforms_lib.sources.splits import is_usual_split, meaning_of, split_named_in, stated_split
 
-_NOT_CLASSES = frozenset(("images", "jpegimages", "annotations", "labels"))
+_NOT_CLASSES = frozenset(("images", "jpegimages", "imgs", "img", "annotations", "labels"))
 
 
-class _Depths(NamedTuple):
-    splits: int | None
-    classes: int
+class _Layout:
+    """The folders whose subfolders are classes, each with its split."""
 
-    @classmethod
-    def of(cls, folders: Sequence[str]) -> "_Depths":
-        paths, shared = [_names(folder) for folder in folders], _names(common_folder(folders))
-        top = 0  # past each folder that holds nothing but the real ones, as after unpacking an archive
-        while top < min(len(shared), min(map(len, paths), default=0) - 1) and not is_usual_split(shared[top]):
-            top += 1
-        has_splits = any(len(path) > top + 1 and is_usual_split(path[top]) for path in paths)
-        return cls(top, top + 1) if has_splits else cls(None, top)
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._children = ImageFolders(folders).children
+        top = ""  # past each folder that holds nothing but the real ones, as after unpacking an archive
+        while (inner := self._only_child(top)) and top not in folders and not self._splits_in(top):
+            top = inner
+        self._parents = {self._unwrapped(folder): split for folder, split in self._splits_in(top).items()} or {
+            top: "train"
+        }
+
+    def _only_child(self, folder: str) -> str | None:
+        """If that has subfolders of its own."""
+        paths = [posixpath.join(folder, name) for name in self._children.get(folder, ())]
+        return paths[0] if len(paths) == 1 and paths[0] in self._children else None
+
+    def _splits_in(self, folder: str) -> dict[str, str]:
+        """A split's word within a name, as in `seg_train`, counts where the siblings have one too."""
+        names = self._children.get(folder, set())
+        words = {name: split_named_in(name) for name in names if posixpath.join(folder, name) in self._children}
+        named = [word for word in words.values() if word]
+        is_divided = len(set(map(meaning_of, named))) > 1 and 2 * len(named) >= len(words)
+        if not (is_divided or any(word and is_general(name) for name, word in words.items())):
+            return {}
+        own = {name: word for name, word in words.items() if word and named.count(word) == 1}
+        return {posixpath.join(folder, name): own.get(name) or stated_split(name) for name in names}
+
+    def _unwrapped(self, folder: str) -> str:
+        """Past the likes of `train/images` and `seg_train/seg_train`."""
+        inner = self._only_child(folder)
+        if inner and (is_general(name := posixpath.basename(inner)) or name == posixpath.basename(folder)):
+            return self._unwrapped(inner)
+        return folder
 
     def place_of(self, name: str) -> tuple[str, str, str] | None:
         """An image's split, its class and its path below the class folder, if it has a class."""
-        parts = name.split("/", self.classes + 1)
-        if len(parts) < self.classes + 2:
-            return None
-        folder = "train" if self.splits is None else parts[self.splits]
-        return folder.lower() if is_usual_split(folder) else safe_split(folder), to_name(parts[self.classes]), parts[-1]
-
-
-def _names(folder: str) -> list[str]:
-    return list(filter(None, folder.split("/")))
+        for parent, split in self._parents.items():
+            if not parent or name.startswith(f"{parent}/"):
+                class_name, slash, below = name.removeprefix(f"{parent}/").partition("/")
+                return (split, to_name(class_name), below) if slash else None
+        return None
 
 
 class ClassFolders(Source):
@@ -54,19 +71,25 @@ class ClassFolders(Source):
         if overview.origin.only:
             return None
         folders = overview.folders(*IMAGE_EXTENSIONS)
-        depths = _Depths.of(folders)
+        layout = _Layout(folders)
         for folder in folders:
-            place = depths.place_of(f"{folder}/".lstrip("/"))
+            place = layout.place_of(f"{folder}/".lstrip("/"))
             if place and place[1].lower() not in _NOT_CLASSES and not is_usual_split(place[1]):
                 return Evidence(folder, Strength.LAYOUT)
         return None
 
+    @staticmethod
+    def count_classes(overview: Overview) -> int:
+        folders = overview.folders(*IMAGE_EXTENSIONS)
+        places = map(_Layout(folders).place_of, (f"{folder}/".lstrip("/") for folder in folders))
+        return len({place[1] for place in places if place})
+
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
         folders = overview.folders(*IMAGE_EXTENSIONS)
-        self._depths = _Depths.of(folders)
+        self._layout = _Layout(folders)
         classes: dict[str, set[str]] = collections.defaultdict(set)
-        for split, name, _ in filter(None, (self._depths.place_of(f"{folder}/".lstrip("/")) for folder in folders)):
+        for split, name, _ in filter(None, (self._layout.place_of(f"{folder}/".lstrip("/")) for folder in folders)):
             classes[split].add(name)
         if not classes:
             raise InputError(
@@ -80,7 +103,7 @@ class ClassFolders(Source):
         self.catalog.numbered_from_zero = True
 
     def would_read(self, part: Part) -> bool:
-        return is_image(part.name) and self._depths.place_of(part.name) is not None
+        return is_image(part.name) and self._layout.place_of(part.name) is not None
 
     def key(self, name: str) -> str:
         return name  # no file needs another
@@ -91,7 +114,7 @@ class ClassFolders(Source):
     def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample | Catalog]:
         classless = []
         for name, file in images.items():
-            place = self._depths.place_of(name)
+            place = self._layout.place_of(name)
             if place and place[0] in self.catalog.splits:
                 split, class_name, below = place
                 yield Sample(split, f"{class_name}/{below}", posixpath.basename(name), file, class_name=class_name)

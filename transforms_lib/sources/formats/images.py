@@ -1,13 +1,11 @@
 """Images with no labels."""
 
-import posixpath
 from collections.abc import Iterator
 
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.parsers.values import to_name
 
 
 class UnlabelledImages(Source):
@@ -23,10 +21,7 @@ class UnlabelledImages(Source):
             return Evidence(images[0].name, Strength.HINT)
         return None
 
-    def key(self, name: str) -> str:
-        return name  # no file needs another
-
     def unclaimed(self, images: Listing, listings: Listings) -> Iterator[Sample]:
         for name, file in images.items():
             split = self.image_folders.split_of(name) or "train"
-            yield Sample(split, to_name(self.image_folders.id_of(split, name)), posixpath.basename(name), file)
+            yield self.sample_of(split, name, file)

@@ -7,11 +7,12 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.sources.bases.table import Table, stated_split
+from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.documents import as_dict, as_list, load_json
 from transforms_lib.sources.parsers.shapes import drop_object
 from transforms_lib.sources.parsers.values import to_id
+from transforms_lib.sources.splits import stated_split
 
 _SIGNS = tuple(map(re.compile, (rb"^\s*\{", rb'"sentences"\s*:\s*\[', rb'"file_?name"\s*:', rb'"images"\s*:\s*\[')))
 _READ = frozenset(("filename", "file_name", "filepath", "split", "sentences", "sentids"))
@@ -19,6 +20,7 @@ _READ = frozenset(("filename", "file_name", "filepath", "split", "sentences", "s
 
 class Karpathy(Table):
     title = "Karpathy's caption splits"
+    ids = "stated"
     suffixes = (".json",)
 
     @classmethod

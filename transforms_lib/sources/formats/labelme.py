@@ -1,6 +1,7 @@
 """labelme: a JSON file for each image, with its shapes and perhaps the image itself."""
 
 import base64
+import collections
 import json
 import math
 import posixpath
@@ -17,7 +18,9 @@ from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import shapes
 from transforms_lib.sources.parsers.class_names import read_class_names
+from transforms_lib.sources.parsers.regions import Keypoint, flat_keypoints
 from transforms_lib.sources.parsers.values import to_name, to_side
+from transforms_lib.sources.survey import Survey
 from transforms_lib.storage import File
 
 _IGNORE = "__ignore__"
@@ -38,9 +41,14 @@ class Shape(msgspec.Struct):
     difficult: bool = False
 
 
+Group = list[tuple[Shape, dict[str, Any]]]  # the shapes of one object, each with all that it states
+
+
 class Labelme(Sidecar):
     title = "labelme's labels"
+    outlines_are_labels = True
     suffixes = (".json",)
+    fills_boxes = True
     max_label_bytes = 256 << 20
 
     @classmethod
@@ -70,33 +78,48 @@ class Labelme(Sidecar):
         if isinstance(embedded := document.get("imageData"), str) and embedded:
             sample.image = File(label.file.path, len(embedded) * 3 // 4, label.file.stamp, json_key="imageData")
         sample.fields = self._own_fields(document, _IMAGE_KEYS)
-        for group in _groups(document["shapes"], label, sample):
-            self._add_object(group, label, sample)
+        groups = _groups(document["shapes"], label, sample)
+        points = _take_keypoints(groups)
+        posed = [(self._add_object(group, label, sample), points.get(key)) for key, group in groups.items()]
+        for item, own in posed:
+            if item and item.name and own:
+                sample.keypoint_names[item.name] = tuple(sorted({*sample.keypoint_names.get(item.name, ()), *own}))
+        for item, own in posed:
+            if item and item.name and own:
+                item.keypoints = flat_keypoints([own.get(name, (0, 0, 0)) for name in sample.keypoint_names[item.name]])
         self._read_flags(document.get("flags"), label, sample)
 
-    def _add_object(self, group: list[tuple[Shape, dict[str, Any]]], label: Part, sample: Sample) -> None:
+    def survey(self, sample: Sample, survey: Survey) -> None:
+        super().survey(sample, survey)
+        survey.keypoints.update((name, point) for name, points in sample.keypoint_names.items() for point in points)
+
+    def _add_object(self, group: Group, label: Part, sample: Sample) -> Object | None:
         (first, stated), members = group[0], [shape for shape, _ in group]
         name = to_name(first.label)
         if name == _IGNORE:
             shapes.drop_object(sample, "ignore_region", f"{label.name} marks a region to ignore")
-            return
+            return None
         try:
             item = self._object(name or None, members, sample)
         except ValueError as error:
             shapes.drop_object(sample, "unsupported_shape", f"{label.name}: {name!r} {error}")
-            return
+            return None
         item.difficult, item.fields = first.difficult, self._own_fields(stated, _SHAPE_KEYS)
         sample.objects.append(item)
+        return item
 
     def _object(self, name: str | None, members: list[Shape], sample: Sample) -> Object:
         outlines = list(map(_outline, members))
         filled = [each for each, shape in zip(outlines, members, strict=True) if shape.shape_type not in _WITHOUT_AREA]
         is_box = all(shape.shape_type == "rectangle" and len(shape.points) == 2 for shape in members)
+        is_box = is_box and not (self.stores_masks and len(members) > 1)
         item = shapes.outlined(name, filled) if filled and (self.settings.masks or not is_box) else Object(name, None)
         item.box = shapes.bounds([point for outline in outlines for point in outline])
+        if not filled and self.settings.masks is None:  # with an area, a line is not taken for a rectangle to fill
+            item.area = (item.box[2] - item.box[0]) * (item.box[3] - item.box[1]) or None
         if any(shape.mask for shape in members):
             item.area = None
-            if self.settings.masks:
+            if self.stores_masks:
                 item.segmentation = _drawn(members, (sample.width, sample.height))
         return item
 
@@ -113,9 +136,9 @@ class Labelme(Sidecar):
             sample.notes.append(Note("repaired", "field_left_out", f"{label.name} has the flags {', '.join(chosen)}"))
 
 
-def _groups(stated: list[Any], label: Part, sample: Sample) -> list[list[tuple[Shape, dict[str, Any]]]]:
+def _groups(stated: list[Any], label: Part, sample: Sample) -> dict[Any, Group]:
     """Shapes of one label and `group_id` are one object."""
-    groups: dict[Any, list[tuple[Shape, dict[str, Any]]]] = {}
+    groups: dict[Any, Group] = {}
     for number, entry in enumerate(stated, start=1):
         try:
             shape = msgspec.convert(entry, Shape, strict=False)
@@ -124,13 +147,32 @@ def _groups(stated: list[Any], label: Part, sample: Sample) -> list[list[tuple[S
             continue
         key = number if shape.group_id is None else (to_name(shape.label), str(shape.group_id))
         groups.setdefault(key, []).append((shape, entry))
-    return list(groups.values())
+    return groups
+
+
+def _take_keypoints(groups: dict[Any, Group]) -> dict[Any, dict[str, Keypoint]]:
+    """Points that share a `group_id` with one object of another label are its keypoints, and leave the groups."""
+    by_id = collections.defaultdict(list)
+    for key in (key for key in groups if isinstance(key, tuple)):
+        by_id[key[1]].append(key)
+    keypoints = {}
+    for keys in by_id.values():
+        first = {key: groups[key][0][0] for key in keys}
+        points = [
+            key for key in keys if first[key].shape_type == "point" and len(groups[key]) == len(first[key].points) == 1
+        ]
+        if len(owners := [key for key in keys if key not in points]) == 1 and points:
+            keypoints[owners[0]] = {key[0]: (*groups.pop(key)[0][0].points[0], 2) for key in points}
+    return keypoints
 
 
 def _outline(shape: Shape) -> shapes.Polygon:
     kind, points = shape.shape_type or "polygon", shape.points
     if kind == "circle" and len(points) == 2:
         return shapes.ellipse(points[0], (math.dist(*points),) * 2)
+    if kind == "mask" and len(points) == 2 and math.isfinite(sum(box := shapes.bounds(points))):
+        left, top, right, bottom = (float(int(side)) for side in box)
+        return shapes.corners((left, top, right + 1, bottom + 1))  # the second point is its last pixel
     if kind in ("rectangle", "mask") and len(points) == 2:
         return shapes.corners(shapes.bounds(points))
     if kind in ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadrilateral", *_WITHOUT_AREA):

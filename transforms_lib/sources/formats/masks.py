@@ -10,14 +10,15 @@ from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category
 from transforms_lib.sources.files.finding import name_key
-from transforms_lib.sources.files.folders import MASK_ENDING, is_named_for_images, is_named_for_masks, words_in
+from transforms_lib.sources.files.folders import IMAGE_ENDING, MASK_ENDING, is_named_for_images, is_named_for_masks
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image, stem_of
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import mask_colors
-from transforms_lib.sources.parsers.class_names import names_given, read_class_names
+from transforms_lib.sources.parsers.class_names import names_given
+from transforms_lib.sources.splits import words_in
 
-_NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt")
+_NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt", "_classes.csv")
 _LIST = re.compile(r"(?:^|/)(?:ImageSets/Segmentation/)?(train|val|test)\.txt$", re.IGNORECASE)
 _OTHER_KIND = re.compile(r"object|instance|visuali|panoptic", re.IGNORECASE)  # of mask, or a picture of one
 _FILES_OPENED = 3
@@ -61,10 +62,13 @@ class ClassMasks(Sidecar):
         if not masks:
             raise InputError(f"{self.origin.root} has no folder of masks. Call it `masks`, beside one of `images`.")
         listed = [part for part in indexes if _names_classes(part.name)]
-        names = read_class_names(listed[0])[0] if listed else names_given(settings.classes)
+        names = mask_colors.read_names(listed[0]) if listed else {}
+        names = names or names_given(settings.classes)
         names, self._colors = mask_colors.classes_of(masks, indexes, names)
         self.catalog.categories = [Category(name, label) for label, name in names.items()]
         self.catalog.numbered_from_zero = True
+        self.catalog.is_nameless = all(name == str(label) for label, name in names.items())
+        self.catalog.mask_classes = {"": names} if names else {}
         matches = ((part, _LIST.search(part.name)) for part in indexes if "ImageSets/Main" not in part.name)
         self.lists = [part._replace(split=match[1].lower()) for part, match in matches if match]
 
@@ -85,8 +89,13 @@ class ClassMasks(Sidecar):
     def stem(self, label: str) -> str:
         return MASK_ENDING.sub("", stem_of(label))
 
+    def image_stem(self, image: str) -> str:
+        return (
+            IMAGE_ENDING.sub("", stem_of(image)) if IMAGE_ENDING.search(stem_of(image)) else super().image_stem(image)
+        )
+
     def key(self, name: str) -> str:
-        return name_key(self.stem(name) if is_image(name) else name)
+        return IMAGE_ENDING.sub("", name_key(self.stem(name) if is_image(name) else name))
 
     def is_stray(self, label: Part) -> bool:
         return False

@@ -9,10 +9,10 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.sources.bases.column_shards import EntryContainer
+from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.catalog import Catalog, Examples
-from transforms_lib.sources.entries import Found
-from transforms_lib.sources.entries.roles import Entry
+from transforms_lib.sources.columns.class_names import Declared
+from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images, looks_like_image
 from transforms_lib.sources.parsers.values import to_name
@@ -23,7 +23,7 @@ _BUFFER = 4 << 20
 _ANY_SIZE_ROWS = 100_000  # past which a file must have a byte for each row that it claims
 
 
-class Parquet(EntryContainer):
+class Parquet(ColumnShards):
     title = "Parquet shards"
     suffixes = (".parquet", ".pq")
 
@@ -44,19 +44,24 @@ class Parquet(EntryContainer):
 
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
         with _arrow_errors():
-            file = _open(shard)
-            has_images, declared = bool(_binary_columns(file)), dict(_class_labels(_features(file)))
-        if not has_images:
+            has_images = bool(_binary_columns(_open(shard)))
+        if has_images:
+            yield from super().read_shard(shard, images)
+        else:
             yield Catalog(
                 skipped={"Parquet files that hold no images (see --source-format)": Examples.of([shard.name])}
             )
-            return
+
+    def declared_in(self, shard: Part) -> Declared:
+        with _arrow_errors():
+            return dict(_class_labels(_features(_open(shard))))
+
+    def records(self, shard: Part, images: Images) -> Iterator[Found]:
+        with _arrow_errors():
+            file = _open(shard)
         _refuse_past_limits(shard, file.metadata)
-        rows = (
-            Found(str(number), f"row {number}", functools.partial(_entry, row), images.add)
-            for number, row in enumerate(_rows(file))
-        )
-        yield from self.samples(shard, rows, declared)
+        for number, row in enumerate(_rows(file)):
+            yield Found(str(number), f"row {number}", functools.partial(_entry, row), images.add)
 
 
 def _entry(row: Entry | str) -> Entry:

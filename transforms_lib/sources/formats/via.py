@@ -42,6 +42,7 @@ class _Image(NamedTuple):
 
 class Via(Table):
     title = "VIA annotations"
+    outlines_are_labels = True
     suffixes = (".json", ".csv", ".tsv")
 
     @classmethod
@@ -86,7 +87,7 @@ class Via(Table):
                 self._add(region, sample, region_class, f"{part.name}, {region.place}")
             if file_class:
                 names = _values(image.attributes.get(file_class))
-                yield from with_classes(sample, names, f"{part.name}, {image.place}", self.settings)
+                yield with_classes(sample, names, f"{part.name}, {image.place}", self.settings)
             else:
                 yield sample
 

@@ -9,6 +9,11 @@ from transforms_lib.sources.files.listing import extension
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_name
 
+VOC_NAMES = (
+    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
+
 YAML = (".yaml", ".yml")
 MAX_NAMES_BYTES = 4 << 20
 MAX_YAML_ALIASES = 20  # each may double what the file stands for
@@ -32,11 +37,11 @@ def _text(file: Part) -> str:
     return file.text()
 
 
-def load_yaml(file: Part) -> dict[str, Any]:
-    """With every value as text, since a class may be called `no` or `007`."""
+def load_yaml(file: Part, text: str | None = None) -> dict[str, Any]:
+    """With every value as text, since a class may be called `no` or `007`. `text` is for a part of the file."""
     import yaml  # here, since every source is loaded to tell the format
 
-    text, loader = _text(file), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    text, loader = text or _text(file), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     aliases = depth = 0
     try:
         for event in yaml.parse(text, loader):

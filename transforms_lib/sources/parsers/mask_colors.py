@@ -1,5 +1,6 @@
 """Which class each colour of a source's masks stands for, from its table of colours and a look at a few masks."""
 
+import contextlib
 import posixpath
 import re
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.parsers.class_names import read_class_names
 from transforms_lib.sources.parsers.values import to_name
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 _TABLES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colors.txt")
 _COLOR = re.compile(r"(?<![^\s,;:(\[\"])(\d{1,3})[\s,;\"]+(\d{1,3})[\s,;\"]+(\d{1,3})(?![\s,;\"]*\d)")
+_INDEX_AND_NAME = re.compile(r'[\s"]*(\d{1,3})[\s"]*[,;\t](.+?)[,;\s]*')
 _MASKS_OPENED = 12
 _MOST_CLASSES = 255  # the next index is the void
 
@@ -26,6 +29,21 @@ def is_table(name: str) -> bool:
 
 def looks_like_mask(part: Part) -> bool:
     return any(mask.is_flat for mask in _opened([part]))
+
+
+def read_names(file: Part) -> dict[int, str]:
+    """By index, from a list, or from Roboflow's table of `Pixel Value, Class`."""
+    if not file.name.lower().endswith(".csv"):
+        return read_class_names(file)[0]
+    rows = filter(None, map(_INDEX_AND_NAME.fullmatch, file.text().splitlines()))
+    return {int(row[1]): to_name(row[2].strip(' "')) for row in rows}
+
+
+def indices_in(mask: Part, colors: bytes) -> set[int]:
+    """But for the background and the void. Empty for a mask that can't be read."""
+    with contextlib.suppress(UnusableImageError):
+        return set().union(*(each.indices(colors)[0].tobytes() for each in _opened([mask]))) - {0, _MOST_CLASSES}
+    return set()
 
 
 def classes_of(masks: Sequence[Part], indexes: Sequence[Part], names: dict[int, str]) -> tuple[dict[int, str], bytes]:

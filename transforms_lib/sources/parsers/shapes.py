@@ -22,6 +22,13 @@ def bounds(points: Polygon) -> Box:
     return min(xs), min(ys), max(xs), max(ys)
 
 
+def to_corners(numbers: Sequence[float], box_format: str | None) -> Box:
+    x, y, third, fourth = numbers
+    if box_format == "cxcywh":
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    return (x, y, third, fourth) if box_format == "xyxy" else (x, y, x + third, y + fourth)
+
+
 def corners(box: Box) -> list[Point]:
     x1, y1, x2, y2 = box
     return [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]

@@ -25,7 +25,7 @@ def to_side(value: Any) -> int:
 def to_flag(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in ("true", "yes") or to_number(value) > 0
-    return bool(value)
+    return value > 0 if isinstance(value, int | float) else bool(value)  # Open Images has -1 for "unknown"
 
 
 def to_id(value: Any) -> str:

@@ -4,6 +4,8 @@ import collections
 import re
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -13,13 +15,15 @@ from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category, some_of
 from transforms_lib.sources.files.listing import Listing, Listings, extension
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.part import PEEK_BYTES, Part
 from transforms_lib.sources.formats.coco import buckets, layout, panoptic, pieces
 from transforms_lib.sources.formats.coco.document import load
 from transforms_lib.sources.formats.coco.joining import join_files
 from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
+from transforms_lib.sources.survey import Counts, Survey
 
-_COCO_KEY = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[')
+_COCO_KEY = re.compile(rb'"(?:images|annotations)"\s*:\s*\[')
+_CATEGORIES = re.compile(rb'"categories"\s*:\s*\[')
 # Label Studio's and Karpathy's have such keys too.
 _OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[|"(?:was_cancelled|from_name)"\s*:')
 _FILES_PEEKED = 100
@@ -28,12 +32,16 @@ _FILES_PEEKED = 100
 class Coco(Table):
     title = "COCO annotations"
     suffixes = (".json",)
+    ids = "stated"
+    has_open_boxes = usual_xywh = True
     drops_unwanted_masks = False
     joins_files = False
 
     @classmethod
     def recognises(cls, table: Part) -> bool:
-        return bool(_COCO_KEY.search(table.peek())) and not _OTHER_FORMAT.search(table.peek())
+        text = table.peek()
+        may_lie_between = table.file.size > 2 * PEEK_BYTES and _CATEGORIES.search(text)
+        return bool(_COCO_KEY.search(text) or may_lie_between) and not _OTHER_FORMAT.search(text)
 
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
@@ -56,13 +64,21 @@ class Coco(Table):
         chosen = {table.name for table in self.tables}
         if skipped := [part.name for part in indexes if part.name not in chosen]:
             self.catalog.notices.append(f"Skipped JSON files: {some_of(skipped, 12)}.")
+            self.catalog.unread_files = [
+                part.name for part in indexes if part.name in skipped and self.recognises(part)
+            ]
         if unread := [name for name in skipped if panoptic.is_named_so(name)]:
             self.catalog.notices.append(f"The segments of {some_of(unread)} were not read. Give that file as SOURCE.")
-        pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
+        self._png_folders = pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
         self._maps = {table.name: panoptic.folder_of_maps(table, pngs) for table in self.tables}
-        self._pieces = {part.name: pieces.cut(part, settings.masks) for part in self.tables if self.wants(part.split)}
+        self._pieces = {
+            part.name: pieces.cut(part, self.stores_masks) for part in self.tables if self.wants(part.split)
+        }
         self._categories = {name: self._categories_of(name, cut) for name, cut in self._pieces.items() if cut}
-        self.catalog.categories = [item for own in self._categories.values() for item in own.values()]
+        self.catalog.categories = [
+            replace(item, origin=name) for name, own in self._categories.items() for item in own.values()
+        ]
+        self.catalog.survey.assumes_box_format = not settings.box_format
 
     def _categories_of(self, name: str, cut: pieces.Pieces) -> dict[str, Category]:
         path = storage.join(self.origin.root, name)
@@ -106,6 +122,10 @@ class Coco(Table):
             data, place = part.read(), path
         document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), bool(settings.fields))
         yield Catalog(categories=list(read_categories(document, path).values()), has_masks=has_masks)
+        yield self.folders_stated_in(image.file_name for image in document.images if image.file_name)
+        if b'"occluded"' in data:  # which CVAT gives every annotation
+            brushed = sum(item.is_brushed_crowd for item in document.annotations or ())
+            yield Catalog(survey=Survey({part.split: Counts({"brushed crowds": brushed})}))
         size = sum(table.file.size for table in self.tables if table.split == part.split)
         yield from buckets.deal(part, document, 1 + size // pieces.PIECE_BYTES)
 
@@ -115,8 +135,8 @@ class Coco(Table):
             images = collections.defaultdict(list)
             for part, document in bucket:
                 categories = self._categories.get(part.name) or read_categories(document, part.file.path)
-                maps = panoptic.SegmentMaps(self._maps[part.name], self.settings)
-                for stated in read_samples(part, document, categories, maps, keep_ids):
+                maps = panoptic.SegmentMaps(self._maps[part.name], self.settings, self._png_folders)
+                for stated in read_samples(part, document, categories, maps, keep_ids, self.settings.box_format):
                     images[stated.sample.id].append(stated)
                 yield maps.catalog()
             yield from (Row(stated[0].part, 0, join_files(stated)) for stated in images.values())

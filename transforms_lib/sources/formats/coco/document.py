@@ -8,7 +8,7 @@ import msgspec
 
 from transforms_lib.errors import InputError
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json
-from transforms_lib.sources.parsers.values import to_number
+from transforms_lib.sources.parsers.values import to_flag, to_number
 
 HAS_MASKS = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*\d)')
 _NO_KEY = "<own fields>"  # for what is filled in afterwards
@@ -50,6 +50,11 @@ class Annotation(msgspec.Struct, gc=False):
     segments_info: Any = None  # this and the next are panoptic
     file_name: Any = None
     own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
+    score: Any = None  # in a model's results
+
+    @property
+    def is_brushed_crowd(self) -> bool:
+        return to_flag(self.iscrowd) and "occluded" in as_dict(self.attributes)
 
     @property
     def rotation(self) -> float:

@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Sequence
 
+from transforms_lib.sources.files.listing import folder_of
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.splits import safe_split, split_named_in
+from transforms_lib.sources.splits import safe_split, split_named_in, split_of
 
 _OFFICIAL = re.compile(r"(?:instances|captions|person_keypoints)_(.+)\.json", re.IGNORECASE)
 _IMAGE_INFO = re.compile(r"image_info_(.+)\.json", re.IGNORECASE)
@@ -40,9 +41,8 @@ def _name(file: Part) -> str:
 
 
 def official_split(name: str) -> str | None:
-    *folders, file_name = name.split("/")
+    file_name = posixpath.basename(name)
     match = _OFFICIAL.fullmatch(file_name) or _IMAGE_INFO.fullmatch(file_name)
-    from_folder = next(filter(None, map(split_named_in, reversed(folders))), None)
     if match and match[1] == "default":  # as CVAT calls every export's one split
-        return from_folder or "default"
+        return split_of(folder_of(name)) or "default"
     return safe_split(match[1]) if match else None

@@ -10,6 +10,7 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Object
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.files.finding import ImageFinder, base_name
 from transforms_lib.sources.files.listing import stem_of
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_number
@@ -22,6 +23,8 @@ def is_named_so(name: str) -> bool:
 
 def folder_of_maps(table: Part, folders: Sequence[str]) -> str | None:
     """Of these that hold PNGs: the one with the JSON's own name, or else one that is named for the task and split."""
+    above = (folder.rsplit("/", depth)[0] for folder in folders for depth in (1, 2))  # as where each city has its own
+    inner, folders = folders, list(dict.fromkeys([*folders, *above]))
     stem, split = stem_of(table.name), split_named_in(stem_of(table.name))
     beside = table.file.path.rpartition(".")[0]
     named = [folder for folder in folders if posixpath.basename(folder) == stem]
@@ -30,6 +33,7 @@ def folder_of_maps(table: Part, folders: Sequence[str]) -> str | None:
         alike = [
             folder for folder, tail in tails if is_named_so(tail.replace("/", "_")) and split_named_in(tail) == split
         ]
+        alike = [folder for folder in alike if folder in inner] if len(alike) > 1 else alike
         return beside if beside in named else next(iter(named or (alike if len(alike) == 1 else ())), None)
     return beside if beside in named and b'"segments_info"' in table.peek() else None
 
@@ -38,6 +42,7 @@ def folder_of_maps(table: Part, folders: Sequence[str]) -> str | None:
 class SegmentMaps:
     folder: str | None
     settings: Settings
+    png_folders: Sequence[str]  # all of the source's
     _has_segments: bool = False
     _unusable: list[str] = dataclasses.field(default_factory=list)
 
@@ -56,15 +61,23 @@ class SegmentMaps:
 
         from transforms_lib.images.decoding import SourceImage
 
-        path = storage.join(self.folder or "", posixpath.basename(name.replace("\\", "/")))
         try:
-            if self.folder and path.isprintable() and path.lower().endswith(".png") and storage.stat(path):
+            if name.isprintable() and name.lower().endswith(".png") and (path := self._path(name)):
                 colours = np.asarray(SourceImage(storage.read(path), self.settings.max_pixels).decode(turn=False))
                 return colours.astype(np.int32) @ np.array([1, 256, 65536], np.int32)
         except UnusableImageError:
             pass
         self._unusable.append(name)
         return None
+
+    def _path(self, name: str) -> str | None:
+        """In the folder of the maps or below it, with the longest matching end."""
+        base = base_name(name)
+        folders = [folder for folder in self.png_folders if self.folder and f"{folder}/".startswith(f"{self.folder}/")]
+        stated = [folder for folder in folders if f"{folder}/{base}".endswith("/" + name.replace("\\", "/"))]
+        files = (storage.stat(storage.join(folder, base)) for folder in stated or folders)
+        found = ImageFinder(filter(None, files), [self.folder or ""]).find(name, [self.folder or ""]).files
+        return found[0].path if len(found) == 1 else None
 
     def catalog(self) -> Catalog:
         what = "panoptic PNGs that are missing or damaged"

@@ -16,7 +16,7 @@ from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.buckets import Dealt
 from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
-from transforms_lib.sources.parsers.shapes import rotate_box
+from transforms_lib.sources.parsers.shapes import rotate_box, to_corners
 from transforms_lib.sources.parsers.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
@@ -31,7 +31,12 @@ class Stated(NamedTuple):
 
 
 def read_samples(
-    part: Part, document: Document[Any], categories: dict[str, Category], maps: SegmentMaps, keep_ids: bool
+    part: Part,
+    document: Document[Any],
+    categories: dict[str, Category],
+    maps: SegmentMaps,
+    keep_ids: bool,
+    box_format: str | None,
 ) -> Iterator[Stated]:
     """`keep_ids` is for a split in which a file adds keypoints to another's objects."""
     annotations = collections.defaultdict[str, list[Annotation]](list)
@@ -42,7 +47,7 @@ def read_samples(
         samples[image_id] = Sample(part.split, image_id, "", None, listed=False)
     keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
     for sample in samples.values():
-        stated = _fill(sample, annotations[sample.id], categories, maps) if sample.id in annotations else []
+        stated = _fill(sample, annotations[sample.id], categories, maps, box_format) if sample.id in annotations else []
         if keypoint_names:
             posed = {item.name for item in sample.objects if item.keypoints}
             sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
@@ -78,7 +83,11 @@ def _samples(file: Part, images: list[Image]) -> dict[str, Sample]:
 
 
 def _fill(
-    sample: Sample, annotations: list[Annotation], categories: dict[str, Category], maps: SegmentMaps
+    sample: Sample,
+    annotations: list[Annotation],
+    categories: dict[str, Category],
+    maps: SegmentMaps,
+    box_format: str | None,
 ) -> list[Annotation]:
     """Returns the annotation of each object."""
     sample.captions = [str(item.caption) for item in annotations if item.caption is not None]
@@ -87,30 +96,32 @@ def _fill(
     for annotation in annotations:
         if annotation.segments_info is None:
             stated.append(annotation)
-            sample.objects.append(item := _object(annotation, categories))
+            sample.objects.append(item := _object(annotation, categories, box_format))
             if annotation.attributes and not _DIGIT.search(item.segmentation or b""):  # an outline is already turned
                 rotate_box(sample, item, annotation.rotation)
         else:
             segments = segments_of(annotation)
-            objects = [_object(segment, categories) for segment in segments]
+            objects = [_object(segment, categories, box_format) for segment in segments]
             maps.add_masks(annotation.file_name, [segment.id for segment in segments], objects)
             stated += segments
             sample.objects += objects
     return stated
 
 
-def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:
+def _object(annotation: Annotation, categories: dict[str, Category], box_format: str | None) -> Object:
     key, area, crowd = annotation.category_id, annotation.area, annotation.iscrowd
     category = categories.get(str(key) if type(key) is int else to_id(key), _UNDEFINED)
     item = Object(
         None if category is _UNDEFINED else category.name,
-        _box(annotation.bbox),
+        _box(annotation.bbox, box_format),
         category.label,
         area if type(area) is float or area is None else to_number(area),
         crowd != 0 and to_flag(crowd),
     )
     if annotation.own_fields:
         item.fields = annotation.own_fields
+    if annotation.score is not None and math.isfinite(score := to_number(annotation.score)):
+        item.score = score
     if annotation.keypoints:
         item.keypoints = _keypoints(annotation.keypoints)
     if isinstance(annotation, Dealt) and annotation.segmentation:
@@ -118,7 +129,7 @@ def _object(annotation: Annotation, categories: dict[str, Category]) -> Object:
     return item
 
 
-def _box(bbox: Any) -> tuple[float, float, float, float] | None:
+def _box(bbox: Any, box_format: str | None) -> tuple[float, float, float, float] | None:
     if not bbox:
         return None
     if type(bbox) is not list or len(bbox) != 4:
@@ -127,7 +138,7 @@ def _box(bbox: Any) -> tuple[float, float, float, float] | None:
         x, y, width, height = map(float, bbox)
     except (TypeError, ValueError, OverflowError):
         x, y, width, height = map(to_number, bbox)
-    return x, y, x + width, y + height
+    return to_corners((x, y, width, height), box_format) if box_format else (x, y, x + width, y + height)
 
 
 def _keypoints(stated: Any) -> list[float] | None:

@@ -7,11 +7,12 @@ from typing import Any
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.joining import CLASSES_FIELD, with_classes
-from transforms_lib.sources.bases.table import Table, stated_split
+from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.documents import refuse_if_larger
 from transforms_lib.sources.parsers.values import to_name, to_side
+from transforms_lib.sources.splits import stated_split
 
 _LARGEST_FILE = 1 << 30  # its tree takes ten times as much memory
 _ROOT_ELEMENT = re.compile(rb"<annotations\s*>")
@@ -20,6 +21,7 @@ _CONTENT = re.compile(rb"<(?:meta\s*>|(?:image|track)\s)")
 
 class Cvat(Table):
     title = "CVAT annotations"
+    outlines_are_labels = True
     suffixes = (".xml",)
 
     @classmethod
@@ -57,7 +59,7 @@ class Cvat(Table):
             shapes.add_objects(image, sample)
             tags = shapes.tags_of(image, sample)
             if has_tags and not has_shapes:
-                yield from with_classes(sample, tags, place, self.settings)
+                yield with_classes(sample, tags, place, self.settings)
             else:
                 sample.fields |= {CLASSES_FIELD: tags} if tags else {}
                 yield sample

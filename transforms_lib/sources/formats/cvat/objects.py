@@ -34,7 +34,7 @@ class ShapeReader:
     settings: Settings
 
     def add_objects(self, image: Any, sample: Sample) -> None:
-        groups = collections.defaultdict(list)
+        groups: dict[Any, list[tuple[str, Object]]] = collections.defaultdict(list)
         for number, shape in enumerate(image.iterchildren("*")):
             place = f"{self.file_name}, line {shape.sourceline}: <{shape.tag}>"
             if shape.tag in _SHAPES:
@@ -47,6 +47,7 @@ class ShapeReader:
                 groups[number if group in ("", "0") else (group, item.name)].append((shape.tag, item))
             elif shape.tag != "tag":
                 drop_object(sample, "unsupported_shape", f"{place} is no region of the image")
+        _join_skeletons(groups, sample)
         sample.objects = [item for group in groups.values() for item in self._joined(group, sample)]
 
     def tags_of(self, image: Any, sample: Sample) -> list[str]:
@@ -130,6 +131,19 @@ class ShapeReader:
             return painted(items[0].name, _pixels(drawings, size), size)
         polygons = [polygon for drawing in drawings for polygon in msgspec.json.decode(drawing)]
         return outlined(items[0].name, [list(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons])
+
+
+def _join_skeletons(groups: dict[Any, list[tuple[str, Object]]], sample: Sample) -> None:
+    """A skeleton has a label of its own. Where it is grouped with one other object, it gives that its keypoints."""
+    by_id = collections.defaultdict(list)
+    for key in (key for key in groups if isinstance(key, tuple)):
+        by_id[key[0]].append(key)
+    for keys in by_id.values():
+        skeletons = [key for key in keys if [tag for tag, _ in groups[key]] == ["skeleton"]]
+        if len(keys) == 2 and len(skeletons) == 1:
+            [owner], names = [key for key in keys if key not in skeletons], sample.keypoint_names[skeletons[0][1] or ""]
+            if owner[1] and sample.keypoint_names.setdefault(owner[1], names) == names:
+                groups[owner] += groups.pop(skeletons[0])
 
 
 def _attributes_of(shape: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from transforms_lib.records import Sample
 from transforms_lib.sources.bases.joining import with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
-from transforms_lib.sources.files.finding import ImageFinder, name_key
+from transforms_lib.sources.files.finding import FolderNames, ImageFinder, name_key
 from transforms_lib.sources.files.listing import Listings, extension
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.label_studio.tasks import Task, controls_of, read_tasks
@@ -35,9 +35,9 @@ def _key(name: str) -> str:
 class _Uploads(ImageFinder):
     """Also finds an image under the name that it had before it was uploaded."""
 
-    def __init__(self, files: Iterable[File], roots: Sequence[str]) -> None:
+    def __init__(self, files: Iterable[File], roots: Sequence[str], folder_names: FolderNames) -> None:
         self._files = list(dict.fromkeys(files))
-        super().__init__(self._files, roots)
+        super().__init__(self._files, roots, folder_names)
 
     def by_name(self, stated: str, folder: str) -> list[File]:
         if found := super().by_name(stated, folder):
@@ -65,6 +65,8 @@ def _prefix(name: str) -> str:
 
 class LabelStudio(Table):
     title = "Label Studio annotations"
+    ids = "stated"
+    outlines_are_labels = True
     suffixes = (".json", ".csv", ".tsv")
 
     @classmethod
@@ -79,7 +81,7 @@ class LabelStudio(Table):
         return _key(name)
 
     def finder(self, listings: Listings) -> ImageFinder:
-        return _Uploads(self.possible_images(listings), self._roots)
+        return _Uploads(self.possible_images(listings), self._roots, self.folder_names)
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
         from transforms_lib.sources.formats.label_studio.objects import RegionReader, keypoint_names
@@ -98,7 +100,7 @@ class LabelStudio(Table):
                 if self.settings.fields:
                     sample.fields |= {control: answers[control] for control in others if answers.get(control)}
                 names = [name for control in classes for name in map(to_name, answers.get(control, [])) if name]
-                yield from with_classes(sample, names, place, self.settings) if classes else [sample]
+                yield with_classes(sample, names, place, self.settings) if classes else sample
         notices = []
         if unread := sorted({*loose, *others, *regions.unread}.difference(self.settings.fields)):
             flags = "Read one with --columns class=NAME or caption=NAME, or carry them with --fields."

@@ -13,6 +13,7 @@ from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json
 from transforms_lib.sources.parsers.values import to_flag, to_id
+from transforms_lib.sources.splits import words_in
 
 _VIDEO = re.compile(r"\.(?:mp4|webm|avi|mov|mkv)(?:\?|$)", re.IGNORECASE)
 _BOOKKEEPING = frozenset(("id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"))
@@ -32,6 +33,7 @@ class Result(NamedTuple):
     width: Any = None  # of the image
     height: Any = None
     parent: str | None = None
+    target: str = ""  # the name of the tag that shows its image
 
     @property
     def is_region(self) -> bool:
@@ -99,18 +101,68 @@ def read_tasks(part: Part, named: dict[str, str]) -> tuple[list[Task], set[str]]
         _refuse_video(task, own, part)
         tasks.setdefault(key := f"{task.place} {task.image}", task)
         annotations[key] += own
-    if not any(task.image for task in tasks.values()):
+    found = _one_for_each_image([_with_best(task, annotations[key]) for key, task in tasks.items()], named, part)
+    if not any(task.image for task in found):
         keys = some_of(sorted({key for task in tasks.values() for key in task.data}), 12) or "nothing"
         raise InputError(
             f"No task of {part.file.path} names an image. Their data has {keys}. Give --columns image=NAME."
         )
-    return [_with_best(task, annotations[key]) for key, task in tasks.items()], loose
+    return found, loose
 
 
 def _with_best(task: Task, annotations: list[_Annotation]) -> Task:
     if not annotations:
         return task
     return task._replace(results=max(annotations, key=lambda item: item.rank).results, rivals=len(annotations) - 1)
+
+
+def _one_for_each_image(tasks: list[Task], named: dict[str, str], part: Part) -> list[Task]:
+    """A task may show several images. An export does not say which tag shows which, so their names must."""
+    several = [(task, images) for task in tasks if len(images := _images_in(task.data)) > 1]
+    targets = sorted({result.target for task, _ in several for result in task.results or ()})
+    keys = list(dict.fromkeys(key for _, images in several for key in images))
+    shown = {target: _key_of(target, keys) for target in targets}
+    is_plain = len(targets) == 1 and ("image" in named or any(plain(key) in _IMAGE_KEYS for key in keys))
+    if not targets or (is_plain and not shown[targets[0]]):
+        return tasks
+    if not all(shown.values()):
+        raise InputError(
+            f"The tasks of {part.file.path} have the images {some_of(keys)}, and nothing says which of them the labels "
+            f"are on. Give the data's keys the names that `to_name` has ({some_of(targets)}), or if all labels are "
+            "on one image, give --columns image=NAME."
+        )
+    wanted = [key for key in keys if key in shown.values() and plain(named.get("image", key)) == plain(key)]
+    found = [task for task in tasks if len(_images_in(task.data)) <= 1]
+    for task, images in several:
+        for key in filter(images.__contains__, wanted):
+            own_id = f"{task.id}/{key}" if task.id and len(wanted) > 1 else task.id
+            results = task.results and [result for result in task.results if shown[result.target] == key]
+            found.append(task._replace(id=own_id, image=images[key], results=results))
+    return found
+
+
+def _images_in(data: dict[str, Any]) -> dict[str, str]:
+    """By key, or as `key[0]` for those of a list."""
+    listed = ((key, value) for key, value in data.items() if isinstance(value, list))
+    values = data | {f"{key}[{at}]": item for key, items in listed for at, item in enumerate(items)}
+    return {key: text for key, text in values.items() if isinstance(text, str) and _names_image(text)}
+
+
+def _names_image(text: str) -> bool:
+    return is_image(text) or is_image(text.partition("?")[0])
+
+
+def _key_of(target: str, keys: list[str]) -> str | None:
+    """The same name; or the only one that has it as a word, or ends in the same number, as `img-1` and `image1`."""
+    number = re.findall(r"\d+", target)[-1:]
+    for fitting in (
+        [key for key in keys if plain(key) == plain(target)],
+        [key for key in keys if set(words_in(key)) & set(words_in(target)) - {"image", "img", "url"}],
+        [key for key in keys if number and re.findall(r"\d+", key)[-1:] == number],
+    ):
+        if len(fitting) == 1:
+            return fitting[0]
+    return None
 
 
 def _entries(part: Part) -> Iterator[Entry]:
@@ -140,6 +192,7 @@ def _full(annotation: dict[str, Any], number: int) -> _Annotation:
             item.get("original_width"),
             item.get("original_height"),
             str(item.get("parentID") or related.get(own_id, "")) or None,
+            str(item.get("to_name") or "") + (f"[{item['item_index']}]" if item.get("item_index") is not None else ""),
         )
         for at, item in enumerate(stated)
         if item.get("type") != "relation"
@@ -162,7 +215,7 @@ def _flat(entry: dict[str, Any], kinds: dict[str, str], number: int) -> tuple[di
         elif plain(key) not in _BOOKKEEPING:
             data[key] = stated
     own = {plain(key): value for key, value in entry.items()}
-    is_annotated = results or own.get("annotationid") is not None
+    is_annotated = own["annotationid"] not in (None, "") if "annotationid" in own else results
     return data, [_Annotation((False, str(own.get("updatedat") or ""), number), results)] if is_annotated else []
 
 
@@ -179,9 +232,7 @@ def _image_in(data: dict[str, Any], named: dict[str, str]) -> str:
     if "image" in named:
         return texts.get(plain(named["image"]), "")
     usual = (texts[key] for key in _IMAGE_KEYS if key in texts)
-    return next(usual, None) or next(
-        (text for text in texts.values() if is_image(text) or is_image(text.partition("?")[0])), ""
-    )
+    return next(usual, None) or next(filter(_names_image, texts.values()), "")
 
 
 def _refuse_video(task: Task, annotations: list[_Annotation], part: Part) -> None:

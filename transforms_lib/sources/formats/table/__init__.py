@@ -1,7 +1,7 @@
 """Tables whose rows name image files and give their classes, boxes or captions."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -9,14 +9,15 @@ from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
-from transforms_lib.sources.columns.roles import ROLES
+from transforms_lib.sources.columns.class_names import ClassNames, NameFiles, is_names_file
+from transforms_lib.sources.columns.roles import ROLES, Columns, is_named_for_splits
 from transforms_lib.sources.files.listing import Listings, Origin, extension
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.table import companions, recognising
-from transforms_lib.sources.formats.table.choosing import choose_tables, without_ids
+from transforms_lib.sources.formats.table.choosing import choose_tables
 from transforms_lib.sources.formats.table.files import entries_of, head_of
-from transforms_lib.sources.splits import is_training
+from transforms_lib.sources.splits import is_training, meaning_of
 
 _MOST_TABLES_A_FOLDER = 1000  # of .txt and .json, past which they are a file for each image
 _SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".token")
@@ -24,6 +25,8 @@ _SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".token")
 
 class Rows(Table):
     title = "rows of labels"
+    has_open_boxes = True
+    _training_folders: Sequence[str] = ()
     suffixes = (*_SURELY_TABLES, ".parquet", ".txt", ".json")
 
     @classmethod
@@ -45,7 +48,7 @@ class Rows(Table):
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return extension(part.name) in cls.suffixes
+        return extension(part.name) in cls.suffixes or is_names_file(part.name)
 
     @classmethod
     def folders_to_list(cls, origin: Origin) -> list[str]:
@@ -54,37 +57,59 @@ class Rows(Table):
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         if strangers := sorted({role for role, _ in settings.columns} - ROLES.keys()):
             raise InputError(f"--columns has no role {strangers[0]!r}. Give one of {', '.join(ROLES)}.")
-        files = [part for part in indexes if not _is_one_of_many(part, overview)]
+        self._name_files = NameFiles(
+            overview.origin, [part for part in indexes if not self._names_images(part)], settings
+        )
+        files = [
+            part for part in indexes if extension(part.name) in self.suffixes and not _is_one_of_many(part, overview)
+        ]
         self._class_files = list(filter(companions.describes_classes, files))
         only = overview.origin.only
         possible = (
             [only] if only else [part for part in files if part not in self._class_files and self.recognises(part)]
         )
-        chosen, skipped = choose_tables(possible, overview, settings)
+        chosen, skipped = choose_tables(possible, overview, settings, self._name_files)
         super().__init__(overview, list(chosen), settings)
         self._columns = {part.name: columns for part, columns in chosen.items()}
+        if len({meaning_of(table.split) for table in self.tables if table.split}) > 1:
+            self._columns = {name: _without_chance_splits(own, settings) for name, own in self._columns.items()}
         is_divided = any(table.split or "split" in self._columns[table.name].roles for table in self.tables)
         self._lists = [] if is_divided else companions.split_lists(part for part in files if part not in chosen)
         if self._lists or not all("id" in columns.roles for columns in chosen.values()):
-            self._columns = {name: without_ids(own) for name, own in self._columns.items()}  # so that their rows meet
+            self._columns = {name: own.without("id") for name, own in self._columns.items()}  # so that their rows meet
+        self.ids = "stated" if all("id" in own.roles for own in self._columns.values()) else "path"
         notices = self.catalog.notices
         if skipped:
             notices.append(f"Skipped tables: {some_of(skipped, 12)}. To read one, give it as SOURCE.")
         has_classes = any(own.has_classes or own.has_objects for own in chosen.values())
         if not (only or has_classes) and recognising.class_folders(overview):
             notices.append("The folders' names were not read as classes. --source-format folder does that.")
+        if not (only or settings.source_format):
+            self._training_folders = recognising.training_class_folders(overview)
+
+    @staticmethod
+    def _names_images(part: Part) -> bool:
+        return part.name.endswith(".txt") and recognising.may_be_table(part)
+
+    def conclude(self, catalog: Catalog) -> Catalog:
+        if self._training_folders and not (self.settings.split or any(map(is_training, catalog.splits))):
+            raise InputError(
+                f"{self.tables[0].name} labels no training image, though {self.origin.root} has them in class folders, "
+                f"such as {self._training_folders[0]}. Give that folder's parent and the table each as a SOURCE."
+            )
+        return catalog
 
     def parts(self) -> list[Part]:
         return self.tables + self._lists
 
     def read(self, part: Part) -> Iterator[Sample | Catalog]:
-        from transforms_lib.sources.formats.table.samples import SampleReader
+        from transforms_lib.sources.formats.table.samples import TableReader
 
         if part.name not in self._columns:
             return companions.read_list(part)
         head = head_of(part.name, part.file, self.settings.columns)
-        class_names = companions.read_class_names(self._class_files)
-        reader = SampleReader(part, head, self._columns[part.name], class_names, self.settings)
+        names = ClassNames(self._name_files.declared_for(part), companions.read_class_names(self._class_files))
+        reader = TableReader(part, head, self._columns[part.name], names, self.settings)
         return reader.read(entries_of(part, head))
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
@@ -98,6 +123,12 @@ class Rows(Table):
             elif labelled:
                 yield from self.joined([own])
         yield Catalog(skipped={"labelled images that no split's list names": Examples.of(unlisted)})
+
+
+def _without_chance_splits(columns: Columns, settings: Settings) -> Columns:
+    """Where each split has a table, a column of another name that holds `val2014` only says where an image is from."""
+    is_meant = "split" in dict(settings.columns) or is_named_for_splits(columns.roles.get("split", ""))
+    return columns if is_meant else columns.without("split")
 
 
 def _is_one_of_many(part: Part, overview: Overview) -> bool:

@@ -1,12 +1,12 @@
 """Which of a folder's tables are its labels."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.catalog import some_of
+from transforms_lib.sources.columns.class_names import NameFiles
 from transforms_lib.sources.columns.roles import Columns
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
@@ -20,12 +20,15 @@ class Choice(NamedTuple):
     skipped: list[str]  # those that name images too
 
 
-def choose_tables(files: list[Part], overview: Overview, settings: Settings) -> Choice:
+def choose_tables(files: list[Part], overview: Overview, settings: Settings, names: NameFiles) -> Choice:
     named = {plain(name) for _, name in settings.columns}
     found, of_images = {}, set()
     for part in files:
         head = head_of(part.name, part.file, settings.columns)
-        found[part] = columns = Columns.of(head.names, head.rows, settings.columns)
+        columns = Columns.of(head.names, head.rows, settings.columns, declared=names.in_card)
+        if "objects" in columns.roles and "class" not in dict(settings.columns):  # it is for one task or the other
+            columns = columns.without("class", "class_id")
+        found[part] = columns
         if "image" in columns.roles and recognising.names_own_images(part, head, columns, overview):
             of_images.add(part)
     candidates = [part for part, columns in found.items() if "image" in columns.roles]
@@ -44,10 +47,6 @@ def choose_tables(files: list[Part], overview: Overview, settings: Settings) -> 
         tables = [part for part in tables if found[part].has_objects or found[part].captions]
     skipped = [part.name for part in candidates if part not in tables and (part in of_images or found[part].has_labels)]
     return Choice({part: found[part] for part in tables}, skipped)
-
-
-def without_ids(columns: Columns) -> Columns:
-    return dataclasses.replace(columns, roles={role: name for role, name in columns.roles.items() if role != "id"})
 
 
 def _if_any(tables: list[Part], test: Callable[[Part], bool]) -> list[Part]:

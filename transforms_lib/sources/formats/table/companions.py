@@ -21,7 +21,7 @@ def split_lists(parts: Iterable[Part]) -> list[Part]:
 
 def _listed_split(part: Part) -> str | None:
     """That of a file such as `Flickr_8k.devImages.txt`, which has one image on each line."""
-    split = split_named_in(re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:images)", " ", posixpath.basename(part.name)))
+    split = split_named_in(posixpath.basename(part.name))
     if extension(part.name) != ".txt" or not split:
         return None
     lines = list(filter(None, map(str.strip, part.peek().decode(errors="replace").splitlines()[:20])))

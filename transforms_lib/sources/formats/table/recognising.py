@@ -9,8 +9,8 @@ from transforms_lib.sources.bases.source import Strength
 from transforms_lib.sources.columns.cells import class_names_in
 from transforms_lib.sources.columns.roles import Columns, names_images
 from transforms_lib.sources.files.finding import fold
-from transforms_lib.sources.files.folders import is_named_for_images
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, extension, is_image, stem_of
+from transforms_lib.sources.files.folders import is_general, is_named_for_images
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, extension, folder_of, is_image, stem_of
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.label_studio import LabelStudio
@@ -18,7 +18,7 @@ from transforms_lib.sources.formats.table.files import HEAD_BYTES, Head, head_of
 from transforms_lib.sources.formats.via import Via
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.values import to_id
-from transforms_lib.sources.splits import split_named_in
+from transforms_lib.sources.splits import is_training, split_named_in, split_of
 
 _NAMES_AN_IMAGE = re.compile("|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode(), re.IGNORECASE)
 _ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name
@@ -72,6 +72,12 @@ def class_folders(overview: Overview) -> set[str]:
     )
     names = {tuple(path) for path in own if path}
     return {fold(name) for path in names for name in path} if len(names) > 1 else set()
+
+
+def training_class_folders(overview: Overview) -> list[str]:
+    folders = [folder for folder in overview.folders(*IMAGE_EXTENSIONS) if is_training(split_of(folder_of(folder)))]
+    classes = [folder for folder in folders if not is_general(posixpath.basename(folder))]
+    return classes if len(classes) > 1 else []
 
 
 def _lists_classes(head: Head, columns: Columns) -> bool:

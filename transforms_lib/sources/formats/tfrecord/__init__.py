@@ -11,26 +11,24 @@ from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
-from transforms_lib.sources.bases.column_shards import EntryContainer
-from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.entries import Found
-from transforms_lib.sources.entries.roles import Entry
+from transforms_lib.sources.bases.column_shards import ColumnShards
+from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images, looks_like_image
 from transforms_lib.sources.formats.tfrecord import features
 from transforms_lib.sources.formats.tfrecord.framing import Frame, frames, is_tfrecord
 from transforms_lib.sources.parsers.values import to_side
 
-_NAME = re.compile(r"(?:\.(?:tfrecords?|tfrec|tfr|records?)(?:[-_]\d+)?|[-_]\d+-of-\d+)(?:\.gz)?$", re.I)
+_NAME = re.compile(r"(?:\.(?:tfrecords?|tfrec|tfr|records?)(?:[-_]\d+)?|[-_]\d+-of-\d+)(?:\.(?:gz|zlib|zz?))?$", re.I)
+_PACKED = ("", ".gz", ".zlib")
 _RECORDS_PEEKED = 4
 _RECORDS_FOR_SHAPES = 32
 _MAX_DESCRIPTION_BYTES = 16 << 20
 
 
-class TfRecord(EntryContainer):
+class TfRecord(ColumnShards):
     title = "TFRecord shards"
-    suffixes = tuple(f".{name}{end}" for name in ("tfrecord", "tfrecords", "tfrec", "record") for end in ("", ".gz"))
+    suffixes = tuple(f".{name}{end}" for name in ("tfrecord", "tfrecords", "tfrec", "record") for end in _PACKED)
 
     @classmethod
     def is_shard(cls, name: str) -> bool:
@@ -45,8 +43,8 @@ class TfRecord(EntryContainer):
                 return any(isinstance(value, bytes) and looks_like_image(value) for value in values)
         return False
 
-    def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
-        return self.samples(shard, _found(shard, images))
+    def records(self, shard: Part, images: Images) -> Iterator[Found]:
+        return _found(shard, images)
 
 
 def _found(shard: Part, images: Images) -> Iterator[Found]:

@@ -7,8 +7,8 @@ The Object Detection API and the ImageNet scripts write `image/object/bbox/xmin`
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from transforms_lib.sources.entries.objects import CORNERS, FRACTIONS
-from transforms_lib.sources.entries.roles import Entry
+from transforms_lib.sources.columns.records import Entry
+from transforms_lib.sources.columns.roles import CORNERS
 from transforms_lib.sources.files.unpacking import looks_like_image
 
 Features = dict[str, list[Any]]
@@ -26,7 +26,6 @@ _OF_NO_USE = (
     "caption/tokens",
     "caption/lengths",
 )
-_LARGEST_FRACTION = 2  # with room for a box over the edge
 
 
 def parse(payload: bytes) -> Features:
@@ -85,7 +84,7 @@ def _tfds_boxes(flat: list[Any], form: str) -> Features:
         boxes = [[x1, y1, x2, y2] for y1, x1, y2, x2 in boxes]
     elif form == "XYWH":
         boxes = [[x, y, x + width, y + height] for x, y, width, height in boxes]
-    return {FRACTIONS if form.startswith("REL") else CORNERS: boxes}
+    return {CORNERS: boxes}
 
 
 def _objects(objects: Features, entry: Entry) -> Features:
@@ -93,8 +92,7 @@ def _objects(objects: Features, entry: Entry) -> Features:
     if len(set(map(len, sides))) > 1 or not all(map(_are_numbers, sides)):
         raise ValueError(f"its boxes have {', '.join(str(len(side)) for side in sides)} numbers for their four sides")
     boxes = list(map(list, zip(*sides, strict=True)))
-    in_pixels = bool(boxes) and all(max(box) > _LARGEST_FRACTION for box in boxes)  # against the rule, but common
-    objects[CORNERS if in_pixels else FRACTIONS] = boxes
+    objects[CORNERS] = boxes  # fractions by the rule, but often pixels
     if keypoints := list(_keypoints(objects, len(boxes))):
         objects["keypoints"] = keypoints
     if "name" not in objects and objects.get("label") == [entry.get("class/label")] * len(boxes):  # as in ImageNet

@@ -1,6 +1,8 @@
 """Pascal VOC: a devkit, one year of it, or a plain folder of XML files and images."""
 
 import collections
+import contextlib
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.sidecar import Lines, Member, Sidecar
 from transforms_lib.sources.bases.source import Evidence, Strength
-from transforms_lib.sources.catalog import Catalog, Examples
+from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.files.folders import is_named_for_images
 from transforms_lib.sources.files.listing import Listing, Listings, extension, stem_of
 from transforms_lib.sources.files.overview import Overview
@@ -20,9 +22,12 @@ from transforms_lib.sources.formats.voc import lists
 from transforms_lib.sources.formats.voc.annotation import read_annotation
 from transforms_lib.sources.formats.voc.layout import Collection, Layout, Xmls
 from transforms_lib.sources.parsers import mask_colors
-from transforms_lib.sources.splits import is_training
+from transforms_lib.sources.parsers.class_names import VOC_NAMES
+from transforms_lib.sources.splits import is_training, split_named_in
 
 _ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?annotation\b", re.IGNORECASE)
+_MASK_NAMES = "class_names.txt"  # which labelme's converter writes
+_MASKS_COMPARED = 24
 _MASK_FOLDER = re.compile(r"(?:^|/)Segmentation\w*/", re.IGNORECASE)
 
 
@@ -43,7 +48,7 @@ class Voc(Sidecar):
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return lists.is_list(part.name) or mask_colors.is_table(part.name)
+        return lists.is_list(part.name) or mask_colors.is_table(part.name) or part.name.endswith(_MASK_NAMES)
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
@@ -55,10 +60,25 @@ class Voc(Sidecar):
         self.catalog.named_as_voc = all(re.search(r"(?:^|/)VOC\d{4}/$", f"{root}/{year.folder}") for year in years)
         self.catalog.has_masks = any("SegmentationClass/" in f"{folder}/" for folder, _ in overview.groups)
         self._splits = list(filter(self.wants, self.catalog.splits))
-        self.lists = [part for year in years for split, part in year.lists.items() if split in self._splits]
-        masks = [part for part in overview.examples(".png") if "SegmentationClass/" in part.name]
-        is_in_colors = settings.masks and any(mask_colors.is_table(part.name) for part in indexes)
-        self._mask_colors = mask_colors.classes_of(masks, indexes, {})[1] if is_in_colors else b""
+        chosen = [(year, split) for year in years for split in self._splits if split in year.lists]
+        self.lists = sorted({part for year, split in chosen for part in (year.lists[split], *year.lists_within(split))})
+        self._mask_colors = b""
+        if settings.masks and self.catalog.has_masks:
+            self._number_masks(overview, indexes)
+
+    def _number_masks(self, overview: Overview, indexes: list[Part]) -> None:
+        """By a file of names; or else by VOC's numbers, unless images with one class show that they are others."""
+        listed = next((mask_colors.read_names(part) for part in indexes if part.name.endswith(_MASK_NAMES)), {})
+        if listed or any(mask_colors.is_table(part.name) for part in indexes):
+            masks = [part for part in overview.examples(".png") if "SegmentationClass/" in part.name]
+            listed, self._mask_colors = mask_colors.classes_of(masks, indexes, listed)
+        self.catalog.categories = [Category(name, index) for index, name in listed.items() if name != str(index)]
+        seen = {} if listed else dict(itertools.islice(_indices_and_names(overview), _MASKS_COMPARED))
+        self.catalog.named_as_voc = all(VOC_NAMES[index : index + 1] == (name,) for index, name in seen.items())
+        self.catalog.mask_classes = {"": seen}
+
+    def parts(self) -> list[Part]:
+        return [piece for part in self.lists for piece in part.pieces()]
 
     def read_label(self, label: Part, sample: Sample) -> None:
         read_annotation(label, sample, with_fields=bool(self.settings.fields))
@@ -79,7 +99,7 @@ class Voc(Sidecar):
         """Within a year and a split, and never a frame of another video."""
         year, split = self._layout.place_of(label_folder)
         own, theirs = (posixpath.basename(folder.rstrip("/")) for folder in (label_folder, image_folder))
-        is_video = own in self.mirrored_folders and own.lower() != split
+        is_video = own in self.mirrored_folders and split_named_in(own) != (split or "")
         if is_video and theirs and own not in image_folder.split("/") and not is_named_for_images(theirs):
             return False
         in_split = not split or self._split_folder(year, image_folder) in (split, None)
@@ -92,8 +112,8 @@ class Voc(Sidecar):
         return image.startswith(self._image_folder(year))
 
     def _split_folder(self, year: Collection, image: str) -> str | None:
-        folders = image.removeprefix(self._image_folder(year)).lower().split("/")[:-1]
-        return next((folder for folder in folders if folder in year.split_folders), None)
+        named = map(split_named_in, image.removeprefix(self._image_folder(year)).split("/")[:-1])
+        return next((split for split in named if split in year.split_folders), None)
 
     def members(self, pairs: Pairs, images: Listing, lines: Lines) -> Iterator[Member]:
         xmls, taken = self._layout.xmls(pairs), {name for found in pairs.values() for name in found}
@@ -104,7 +124,8 @@ class Voc(Sidecar):
                 own = (name for name in images if name not in taken and self._may_hold(year, name)) if bare else ()
                 found = pair(bare, own, posixpath.basename, lambda *_: True)
                 for image_id, xml in listed.items():
-                    yield Member(split, year.id_prefix + image_id, xml, pairs[xml] if xml else found[image_id])
+                    own_id, own_images = year.id_prefix + image_id, pairs[xml] if xml else found[image_id]
+                    yield Member(split, own_id, xml, own_images, year.folder + image_id)
 
     def with_companions(self, sample: Sample, listings: Listings) -> Sample:
         if self.settings.masks:
@@ -134,10 +155,10 @@ class Voc(Sidecar):
             for name in own:
                 folder = self._split_folder(year, name)
                 if keep and (split := folder or training) and split in self._splits:
-                    image_id = year.id_prefix + (name if stems[stem_of(name)] > 1 else stem_of(name))
-                    yield self.with_companions(
-                        Sample(split, image_id, posixpath.basename(name), images[name]), listings
-                    )
+                    image_id = name if stems[stem_of(name)] > 1 else stem_of(name)
+                    sample = Sample(split, year.id_prefix + image_id, posixpath.basename(name), images[name])
+                    sample.former_id = year.folder + image_id
+                    yield self.with_companions(sample, listings)
                 elif folder in (None, *self._splits):
                     skipped.append(name)
         strays = [name for name in listings.source if extension(name) == ".xml" and not self.is_label(name)]
@@ -146,11 +167,25 @@ class Voc(Sidecar):
         yield Catalog(skipped={what: Examples.of(names) for what, names in counted.items()})
 
 
+def _indices_and_names(overview: Overview) -> Iterator[tuple[int, str]]:
+    """Of a sample of the images whose mask has one index, and whose XML has one class."""
+    for parts in overview.stems.values():
+        masks = [part for part in parts if "SegmentationClass/" in part.name]
+        xmls, sample = [part for part in parts if extension(part.name) == ".xml"], Sample("", "", "", None)
+        with contextlib.suppress(InputError):  # which the ledger will say
+            if len(masks) == len(xmls) == 1:
+                read_annotation(xmls[0], sample, with_fields=False)
+        names = {item.name for item in sample.objects if item.name}
+        if len(names) == 1 and len(indices := mask_colors.indices_in(masks[0], b"")) == 1:
+            yield indices.pop(), names.pop()
+
+
 def _members(year: Collection, split: str, xmls: Xmls, lines: Lines) -> dict[str, str | None]:
     """Each id of the split, with its XML if it has one."""
     if split not in year.lists:
         return {} if year.uses_lists else {key[1]: name for key, name in xmls.items() if (key[0] or "train") == split}
-    by_id = {image_id: name for (_, image_id), name in xmls.items()}
+    by_id = {spell(image_id): name for spell in (posixpath.basename, str) for (_, image_id), name in xmls.items()}
     by_id |= {f"{folder}/{image_id}": name for (folder, image_id), name in xmls.items() if folder}
     ids = lists.ids_in(lines.get(year.lists[split], ()), by_id)
-    return {image_id: xmls.get((split, image_id)) or by_id.get(image_id) for image_id in ids}
+    others = {image_id for part in year.lists_within(split) for image_id in lists.ids_in(lines.get(part, ()), by_id)}
+    return {image_id: xmls.get((split, image_id)) or by_id.get(image_id) for image_id in ids if image_id not in others}

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from transforms_lib.sources.files.finding import base_name, name_key
 from transforms_lib.sources.files.listing import extension, is_image, without_extension
 from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.splits import safe_split
+from transforms_lib.sources.splits import is_training, is_usual_split, safe_split
 
-DEFAULT_LISTS = ("train", "val", "test")
+OTHER_SPLITS = "ImageSets/splits.txt"  # where `export` names the lists of its splits that have no usual name
 _LIST = re.compile(r"ImageSets/(?:(Main/)|([^/]+/))?([^/]+)\.txt", re.IGNORECASE)
 _WITH_COLUMN = re.compile(r"(.+?)\s+([+-]?\d+)")
 
@@ -22,6 +22,20 @@ def find_lists(files: Iterable[Part], prefix: str) -> dict[str, Part]:
     matches = ((_LIST.fullmatch(file.name, len(prefix)), file) for file in files if file.name.startswith(prefix))
     named = (file._replace(split=safe_split((match[2] or "") + match[3])) for match, file in matches if match)
     return {file.split: file for file in named}
+
+
+def default_lists(lists: dict[str, Part]) -> dict[str, Part]:
+    """Those of `find_lists` that divide the images between them, by split. Others are read only with --split."""
+    chosen: dict[str, Part] = {name: lists[name] for name in ("train", "val", "test") if name in lists}
+    others = [name for name in sorted(lists) if is_usual_split(name) and name.isalpha() and name != "trainval"]
+    for name in others:
+        if all(lists[name].peek() != part.peek() for part in chosen.values()):  # else it is a second name for one
+            chosen[name] = lists[name]
+    if "trainval" in lists and not any(map(is_training, chosen)):
+        chosen["train"] = lists["trainval"]
+    if "splits" in lists and lists["splits"].name.endswith(OTHER_SPLITS):
+        chosen |= {name: lists[name] for name in lists["splits"].text().split() if name in lists}
+    return chosen
 
 
 def line_key(name: str) -> str:

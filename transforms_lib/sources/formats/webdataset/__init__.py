@@ -2,24 +2,25 @@
 
 import contextlib
 import functools
+import gzip
+import io
 import itertools
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
-from transforms_lib.sources.bases.column_shards import EntryContainer
-from transforms_lib.sources.catalog import Catalog
-from transforms_lib.sources.entries import Found
-from transforms_lib.sources.entries.roles import Entry, Unread
+from transforms_lib.sources.bases.column_shards import ColumnShards
+from transforms_lib.sources.columns.cells import Unread
+from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar
-from transforms_lib.sources.formats.webdataset.grouping import Group, Shape, groups, is_about_the_shard
+from transforms_lib.sources.formats.webdataset.grouping import MAX_TEXT_BYTES, Group, Shape, groups, is_about_the_shard
 
 _RECORDS_PEEKED = 16
 _RECORDS_TO_TELL = 2000  # after which a tar of a folder need not be read to its end
@@ -27,7 +28,7 @@ _NUMBER = re.compile(r"-?\d{1,18}")
 _CAPTIONS = ("txt", "text", "caption")
 
 
-class WebDataset(EntryContainer):
+class WebDataset(ColumnShards):
     title = "WebDataset shards"
     suffixes = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -42,10 +43,7 @@ class WebDataset(EntryContainer):
                     shape.add(group)
         return bool(shape.labelled or shape.bare_folders) and not shape.is_a_folder
 
-    def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
-        return self.samples(shard, self._found(shard, images))
-
-    def _found(self, shard: Part, images: Images) -> Iterator[Found]:
+    def records(self, shard: Part, images: Images) -> Iterator[Found]:
         shape = Shape()
         for number, group in enumerate(_records(Stream(shard.file), images), 1):
             shape.add(group)
@@ -73,16 +71,28 @@ def _entry(group: Group) -> Entry:
     entry: Entry = {"__key__": group.key}
     middle = group.images[0].rpartition(".")[0] + "." if len(group.images) == 1 else ""  # of a name with more dots
     for suffix, content in group.members.items():
+        if isinstance(content, bytes) and suffix.endswith(".gz"):
+            suffix, content = suffix.removesuffix(".gz"), _unzipped(suffix, content)
         entry[suffix.removeprefix(middle)] = _value(suffix, content) if isinstance(content, bytes) else content
     described = entry["json"] if isinstance(entry.get("json"), dict) else {}
     if isinstance(entry.get("json"), list):
         entry["annotations"] = entry.pop("json")
-    for name in _CAPTIONS:  # a line each, unless the JSON shows that they are one
-        if isinstance(text := entry.get(name), str) and text != str(described.get("caption")).strip():
-            entry[name] = [line.strip() for line in text.split("\n") if line.strip()]
+    for name in _CAPTIONS:  # one caption, however many lines it has
+        if isinstance(text := entry.get(name), str):
+            entry[name] = ["\n".join(text.splitlines())] if text else []
     if entry.get("txt") and isinstance(described.get("caption"), str):  # the member is what a loader would train on
         described["json.caption"] = described.pop("caption").strip()
     return entry
+
+
+def _unzipped(suffix: str, content: bytes) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"its .{suffix} does not unpack ({error})") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise ValueError(f"its .{suffix} unpacks to over the limit of {MAX_TEXT_BYTES >> 20} MB")
+    return data
 
 
 def _value(suffix: str, content: bytes) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from transforms_lib import storage
 from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
-from transforms_lib.sources.entries.roles import Unread
+from transforms_lib.sources.columns.cells import Unread
 from transforms_lib.sources.files.listing import extension, is_documentation, is_image
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar
@@ -18,6 +18,7 @@ MAX_MEMBERS = 1000  # of one record
 _NOT_TEXT = frozenset(
     ".npy .npz .pkl .pickle .pyd .pth .pt .ten .tb .mp .msg .cbor .gz .bin .mp4 .avi .wav .flac .mp3 .tar .zip".split()  # noqa: SIM905
 )
+_PACKED_TEXT = tuple(f".{name}.gz" for name in ("json", "jsn", "txt", "text", "caption", "cls"))
 _HIDDEN = re.compile(r"(?:^|/)\.[^./]")
 _OTHER_FORMAT = re.compile(
     rb'\s*(?:\d+(?: +-?\d*\.\d+(?:e-?\d+)?){4,}\s|(?:<\?xml.*?>\s*)?<annotation)|.*"imagePath"\s*:', re.S
@@ -76,7 +77,8 @@ def _target(link: tar.Member, folder: str) -> str:
 
 def _content(member: tar.Member, stream: Stream, images: Images) -> Content:
     if not is_image(member.name):
-        is_text = extension(member.name) not in _NOT_TEXT and member.size <= MAX_TEXT_BYTES
+        is_packed_text = member.name.lower().endswith(_PACKED_TEXT)
+        is_text = (is_packed_text or extension(member.name) not in _NOT_TEXT) and member.size <= MAX_TEXT_BYTES
         return stream.exactly(member.size) if is_text else Unread(member.size)
     offset = stream.offset()
     return images.add(stream.exactly(member.size)) if offset is None else images.range(offset, member.size)

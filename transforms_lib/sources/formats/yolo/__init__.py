@@ -7,15 +7,15 @@ from transforms_lib.settings import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category
-from transforms_lib.sources.files.folders import is_named_for_images, words_in
+from transforms_lib.sources.files.folders import is_named_for_images
 from transforms_lib.sources.files.listing import Listing, Listings
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.yolo import config
-from transforms_lib.sources.formats.yolo.lines import read_lines
+from transforms_lib.sources.formats.yolo.lines import read_lines, with_meaning_of_lines
 from transforms_lib.sources.formats.yolo.splits import Splits
 from transforms_lib.sources.parsers.class_names import YAML
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.splits import words_in
 
 _FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
 _LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)
@@ -25,6 +25,7 @@ _FILES_PEEKED = 10
 
 class Yolo(Sidecar):
     title = "YOLO labels"
+    outlines_are_labels = True
     suffixes = (".txt",)
     unlabelled_are_negatives = True
 
@@ -53,11 +54,13 @@ class Yolo(Sidecar):
         self._config = config.read_config(overview.origin, indexes, settings)
         self._splits = Splits(self._config, overview, indexes)
         super().__init__(overview, indexes + self._splits.lists, settings)
+        labels = [part for part in overview.sidecars(".txt") or overview.examples(".txt") if self.is_label(part.name)]
+        self._config = with_meaning_of_lines(self._config, labels, settings)
         self.lists = self._splits.lists
         self.catalog.notices = self._splits.notices
         if not self._config.names:
             self.catalog.notices.append("No file names the classes, so their numbers are their names. See --classes.")
-        self.catalog.numbered_from_zero = True
+        self.catalog.numbered_from_zero, self.catalog.is_nameless = True, not self._config.names
         self.catalog.categories = [
             Category(name, label, keypoints=self._config.keypoint_names.get(label, ()))
             for label, name in self._config.names.items()
@@ -66,7 +69,7 @@ class Yolo(Sidecar):
         self._beside = set(overview.folders(".txt")) - {""} if len(overview.image_folders()) > 1 else None
 
     def read_label(self, label: Part, sample: Sample) -> None:
-        read_lines(label, sample, self._config, keeps_fields=bool(self.settings.fields))
+        read_lines(label, sample, self._config, self.settings)
 
     def images_in(self, listings: Listings) -> Listing:
         images = super().images_in(listings)
@@ -76,10 +79,6 @@ class Yolo(Sidecar):
         if not self._splits.are_declared:
             return super().split_of(*folders)
         return self._splits.of(folders[0], next(filter(None, map(self.image_folders.split_of, folders)), ""))
-
-    def id_of(self, split: str, name: str) -> str:
-        below = name.removeprefix(self._splits.sole_folders.get(split, ""))
-        return to_name(min(self.image_folders.id_of(split, name), below, key=len))
 
     def negative_split(self, folder: str) -> str:
         """Not every picture that lies about, such as a chart of results, is a background."""

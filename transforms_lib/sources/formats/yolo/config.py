@@ -3,17 +3,19 @@
 import dataclasses
 import posixpath
 import re
-from typing import Any
+from typing import Any, Literal
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.files.listing import Origin, extension
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
+from transforms_lib.sources.splits import safe_split
 
-SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
+SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "eval", "holdout")
+_OTHER = "_split"  # ends the key of any other split, as `export` writes it
 _NAME_FILES = ("classes.txt", "_darknet.labels", "labels.txt", "class_names.txt")
-_USUAL_LIST = re.compile(r"(?:train|val|valid|validation|test)(?:20\d\d)?\.txt", re.IGNORECASE)
+_USUAL_LIST = re.compile(r"(?:train|val|valid|validation|test|eval|holdout)(?:20\d\d)?\.txt", re.IGNORECASE)
 _CONFIG = re.compile("|".join([r".*\.(?:ya?ml|data|names)", _USUAL_LIST.pattern, *_NAME_FILES]), re.IGNORECASE)
 _KEY = re.compile(rb"""(?:^|[\r{,])\s*["']?(names|nc|classes|train)["']?\s*[:=]""", re.MULTILINE | re.IGNORECASE)
 _NOTHING = ("", "~", "null", "None")
@@ -30,6 +32,8 @@ class Config:
     names: dict[int, str] = dataclasses.field(default_factory=dict)
     keypoint_shape: tuple[int, int] | None = None  # how many, and the numbers for each
     keypoint_names: dict[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # by class
+    long_lines: Literal["polygons", "keypoints"] | None = None  # without kpt_shape, as a sample of the files tells
+    pixel_format: str | None = None  # the box format, where the lines are in pixels
 
 
 def is_config(name: str) -> bool:
@@ -75,7 +79,9 @@ def _read(file: Part, indexes: list[Part]) -> Config:
     else:
         pairs = (line.partition("=") for line in file.text().splitlines())
         content = {key.strip().lower(): value.strip() for key, _, value in pairs}
-    config = Config(file.name, {key: paths for key in SPLIT_KEYS if (paths := _paths(content.get(key)))})
+    keys = {key: key for key in SPLIT_KEYS} | {key: key[: -len(_OTHER)] for key in content if key.endswith(_OTHER)}
+    paths = {safe_split(split): own for key, split in keys.items() if (own := _paths(content.get(key)))}
+    config = Config(file.name, paths)
     config.base = "".join(_paths(content.get("path"))[:1])
     if isinstance(stated := content.get("names"), str):  # the path of a list
         name = posixpath.basename(stated.replace("\\", "/"))
@@ -102,6 +108,8 @@ def _listed_names(files: list[Part]) -> dict[int, str]:
 
 
 def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
+    from transforms_lib.images.transforms.targets import mirrored_order, tell_sides  # slow to load, and seldom needed
+
     try:
         count, numbers = map(int, content["kpt_shape"])
         flipped = list(map(int, content.get("flip_idx") or ()))
@@ -115,7 +123,9 @@ def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
         ) from None
     config.keypoint_shape = count, numbers
     for label, name in config.names.items():
-        config.keypoint_names[label] = stated.get(str(label)) or stated.get(name) or _names_for(flipped)
+        own = stated.get(str(label)) or stated.get(name) or ()
+        agrees = own and (len(own) != len(flipped) or (tell_sides(own) and mirrored_order(own) == flipped))
+        config.keypoint_names[label] = own if agrees else _names_for(flipped)
 
 
 def _names_for(flipped: list[int]) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ Their paths often begin on another machine, or with a `../` or `data/` that is n
 """
 
 import collections
-import functools
 import posixpath
 from collections.abc import Iterator
 
@@ -13,7 +12,7 @@ from transforms_lib.sources.files.listing import extension, is_image, stem_of
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.yolo.config import Config, is_usual_list
-from transforms_lib.sources.splits import split_named_in
+from transforms_lib.sources.splits import split_named_in, split_of
 
 
 class Splits:
@@ -56,12 +55,6 @@ class Splits:
     def are_declared(self) -> bool:
         return bool(self._kinds)
 
-    @functools.cached_property
-    def sole_folders(self) -> dict[str, str]:
-        """Of each split that has exactly one."""
-        counts = collections.Counter(self._folders.values())
-        return {split: folder for folder, split in self._folders.items() if counts[split] == 1 and not self.lists}
-
     def of(self, folder: str, named_by_folder: str) -> str:
         """The split of a file that no list names. A split's folder counts even if the YAML leaves it out."""
         if above := [declared for declared in self._folders if folder.startswith(declared)]:
@@ -77,7 +70,7 @@ def _kind(split: str) -> str:
 def _name(key: str, places: list[str | Part]) -> str:
     """That of the folder or list, where it means what the key does: `valid` for `val: valid/images`."""
     paths = [place.name if isinstance(place, Part) else place for place in places]
-    names = {next(filter(None, map(split_named_in, reversed(path.split("/")))), key) for path in paths}
+    names = {split_of(path) or key for path in paths}
     return min(names) if len(names) == 1 and _kind(min(names)) == _kind(key) else key
 
 
