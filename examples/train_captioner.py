@@ -49,7 +49,7 @@ def main():
     torch.manual_seed(0)
     device, resize = "cuda" if torch.cuda.is_available() else "cpu", shardwright.Resize(SIZE)
     augment = shardwright.Compose([shardwright.RandomResizedCrop(SIZE, (0.8, 1)), shardwright.RandomHorizontalFlip()])
-    train = shardwright.caption_loader(given.dataset, "train", 16, transform=augment, reshuffle=True, device=device)
+    train = shardwright.caption_loader(given.dataset, "train", 16, transform=augment, device=device)
     val = shardwright.image_captions_loader(given.dataset, "val", 16, transform=resize, text=True, device=device)
     vocabulary = train.vocabulary
     model = Captioner(len(vocabulary)).to(device)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsSingleton
 from msgspec.structs import replace
 
 from beam_pipelines.stages.batching import KEYED, Meet, gather, map_samples
@@ -51,7 +51,7 @@ class KeepIds(beam.PTransform):
         else:
             parts = batches.pipeline | "Earlier" >> beam.Create([earlier]) | "Read" >> beam.Map(kept_ids.read_kept_ids)
         kept = parts | "Parts" >> beam.combiners.ToList() | "Unite" >> beam.Map(_united)
-        catalog = kept | "Catalog" >> beam.FlatMap(_with_kept_ids, AsList(catalogs))
+        catalog = catalogs | "Catalog" >> beam.Map(_with_kept_ids, AsSingleton(kept))
         return batches | "Keep" >> map_samples(kept_ids.with_kept_id, AsSingleton(kept)), catalog
 
 
@@ -59,8 +59,8 @@ def _united(parts: Any) -> Any:
     return {key: value for part in parts for key, value in part.items()}
 
 
-def _with_kept_ids(kept: Any, catalogs: Any) -> Any:
-    return [replace(catalog, kept_ids=kept) for catalog in catalogs]
+def _with_kept_ids(catalog: Any, kept: Any) -> Any:
+    return replace(catalog, kept_ids=kept)
 
 
 def _listed(group: Any) -> Any:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from beam_pipelines import convert
 from tests.converting.samples import ledger_of, sample_of, write
-from tests.making import Result, checksums, encoded, numbered_coco
+from tests.making import Result, checksums, encoded, numbered_coco, put
 from transforms_lib import open_dataset
 from transforms_lib.converting.code_digest import code_digest
 from transforms_lib.errors import InputError, TooManyDroppedError
@@ -153,3 +153,23 @@ def test_the_digest_tells_apart_what_a_step_does_and_binds():
 
     digests = list(map(code_digest, steps()))
     assert len(set(digests)) == len(digests) and digests == list(map(code_digest, steps()))
+
+
+def test_an_edited_caption_calls_it_on_that_image_alone(tmp_path):
+    calls = tmp_path / "calls.txt"
+
+    def step(image, sample):
+        with calls.open("a") as file:
+            print(sample.id, file=file)
+        return sample.with_fields(words=len(sample.captions[0].split()))
+
+    for name in "abcd":
+        put(tmp_path / f"source/{name}.jpg", encoded()), put(tmp_path / f"source/{name}.txt", "A cat.")
+    old = Result(tmp_path / "source", step=step, shards=1)
+    calls.unlink()
+    put(tmp_path / "source/b.txt", "A black cat.")
+
+    new = Result(tmp_path / "source", step=step, shards=1, reuse=old.path)
+
+    assert calls.read_text().split() == ["b.jpg"]
+    assert [new.records[f"{name}.jpg"].fields["words"] for name in "abcd"] == [2, 3, 2, 2]

@@ -99,6 +99,12 @@ class Classification(Kind):
 class Detection(Kind):
     numbering = staticmethod(detection_numbering)
 
+    def __init__(self, dataset: Dataset, train: bool, labels: str, image_ops: ImageOps) -> None:
+        super().__init__(dataset, train, labels, image_ops)
+        self._paired = [self._numbers[label] for label, names in self._keypoint_names.items() if tell_sides(names)]
+        if image_ops.flips and self._contents.keypoints > 1 and not self._paired:
+            raise InputError(UNKNOWN_PAIRS)
+
     def label(self, features: Features, caption: tf.Tensor) -> Features:
         objects = self._objects(features)
         wanted = tf.not_equal(objects["labels"], _NO_LABEL)
@@ -123,10 +129,7 @@ class Detection(Kind):
         return target | {key: tf.ensure_shape(target[key], shapes[key]) for key in shapes.keys() & target.keys()}
 
     def _require_pairs(self, target: Features) -> None:
-        named = [self._numbers[label] for label, names in self._keypoint_names.items() if tell_sides(names)]
-        if self._contents.keypoints > 1 and not named:
-            raise InputError(UNKNOWN_PAIRS)
-        is_named = tf.reduce_any(tf.equal(target["labels"][:, None], tf.constant(named, tf.int64)), axis=1)
+        is_named = tf.reduce_any(tf.equal(target["labels"][:, None], tf.constant(self._paired, tf.int64)), axis=1)
         is_posed = tf.reduce_any(target["keypoints"][:, 1:, 2] > 0, axis=1)
         tf.debugging.Assert(tf.reduce_all(is_named | ~is_posed), [UNKNOWN_PAIRS])
 

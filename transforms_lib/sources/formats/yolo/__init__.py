@@ -19,6 +19,7 @@ from transforms_lib.sources.splits import words_in
 
 _FRACTION = rb"[+-]?(?:[01](?:[.,]\d*)?|\.\d+|\d[.,]?\d*[eE]-\d+|[01][.,]?\d*[eE]\+0+)"
 _LINE = re.compile(rb'(?:^|\r)[ \t"]*\d+(?:[.,]\d+(?:[eE][+-]\d+)?)?(?:[ \t,;"]+%s(?![\d.])){4}' % _FRACTION, re.M)
+_FIVE_NUMBERS = re.compile(rb"(?:\d+(?: +\d[\d.]*){4}\s*?(?:\n|\Z))+\s*")
 _MASKS = re.compile(r"(?:^|/)masks?/", re.IGNORECASE)
 _FILES_PEEKED = 10
 
@@ -44,6 +45,8 @@ class Yolo(Sidecar):
         found = next(filter(cls.recognises, labels), None)
         if not found and overview.sidecars(".txt"):  # all empty, or all in need of a ledger line
             found = next(filter(config.describes_dataset, overview.examples(*YAML, ".data")[:_FILES_PEEKED]), None)
+        in_pixels = (part for part in overview.sidecars(".txt")[:_FILES_PEEKED] if "labels" in words_in(part.name))
+        found = found or next((part for part in in_pixels if _FIVE_NUMBERS.fullmatch(part.peek())), None)
         return Evidence(found.name) if found else None
 
     @classmethod
