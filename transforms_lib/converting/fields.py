@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -21,11 +22,12 @@ _EMPTY, _NULL = "empty list", "null"
 _SCALARS = (bool, int, float, str)
 
 Kinds = dict[str, dict[str, str]]  # for each field, the kinds of value that it has had, each with an image
+_FIELDS = operator.attrgetter("fields")
 
 
 def clean_fields(sample: Sample) -> Sample:
     """With dicts flattened to `outer.inner`, only plain values, and a note for each NaN or infinity."""
-    if not sample.fields and not any(item.fields for item in sample.objects):
+    if not sample.fields and not any(map(_FIELDS, sample.objects)):
         return sample
     cleaner = _Cleaner(sample)
     fields = cleaner.fields(sample.fields)

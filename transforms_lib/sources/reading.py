@@ -195,16 +195,18 @@ def _with_one_numbering(catalog: Catalog) -> Catalog:
     return replace(catalog, categories=sorted(kept, key=repr), renumbered=sorted(chosen))
 
 
-def _with_distinct_ids(items: Iterable[Sample | Catalog]) -> list[Sample | Catalog]:
+def _with_distinct_ids(items: Iterable[Sample | Catalog]) -> Iterator[Sample | Catalog]:
     """Files such as `images/1.jpg` and `1.jpg`, whose paths come to one id, have their whole paths instead."""
-    every, paths = list(items), collections.defaultdict(list)
-    for sample in every:
-        if isinstance(sample, Sample) and sample.former_id:
-            paths[sample.split, sample.id].append(sample)
+    paths = collections.defaultdict(list)
+    for item in items:
+        if isinstance(item, Sample) and item.former_id:
+            paths[item.split, item.id].append(item)
+        else:
+            yield item
     for namesakes in paths.values():
-        for sample in namesakes if len(namesakes) > 1 else ():
-            sample.id = sample.former_id
-    return every
+        for sample in namesakes:
+            sample.id = sample.former_id if len(namesakes) > 1 else sample.id
+            yield sample
 
 
 def _unused_undecodable(source: Source, overview: Overview) -> Examples:

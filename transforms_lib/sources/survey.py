@@ -65,8 +65,10 @@ class Survey:
             return
         counts, first = self.counts[sample.split], objects[:_OBJECTS_AN_IMAGE]
         counts["objects"] += len(objects)
-        counts["crowds"] += sum(map(_CROWD, objects))
-        counts["outlines"] += any(map(_SEGMENTATION, objects))
+        if crowds := sum(map(_CROWD, objects)):
+            counts["crowds"] += crowds
+        if any(map(_SEGMENTATION, objects)):
+            counts["outlines"] += 1
         if objects[-1].score is not None or first[0].score is not None:
             counts["scored"] += sum(item.score is not None and 0 <= item.score < 1 for item in objects)
         if weighs_boxes:

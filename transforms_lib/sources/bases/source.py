@@ -136,7 +136,8 @@ class Source(ABC):
 
     def folders_stated_in(self, paths: Iterable[str]) -> Catalog:
         """For `read` to yield, with the paths that its labels give their images."""
-        distinct = {path[: max(path.rfind("/"), path.rfind("\\"))]: path for path in paths}
+        nested = (path for path in paths if "/" in path or "\\" in path or "%" in path)
+        distinct = {path[: max(path.rfind("/"), path.rfind("\\"))]: path for path in nested}
         names = {name for path in distinct.values() for name in folders_in(path)}
         return Catalog(survey=Survey(stated_folders=names & self.image_folders.names))
 
@@ -148,19 +149,22 @@ class Source(ABC):
         """With what follows from the whole survey."""
         return catalog
 
-    def claim_images(self, rows: Iterable[Row], finder: Callable[[], ImageFinder]) -> list[Row]:
-        """Each row with the files that could be its image. None gets a namesake that is another row's."""
-        claiming, claimants = [], collections.defaultdict(list)
+    def claim_images(self, rows: Iterable[Row], finder: Callable[[], ImageFinder]) -> Iterator[Row]:
+        """The rows, in any order, with the files that could be their images. None gets another row's file."""
+        doubtful, claimants = [], collections.defaultdict(list)
         for row in rows:
             if row.closeness is None and row.sample.image is None and not row.sample.dropped:
                 files, closeness = self.match(row, finder())
                 row = Row(row.part, row.number, row.sample, files, closeness=closeness)
-            claiming.append(row)
             if len(row.claims) == 1:
-                claimants[row.claims[0].path].append(row)
-        contested = (rivals for rivals in claimants.values() if len(rivals) > 1)
-        losers = {id(row) for rivals in contested for row in rivals if any(_yields(row, other) for other in rivals)}
-        return [row._replace(claims=()) if id(row) in losers else row for row in claiming]
+                claimants[row.claims[0].path].append(_Claim.of(row))
+            if len(row.claims) == 1 and row.closeness not in (None, EXACT):
+                doubtful.append(row)
+            else:
+                yield row
+        for row in doubtful:
+            own, rivals = _Claim.of(row), claimants[row.claims[0].path]
+            yield row._replace(claims=()) if any(map(own.yields_to, rivals)) else row
 
     def match(self, row: Row, finder: ImageFinder) -> Match:
         return finder.find(row.sample.file_name, self.folders_for(row), row.sample.split)
@@ -185,13 +189,23 @@ class Source(ABC):
             yield Catalog(skipped={"images that no label names": Examples.of(images)})
 
 
-def _yields(row: Row, other: Row) -> bool:
-    """Whether a row must leave the file that both claim to the other."""
-    if row is other or row.closeness is None or row.closeness == EXACT:
-        return False
-    if other.closeness is None:  # a label file of the image's own name
-        return True
-    if other.closeness > row.closeness and are_apart(row.sample.split, other.sample.split):
-        return True
-    names, in_one_table = (row.sample.file_name, other.sample.file_name), row.part.name == other.part.name
-    return other.closeness >= row.closeness and not may_be_one_file(*names, in_one_table)
+class _Claim(NamedTuple):
+    """What matters of a row where another wants the same file."""
+
+    closeness: int | None
+    table: str
+    split: str
+    stated: str
+
+    @classmethod
+    def of(cls, row: Row) -> "_Claim":
+        return cls(row.closeness, row.part.name, row.sample.split, row.sample.file_name)
+
+    def yields_to(self, other: "_Claim") -> bool:
+        assert self.closeness is not None
+        if other.closeness is None:  # a label file of the image's own name
+            return True
+        if other.closeness > self.closeness and are_apart(self.split, other.split):
+            return True
+        is_one_file = self == other or may_be_one_file(self.stated, other.stated, self.table == other.table)
+        return other.closeness >= self.closeness and not is_one_file

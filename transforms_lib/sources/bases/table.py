@@ -107,9 +107,9 @@ class Table(Source):
         if not by_name:
             return
         finder = self.finder(listings)
-        firsts = self.claim_images((alike[0] for alike in by_name.values()), lambda: finder)
         by_file: dict[File | str, list[list[Row]]] = collections.defaultdict(list)
-        for first, alike in zip(firsts, by_name.values(), strict=True):
+        for first in self.claim_images((alike[0] for alike in by_name.values()), lambda: finder):
+            alike = by_name[first.sample.file_name, first.sample.split, first.part.name]
             if first.closeness is None:  # it is dropped, and so are the other rows of its image
                 files, closeness = self.match(first, finder)
                 first = first._replace(claims=files, closeness=closeness)

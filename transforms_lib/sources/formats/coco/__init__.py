@@ -2,6 +2,7 @@
 
 import collections
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ _CATEGORIES = re.compile(rb'"categories"\s*:\s*\[')
 # Label Studio's and Karpathy's have such keys too.
 _OTHER_FORMAT = re.compile(rb'^\s*\[|"sentences"\s*:\s*\[|"(?:was_cancelled|from_name)"\s*:')
 _FILES_PEEKED = 100
+
+_LARGE_BYTES = 32 << 20
 
 
 class Coco(Table):
@@ -79,6 +82,11 @@ class Coco(Table):
             replace(item, origin=name) for name, own in self._categories.items() for item in own.values()
         ]
         self.catalog.survey.assumes_box_format = not settings.box_format
+        self._large_splits = {table.split for table in self.tables if table.file.size > _LARGE_BYTES}
+
+    def survey(self, sample: Sample, survey: Survey) -> None:
+        """The boxes of a large split are judged by a fair sample of its images."""
+        survey.add(sample, sample.split not in self._large_splits or zlib.crc32(sample.id.encode()) % 8 == 0)
 
     def _categories_of(self, name: str, cut: pieces.Pieces) -> dict[str, Category]:
         path = storage.join(self.origin.root, name)
@@ -123,8 +131,7 @@ class Coco(Table):
         document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), bool(settings.fields))
         yield Catalog(categories=list(read_categories(document, path).values()), has_masks=has_masks)
         yield self.folders_stated_in(image.file_name for image in document.images if image.file_name)
-        if b'"occluded"' in data:  # which CVAT gives every annotation
-            brushed = sum(item.is_brushed_crowd for item in document.annotations or ())
+        if brushed := sum(item.is_brushed_crowd for item in document.annotations or () if item.attributes):
             yield Catalog(survey=Survey({part.split: Counts({"brushed crowds": brushed})}))
         size = sum(table.file.size for table in self.tables if table.split == part.split)
         yield from buckets.deal(part, document, 1 + size // pieces.PIECE_BYTES)

@@ -90,10 +90,12 @@ def _fill(
     box_format: str | None,
 ) -> list[Annotation]:
     """Returns the annotation of each object."""
-    sample.captions = [str(item.caption) for item in annotations if item.caption is not None]
-    annotations = [item for item in annotations if item.caption is None or item.category_id is not None]
     stated = []
     for annotation in annotations:
+        if annotation.caption is not None:
+            sample.captions.append(str(annotation.caption))
+            if annotation.category_id is None:
+                continue
         if annotation.segments_info is None:
             stated.append(annotation)
             sample.objects.append(item := _object(annotation, categories, box_format))
@@ -134,9 +136,10 @@ def _box(bbox: Any, box_format: str | None) -> tuple[float, float, float, float]
         return None
     if type(bbox) is not list or len(bbox) != 4:
         return _NO_BOX
+    x, y, width, height = bbox
     try:
-        x, y, width, height = map(float, bbox)
-    except (TypeError, ValueError, OverflowError):
+        x, y, width, height = x * 1.0, y * 1.0, width * 1.0, height * 1.0  # twice as quick as `float`
+    except (TypeError, OverflowError):
         x, y, width, height = map(to_number, bbox)
     return to_corners((x, y, width, height), box_format) if box_format else (x, y, x + width, y + height)
 
