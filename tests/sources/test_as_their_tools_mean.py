@@ -177,6 +177,17 @@ def test_class_masks_have_the_numbers_of_their_classes(tmp_path, settings, expec
     assert result.only.class_mask[0, -1] == labels["bee"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    ["Pixel Value, Class\n0, soil\n1, weed", "Class;Checked;Pixel Value\nsoil;yes;0.0\nweed;no;1.0", "0,soil\n1,weed"],
+)
+def test_roboflows_table_names_the_values_of_masks(tmp_path, table):
+    put(tmp_path / "train/a.jpg", A), put(tmp_path / "train/a_mask.png", mask_of(0, 1))
+    put(tmp_path / "train/_classes.csv", table)
+
+    assert Read(tmp_path).names == {0: "soil", 1: "weed"}
+
+
 def test_a_value_with_no_class_is_a_fault(tmp_path):
     source = put(tmp_path / "source/class_names.txt", "background\nant\n").parent
     for name, values in (("a", (0, 1)), ("b", (0, 1)), ("c", (0, 7))):

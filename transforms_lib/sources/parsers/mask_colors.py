@@ -11,14 +11,15 @@ from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.class_names import read_class_names
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.parsers.delimited import entries, find_header, lines_of, plain
+from transforms_lib.sources.parsers.values import to_name, to_number
 
 if TYPE_CHECKING:
     from transforms_lib.images.class_masks import ClassMask
 
 _TABLES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colors.txt")
 _COLOR = re.compile(r"(?<![^\s,;:(\[\"])(\d{1,3})[\s,;\"]+(\d{1,3})[\s,;\"]+(\d{1,3})(?![\s,;\"]*\d)")
-_INDEX_AND_NAME = re.compile(r'[\s"]*(\d{1,3})[\s"]*[,;\t](.+?)[,;\s]*')
+_INDEX_COLUMNS, _NAME_COLUMNS = ("pixelvalue", "value", "index", "id"), ("class", "name", "classname", "label")
 _MASKS_OPENED = 12
 _MOST_CLASSES = 255  # the next index is the void
 
@@ -35,8 +36,17 @@ def read_names(file: Part) -> dict[int, str]:
     """By index, from a list, or from Roboflow's table of `Pixel Value, Class`."""
     if not file.name.lower().endswith(".csv"):
         return read_class_names(file)[0]
-    rows = filter(None, map(_INDEX_AND_NAME.fullmatch, file.text().splitlines()))
-    return {int(row[1]): to_name(row[2].strip(' "')) for row in rows}
+    lines = list(lines_of(file))
+    header = find_header(lines, lambda name: plain(name) in _INDEX_COLUMNS + _NAME_COLUMNS)
+    if not header:
+        return {}
+    columns = {plain(name): name for name in header.names}
+    index, name = (
+        next((columns[each] for each in usual if each in columns), header.names[place])
+        for place, usual in enumerate((_INDEX_COLUMNS, _NAME_COLUMNS))
+    )
+    rows = ((to_number(row.values.get(index)), row.values.get(name)) for row in entries(lines, header))
+    return {int(number): to_name(text) for number, text in rows if text and number in range(_MOST_CLASSES + 1)}
 
 
 def indices_in(mask: Part, colors: bytes) -> set[int]:
