@@ -192,3 +192,28 @@ def test_masks_in_a_folder_of_any_name_are_no_class(tmp_path):
     with pytest.raises(InputError, match="looks like a class mask"):
         Read(tmp_path)
     assert {sample.class_name for sample in Read(tmp_path, source_format="folder").samples} == {"scans", "lesions"}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "expected"),
+    [
+        ("labels", ["car person", "car", "person"], ["car", "person"]),
+        ("labels", ["Pleural Thickening|Mass", "Edema"], ["Pleural Thickening", "Mass"]),
+        ("labels", ["traffic light;car", "car", "traffic light"], ["traffic light", "car"]),
+        ("labels", ["hot dog", "dog", "traffic light"], ["hot dog"]),
+        ("label", ["orange juice", "orange", "juice"], ["orange juice"]),
+    ],
+)
+def test_a_cell_may_list_several_classes(tmp_path, column, cells, expected):
+    for number in range(len(cells)):
+        put(tmp_path / f"{number}.jpg", JPEGS[0])
+    put(tmp_path / "train.csv", f"fname,{column}\n" + "".join(f"{at}.jpg,{cell}\n" for at, cell in enumerate(cells)))
+
+    assert Read(tmp_path).by_id["0.jpg"].classes == expected
+
+
+def test_one_folder_beside_a_binary_file_is_no_class(tmp_path):
+    put(tmp_path / "jpg/1.jpg", JPEGS[0]), put(tmp_path / "imagelabels.mat", b"MATLAB 5.0")
+
+    with pytest.raises(InputError, match=r"imagelabels\.mat may hold the images' labels"):
+        Read(tmp_path)

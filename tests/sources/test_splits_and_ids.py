@@ -35,6 +35,15 @@ def test_folders_of_splits_are_no_classes(tmp_path, folders, splits):
     )
 
 
+def test_folders_of_splits_that_hold_only_images_are_no_classes(tmp_path):
+    images(tmp_path, "cars_train/1.jpg", "cars_test/1.jpg")
+
+    assert [(sample.split, sample.classes) for sample in sorted(Read(tmp_path).samples, key=str)] == [
+        ("test", []),
+        ("train", []),
+    ]
+
+
 def test_a_class_may_have_a_splits_word(tmp_path):
     read = Read(images(tmp_path, "test_tube/1.jpg", "flask/1.jpg", "beaker/1.jpg"))
 

@@ -68,6 +68,7 @@ class Decisions(msgspec.Struct, frozen=True, omit_defaults=True):
     ids: str | None = None  # what they are made of
     box_format: str | None = None
     box_units: Literal["pixels", "fractions"] | None = None
+    class_separator: str | None = None  # where a cell lists several classes of an image
     masks: bool | None = None  # whether those that the source has are stored
     keypoints: dict[str, tuple[str, ...]] = {}  # their order by class, where the source names points one by one
     pixel_range: tuple[float, float] | None = None

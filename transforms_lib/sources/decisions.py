@@ -31,6 +31,7 @@ def decide(source: Source, catalog: Catalog, earlier: Decisions | None, with_pix
         tuple(catalog.splits),
         tuple(split for split in catalog.splits if _is_unlabelled(split, survey.counts[split])),
         source.ids,
+        class_separator=(earlier and earlier.class_separator) or _class_separator(survey.class_lists),
         masks=True if has_masks else False if catalog.has_masks and settings.masks is False else None,
         keypoints=_keypoints(survey, earlier.keypoints if earlier else {}),
     )
@@ -46,6 +47,21 @@ def decide(source: Source, catalog: Catalog, earlier: Decisions | None, with_pix
 
 def _is_unlabelled(split: str, counts: Counts) -> bool:
     return meaning_of(split) == "test" and counts["no label file"] > 0 and not counts["label file"]
+
+
+def _class_separator(cells: set[str]) -> str | None:
+    """What divides `car person` and not `traffic light`: the parts stand alone too, or recur in many mixtures."""
+    for separator in "|;, ":
+        lists = [parts for cell in cells if len(parts := _parts(cell, separator)) > 1]
+        stand_alone = sum(cells.issuperset(parts) for parts in lists)
+        are_mixtures = len(lists) > 2 * len(set().union(*lists)) and len(set(map(len, lists))) > 1
+        if lists and (separator == "|" or 2 * stand_alone > len(lists) or are_mixtures):
+            return separator
+    return None
+
+
+def _parts(cell: str, separator: str) -> list[str]:
+    return list(filter(None, map(str.strip, cell.split(separator))))
 
 
 def _keypoints(survey: Survey, earlier: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
@@ -163,7 +179,8 @@ def changes_samples(source: Source, catalog: Catalog) -> bool:
     [decided] = catalog.decisions.values()
     has_other_boxes = decided.box_units == "fractions" or _other_format(source, decided)
     has_own_pixels = decided.pixel_range or decided.background is not None
-    return bool(has_other_boxes or has_own_pixels or decided.keypoints or _fills_boxes(source, decided))
+    has_own_labels = decided.keypoints or decided.class_separator
+    return bool(has_other_boxes or has_own_pixels or has_own_labels or _fills_boxes(source, decided))
 
 
 def _fills_boxes(source: Source, decided: Decisions) -> bool:
@@ -186,6 +203,8 @@ def follow(sample: Sample, source: Source, decided: Decisions) -> Sample:
         if item.box and item.area is None and not item.segmentation:
             filled = outlined(None, [corners(item.box)])
             item.area, item.segmentation = filled.area, filled.segmentation
+    if separator := decided.class_separator:
+        sample = sample.with_classes(part for name in sample.classes for part in _parts(name, separator))
     if decided.keypoints and sample.keypoint_names:
         _order_keypoints(sample, decided.keypoints)
     if decided.pixel_range or decided.background is not None:

@@ -37,6 +37,7 @@ class Survey:
     stated_folders: set[str] = dataclasses.field(default_factory=set)  # as in `FolderNames`
     keypoints: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # a class, and the name of a point
     split_values: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # an unread column, and a split or ""
+    class_lists: set[str] = dataclasses.field(default_factory=set)  # the cells of a column such as `labels`
     shard_records: set[tuple[str, int]] = dataclasses.field(default_factory=set)  # a split, and a whole shard's count
     cut_shards: set[tuple[str, str, int]] = dataclasses.field(default_factory=set)  # split, name and records read
     assumes_box_format: bool = False  # whether four numbers were taken for x, y, width, height with no word of it

@@ -8,12 +8,13 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings import Settings
 from transforms_lib.sources.files.folders import is_named_for_masks
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, is_documentation
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, is_documentation, stem_of
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import split_of
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".txt", ".csv", ".tsv", ".token")
+_BINARY = (".mat", ".xlsx", ".xls", ".ods", ".npy", ".npz", ".pkl", ".pickle", ".h5")
 _FILES_PEEKED = 60
 _MOST_FOLDERS, _LEAST_MASKS = 12, 3  # of a layout that has masks beside its images
 _IMAGE_NAME = b"(?i:%s)" % "|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode()
@@ -51,6 +52,7 @@ def refuse_known_layout(overview: Overview, only: str | None = None) -> None:
 def refuse_signs_of_labels(overview: Overview, classes: int) -> None:
     """`classes` is how many the folders would give."""
     files = [part for part in overview.examples(*_TEXT) if not is_documentation(part.name)][:_FILES_PEEKED]
+    files += overview.examples(*_BINARY)[:1] if classes == 1 else []
     ignoring = f"To ignore it, give --source-format {'folder' if classes else 'images'}."
     for part in files:
         is_among_classes = classes > 1 and bool(split_of(part.name.rpartition("/")[0] + "/"))  # as in Tiny ImageNet
@@ -77,13 +79,18 @@ def _mask_among_images(overview: Overview) -> Part | None:
     for (folder, suffix), group in sorted(groups.items()) if len(groups) <= _MOST_FOLDERS else ():
         is_named = is_named_for_masks(folder.rpartition("/")[2])
         twins = [other for key, other in groups.items() if key[0] != folder and other.files == group.files]
-        if suffix in (".jpg", ".jpeg") or not twins or not (is_named or group.files >= _LEAST_MASKS):
+        has_namesake = any(_stems(group.largest) == _stems(other.largest) for other in twins) and group.files > 1
+        if suffix in (".jpg", ".jpeg") or not twins or not (is_named or has_namesake or group.files >= _LEAST_MASKS):
             continue
         size, is_mask = _opened(group.largest[0], is_named)
         looks = (_opened(other.largest[0], True) for other in twins) if is_mask else ()
         if any(not is_flat and (is_named or own == size) for own, is_flat in looks):
             return group.largest[0]
     return None
+
+
+def _stems(parts: list[Part]) -> set[str]:
+    return {stem_of(part.name) for part in parts}
 
 
 def _opened(part: Part, may_be_colored: bool) -> tuple[tuple[int, int] | None, bool]:

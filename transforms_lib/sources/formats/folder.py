@@ -39,7 +39,9 @@ class _Layout:
     def _splits_in(self, folder: str) -> dict[str, str]:
         """A split's word within a name, as in `seg_train`, counts where the siblings have one too."""
         names = self._children.get(folder, set())
-        words = {name: split_named_in(name) for name in names if posixpath.join(folder, name) in self._children}
+        words = {name: split_named_in(name) for name in names}
+        if not all(words.values()) or len({meaning_of(word or "") for word in words.values()}) < 2:
+            words = {name: word for name, word in words.items() if posixpath.join(folder, name) in self._children}
         named = [word for word in words.values() if word]
         is_divided = len(set(map(meaning_of, named))) > 1 and 2 * len(named) >= len(words)
         if not (is_divided or any(word and is_general(name) for name, word in words.items())):

@@ -22,6 +22,8 @@ from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.shapes import drop_object
 from transforms_lib.sources.parsers.values import to_id, to_number, to_value
 
+_PLURALS = ("labels", "tags", "classes", "categories", "genres", "findinglabels", "attributeids")
+
 
 class TableReader(RowReader):
     def __init__(self, part: Part, head: Head, columns: Columns, names: ClassNames, settings: Settings) -> None:
@@ -30,6 +32,7 @@ class TableReader(RowReader):
         self._is_text = head.header is not None
         self._has_extensions = names_images(head.rows, columns.roles["image"])
         self._labels_images = columns.has_classes and not columns.box
+        self._may_list_classes = self._is_text and plain(columns.roles.get("class", "")) in _PLURALS
         self._confidence = next((name for name in head.names if plain(name) == "confidence"), "")
         self._typed = _typed_columns(head) if settings.fields and head.header else set()
         self.decimal_commas = any(cells.has_decimal_comma(cell) for row in head.rows for cell in self._box_cells(row))
@@ -80,7 +83,9 @@ class TableReader(RowReader):
         if fault or not self._labels_images or to_number(values.get(self._confidence)) == 0:
             yield sample  # a confidence of 0 is how Open Images says that a class is absent
         else:
-            yield with_classes(sample, [name for name, _ in self.classes_of(columns, values)], place, self.settings)
+            names = [name for name, _ in self.classes_of(columns, values)]
+            self._survey.class_lists.update(names if self._may_list_classes else ())
+            yield with_classes(sample, names, place, self.settings)
 
     def _fill(self, sample: Sample, values: Values, place: str) -> None:
         sample.width, sample.height = self.size_of(self._columns, values)
