@@ -17,11 +17,10 @@ from transforms_lib import storage
 from transforms_lib.config import Config
 from transforms_lib.converting.commit import unpacked_in
 from transforms_lib.converting.job import Job
-from transforms_lib.converting.locking import locked
 from transforms_lib.converting.output import refuse_unfit
 from transforms_lib.converting.summary import Summary
 from transforms_lib.selecting.merging import Sources
-from transforms_lib.shards.manifest import STATE
+from transforms_lib.storage.output_folder import STATE, delete_drafts
 
 
 def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
@@ -56,10 +55,10 @@ def convert(
     with contextlib.ExitStack() as stack:
         if writes:
             refuse_unfit(job)
-        if writes and wait and not storage.scheme(job.output):
-            job = dataclasses.replace(job, has_lock=stack.enter_context(locked(job.output)))
+        job = dataclasses.replace(job, has_lock=stack.enter_context(job.folder.locked(writes and wait)))
         if job.has_lock:  # the commit does this too, but a run may fail before it
             stack.callback(storage.clear, unpacked_in(job.output))
+            stack.callback(delete_drafts, job.output)
         state_folder = storage.join(job.output, STATE) if writes else None
         return runners.run(
             functools.partial(build, job),

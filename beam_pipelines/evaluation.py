@@ -17,6 +17,8 @@ from transforms_lib.prediction.models import is_model, open_model
 from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.pieces import clear_pieces, decoded_in
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.results_folder import SCORES
+from transforms_lib.reports.scores_folder import scores_folder
 
 
 def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:
@@ -57,5 +59,9 @@ def evaluate(
         plan = EvaluationPlan.of(storage.absolute(outputs), given)
         job, paths, extras = functools.partial(build, plan), plan.paths, () if plan.is_results_file else ("torch",)
     clusters.refuse_local_paths(options, paths)
-    metrics = runners.run(job, options, state_folder=given.out, workers=given.processes, wait=wait, extras=extras)
+    folder = scores_folder(plan)
+    if runners.is_local(options):  # a launcher need have no access to a cluster's store, and the job checks too
+        folder.refuse_unfit(SCORES)
+    with folder.locked(wait):
+        metrics = runners.run(job, options, state_folder=given.out, workers=given.processes, wait=wait, extras=extras)
     return given.check_figures(metrics)

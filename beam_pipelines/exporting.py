@@ -12,7 +12,7 @@ from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
 from transforms_lib.exporting.finishing import finish, located
 from transforms_lib.exporting.job import ExportJob, Piece
-from transforms_lib.exporting.output import EXPORT_STATE, check_output, claim_output
+from transforms_lib.exporting.output import EXPORT_STATE, check_output, claim_output, refuse_unfit
 from transforms_lib.exporting.writing import Tally, contested, wanted_names, write_piece
 
 
@@ -65,12 +65,14 @@ def export(
     Raises InputError or another ShardwrightError.
     """
     job, options = ExportJob.of(dataset, output, **settings), runners.parse_options(pipeline_options)
-    if summary := check_output(job):
-        return located(summary, job)
-    return runners.run(
-        functools.partial(build, job),
-        options,
-        state_folder=job.path(EXPORT_STATE),
-        workers=job.settings.workers,
-        wait=wait,
-    )
+    refuse_unfit(job)
+    with job.folder.locked(wait):
+        if summary := check_output(job):
+            return located(summary, job)
+        return runners.run(
+            functools.partial(build, job),
+            options,
+            state_folder=job.path(EXPORT_STATE),
+            workers=job.settings.workers,
+            wait=wait,
+        )

@@ -42,11 +42,14 @@ def predict(
     plan = PredictionPlan.of(opened, given)
     scoring = scoring_plan(plan)
     clusters.refuse_local_paths(options, [*plan.paths, *(scoring.paths if scoring and scoring.source else ())])
-    return runners.run(
-        functools.partial(build, opened, plan, scoring),
-        options,
-        state_folder=given.out,
-        workers=given.processes,
-        wait=wait,
-        extras=clusters.extras_for(opened.extra, given.device),
-    )
+    if runners.is_local(options):  # a launcher need have no access to a cluster's store, and the job checks too
+        plan.folder.refuse_unfit(plan.files)
+    with plan.folder.locked(wait):
+        return runners.run(
+            functools.partial(build, opened, plan, scoring),
+            options,
+            state_folder=given.out,
+            workers=given.processes,
+            wait=wait,
+            extras=clusters.extras_for(opened.extra, given.device),
+        )

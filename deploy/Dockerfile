@@ -1,7 +1,6 @@
-# Build from the repository root:  docker build -f deploy/Dockerfile --target worker|gpu|launcher .
-# Both versions must be those of the machine that submits the job.
-ARG PYTHON_VERSION=3.11
-ARG BEAM_VERSION=2.78.0
+# Build it with scripts/image.sh, which gives both versions: they must be those of the machine that submits the job.
+ARG PYTHON_VERSION
+ARG BEAM_VERSION
 
 FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS base
 ARG BEAM_VERSION
@@ -14,11 +13,11 @@ COPY transforms_lib /opt/shardwright/transforms_lib
 ARG PINS=""
 RUN pip install "/opt/shardwright[gcp,aws]" "apache-beam==${BEAM_VERSION}" ${PINS}
 
-# For `predict` and `evaluate`. torch brings the CUDA libraries, and the host mounts its driver.
+# For `predict` and `evaluate`. torch and ONNX Runtime bring their CUDA libraries, and the host mounts its driver.
 FROM base AS gpu
 ARG BEAM_VERSION
 ARG PINS=""
-RUN pip install "/opt/shardwright[transformers]" "onnxruntime-gpu>=1.20,<2" "apache-beam==${BEAM_VERSION}" ${PINS}
+RUN pip install "/opt/shardwright[transformers]" "onnxruntime-gpu[cuda,cudnn]>=1.21,<2" "apache-beam==${BEAM_VERSION}" ${PINS}
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS google-launcher

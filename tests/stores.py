@@ -79,7 +79,7 @@ class Relay(BaseHTTPRequestHandler):
         if query.get("ifGenerationMatch") == "0" and self.exists(url.path, body):
             return 412, {}, b""
         path = self.path
-        if "list-type" in query:
+        if "max-keys" in query:
             path = path.replace(f"max-keys={query['max-keys']}", f"max-keys={min(PAGE, int(query['max-keys']))}")
         status, headers, content = self.server.ask(self.command, path, body, headers)
         if self.command == "GET" and url.path.endswith("/o") and status == 200:
@@ -105,7 +105,7 @@ def page_of(listing, query):
     items = [item for item in listing.get("items", []) if item["name"] >= query.get("startOffset", "")]
     items.sort(key=lambda item: item["name"])
     start = int(query.get("pageToken", 0))
-    end = start + min(PAGE, int(query["maxResults"]))
+    end = start + min(PAGE, int(query.get("maxResults", PAGE)))
     more = {"nextPageToken": str(end)} if end < len(items) else {}
     return json.dumps({**listing, "items": items[start:end], **more}).encode()
 

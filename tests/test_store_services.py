@@ -3,12 +3,16 @@
 import base64
 import gzip
 import hashlib
+import http.client
+import itertools
 import json
 import random
+import ssl
 import threading
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
 import pytest
 import requests
 import tenacity
@@ -19,6 +23,7 @@ from tests.stores import s3_error
 from transforms_lib import storage
 from transforms_lib.errors import StorageError
 from transforms_lib.shards.verifying import verify
+from transforms_lib.storage.folders import subfolders
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 1, "workers": 1}
 on_gcs = pytest.mark.parametrize("bucket", ["gs"], indirect=True)
@@ -279,3 +284,62 @@ def test_a_requester_pays_only_once_they_have_agreed_to(bucket, proxy, monkeypat
     storage.delete(f"{bucket}/a")
     assert storage.walk(bucket) == [storage.stat(f"{bucket}/b")]
     assert storage.read(f"{bucket}/b") == b"paid for"
+
+
+@on_s3
+def test_credentials_that_came_late_are_used(bucket, proxy, monkeypatch):
+    storage.write(f"{bucket}/a", b"abc")
+    real, lookups = boto3.session.Session.get_credentials, itertools.count()
+    monkeypatch.setattr(boto3.session.Session, "get_credentials", lambda self: real(self) if next(lookups) else None)
+    proxy.amend = lambda request, *answer: (
+        answer if "Authorization" in request.headers else s3_error(403, "AccessDenied")
+    )
+    storage._connect.cache_clear()
+
+    assert storage.read(f"{bucket}/a") == b"abc"
+
+
+@on_s3
+def test_a_part_of_a_large_copy_is_retried_by_itself(bucket, proxy):
+    content = random.Random(0).randbytes(17 << 20)
+    storage.write(f"{bucket}/a", content)
+    tried = set()
+
+    def slow_down_each_part_once(method, path):
+        is_new = "partNumber" in path and path not in tried
+        tried.add(path)
+        return (503, "SlowDown") if is_new else None
+
+    proxy.fault = slow_down_each_part_once
+    storage.copy(f"{bucket}/a", f"{bucket}/b")
+
+    assert proxy.faults == 3 and storage.read(f"{bucket}/b") == content
+
+
+@on_s3
+def test_a_tls_error_inside_a_body_is_retried(bucket, monkeypatch):
+    storage.write(f"{bucket}/a", b"abc")
+    real, errors = http.client.HTTPResponse.read, [ssl.SSLError("decryption failed or bad record mac")]
+
+    def read(self, *arguments):
+        if errors and threading.current_thread() is threading.main_thread():
+            raise errors.pop()
+        return real(self, *arguments)
+
+    monkeypatch.setattr(http.client.HTTPResponse, "read", read)
+    assert storage.read(f"{bucket}/a") == b"abc" and not errors
+
+
+@on_s3
+def test_a_wrong_access_key_is_named(bucket, proxy):
+    proxy.fault = lambda method, path: 403 if method == "HEAD" else (403, "InvalidAccessKeyId")
+    with pytest.raises(StorageError, match="InvalidAccessKeyId") as raised:
+        storage.stat(f"{bucket}/a")
+    assert "requester" not in str(raised.value)
+
+
+def test_subfolders_need_no_order_of_keys(bucket, proxy):
+    for name in ("b/1", "a/1", "a/2/3", "c"):
+        storage.write(f"{bucket}/{name}", b"x")
+    proxy.fault = lambda method, path: (400, "InvalidArgument") if "start-after" in path else None  # a directory bucket
+    assert sorted(subfolders(bucket)) == ["a", "b"]

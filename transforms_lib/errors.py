@@ -1,5 +1,7 @@
 """The errors that a user is meant to read, each with the exit code that the command gives it."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -17,6 +19,21 @@ class InputError(ShardwrightError, ValueError):
     """Bad usage or unusable input. The message gives the file, the cause and the remedy."""
 
     exit_code = 2
+
+
+class TooLargeError(InputError):
+    """Input past a limit, which no reader may take for a file of another format."""
+
+
+@contextlib.contextmanager
+def peeking() -> Iterator[None]:
+    """Around a look at a file that may be of any format, or damaged."""
+    try:
+        yield
+    except TooLargeError:
+        raise
+    except (ValueError, FileNotFoundError):
+        pass
 
 
 class TooManyDroppedError(ShardwrightError):

@@ -60,18 +60,18 @@ class Packer(Generic[T]):
         data = _content(parcel)
         return pickle.loads(data) if data.startswith(pickle.PROTO) else msgspec.msgpack.decode(data, type=self._type)
 
-    def take(self, parcel: Parcel) -> list[T]:
-        """Of a parcel from `pack`, which can't be opened again."""
-        items = self.unpack(parcel)
-        if not isinstance(parcel, bytes):
-            os.unlink(parcel[0])
-        return items
-
     def unpack_all(self, parcels: Iterable[Parcel]) -> Iterator[T]:
         return itertools.chain.from_iterable(map(self.unpack, parcels))
 
 
 SAMPLES = Packer(Sample)
+
+
+def discard(parcels: Iterable[Parcel]) -> None:
+    """Free the disk of parcels from `pack`, which each have a file to themselves."""
+    for parcel in parcels:
+        if not isinstance(parcel, bytes):
+            os.unlink(parcel[0])
 
 
 def samples_in(batch: Batch) -> list[Sample]:

@@ -17,12 +17,24 @@ ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the typ
 _POLYGONS = msgspec.json.Decoder(list[list[float] | float], strict=False)
 
 
+class FilteredObject(msgspec.Struct, frozen=True, gc=False):
+    """A sound object that a filter left out, in source pixels. It still counts in a score."""
+
+    name: str
+    label: int | None
+    box: tuple[float, float, float, float]
+    area: float | None
+    crowd: bool
+    difficult: bool
+
+
 class Note(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A repair or a drop, on its way to the ledger."""
 
     action: Action
     reason: str
     detail: str
+    object: FilteredObject | None = None
 
 
 class Object(msgspec.Struct, array_like=True, gc=False):

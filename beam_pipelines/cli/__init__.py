@@ -3,7 +3,6 @@
 import gc
 import importlib
 import io
-import json
 import os
 import signal
 import sys
@@ -11,7 +10,7 @@ from types import FrameType
 
 import click
 
-from beam_pipelines.cli.common import PIPELINE_OPTIONS, printable
+from beam_pipelines.cli.common import PIPELINE_OPTIONS, keep_stdout_for_json, print_json, printable
 from transforms_lib.errors import ShardwrightError
 
 _COMMANDS = ("convert", "inspect", "verify", "diff", "export", "predict", "evaluate", "compare", "sample")
@@ -67,7 +66,7 @@ def _fail(arguments: list[str], message: str, exit_code: int, shown: bool = Fals
     if not shown:
         click.echo(f"Error: {printable(message)}", err=True)
     if "--json" in arguments:
-        click.echo(json.dumps({"error": message, "exit_code": exit_code}))
+        print_json({"error": message, "exit_code": exit_code})
     return exit_code
 
 
@@ -76,6 +75,8 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal can't show is no reason to fail
+    if "--json" in sys.argv and not {"-h", "--help"} & {*sys.argv}:
+        keep_stdout_for_json()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

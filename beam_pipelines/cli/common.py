@@ -1,9 +1,10 @@
 """What the commands share: flags from declared settings, and output that keeps users' text as text."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -66,7 +67,16 @@ def say(text: object, err: bool = False, **style: Any) -> None:
 
 
 def print_json(result: Any) -> None:
-    click.echo(json.dumps(result))
+    click.echo(json.dumps(result), file=_json_stream[0] if _json_stream else None)
+
+
+_json_stream: list[IO[str]] = []
+
+
+def keep_stdout_for_json() -> None:
+    """For the rest of the process, whatever else is printed goes to standard error, even from a model's C code."""
+    _json_stream.append(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

@@ -11,7 +11,7 @@ from transforms_lib.prediction.models import is_model
 
 _GROUPS = {
     "The options that matter first": "dataset truth split out head protocol",
-    "Scoring": "metric iou_type boxes subset at_precision fail_under match_iou scored_det keypoint_sigmas scorer",
+    "Scoring": "metric iou_type boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas scorer",
     "Reading the ground truth": "images source_format columns box_format",
 }
 

@@ -8,8 +8,8 @@ from transforms_lib.evaluation.settings import PredictionSettings
 
 MODEL_GROUPS = {
     "Reading the model's outputs": "cfg anchors anchor_masks names numbering",
-    "The model's input": "resize size align round stride stride_pad crop no_upscale fill interpolation input_scale "
-    "normalize mean std bgr",
+    "The model's input": "resize size align round stride stride_pad rect_batch crop no_upscale fill "
+    "interpolation input_scale normalize mean std bgr",
     "Choosing detections (--protocol and heads without NMS have other defaults)": "conf iou max_det single_label "
     "agnostic diou",
 }

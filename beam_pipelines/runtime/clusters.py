@@ -12,6 +12,7 @@ from apache_beam.options.pipeline_options import (
     PipelineOptions,
     PortableOptions,
     SetupOptions,
+    SparkRunnerOptions,
     StandardOptions,
     WorkerOptions,
 )
@@ -81,16 +82,35 @@ def _with_package(setup: SetupOptions, extras: Iterable[str]) -> Iterator[None]:
             setup.extra_packages = given
 
 
+def refuse_leaving(options: PipelineOptions) -> None:
+    """For --no-wait: a job can be left only if no part of it runs in this process."""
+    if _environment(options) == "LOOPBACK":
+        raise InputError(
+            "--no-wait would strand the job, since its workers are loopback ones, which run in this process. "
+            "Leave it out, or give the job other workers with --environment_type."
+        )
+
+
+def _environment(options: PipelineOptions) -> str:
+    """The kind of workers, which each runner chooses in its own way where the options name none."""
+    runner, portable = _runner(options), options.view_as(PortableOptions)
+    if is_dataflow(options):
+        return "DOCKER"
+    if portable.environment_type:
+        return portable.environment_type
+    is_here = (
+        ("flink" in runner and options.view_as(FlinkRunnerOptions).flink_master in LOCAL_FLINK_MASTERS)
+        or ("spark" in runner and options.view_as(SparkRunnerOptions).spark_master_url.startswith("local"))
+        or "prism" in runner
+    )
+    return "LOOPBACK" if is_here and not portable.output_executable_path else "DOCKER"
+
+
 def _workers_are_containers(options: PipelineOptions) -> bool:
     """Beam's containers install what a job stages. Its other workers use a Python that is already there."""
-    runner = _runner(options)
-    if is_dataflow(options):
-        return True
-    if environment := options.view_as(PortableOptions).environment_type:
-        return environment in ("DOCKER", "EXTERNAL")
-    if "flink" in runner:
-        return options.view_as(FlinkRunnerOptions).flink_master not in LOCAL_FLINK_MASTERS
-    return "portable" in runner
+    is_portable = any(name in _runner(options) for name in ("dataflow", "flink", "spark", "prism", "portable"))
+    is_named = bool(options.view_as(PortableOptions).environment_type)
+    return (is_portable or is_named) and _environment(options) in ("DOCKER", "EXTERNAL")
 
 
 def _user_supplies_code(options: PipelineOptions) -> bool:

@@ -81,6 +81,8 @@ def run(
 
     On a cluster these come back through a file in `state_folder`, or in the job's temporary location if that is None.
     """
+    if not (wait or is_local(options)):
+        clusters.refuse_leaving(options)
     with _outcome(options, state_folder) as outcome, _prepared(options, workers, extras) as prepared:
         build(prepared) | "Report" >> beam.Map(outcome.succeed)
         with _raising_faults(outcome, briefly=not is_local(options)):
@@ -150,9 +152,9 @@ def _raise_if_interrupted(error: BaseException | None) -> None:
 
 
 def _is_only_built(options: PipelineOptions) -> bool:
-    """Dataflow's --dry_run and --template_location build a job and start none."""
+    """Dataflow's --dry_run and --template_location, and the others' --output_executable_path, start no job."""
     given = options.get_all_options(drop_default=True)
-    return bool(given.get("dry_run") or given.get("template_location"))
+    return any(map(given.get, ("dry_run", "template_location", "output_executable_path")))
 
 
 def _job_id(job: PipelineResult) -> str | None:

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 _PACKAGES = ("shardwright", "beam_pipelines", "transforms_lib")
 GPU = "gpu"  # as if an extra, for the builds that can use one
-_GPU_BUILDS = {"onnxruntime": "onnxruntime-gpu"}
+_GPU_BUILDS = {"onnxruntime": ("onnxruntime-gpu", {"cuda", "cudnn"})}  # with the extras that bring its libraries
 _WHEEL_HEADER = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -52,8 +52,8 @@ def _metadata(installed: metadata.Distribution, extras: Iterable[str]) -> str:
     lines = ["Metadata-Version: 2.1", "Name: shardwright", f"Version: {installed.version}"]
     extras = ("", *extras)
     for requirement in map(_pinned, _requirements(installed, extras)):
-        if GPU in extras:
-            requirement.name = _GPU_BUILDS.get(requirement.name, requirement.name)
+        if GPU in extras and requirement.name in _GPU_BUILDS:
+            requirement.name, requirement.extras = _GPU_BUILDS[requirement.name]
         lines.append(f"Requires-Dist: {requirement}")
     return "\n".join(lines) + "\n"
 

@@ -51,7 +51,7 @@ class DecodeOutputs(beam.PTransform):
             names = groups | "SpreadNames" >> _Spread() | "ReadNames" >> flat_map(outputs.read_names)
             groups = groups | _AddInputSizes(plan, self.truth, names)
         channels = self.truth.classes | "Channels" >> beam.Map(_count_channels)
-        decode = flat_map(outputs.decode, plan, AsSingleton(channels), in_processes)
+        decode = flat_map(outputs.decode, plan, AsSingleton(channels), AsSingleton(self.truth.scenes), in_processes)
         decode = decode.with_resource_hints(**plan.settings.resource_hints)
         return groups | _Spread() | "Decode" >> decode | "Count" >> beam.Map(_counted)
 

@@ -15,15 +15,15 @@ from beam_pipelines.stages.reusing import KeepIds
 from beam_pipelines.stages.sums import Summing
 from transforms_lib.converting.kept_ids import unknown_digest
 from transforms_lib.evaluation.classes import ClassMapping, map_classes
-from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, read_stored, with_sizes
+from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.protocols import Scenes
+from transforms_lib.evaluation.stored_truth import StoredShard, read_stored
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 
 _MANY_RECORDS = 5000  # fewer are read before a process has started
-
-Stored = list[tuple[Sample, Geometry]]  # the records of a shard
 
 
 class TruthParts(NamedTuple):
@@ -31,8 +31,10 @@ class TruthParts(NamedTuple):
 
     samples: beam.PCollection  # of Sample
     geometries: beam.PCollection  # of an id and its Geometry, for each image of the dataset
+    annotations: beam.PCollection  # of those of each StoredShard
     catalog: beam.PCollection  # of one Catalog
     classes: beam.PCollection  # of one ClassMapping
+    scenes: beam.PCollection  # of one Scenes
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,7 +57,14 @@ class ReadGroundTruth(beam.PTransform):
             samples = samples | BatchSamples() | "ReadSizes" >> beam.FlatMap(with_sizes)
         counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
         classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)
-        return TruthParts(samples, stored | "Geometries" >> beam.FlatMap(_geometries), catalog, classes)
+        return TruthParts(
+            samples,
+            stored | "Geometries" >> beam.FlatMap(_geometries),
+            stored | "Annotations" >> beam.Map(_annotations),
+            catalog,
+            classes,
+            catalog | "Scenes" >> beam.Map(_scenes, AsSingleton(counts)),
+        )
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,12 +102,20 @@ class ReadClasses(beam.PTransform):
         return catalog | "MapClasses" >> beam.Map(lambda found: map_classes(plan, found, ()))
 
 
-def _samples(stored: Stored) -> Iterator[Sample]:
-    return (sample for sample, _ in stored)
+def _samples(stored: StoredShard) -> Iterator[Sample]:
+    return (sample for sample, _ in stored.images)
 
 
-def _geometries(stored: Stored) -> Iterator[tuple[str, Geometry]]:
-    return ((sample.id, geometry) for sample, geometry in stored)
+def _geometries(stored: StoredShard) -> Iterator[tuple[str, Geometry]]:
+    return ((sample.id, geometry) for sample, geometry in stored.images)
+
+
+def _annotations(stored: StoredShard) -> bytes:
+    return stored.annotations
+
+
+def _scenes(catalog: Catalog, counts: TruthCounts) -> Scenes:
+    return Scenes(counts.most_objects, catalog.is_federated)
 
 
 def _is_covered(sample: Sample, plan: EvaluationPlan, elsewhere: Any) -> bool:

@@ -47,7 +47,9 @@ def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]
     for name, item in everything:
         given[name].append(coders.unpack(item) if name == "samples" else item)
     [classes], [catalog] = given["classes"], given["catalog"]
-    truth = gather_ground_truth(plan, classes, catalog.format, given.pop("samples"), dict(given["geometries"]))
+    truth = gather_ground_truth(
+        plan, classes, catalog, given.pop("samples"), dict(given["geometries"]), given["annotations"]
+    )
     detections = read_results(plan, truth) if plan.is_results_file else gather_decoded(plan, truth, given["batches"])
     evaluation = score(plan, truth, detections)
     write_scores(evaluation)

@@ -1,5 +1,6 @@
 import email
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -8,13 +9,15 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, SetupOptions, StandardOptions
+from apache_beam.runners import create_runner
 from packaging.requirements import Requirement
 
 from beam_pipelines import evaluate
 from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.runtime.outcome import innermost_cause
 from beam_pipelines.runtime.worker_package import write_wheel
+from tests.making import put
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 
@@ -151,3 +154,41 @@ PYTHON_TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, i
 )
 def test_a_failed_job_is_told_by_its_innermost_cause(report, cause):
     assert innermost_cause(RuntimeError(report)) == cause
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--runner=FlinkRunner",
+        FLINK_CLUSTER,
+        "--runner=FlinkRunner --output_executable_path=job.jar",
+        "--runner=SparkRunner",
+        "--runner=SparkRunner --spark_master_url=spark://master:7077",
+        "--runner=PrismRunner",
+        "--runner=PortableRunner --job_endpoint=localhost:8099",
+        f"{FLINK_CLUSTER} --environment_type=LOOPBACK",
+    ],
+)
+def test_we_expect_the_workers_that_beam_chooses(flags):
+    options = PipelineOptions(flags.split())
+    create_runner(options.view_as(StandardOptions).runner).default_environment(options)
+    is_loopback = options.view_as(PortableOptions).environment_type == "LOOPBACK"
+
+    assert packages_staged(flags) == ([] if is_loopback else ["shardwright"])
+    if is_loopback:
+        with pytest.raises(InputError, match="would strand the job"):
+            runners.run(print, PipelineOptions(flags.split()), state_folder=None, wait=False)
+
+
+def test_an_image_is_built_for_this_python_and_this_beam(tmp_path):
+    put(tmp_path / "docker", '#!/bin/sh\necho "$@"\n').chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = Path(__file__).parents[2] / "scripts/image.sh"
+
+    asked = subprocess.check_output([script, "gpu", "mine"], env=os.environ | {"PATH": path}, text=True).split()
+
+    versions = (
+        f"PYTHON_VERSION={sys.version_info[0]}.{sys.version_info[1]}",
+        f"BEAM_VERSION={metadata.version('apache-beam')}",
+    )
+    assert {"gpu", "mine", *versions} <= set(asked)

@@ -60,7 +60,7 @@ def test_evaluate_graph_asks_for_a_gpu_for_decoding_alone(dry_run, evaluation):
     assert steps_on_a_gpu(graph)
     assert all("Decode" in step for step in steps_on_a_gpu(graph))
     [hint] = {item.resource_hints.get(ACCELERATOR) for item in graph.environments.values()} - {None}
-    assert hint == b"type:nvidia-l4;count:1;install-nvidia-driver:latest"
+    assert hint == b"type:nvidia-l4;count:1;machine_type:g2-standard-4;install-nvidia-driver:latest"
     assert all(WHEEL in staged_names(environment) for environment in graph.environments.values())
 
 
@@ -74,7 +74,7 @@ def test_predict_graph_asks_for_a_gpu_for_inference_alone(run, dataflow, predict
     hinted = steps_on_a_gpu(beam_runner_api_pb2.Pipeline.FromString(graph.read_bytes()).components)
     assert hinted and all("RunInference" in step for step in hinted)
     [requirements] = (text for name, text in contents(wheel).items() if name.endswith("/METADATA"))
-    assert b"Requires-Dist: onnxruntime-gpu==" in requirements
+    assert b"Requires-Dist: onnxruntime-gpu[cuda,cudnn]==" in requirements
 
 
 def test_evaluate_left_alone_brings_torch_and_never_leaves_its_gpu_idle(run, dataflow, evaluation, tmp_path):

@@ -21,7 +21,7 @@ from transforms_lib.detection import (
 def torchvision_nms(rows, conf=0.001, iou=0.6, max_det=100, single_label=False, agnostic=False):
     """Scores are replaced by their rank under the stated tie rule, which torchvision leaves open."""
     scores = rows[:, 4:5] * rows[:, 5:]
-    wanted = scores > conf
+    wanted = (scores >= conf) & (scores > 0)
     if single_label:
         wanted &= torch.nn.functional.one_hot(scores.argmax(1), scores.shape[1]).bool()
     box, label = wanted.nonzero(as_tuple=True)

@@ -113,9 +113,9 @@ def test_a_dense_scene_and_many_classes_need_no_table_of_all_pairs(metric, monke
         assert (metrics.get("AP") or metrics["mAP"], metrics["best_f1"]["f1"]) == (1, 1)
 
 
-def test_an_image_with_too_many_overlaps_is_refused(monkeypatch):
-    monkeypatch.setattr(overlaps, "MOST_PAIRS_IN_AN_IMAGE", 9_999)
-    with pytest.raises(InputError, match=r"Image 0 has 100 detections and 100 objects, of which over 9,999 pairs"):
+def test_too_many_overlaps_are_refused(monkeypatch):
+    monkeypatch.setattr(overlaps, "FREE_PAIRS", 7_999)
+    with pytest.raises(InputError, match=r"Over 9,999 pairs.*Image 0 has 100 detections and 100 objects"):
         score_voc(*found_exactly(*np.zeros((2, 100), int), np.tile([0.0, 0, 3, 3], (100, 1))))
 
 

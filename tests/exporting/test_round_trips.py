@@ -1,7 +1,6 @@
 """What is exported, as pycocotools, supervision and `convert` read it."""
 
 import json
-import xml.etree.ElementTree as ET
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from beam_pipelines import export
 from tests.making import SIZE, Result, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
@@ -172,10 +172,9 @@ def test_any_mask_is_one_polygon_of_the_same_pixels(mask):
 @pytest.mark.parametrize("encoding", ["png", "raw", "float32"])
 def test_other_encodings_give_the_pixels_as_png(tmp_path, encoding):
     source = coco(tmp_path / "source", files={"1.jpg": encoded(format="PNG")})
-    summary = exported(Result(source, encoding=encoding, normalize="vgg"), tmp_path / "out", to="voc")
+    summary = exported(Result(source, encoding=encoding, normalize="vgg"), tmp_path / "out", to="coco")
 
-    np.testing.assert_array_equal(Image.open(tmp_path / "out" / "JPEGImages" / "1.png"), picture())
-    assert ET.parse(tmp_path / "out" / "Annotations" / "1.xml").findtext("filename") == "1.png"
+    np.testing.assert_array_equal(Image.open(tmp_path / "out" / "train" / "1.png"), picture())
     assert summary["not_held"] == ({"float_pixels": 1} if encoding == "float32" else {})
 
 
@@ -188,3 +187,45 @@ def test_the_classes_of_whole_images_are_said_to_be_left_out(tmp_path):
     assert len(json.loads((tmp_path / "out" / "annotations" / "instances_train.json").read_text())["images"]) == 2
     with pytest.raises(InputError, match="needs keypoints"):
         exported(first, tmp_path / "pose", to="yolo", task="pose")
+
+
+def test_coco_has_no_category_zero_which_cvat_refuses(tmp_path):
+    for number, (name, categories) in enumerate(
+        [
+            ("cat", [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]),
+            ("dog", [{"id": 0, "name": "pets"}, {"id": 1, "name": "dog", "supercategory": "pets"}]),
+        ]
+    ):
+        source = coco(tmp_path / name, annotations=[annotation(category_id=number)], categories=categories)
+        exported(Result(source), tmp_path / f"{name}-coco", to="coco")
+        read = COCO(tmp_path / f"{name}-coco/annotations/instances_train.json")
+        assert min(read.cats) == 1 and [read.cats[item["category_id"]]["name"] for item in read.anns.values()] == [name]
+
+
+def test_pycocotools_scores_the_keypoints_of_an_export(stored, tmp_path):
+    exported(stored, tmp_path, to="coco")
+    truth = COCO(tmp_path / "annotations/instances_train2017.json")
+    scoring = COCOeval(truth, truth.loadRes([item | {"score": 1} for item in truth.anns.values()]), "keypoints")
+    scoring.params.kpt_oks_sigmas = np.full(3, 0.05)
+    scoring.evaluate()
+    assert sorted(item["num_keypoints"] for item in truth.anns.values()) == [0, 0, 0, 2]
+    assert any(each and each["dtMatches"].all() for each in scoring.evalImgs)
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "png", "float32"])
+def test_torchvision_reads_voc_of_any_encoding(tmp_path, encoding):
+    import torchvision
+
+    stored = Result(coco(tmp_path / "source", files={"1.jpg": encoded(format="PNG")}), encoding=encoding)
+    summary = exported(stored, tmp_path / "VOCdevkit/VOC2012", to="voc")
+
+    [(image, target)] = (torchvision.datasets.VOCDetection(tmp_path)[0],)
+    assert np.abs(np.asarray(image, int) - picture()).mean() < 3 and target["annotation"]["object"][0]["name"] == "cat"
+    assert ("lossless_pixels" in summary["not_held"]) == (encoding != "jpeg")
+
+
+@pytest.mark.parametrize("name", ["a\x85b", "a\u2028b", "né", "no"])
+def test_data_yaml_keeps_any_name(tmp_path, name):
+    stored = Result(coco(tmp_path / "source", categories=[{"id": 1, "name": name}]))
+    exported(stored, tmp_path / "out", to="yolo")
+    assert yaml.safe_load((tmp_path / "out/data.yaml").read_text())["names"] == {0: stored.classes[0][2]}

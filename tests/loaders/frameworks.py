@@ -89,6 +89,36 @@ def with_accelerate(path):
     return seen | {"scores": [evaluator.compute()]}
 
 
+def with_state_loaded_before(path):
+    """The epoch after the resumed one must follow it, with no further call."""
+    stopped = training_loader(path)
+    stopped.set_epoch(1)
+    next(iter(stopped))
+    accelerator, fabric = Accelerator(cpu=True), lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
+    fabric.launch()
+    resumed = {}
+    for name, prepare in (("accelerate", accelerator.prepare), ("fabric", fabric.setup_dataloaders)):
+        loader = training_loader(path)
+        loader.load_state_dict(stopped.state_dict())
+        resumed[name] = _passes(prepare(loader), 2)
+    loader = accelerator.prepare(training_loader(path))
+    rest = accelerator.skip_first_batches(loader, 1)
+    rest.set_epoch(1)
+    return resumed | {"skipped": _passes(rest, 1) + _passes(loader, 1)}
+
+
+class OneReplica(lightning.pytorch.strategies.DDPStrategy):
+    """It answers as ModelParallelStrategy does for one model over two devices, which needs GPUs."""
+
+    distributed_sampler_kwargs = property(lambda self: {"num_replicas": 1, "rank": 0})
+
+
+def with_one_replica(path):
+    options = {"devices": 2, "max_epochs": 1, "limit_val_batches": 0, "enable_checkpointing": False, **QUIET}
+    lightning.Trainer(strategy=OneReplica(), **options).fit(model := Model(), training_loader(path))
+    return model.seen
+
+
 def _passes(loader, count):
     return [described(*batch) for _ in range(count) for batch in loader]
 
@@ -119,6 +149,8 @@ if __name__ == "__main__":
         "lightning": with_lightning(path, folder),
         "torch": with_torch_alone(path),
         "accelerate": with_accelerate(path),
+        "loaded before": with_state_loaded_before(path),
+        "one replica": with_one_replica(path),
         "transformers": with_transformers(path, folder),
     }
     (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(found))

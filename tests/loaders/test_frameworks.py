@@ -67,6 +67,31 @@ def test_a_framework_gives_the_batches_and_the_figures_of_a_bare_loop(painted, r
         assert rank[framework]["scores"][-1] == evaluator.compute()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["accelerate", "fabric", "skipped"])
+def test_a_wrapper_that_counts_its_own_passes_goes_on_from_the_resumed_epoch(ranks, way):
+    for rank in ranks:
+        assert rank["loaded before"][way] == rank["torch"]["seen"][STEPS + 1 :]
+
+
+@pytest.mark.slow
+def test_ranks_that_share_a_model_get_the_same_batches(painted, ranks):
+    assert (
+        ranks[0]["one replica"] == ranks[1]["one replica"] == [described(*each) for each in training_loader(painted())]
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_prediction_writer_is_told_the_records_of_each_batch(painted):
+    class Writer(lightning.pytorch.callbacks.BasePredictionWriter):
+        def write_on_batch_end(self, trainer, module, prediction, positions, *_):
+            written.append(([name for name, _ in prediction], [loader.dataset[at].id for at in positions]))
+
+    written, loader = [], training_loader(painted())
+    lightning.Trainer(callbacks=[Writer("batch")], enable_checkpointing=False, **QUIET).predict(Model(), loader)
+    assert len(written) == len(loader) and all(predicted == told for predicted, told in written)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("in_a_hook", [False, True])
 def test_lightning_can_build_a_loader_again_to_predict_and_to_overfit(painted, in_a_hook):

@@ -194,7 +194,7 @@ def test_a_wrong_fit_is_scored_as_given_and_warned_of(run, expected, changes, mi
 @pytest.mark.parametrize(
     ("reorder", "advice"),
     [
-        (lambda names: names[1:] + names[:1], "each class taken for the one before"),
+        (lambda names: names[1:] + names[:1], "--numbering index-from-1"),
         (lambda names: names[-1:] + names[:-1], "each class taken for the next one"),
         (sorted, "alphabetical order"),
         (lambda names: names[7:] + names[:7], "another order, such as 0 for person"),
@@ -216,13 +216,13 @@ def test_a_wrong_class_order_is_warned_of(run, data, tmp_path, reorder, advice):
     metrics = run(truth=tmp_path / "truth.json")
 
     assert metrics["AP50"] < 0.05
-    assert advice in metrics["warnings"][0] and "--names" in metrics["warnings"][0]
+    assert advice in metrics["warnings"][0] and ("--names" in metrics["warnings"][0] or "--" in advice)
     assert "--resize" not in metrics["warnings"][0]
 
 
 def test_no_detections_score_zero(run, few, tmp_path):
     (tmp_path / "none.json").write_text("[]")
-    for metrics in (run(outputs=few, subset=True, conf=1), run(outputs=tmp_path / "none.json")):
+    for metrics in (run(outputs=few, subset=True, conf=1), run(outputs=tmp_path / "none.json", subset=False)):
         assert (metrics["detections"], metrics["AP"], metrics["AR100"], metrics["warnings"]) == (0, 0, 0, [])
 
 

@@ -88,7 +88,9 @@ def test_images_dropped_in_conversion_are_left_out_and_counted(data, tmp_path):
     metrics = evaluate(tmp_path / "heads", dataset=dataset, out=tmp_path / "out", **PERFECT)
 
     assert (metrics["mAP"], metrics["images"], metrics["images_left_out"]) == (1, 6, 1)
-    assert metrics["warnings"] == [f"Left out 1 images that were dropped in conversion: {damaged.stem}."]
+    assert metrics["warnings"] == [
+        f"Left out 1 images that were dropped in conversion, or added since: {damaged.stem}."
+    ]
 
 
 def differing_sizes(folder, count):

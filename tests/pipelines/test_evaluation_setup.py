@@ -183,7 +183,10 @@ def test_results_in_a_datasets_pixels_or_labels(run, few_classes, tmp_path, resi
 
     wrong, right = run(results, dataset=few_classes), run(results, dataset=few_classes, **flags)
 
-    assert wrong["AP"] < 0.1 and advised(wrong["warnings"][-1]) == flags
+    if resized:
+        assert wrong["AP"] < 0.1 and advised(wrong["warnings"][-1]) == flags
+    else:  # which the matches settle
+        assert wrong["AP"] == 1 and "--numbering dataset" in wrong["warnings"][0]
     assert (right["AP"], right["warnings"]) == (1, [])
 
 

@@ -22,9 +22,9 @@ from tests.making import (
 )
 from transforms_lib import open_dataset, storage
 from transforms_lib.converting import publishing
-from transforms_lib.converting.locking import locked
 from transforms_lib.errors import InputError, TooManyDroppedError
 from transforms_lib.shards.verifying import verify
+from transforms_lib.storage.output_folder import OutputFolder
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ def test_the_source_is_never_the_output(source, tmp_path):
 
 
 def test_a_second_run_is_kept_out(source, out):
-    with locked(str(out)), pytest.raises(InputError, match="Another run is writing"):
+    with OutputFolder(str(out)).locked(), pytest.raises(InputError, match="Another run is writing"):
         Result(source, out)
 
 

@@ -22,7 +22,8 @@ def test_an_export_with_metadata_needs_only_the_dataset(data, coco64, tmp_path, 
 
     printed = capsys.readouterr()
     metrics = json.loads(printed.out)
-    assert (metrics["AP"], metrics["images"], metrics["warnings"]) == (pytest.approx(0.201047, abs=1e-5), 64, [])
+    # The figure is that of pycocotools, for the predictions.json of Ultralytics 8.4.190.
+    assert (metrics["AP"], metrics["images"], metrics["warnings"]) == (pytest.approx(0.191866, abs=1e-3), 64, [])
     assert "--head yolov8 --resize letterbox --size 320x320 --align center" in printed.err
     assert not list(tmp_path.glob(".*"))
 
@@ -104,8 +105,7 @@ def test_flags_come_before_a_protocol_and_a_protocol_before_the_model(dataset, t
         settings = completed(model, dataset, **flags)
         return settings.size, settings.align, settings.fill, settings.stride, settings.iou, settings.max_det
 
-    assert values() == ((96, 64), "center", 114, None, 0.6, 100)
-    assert values(protocol="ultralytics") == ((96, 64), "center", 114, 32, 0.7, 300)
+    assert values() == values(protocol="ultralytics") == ((96, 64), "center", 114, 32, 0.7, 300)
     assert values(protocol="yolox", size=128, fill=0) == ((128, 128), "top-left", 0, None, 0.65, 1000)
 
 

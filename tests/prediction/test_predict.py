@@ -76,10 +76,10 @@ def test_the_model_is_loaded_once_and_given_batches(dataset, tmp_path, monkeypat
 def test_the_next_batch_is_read_while_the_model_runs(dataset, tmp_path, monkeypatch):
     read, running, overlapped = Images.read, threading.Event(), threading.Event()
 
-    def late_read(self, positions):
+    def late_read(self, positions, canvases):
         if positions.start and running.wait(30):
             overlapped.set()
-        return read(self, positions)
+        return read(self, positions, canvases)
 
     def model(images):
         running.set()

@@ -6,9 +6,6 @@ Run it with the release's own code, from a checkout of that commit:
 """
 
 import dataclasses
-import importlib
-import inspect
-import itertools
 import json
 import os
 import shutil
@@ -28,21 +25,6 @@ COMMANDS = {  # dataset: source, settings
     "floats": ("coco", {"resize": "stretch", "size": 12, "crop": 8, "encoding": "float16", "normalize": "imagenet"}),
     "voc": ("voc", {**SMALL, "masks": True, "encoding": "png"}),
     "folders": ("folders", {"resize": "longest", "size": 16, "encoding": "raw"}),
-}
-WITH_ALL = [
-    "beam_pipelines",
-    "transforms_lib",
-    "transforms_lib.detection",
-    "transforms_lib.images.transforms",
-    "transforms_lib.loaders.pytorch",
-    "transforms_lib.loaders.tfdata",
-    "transforms_lib.reports.inspection",
-    "transforms_lib.storage",
-]
-IN_THE_MANUAL = {
-    "transforms_lib.errors": ["ShardwrightError", "StorageError", "InputError", "TooManyDroppedError"],
-    "transforms_lib.records": ["Object", "Sample"],
-    "transforms_lib.storage": ["stat", "absolute"],
 }
 
 
@@ -76,41 +58,6 @@ def _made(path):
     return path
 
 
-def offer(value):
-    """The parameters of a function or class, with their defaults, and a class's public attributes."""
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        parameters = ()
-    described = {"parameters": [[item.name, item.kind.name, _default(item)] for item in parameters]}
-    if inspect.isclass(value):
-        ours = [base for base in value.__mro__ if base.__module__.startswith(("beam_pipelines", "transforms_lib"))]
-        described["attributes"] = sorted({name for base in ours for name in vars(base) if name[0] != "_"})
-    return described
-
-
-def _default(parameter):
-    if parameter.default is parameter.empty:
-        return None
-    return repr(parameter.default) if isinstance(parameter.default, str | int | float | None) else "..."
-
-
-def offered_names():
-    names = {module: list(importlib.import_module(module).__all__) for module in WITH_ALL}
-    for module, more in IN_THE_MANUAL.items():
-        names.setdefault(module, []).extend(more)
-    offered = {
-        f"{module}:{name}": offer(getattr(importlib.import_module(module), name))
-        for module in names
-        for name in names[module]
-    }
-    sample = offered["transforms_lib.records:Sample"]  # from `objects_read` on, its fields are planning's own
-    own = list(itertools.dropwhile(lambda name: name != "objects_read", (item[0] for item in sample["parameters"])))
-    sample["parameters"] = sample["parameters"][: -len(own)]
-    sample["attributes"] = [name for name in sample["attributes"] if name not in own]
-    return offered
-
-
 def offered_flags():
     """For each command, its flags with the choices that its help shows."""
     from beam_pipelines.cli import shardwright
@@ -138,7 +85,7 @@ def main(target):
     with tarfile.open(f"{target}.tar.xz", "w:xz") as archive:
         archive.add(WORK, ".")
     defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
-    offered = {"flags": offered_flags(), "names": offered_names(), "defaults": {"convert": defaults}}
+    offered = {"flags": offered_flags(), "defaults": {"convert": defaults}}
     lines = (f" {json.dumps([kind, *item])}" for kind, items in offered.items() for item in items.items())
     Path(f"{target}.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 

@@ -81,5 +81,7 @@ def test_a_fresh_run_writes_the_same_bytes(release, name, manifest, again, tmp_p
         pytest.skip("Other codecs write other bytes.")
     again(tmp_path / "fresh")
     written = json.loads((tmp_path / "fresh/manifest.json").read_text())
+    for split in written["splits"].values():
+        del split["most_objects"]
     aside = {"source": None, "decisions": None}
     assert written | aside == manifest | aside  # which has every other file's checksum

@@ -138,7 +138,7 @@ def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: 
         chunk.ids.captions.append(len(sample.captions))
         chunk.ids.digest.append(image_digest(record.image))
     for position, note in enumerate(notes):
-        line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail)
+        line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail, object=note.object)
         if note.action == "dropped_image":
             dropped_in_placing = sum(other.action == "dropped_object" for other in notes[len(sample.notes) : position])
             line.objects = len(sample.objects) - dropped_in_placing

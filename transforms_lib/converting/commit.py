@@ -8,7 +8,6 @@ import tenacity
 
 from transforms_lib import storage
 from transforms_lib.converting import publishing, state
-from transforms_lib.converting.drafts import write_file
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.outcome import Losses, why_unbelievable
@@ -24,13 +23,13 @@ from transforms_lib.shards.format import Format
 from transforms_lib.shards.manifest import (
     KEPT_IDS,
     LEDGER,
-    STATE,
     Contents,
     FileEntry,
     Manifest,
     SourceInfo,
     Split,
 )
+from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
 
 _PARALLEL_REQUESTS = 16
 _PARALLEL_RETYPES = 4
@@ -51,7 +50,7 @@ def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Su
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
         reraise=True,
     )
-    with state.noticing_removal(job.output):
+    with job.folder.noticing_removal():
         return attempts(_commit, job, plan, list(done), repeated)
 
 
@@ -62,8 +61,8 @@ def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summa
         shards = _publish(job, plan, plan.folder, shards, repeated)
     manifest, finished = publishing.settle(job.output), state.find_finished(job.output)
     if not (manifest and finished) or manifest.staging:
-        raise state.removed(job.output)
-    claim = state.read_claim(job.output)
+        raise job.folder.removed()
+    claim = job.folder.read_claim()
     is_ours = claim.plan == finished.plan and claim.folder in ("", finished.folder)
     if is_ours or not may_be_running(claim, job):
         publishing.tidy(job.output, manifest, finished, claim)
@@ -85,7 +84,7 @@ def _was_overtaken(error: BaseException, job: Job, plan: Plan) -> bool:
 
 def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -> Shards:
     """Gives the shards as they were published."""
-    claim = state.check_claim(job.output, plan.fingerprint)
+    claim = job.folder.check_claim(plan.fingerprint)
     files, contents = ShardFiles(job, plan, folder), plan.contents
     if job.step:
         contents = _with_step_fields(job, contents, shards.values(), claim)
@@ -95,9 +94,9 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
     receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
     losses = Losses()
-    manifest.files.append(write_file(folder, LEDGER, _ledger(files, receipts, losses)))
+    manifest.files.append(_write(folder, LEDGER, _ledger(files, receipts, losses)))
     if excess := why_unbelievable(job.settings, plan.catalog, manifest, losses):
-        state.end_claim(job.output, claim)
+        job.folder.end_claim(claim)
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
     manifest.files += _write_metadata(plan, folder, manifest)
     names = [*(file.path for file in manifest.all_files), *(receipt_path(*key) for key in plan.keys)]
@@ -106,14 +105,14 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
     return shards
 
 
-def _with_step_fields(job: Job, contents: Contents, shards: Iterable[ShardDone], claim: state.Claim) -> Contents:
+def _with_step_fields(job: Job, contents: Contents, shards: Iterable[ShardDone], claim: Claim) -> Contents:
     kinds = FieldKinds()
     for shard in shards:
         kinds.merge(shard.receipt.fields)
     try:
         return kinds.typed(contents)
     except InputError:
-        state.end_claim(job.output, claim)
+        job.folder.end_claim(claim)
         raise
 
 
@@ -130,7 +129,7 @@ def _checked_receipts(plan: Plan, folder: str, shards: Shards) -> list[Receipt]:
 
 
 def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt], repeated: int) -> Manifest:
-    splits = {name: Split() for name in plan.layouts}
+    splits = {name: Split(most_objects=plan.most_objects.get(name, 0)) for name in plan.layouts}
     files = []
     for receipt in receipts:
         splits[receipt.split].add(receipt.counts)
@@ -179,4 +178,9 @@ def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEnt
         contents[KEPT_IDS] = msgspec.json.encode(plan.catalog.kept_ids)
     for format in (Format.of(name, manifest) for name in plan.formats):
         contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
-    return [write_file(folder, name, [data]) for name, data in contents.items()]
+    return [_write(folder, name, [data]) for name, data in contents.items()]
+
+
+def _write(folder: str, name: str, pieces: Iterable[bytes]) -> FileEntry:
+    written = OutputFolder(folder).write(name, pieces)
+    return FileEntry(name, written.size, written.sha256)

@@ -18,7 +18,7 @@ _SAMPLE_ROW = (
     *("notes", "listed", "objects_read", "previous_shard", "words", "tokens", "label"),
 )
 _OBJECT_ROW = Object.__struct_fields__[:10]  # `name` to `keypoints`, whose order is released as that of its arguments
-_OBJECTS_AT = _SAMPLE_ROW.index("objects")
+_OBJECTS_AT, _NOTES_AT = map(_SAMPLE_ROW.index, ("objects", "notes"))
 _sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.itemgetter(slice(len(_OBJECT_ROW)))
 _IN_NO_SHARD = ("keypoint_names", "mask_values", "former_id", "group", "copy_of", "step_result")
 _LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, _IN_NO_SHARD))
@@ -32,6 +32,7 @@ def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
     """The annotations, and the files' sizes and stamps. Neither says where the source lies."""
     row = list(_sample_row(msgspec.structs.replace(sample, image=None, class_mask=None, previous_shard=None)))
     row[_OBJECTS_AT] = list(map(_object_row, map(msgspec.structs.astuple, sample.objects)))
+    row[_NOTES_AT] = [(note.action, note.reason, note.detail) for note in sample.notes]
     row += [(name, value) for name in _LATER_IN_SAMPLE if (value := getattr(sample, name))]
     for name, get in _LATER_IN_OBJECT.items():
         if any(map(get, sample.objects)):

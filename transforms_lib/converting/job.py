@@ -19,6 +19,7 @@ from transforms_lib.selecting.hashing import Hasher
 from transforms_lib.selecting.merging import Sources, name_sources, source_paths
 from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import VOCABULARY, Decisions, Manifest, find_manifest
+from transforms_lib.storage.output_folder import OutputFolder
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -88,6 +89,10 @@ class Job:
             formats = {name: Decisions(each.format) for name, each in earlier.decisions.items()}
             earlier = dataclasses.replace(earlier, decisions=formats)  # the rest may have come from a flag that is gone
         return dataclasses.replace(earlier, sides=lasting_sides(manifest, self.settings, self.old is not None))
+
+    @property
+    def folder(self) -> OutputFolder:
+        return OutputFolder(self.output)
 
     @property
     def sources(self) -> tuple[str, ...]:

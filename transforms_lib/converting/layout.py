@@ -5,10 +5,12 @@ first rank, so no worker sorts a whole split: a bucket goes to each shard that i
 the shard keeps its own.
 """
 
+import bisect
 import hashlib
 import itertools
 import math
 import struct
+from array import array
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -39,14 +41,22 @@ class SplitLayout(msgspec.Struct):
     new_shards: int
     aside_groups: int
     new_samples: int
-    first_ranks: bytes  # of each bucket, packed: Beam weighs a side input by visiting every object in it
+    # Packed, since Beam weighs a side input by visiting every object in it.
+    buckets: bytes  # those that have samples, in order
+    first_ranks: bytes  # of each of those, and last the total
 
     @classmethod
-    def of(cls, buckets: Mapping[int, int], aside: int, kept_shards: int, new_shards: int, seed: int) -> "SplitLayout":
-        counts = np.zeros(BUCKETS + 1, "<u8")
-        counts[1:][list(buckets)] = list(buckets.values())
-        total, first_ranks = int(counts.sum()), counts.cumsum(out=counts).tobytes()
-        return cls(seed, kept_shards, min(new_shards, total), math.ceil(aside / _ASIDE_GROUP), total, first_ranks)
+    def of(cls, counts: Mapping[int, int], aside: int, kept_shards: int, new_shards: int, seed: int) -> "SplitLayout":
+        buckets = sorted(counts)
+        ranks = array("Q", itertools.accumulate(map(counts.__getitem__, buckets), initial=0))
+        groups, packed = math.ceil(aside / _ASIDE_GROUP), (array("H", buckets).tobytes(), ranks.tobytes())
+        return cls(seed, kept_shards, min(new_shards, ranks[-1]), groups, ranks[-1], *packed)
+
+    def to_json(self) -> bytes:
+        """With a rank for every bucket, which is the form on which the fingerprints of stored plans rest."""
+        places = np.frombuffer(self.buckets, np.uint16).searchsorted(np.arange(BUCKETS + 1))
+        values = msgspec.structs.asdict(self) | {"first_ranks": np.frombuffer(self.first_ranks, "Q")[places].tobytes()}
+        return msgspec.json.encode({name: value for name, value in values.items() if name != "buckets"})
 
     @property
     def shards(self) -> int:
@@ -77,7 +87,8 @@ class SplitLayout(msgspec.Struct):
 
     def _bucket_ranks(self, sample: Sample) -> tuple[int, ...]:
         """The first rank of the sample's bucket, and that of the next."""
-        return struct.unpack_from("<2Q", self.first_ranks, 8 * bucket_of(sample.id, self.seed))
+        place = bisect.bisect_left(memoryview(self.buckets).cast("H"), bucket_of(sample.id, self.seed))
+        return struct.unpack_from("2Q", self.first_ranks, 8 * place)
 
     def _shard_of(self, rank: int) -> int:
         return self.kept_shards + rank * self.new_shards // self.new_samples

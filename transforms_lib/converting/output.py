@@ -8,17 +8,17 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.converting import publishing, state
 from transforms_lib.converting.corrections import has_lost_alpha
-from transforms_lib.converting.drafts import is_draft
 from transforms_lib.converting.fingerprints import Identity, digest
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
-from transforms_lib.converting.state import Claim, Finished
+from transforms_lib.converting.state import Finished
 from transforms_lib.errors import InputError
-from transforms_lib.shards.manifest import MANIFEST, STATE, Manifest, find_manifest
+from transforms_lib.shards.manifest import MANIFEST, Manifest, find_manifest
 from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.files.archives import is_zip
 from transforms_lib.sources.files.listing import folder_of_images
 from transforms_lib.storage.folders import last_change
+from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, is_draft
 
 
 def refuse_unfit(job: Job) -> None:
@@ -26,8 +26,7 @@ def refuse_unfit(job: Job) -> None:
     for path in filter(None, (*job.sources, job.settings.images, job.settings.reuse)):
         if storage.lies_in(path, job.output):
             raise InputError(f"OUTPUT {job.output} holds the input {path}. Choose a new or empty folder.")
-    if storage.stat(job.output):
-        raise InputError(f"OUTPUT {job.output} is a file. Choose a new or empty folder.")
+    job.folder.refuse_if_file()
     present = [name for name in storage.listing(job.output) if not name.startswith(f"{STATE}/")]
     ours = _our_files(job.output) if present else set()
     if foreign := [name for name in present if name not in ours and not _is_litter(name)]:
@@ -42,7 +41,7 @@ def _is_litter(name: str) -> bool:
 
 
 def _our_files(output: str) -> set[str]:
-    claim = state.find_claim(output)
+    claim = OutputFolder(output).find_claim()
     if claim:
         return set(claim.files)
     with contextlib.suppress(InputError):  # then it is someone else's manifest.json
@@ -54,7 +53,7 @@ def _our_files(output: str) -> set[str]:
 def claim_output(job: Job, plan: Plan) -> None:
     """Give the plan its folder, unless the output already is this dataset."""
     refuse_unfit(job)
-    old, earlier, staging = _settled_manifest(job.output), state.find_claim(job.output), ""
+    old, earlier, staging = _settled_manifest(job.output), job.folder.find_claim(), ""
     if storage.stat(storage.join(job.output, MANIFEST)):
         finished = state.find_finished(job.output)
         is_same = finished is not None and not finished.identity.differences(plan.identity)
@@ -77,11 +76,11 @@ def claim_output(job: Job, plan: Plan) -> None:
         raise _busy(job.output)
     ours = sorted(_our_files(job.output).union(plan.files))
     claim = Claim(plan.fingerprint, staging, ours, "locked" if job.has_lock else "running", job.parent)
-    with state.noticing_removal(job.output):
+    with job.folder.noticing_removal():
         try:
-            state.write_claim(job.output, claim, exclusive=not storage.stat(storage.join(job.output, state.CLAIM)))
+            job.folder.write_claim(claim, exclusive=not storage.stat(job.folder.file(job.folder.claim_name)))
         except FileExistsError:
-            if state.read_claim(job.output).plan != plan.fingerprint:
+            if job.folder.read_claim().plan != plan.fingerprint:
                 raise _busy(job.output) from None
     plan.folder = storage.join(job.output, staging).rstrip("/")
 

@@ -3,11 +3,11 @@
 import re
 
 from transforms_lib import storage
-from transforms_lib.converting.state import find_claim
 from transforms_lib.errors import InputError
 from transforms_lib.shards.manifest import MANIFEST
 from transforms_lib.shards.snapshot import Snapshot
 from transforms_lib.storage.folders import resolved, subfolders
+from transforms_lib.storage.output_folder import OutputFolder
 
 
 def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
@@ -21,7 +21,7 @@ def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
         return resolved(reuse), None
     paths = (storage.join(reuse, name) for name in sorted(subfolders(reuse), key=_age, reverse=True))
     others = [path for path in paths if not storage.lies_in(output, path)]
-    claim = find_claim(output)
+    claim = OutputFolder(output).find_claim()
     recorded = claim.parent if claim else None
     if recorded == "":
         return None, recorded

@@ -8,8 +8,10 @@ from transforms_lib.converting.screening import describe
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.runs import map_runs
-from transforms_lib.records import Note, Object, StoredObject
+from transforms_lib.records import FilteredObject, Note, Object, StoredObject
 from transforms_lib.shards.manifest import Contents
+
+TOO_SMALL = "box_too_small"
 
 _ROUNDING = 0.5  # a box that is past the edge by less than this many pixels is not worth a ledger line
 _MOSTLY_INSIDE = 0.9
@@ -38,7 +40,9 @@ def place_objects(
             notes.append(Note("dropped_object", reason, f"{describe(item)} has no area in the stored image"))
             continue
         if least_side and (side := round(min(box[2] - box[0], box[3] - box[1]), _DECIMALS)) < least_side:
-            notes.append(Note("dropped_object", "box_too_small", f"{describe(item)} has a stored side of {side:g}"))
+            stated = item.name or "", item.label, (x1, y1, x2, y2), item.area, bool(item.crowd), bool(item.difficult)
+            detail = f"{describe(item)} has a stored side of {side:g}"
+            notes.append(Note("dropped_object", TOO_SMALL, detail, FilteredObject(*stated)))
             continue
         if max(-x1, -y1, x2 - width, y2 - height) >= _ROUNDING:
             notes.append(Note("repaired", "box_clipped", f"{describe(item)} was clipped to {width}x{height}"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import importlib.metadata
 from functools import cached_property
 from typing import NamedTuple
@@ -74,6 +75,7 @@ class Plan:
     codecs: dict[str, str]
     warnings: list[str]
     absent_images: int
+    most_objects: dict[str, int] = dataclasses.field(default_factory=dict)  # in one image, by split
     clashing_ids: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)  # by split, once they are found
     folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
     masks: dict[str, tuple[bytes, bytes]] = dataclasses.field(default_factory=dict)  # labels and values, by source
@@ -87,7 +89,12 @@ class Plan:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([self.identity, self.codecs, self.layouts])
+        """That of `[identity, codecs, layouts]` as JSON, of which only one layout is in memory at a time."""
+        sha256 = hashlib.sha256(msgspec.json.encode([self.identity, self.codecs])[:-1] + b",{")
+        for place, (split, layout) in enumerate(self.layouts.items()):
+            sha256.update(b"," * bool(place) + msgspec.json.encode(split) + b":" + layout.to_json())
+        sha256.update(b"}]")
+        return sha256.hexdigest()[:32]
 
     @cached_property
     def contested_prefixes(self) -> tuple[str, ...]:
@@ -174,6 +181,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan
     absent = sum(split.absent for split in splits.values())
     labelling = classes, keypoint_names, vocabulary, contents
     plan = Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
+    plan.most_objects = statistics.most_objects
     plan.catalog = replace(catalog, categories=[])
     meanings = catalog.mask_classes if contents.class_masks else {}
     if meanings and not (job.merged or settings.rename):  # or joining the classes has worked them out

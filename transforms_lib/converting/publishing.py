@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting import state
-from transforms_lib.converting.drafts import copy_file, is_draft, write_durably
-from transforms_lib.converting.state import Claim, Finished
+from transforms_lib.converting.state import Finished
 from transforms_lib.shards.checksums import CHECKSUMS, checksums_path
-from transforms_lib.shards.manifest import MANIFEST, STATE, Manifest, find_manifest
+from transforms_lib.shards.manifest import MANIFEST, Manifest, find_manifest
 from transforms_lib.storage import folders
+from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, copy_file, is_draft
 
 _PARALLEL_REQUESTS = 16
 _PASSING_STATE = (state.STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
@@ -33,11 +33,11 @@ def publish(root: str, manifest: Manifest, finished: Finished) -> None:
         folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.stamps])
         state.write_finished(storage.join(root, finished.folder), finished)
     else:
-        _record(root, finished, state.check_claim(root, finished.plan))
+        _record(root, finished, OutputFolder(root).check_claim(finished.plan))
     content = manifest.staged(finished.folder).to_json()
-    state.check_claim(root, finished.plan)
+    OutputFolder(root).check_claim(finished.plan)
     if not is_published(root, finished.plan, finished.folder):
-        write_durably(root, MANIFEST, content)
+        OutputFolder(root).commit(MANIFEST, content)
 
 
 def settle(root: str) -> Manifest | None:
@@ -45,7 +45,7 @@ def settle(root: str) -> Manifest | None:
     manifest = find_manifest(root)
     if not (manifest and manifest.staging):
         return manifest
-    folder, claim = storage.join(root, manifest.staging), state.find_claim(root)
+    folder, claim = storage.join(root, manifest.staging), OutputFolder(root).find_claim()
     staged, finished = state.find_finished(folder), state.find_finished(root)
     if not (finished and finished.folder == manifest.staging):
         if not (staged and claim):
@@ -54,7 +54,7 @@ def settle(root: str) -> Manifest | None:
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
             list(threads.map(copy_file, origins, paths))
         _record(root, staged, claim)
-    write_durably(root, MANIFEST, manifest.settled().to_json())
+    OutputFolder(root).commit(MANIFEST, manifest.settled().to_json())
     return manifest.settled()
 
 
@@ -62,11 +62,11 @@ def _record(root: str, finished: Finished, claim: Claim) -> None:
     """Remove what only an earlier dataset had, and note that this one's files are in place and on disk."""
     present = storage.listing(root)
     if not present.keys() >= finished.stamps.keys():
-        raise state.removed(root)
+        raise OutputFolder(root).removed()
     _delete(root, present.keys() & set(claim.files).difference(finished.stamps, [MANIFEST]))
     folders.remove_emptied(root, claim.files)
     folders.sync_names(root, finished.stamps)
-    state.check_claim(root, claim.plan)
+    OutputFolder(root).check_claim(claim.plan)
     state.write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
 
 
@@ -79,8 +79,8 @@ def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> Non
     storage.prune(storage.join(root, STATE))
     files = [*sorted(name for name in finished.stamps if not name.startswith(f"{STATE}/")), MANIFEST]
     ended = Claim(finished.plan, "", files, "ended", claim.parent)
-    if ended != state.check_claim(root, claim.plan):
-        state.write_claim(root, ended)
+    if ended != OutputFolder(root).check_claim(claim.plan):
+        OutputFolder(root).write_claim(ended)
 
 
 def _delete(root: str, names: Iterable[str]) -> None:

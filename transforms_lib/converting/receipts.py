@@ -5,8 +5,9 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.converting.fields import FieldKinds
 from transforms_lib.shards.format import format_class
-from transforms_lib.shards.manifest import STATE, Contents, Counts, FileEntry, LedgerLine, ReasonCount, ShardEntry
+from transforms_lib.shards.manifest import Contents, Counts, FileEntry, LedgerLine, ReasonCount, ShardEntry
 from transforms_lib.shards.verifying import sha256_of
+from transforms_lib.storage.output_folder import STATE
 
 IDS = "ids"
 

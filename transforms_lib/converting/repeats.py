@@ -7,8 +7,8 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.converting.receipts import IDS, Receipt
-from transforms_lib.converting.state import noticing_removal
 from transforms_lib.shards.manifest import ShardIds
+from transforms_lib.storage.output_folder import OutputFolder
 
 
 def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -16,7 +16,7 @@ def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tupl
     if IDS not in receipt.files:
         return
     name = receipt.files[IDS].path
-    with noticing_removal(output):
+    with OutputFolder(output).noticing_removal():
         try:
             content = storage.read(storage.join(folder, name))
         except FileNotFoundError:  # a runner repeats this step after the commit has moved the file

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.chunks import Batches, Encoder
-from transforms_lib.converting.drafts import Draft, drafting
 from transforms_lib.converting.job import Job
 from transforms_lib.converting.plan import Plan
 from transforms_lib.converting.receipts import (
@@ -22,13 +21,13 @@ from transforms_lib.converting.receipts import (
     index_role,
     receipt_path,
 )
-from transforms_lib.converting.state import check_claim
 from transforms_lib.errors import ShardwrightError, StorageError
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards.checksums import BlockSums, checksums_path
 from transforms_lib.shards.field_types import restore_fields
 from transforms_lib.shards.format import Shard, Sink
 from transforms_lib.shards.manifest import Contents, ShardIds
+from transforms_lib.storage.output_folder import Draft, OutputFolder
 
 CHUNK_BYTES = 2 << 20
 
@@ -46,7 +45,9 @@ class ShardFiles:
         """By role. `ids` is read once all the batches have been."""
         paths = self.plan.paths(encoder.split, number)
         with contextlib.ExitStack() as stack:
-            drafts = {role: stack.enter_context(drafting(self.folder, name)) for role, name in paths.items()}
+            drafts = {
+                role: stack.enter_context(OutputFolder(self.folder).drafting(name)) for role, name in paths.items()
+            }
             sums = {name: BlockSums() for name in encoder.formats if paths}
             writers = {name: encoder.formats[name].writer(_sink(drafts[name], sums[name])) for name in sums}
             for batch in batches:
@@ -56,8 +57,8 @@ class ShardFiles:
                 drafts[index_role(name)].write(writer.close())
             if paths:
                 drafts[IDS].write(msgspec.json.encode(ids))
-            check_claim(self.job.output, self.plan.fingerprint)
-        files = {role: draft.describe(paths[role]) for role, draft in drafts.items()}
+            self.job.folder.check_claim(self.plan.fingerprint)
+        files = {role: WrittenFile(paths[role], draft.size, draft.sha256) for role, draft in drafts.items()}
         for name in sums:
             storage.write(storage.join(self.job.output, checksums_path(files[name].sha256)), sums[name].to_bytes())
         return files

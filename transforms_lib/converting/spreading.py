@@ -13,7 +13,6 @@ from transforms_lib.converting.chunks import Chunk
 from transforms_lib.converting.commit import unpacked_in
 from transforms_lib.converting.plan import PlannedShard
 from transforms_lib.converting.receipts import ShardDone
-from transforms_lib.converting.state import noticing_removal
 from transforms_lib.converting.writing import Heading, ShardWriter
 from transforms_lib.parcels import SAMPLES, Packer, Parcel
 from transforms_lib.processes import Portable
@@ -59,7 +58,9 @@ def divide(shards: list[PlannedShard], workers: int) -> tuple[list[PlannedShard]
 def _write_together(call: Portable, shard: PlannedShard, pool: Workers, advance: Callable[[int], None]) -> ShardDone:
     heading, runs = pool.submit(call, (_cut, shard, pool.count)).result()
     chunks = list(pool.map(call, ((_render, heading.split, run) for run in runs), advance))
-    return pool.submit(call, (_assemble, heading, chunks)).result()
+    done = pool.submit(call, (_assemble, heading, chunks)).result()
+    parcels.discard(chunks)  # only now, as a worker that dies leaves the same call to another
+    return done
 
 
 # The rest runs in the worker processes.
@@ -67,7 +68,7 @@ def _write_together(call: Portable, shard: PlannedShard, pool: Workers, advance:
 
 def _call(writer: ShardWriter, task: tuple[Any, ...]) -> Any:
     function, *arguments = task
-    with noticing_removal(writer.job.output):
+    with writer.job.folder.noticing_removal():
         return function(writer, *arguments)
 
 
@@ -85,4 +86,4 @@ def _render(writer: ShardWriter, split: str, run: Parcel) -> Parcel:
 
 
 def _assemble(writer: ShardWriter, heading: Heading, chunks: list[Parcel]) -> ShardDone:
-    return writer.assemble(heading, (chunk for parcel in chunks for chunk in _CHUNKS.take(parcel)))
+    return writer.assemble(heading, _CHUNKS.unpack_all(chunks))

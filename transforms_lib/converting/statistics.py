@@ -48,6 +48,7 @@ class DatasetStatistics:
     used: set[Use] = dataclasses.field(default_factory=set)
     present: set[str] = dataclasses.field(default_factory=set)  # `box_traits`, and the fields of Contents
     keypoints: int = 0
+    most_objects: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # by split
     fields: FieldKinds = dataclasses.field(default_factory=FieldKinds)
     keypoint_names: set[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=set)  # with the class
     drops: dict[str, str] = dataclasses.field(default_factory=dict)  # an example of each reason
@@ -77,6 +78,7 @@ class DatasetStatistics:
                         self.used.update((name, None) for name in sample.classes)
                     self.drop_counts[note.reason] += 1
             return
+        self.most_objects[sample.split] = max(self.most_objects[sample.split], len(sample.objects))
         if sample.words:
             words = [word for caption in sample.words for word in caption]
             self.words.update(words)
@@ -127,6 +129,7 @@ class DatasetStatistics:
             for field in dataclasses.fields(SplitStatistics):
                 _add_field(ours, theirs, field.name)
         self.used |= other.used
+        self.most_objects |= other.most_objects
         for name in ("drop_counts", "words", "training_words"):
             _add_field(self, other, name)
         self.probe.merge(other.probe)

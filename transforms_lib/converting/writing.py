@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.converting.chunks import Chunk, render_chunk
-from transforms_lib.converting.drafts import copy_file
 from transforms_lib.converting.plan import PlannedShard
 from transforms_lib.converting.reasons import merge_reasons
 from transforms_lib.converting.receipts import Receipt, ShardDone
@@ -20,11 +19,11 @@ from transforms_lib.converting.rendering import Renderer
 from transforms_lib.converting.reusing import find_done, shard_fingerprint, with_step_results
 from transforms_lib.converting.shard_files import CHUNK_BYTES, ShardFiles
 from transforms_lib.converting.sizing import stored_bytes
-from transforms_lib.converting.state import check_claim, noticing_removal
 from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import Sample
 from transforms_lib.shards.checksums import checksums_path
 from transforms_lib.shards.manifest import ReasonCount
+from transforms_lib.storage.output_folder import copy_file
 
 _CHUNK_SAMPLES = 64
 
@@ -40,7 +39,7 @@ class ShardWriter(ShardFiles):
     advance: Callable[[int], None]  # told of each number of images done
 
     def finish(self, shard: PlannedShard) -> ShardDone:
-        with noticing_removal(self.job.output):
+        with self.job.folder.noticing_removal():
             return self.adopt(shard) or self.write(shard)
 
     def open(self, shard: PlannedShard) -> tuple[Heading, list[Sample]]:
@@ -53,7 +52,7 @@ class ShardWriter(ShardFiles):
         if not (found := find_done(self.job, self.plan, shard)):
             return None
         (origin, receipt), paths = found, self.plan.paths(shard.split, shard.number)
-        check_claim(self.job.output, self.plan.fingerprint)
+        self.job.folder.check_claim(self.plan.fingerprint)
         for role, file in receipt.files.items():
             copy_file(storage.join(origin, file.path), storage.join(self.folder, paths[role]))
         if not storage.is_below(origin, self.job.output):

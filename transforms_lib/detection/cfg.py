@@ -41,6 +41,7 @@ class Cfg:
         net, *self.layers = sections
         with self.reading(net):
             self.input_size = net.integer("width"), net.integer("height")
+            self.letterboxes = bool(net.integer("letter_box", "0"))
         last = [layer for layer in self.layers if layer.name == "yolo"][-1]  # whose NMS Darknet applies to all
         self.nms_kind = last.values.get("nms_kind")
         with self.reading(last):

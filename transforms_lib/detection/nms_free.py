@@ -25,11 +25,16 @@ class DetrModel:
 
 @dataclasses.dataclass(frozen=True)
 class RtDetrModel:
-    """N × Q × C logits for a sigmoid, and DETR's boxes. Ultralytics exports N × Q × (4+C), with probabilities."""
+    """N × Q × C logits for a sigmoid, and DETR's boxes.
+
+    Ultralytics exports one tensor of the boxes and either C probabilities or, since 8.4, a score and a class.
+    """
 
     num_classes: int
 
     def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
+        if len(outputs) == 1 and ends_in_classes(outputs[0]):
+            return _queries(outputs[0][..., :4], _by_class(outputs[0].float(), self.num_classes), input_size)
         if len(outputs) == 1:
             _expect_columns(outputs[0], 4 + self.num_classes, f"4 + {self.num_classes} classes")
             return _queries(outputs[0][..., :4], outputs[0][..., 4:].float(), input_size)
@@ -48,14 +53,26 @@ class EndToEndModel:
         if len(outputs) != 1 or outputs[0].ndim != 3 or outputs[0].shape[2] != 6:
             raise ValueError(f"expected one tensor of K × 6 for an image, but got {shapes_of(outputs)}")
         rows = outputs[0].float()
-        low, high, scores, classes = rows.masked_fill(rows[..., 4:5] <= 0, 0).split([2, 2, 1, 1], dim=2)
-        if (classes != classes.round()).any():
+        rows = rows.masked_fill(rows[..., 4:5] <= 0, 0)
+        if not ends_in_classes(rows):
             raise ValueError("its last column is not a class number, as in a one-class YOLOv5, which is `decoded`")
-        if classes.numel() and not 0 <= classes.min() <= classes.max() < self.num_classes:
-            stray = classes.min() if classes.min() < 0 else classes.max()
-            raise ValueError(f"expected classes from 0 to {self.num_classes - 1}, but got {stray:g}")
-        by_class = rows.new_zeros((*rows.shape[:2], self.num_classes)).scatter_(2, classes.long(), scores)
-        return Predictions(torch.cat([(low + high) / 2, high - low, by_class], 2).transpose(1, 2), has_objectness=False)
+        low, high = rows[..., :2], rows[..., 2:4]
+        columns = [(low + high) / 2, high - low, _by_class(rows, self.num_classes)]
+        return Predictions(torch.cat(columns, 2).transpose(1, 2), has_objectness=False)
+
+
+def ends_in_classes(rows: Tensor) -> bool:
+    """Whether they are N × K × 6 with whole numbers last, as probabilities never all are."""
+    return rows.ndim == 3 and rows.shape[2] == 6 and bool((rows[..., 5] == rows[..., 5].round()).all())
+
+
+def _by_class(rows: Tensor, count: int) -> Tensor:
+    """N × K × `count`, with each row's score in the column of its class."""
+    scores, classes = rows[..., 4:5], rows[..., 5:]
+    if classes.numel() and not 0 <= classes.min() <= classes.max() < count:
+        stray = classes.min() if classes.min() < 0 else classes.max()
+        raise ValueError(f"expected classes from 0 to {count - 1}, but got {stray:g}")
+    return rows.new_zeros((*rows.shape[:2], count)).scatter_(2, classes.long(), scores)
 
 
 def logits_and_boxes(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

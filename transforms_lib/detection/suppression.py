@@ -25,6 +25,7 @@ _FIRST_CANDIDATES_PER_SURVIVOR = 3
 _FIRST_ROUNDS = 8  # real detections seldom form a longer chain of boxes that suppress one another
 _WIDENING = 4
 _RANKS = 1 << 32
+_WRITTEN_ROUNDING = 5e-10  # so that a score of detections.json, given back as `conf`, keeps its own detection
 
 
 class Kept(NamedTuple):
@@ -45,7 +46,7 @@ class UnusableValues(ValueError):
 def nms(decoded: Tensor, **rules: float) -> Kept:
     """NMS over N × M × (5+C) rows as `YoloHead.decode` gives them. Keywords are the fields of `Rules`.
 
-    Every box and class whose objectness × probability is above `conf` is a candidate (with
+    Every box and class whose objectness × probability is `conf` or more is a candidate (with
     `single_label`, only a box's best class). A candidate is removed if its IoU with a better survivor
     of its class (of any class, with `agnostic`) is above `iou`. Of equal scores, the earlier row is
     the better, and then the lower class, on every device.
@@ -98,7 +99,7 @@ def _one_pass(predictions: Predictions, best: Tensor, rules: Rules, width: int, 
 
 
 def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width: int) -> Tensor:
-    """Up to `width` rows of corners, score and class, best first. The score is 0 at or below `conf`."""
+    """Up to `width` rows of corners, score and class, best first. The score is 0 below `conf`."""
     # The best `width` candidates all belong to the `width` boxes with the best scores.
     rows = _top(best, torch.arange(best.shape[1], device=best.device), width)[1].sort().values
     boxes, scores = predictions.decode(rows)  # N x K x 4, N x C x K
@@ -111,7 +112,7 @@ def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width
         ranks = torch.arange(num_boxes * num_classes, device=best.device).view(num_boxes, -1).T.flatten()
         scores, ranks = _top(scores.flatten(1), ranks, width)
         box, classes = ranks // num_classes, ranks % num_classes
-    labelled = torch.stack([scores.where(scores > rules.conf, 0), classes.float()], dim=2)
+    labelled = torch.stack([scores.where(scores >= rules.conf - _WRITTEN_ROUNDING, 0), classes.float()], dim=2)
     return torch.cat([boxes.gather(1, box[..., None].expand(-1, -1, 4)), labelled], dim=2)
 
 

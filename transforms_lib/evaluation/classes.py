@@ -1,6 +1,6 @@
 """How the ground truth's classes, its category ids and the model's channels correspond."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.parsers.values import to_name
 
 NO_CLASS = -1
+NO_NAME = "N/A"  # for a model's channel that stands for no class
 
 
 class ClassMapping(NamedTuple):
@@ -30,8 +31,8 @@ class ClassMapping(NamedTuple):
 
     def numbered(self, numbering: str) -> dict[int, int]:
         """The class that each number stands for, in one of NUMBERINGS."""
-        if numbering == "index":
-            return dict(enumerate(self.of_channel.tolist()))
+        if numbering.startswith("index"):
+            return dict(enumerate(self.of_channel.tolist(), int(numbering == "index-from-1")))
         if numbering == "dataset":
             return self.of_label
         by_name = _match(COCO_NAMES.values(), self.names) if numbering == "coco" else []
@@ -46,11 +47,14 @@ class ClassMapping(NamedTuple):
         class_of = self.numbered(numbering)
         return np.array([class_of.get(number, NO_CLASS) for number in numbers], int)
 
-    def of_channels(self, channels: int, plan: EvaluationPlan) -> np.ndarray:
-        """The class of each channel of a model that has so many."""
-        named = bool(plan.settings.names or (plan.model and plan.model.names))
-        by_coco_id = plan.settings.head in QUERY_HEADS and channels == COCO_IDS != len(self.names) and not named
-        return self.of_numbers(range(channels), plan.settings.numbering or ("coco" if by_coco_id else "index"))
+    def of_channels(self, channels: int, plan: EvaluationPlan, confident: Mapping[int, int]) -> np.ndarray:
+        """The class of each channel of a model that has so many. `confident` counts the detections of each."""
+        named, numbering = bool(plan.settings.names or (plan.model and plan.model.names)), "index"
+        if plan.settings.head in QUERY_HEADS and channels == COCO_IDS != len(self.names) and not named:
+            numbering = "coco"
+        elif channels == len(self.of_channel) + 1 and confident.get(channels - 1, 0) > confident.get(0, 0):
+            numbering = "index-from-1"  # RF-DETR has a column to spare: its last, or its first on Roboflow's data
+        return self.of_numbers(range(channels), plan.settings.numbering or numbering)
 
 
 def map_classes(plan: EvaluationPlan, catalog: Catalog, used: Collection[Use]) -> ClassMapping:
@@ -86,7 +90,7 @@ def _channels(plan: EvaluationPlan, class_names: list[str]) -> tuple[np.ndarray,
         raise InputError(f"{unshared}. Give --names one name a line, in the order of the model's channels.")
     classes, who, warnings = _match(names, class_names), "--names" if path else "The model", []
     used = COCO_NAMES if len(names) == COCO_IDS and loose_name(names[1]) == COCO_NAMES[1] else range(len(names))
-    if strangers := [names[channel] for channel in used if classes[channel] == NO_CLASS]:
+    if strangers := [names[channel] for channel in used if classes[channel] == NO_CLASS and names[channel] != NO_NAME]:
         warnings.append(f"{who} has classes that the truth lacks, which are not scored: {some_of(strangers)}.")
     if unnamed := [class_names[index] for index in sorted(set(range(len(class_names))) - set(classes))]:
         warnings.append(f"{who} lacks classes of the truth, which can't be detected: {some_of(unnamed)}.")

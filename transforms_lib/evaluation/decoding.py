@@ -88,7 +88,17 @@ class Decoder:
         rows = torch.cat([kept.boxes, kept.scores[..., None], kept.classes[..., None]], dim=2).numpy(force=True)
         found = rows[..., 4] > 0
         grid_rows = outputs[0].shape[_AXIS_OF_ROWS[head]] if head in _AXIS_OF_ROWS else 0
-        return DecodedBatch(paths, names, geometries, found.sum(1), rows[found], str(self._device), channels, grid_rows)
+        return DecodedBatch(
+            paths,
+            names,
+            geometries,
+            found.sum(1),
+            rows[found],
+            str(self._device),
+            channels,
+            grid_rows,
+            self._settings.max_det,
+        )
 
 
 def out_of_memory(device: torch.device) -> ShardwrightError:

@@ -7,12 +7,12 @@ import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation import row_counts
-from transforms_lib.evaluation.conventions import PROTOCOLS
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.outputs import DecodedBatch, find_images, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections, in_order, padded_fits, usual_fits
-from transforms_lib.evaluation.settings import SUFFIXES
+from transforms_lib.evaluation.protocols import protocol_of
+from transforms_lib.evaluation.raw_detections import RawDetections, RunEvidence, in_order, padded_fits, usual_fits
+from transforms_lib.evaluation.settings import NUMBERINGS, SUFFIXES
 from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.sources.catalog import some_of
@@ -50,13 +50,18 @@ def gather_decoded(
     if not plan.model:
         geometries, of_rows = _checked_by_rows(plan, fit, geometries, rows, place)
         warnings += of_rows
+    evidence, channels = RunEvidence.of(batch.rows for batch in batches), max(batch.channels for batch in batches)
     return RawDetections(
         in_order(table_of(batches, images), scored),
         scored,
-        truth.classes.of_channels(max(batch.channels for batch in batches), plan),
+        truth.classes.of_channels(channels, plan, evidence.confident),
         geometries,
         device=",".join(sorted({batch.device for batch in batches})),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *evidence.warnings(plan.model, plan.settings)),
+        are_fractions=evidence.are_fractions(plan.settings),
+        protocol=protocol_of(plan.settings),
+        max_det=batches[0].max_det,
+        other_classes={f"--numbering {kind}": truth.classes.of_numbers(range(channels), kind) for kind in NUMBERINGS},
         other_placings={flags: functools.partial(place, each) for flags, each in usual_fits(fit).items()}
         if fit
         else {},
@@ -97,7 +102,7 @@ def _checked_by_rows(
     remedy = f"They are those of {side}x{side}. Check --size" if side else "Check --size, --resize and --stride"
     for flags, other in padded_fits(fit).items() if fit else ():
         if all(row_counts.anchors_for(rows[image], place(other, image).canvas) for image in checked):
-            if plan.settings.protocol and PROTOCOLS[plan.settings.protocol].pads_to_stride:
+            if protocol_of(plan.settings).rect_batch:
                 return {image: place(other, image) for image in geometries}, []
             remedy = f"They are those of Ultralytics' letterbox, which pads to a multiple of the stride. Give {flags}"
             break

@@ -2,27 +2,30 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib.classes import Use, uses_in
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import ClassMapping
+from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping
 from transforms_lib.evaluation.keypoints import with_keypoints
+from transforms_lib.evaluation.metrics.matching import groups
 from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
+from transforms_lib.evaluation.outputs import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
+from transforms_lib.evaluation.stored_truth import as_converted
 from transforms_lib.images import masks
-from transforms_lib.images.geometry import Fit, Geometry, Size
-from transforms_lib.records import Annotation, Object, Sample
-from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.records import Object, Sample
+from transforms_lib.selecting.filters import read_ids
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, some_of
+from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.splits import is_training
 
+_PERSON_IN_BOX = 0.53  # the share that the mask covers, by which Ultralytics and xtcocotools scale OKS
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
-_BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +46,13 @@ class TruthCounts:
     classes: set[Use] = dataclasses.field(default_factory=set)
     images: int = 0
     has_boxes: bool = False
+    most_objects: int = 0  # in one image
     unsized: Examples = dataclasses.field(default_factory=Examples)  # whose coordinates are fractions
 
     def add(self, sample: Sample) -> None:
         self.classes |= uses_in(sample)
         self.images += _is_readable(sample)
+        self.most_objects = max(self.most_objects, len(sample.objects))
         self.has_boxes = self.has_boxes or (sample.listed and any(map(_has_box, sample.objects)))
         if sample.normalized and _is_readable(sample) and not _has_size(sample):
             self.unsized += Examples.of([sample.id])
@@ -55,6 +60,7 @@ class TruthCounts:
     def merge(self, other: "TruthCounts") -> None:
         self.classes |= other.classes
         self.images += other.images
+        self.most_objects = max(self.most_objects, other.most_objects)
         self.has_boxes |= other.has_boxes
         self.unsized += other.unsized
 
@@ -98,47 +104,18 @@ def ids_elsewhere(plan: EvaluationPlan) -> frozenset[str]:
     return frozenset(ids[False] - ids[True])
 
 
-def read_stored(shard: int, plan: EvaluationPlan) -> list[tuple[Sample, Geometry]]:
-    """The records of a shard of the dataset, with their objects only if they serve as the ground truth."""
-    from transforms_lib.shards.dataset import open_dataset
-
-    dataset, found = open_dataset(str(plan.settings.dataset), plan.split), []
-    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
-    for record in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
-        if isinstance(record, Unreadable):  # the model's step names it, and it is not scored
-            found.append((Sample(dataset.split, record.id, "", None), Fit().geometry((0, 0))))
-            continue
-        stored, geometry = record.annotation, Geometry.of(record.annotation)
-        objects = [] if plan.source else list(_in_source_pixels(stored, geometry, plan.settings.iou_type))
-        found.append((Sample(dataset.split, stored.id, stored.file_name, None, *geometry.source, objects), geometry))
-    return found
-
-
-def _in_source_pixels(stored: Annotation, geometry: Geometry, iou_type: str) -> Iterator[Object]:
-    boxes = geometry.unmap_boxes(np.array([item.box for item in stored.objects])).round(_BOX_DECIMALS)
-    for item, box in zip(stored.objects, boxes.tolist(), strict=True):
-        area = round(item.area / math.prod(geometry.scale), _AREA_DECIMALS)
-        unmapped = Object(item.name, tuple(box), item.label, area, item.crowd, item.difficult)
-        if iou_type == "keypoints" and item.keypoints:
-            points = np.reshape(item.keypoints, (-1, 3)).astype(float)
-            points[:, :2] = ((points[:, :2] - geometry.offset) / geometry.scale).round(_BOX_DECIMALS)
-            unmapped.keypoints = points.ravel().tolist()
-        if iou_type == "segm":
-            mask = geometry.unmap_mask(masks.decode_rle(item.mask))
-            unmapped.segmentation = msgspec.json.encode(masks.encode_rle(mask))
-        yield unmapped
-
-
 def gather_ground_truth(
     plan: EvaluationPlan,
     classes: ClassMapping,
-    source_format: str | None,
+    catalog: Catalog,
     samples: Sequence[Sample],
     stored: Mapping[str, Geometry],
+    annotations: Iterable[bytes],
 ) -> GroundTruth:
-    """`stored` has the geometry of each image of the dataset, by id."""
+    """`stored` has the geometry of each image of the dataset by id, and `annotations` are as in `StoredShard`."""
+    samples, of_source = as_converted(plan, samples, annotations)
     samples = sorted((sample for sample in samples if sample.listed), key=_as_pycocotools_ranks)
-    if strangers := sorted(stored.keys() - {sample.id for sample in samples}):
+    if strangers := sorted(stored.keys() - {sample.id for sample in samples} if plan.settings.truth else ()):
         raise InputError(
             f"{plan.settings.dataset} has images that {plan.source} lacks: {some_of(strangers)}. "
             "Give the source that it was converted from as --truth."
@@ -146,10 +123,42 @@ def gather_ground_truth(
     geometries = [stored.get(sample.id) for sample in samples]
     samples = list(map(_in_pixels, samples, geometries))
     usable = [sample.id in stored if plan.dataset else _is_readable(sample) for sample in samples]
-    table = _table(plan, classes, samples, usable)
+    warnings = [*plan.warnings, *of_source, *classes.warnings, *_left_out(plan, samples, usable)]
+    scored = np.array(usable) & _listed(samples, plan.settings.only)
+    table = _table(plan, classes, samples, scored.tolist())
+    if catalog.is_federated and plan.settings.iou_type != "keypoints":
+        table = _federated(table, classes, catalog, samples)
+    elif plan.settings.metric == "lvis":
+        raise InputError(f"{plan.truth_path} has no {FEDERATED_FIELDS[0]}, as LVIS does. Leave out --metric lvis.")
     images = [replace(sample, objects=[]) for sample in samples]
-    warnings = [*plan.warnings, *classes.warnings, *_left_out(plan, samples, usable)]
-    return GroundTruth(table, classes, source_format, images, geometries, np.array(usable), warnings)
+    return GroundTruth(table, classes, catalog.format, images, geometries, scored, warnings)
+
+
+def _listed(samples: Sequence[Sample], path: str | None) -> np.ndarray:
+    """For each image, whether `--only` lists it."""
+    if not path:
+        return np.ones(len(samples), bool)
+    names = sorted(read_ids(path))
+    return np.isin(np.arange(len(samples)), find_images(samples, [path] * len(names), names))
+
+
+def _federated(table: Truth, classes: ClassMapping, catalog: Catalog, samples: Sequence[Sample]) -> Truth:
+    class_of, count = classes.numbered("source"), len(classes.names)
+    absent, unfinished = (
+        [
+            image * count + class_of[number]
+            for image, sample in enumerate(samples)
+            for number in as_list(sample.fields.get(field))
+            if isinstance(number, int) and class_of.get(number, NO_CLASS) != NO_CLASS
+        ]
+        for field in FEDERATED_FIELDS
+    )
+    frequencies = {category.label: category.frequency for category in catalog.categories}
+    return dataclasses.replace(
+        table,
+        exhaustive=np.setdiff1d(np.union1d(groups(table, table), absent), unfinished),
+        frequencies=tuple(frequencies.get(number, "") for number in classes.category_ids),
+    )
 
 
 def _as_pycocotools_ranks(sample: Sample) -> tuple[int, str]:
@@ -170,6 +179,7 @@ def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample
         raise _no_boxes(plan)
     boxes = np.array([item.box for _, item in kept], float)
     areas = np.array([item.area for _, item in kept], float)
+    of_box = _PERSON_IN_BOX if plan.settings.iou_type == "keypoints" else 1
     rles = (as_rle(item.segmentation, samples[image], plan.truth_path) for image, item in kept)
     table = Truth(
         image_ids=[sample.id for sample in samples],
@@ -177,7 +187,7 @@ def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample
         images=np.array([image for image, _ in kept]),
         classes=np.array([classes.of_label[classes.table.label_of(str(item.name), item.label)] for _, item in kept]),
         boxes=boxes,
-        areas=np.where(np.isfinite(areas), areas, as_xywh(boxes)[:, 2:].prod(1)),
+        areas=np.where(np.isfinite(areas), areas, of_box * as_xywh(boxes)[:, 2:].prod(1)),
         ignored=np.array([item.crowd or item.difficult for _, item in kept]),
         masks=np.array(list(rles)) if plan.reading.masks else None,
     )
@@ -190,7 +200,7 @@ def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[
     if objects:
         yield f"Left out {len(objects):,} objects with no box or no class, in {some_of(dict.fromkeys(objects))}."
     if images := [sample.id for sample, counts in zip(samples, usable, strict=True) if not counts]:
-        why = "were dropped in conversion" if plan.dataset else "have no readable annotation"
+        why = "were dropped in conversion, or added since" if plan.dataset else "have no readable annotation"
         yield f"Left out {len(images):,} images that {why}: {some_of(images)}."
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from transforms_lib.detection.darknet import read_darknet_cfg
 from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
-from transforms_lib.detection.nms_free import DetrModel, EndToEndModel, RtDetrModel, logits_and_boxes
+from transforms_lib.detection.nms_free import DetrModel, EndToEndModel, RtDetrModel, ends_in_classes, logits_and_boxes
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.coco_classes import COCO_IDS
 from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings
@@ -17,7 +17,9 @@ _MOST_CLASSES = 100_000  # where only a column of class numbers says how many th
 
 
 def _sigmoid_columns(outputs: Sequence[Tensor]) -> int:
-    return outputs[0].shape[2] - 4 if len(outputs) == 1 else logits_and_boxes(outputs)[0].shape[2]
+    if len(outputs) > 1:
+        return logits_and_boxes(outputs)[0].shape[2]
+    return _highest_class(outputs) if ends_in_classes(outputs[0]) else outputs[0].shape[2] - 4
 
 
 def _highest_class(outputs: Sequence[Tensor]) -> int:
@@ -60,7 +62,8 @@ class Heads:
         with contextlib.suppress(IndexError):  # the model will say what shape it expects
             found = max(1, count(outputs))
         by_coco_id = self._settings.head in QUERY_HEADS and found == COCO_IDS and not self._settings.names
-        channels = found if by_coco_id else self._channels or found
+        has_spare = self._settings.head == "rtdetr" and len(outputs) > 1 and found - 1 == self._channels  # as RF-DETR
+        channels = found if by_coco_id or has_spare else self._channels or found
         return model(channels), channels
 
     def _with_anchors(self, anchors: tuple[float, ...], output: Tensor) -> list[YoloHead]:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from transforms_lib.detection.nms_free import logits_and_boxes
+
 _LARGEST_RAW = 16  # of a likely box's offset in cells, and of the logarithm of its size
 _SMALLEST_MEAN_RAW_SIZE = 0.5  # of logarithms of which none is negative
 
@@ -12,6 +14,15 @@ _SMALLEST_MEAN_RAW_SIZE = 0.5  # of logarithms of which none is negative
 def refuse_misreading(head: str | None, outputs: Sequence[Tensor]) -> None:
     """Raises ValueError. `outputs` have the shape that the head expects."""
     rows = outputs[0]
+    if head == "detr":
+        logits = logits_and_boxes(outputs)[0]
+        best, column = logits.max(2)
+        if (best < 0).float().mean() > 0.5 > (column == logits.shape[2] - 1).float().mean():
+            raise Misread("have no column for no object, so they are for a sigmoid, as RF-DETR's. Give --head rtdetr")
+    if head == "end2end" and rows.numel():
+        found = rows[rows[..., 4] > 0]
+        if (found[:, 2:4] < found[:, :2]).any(1).float().mean() > 0.25 and found[:, :4].max() <= 1:
+            raise Misread("have centres and sizes, and not corners. For Ultralytics' RT-DETR, give --head rtdetr")
     if head not in ("yolox", "decoded") or not rows.numel():
         return
     sizes = rows[..., 2:4].float()

@@ -1,5 +1,6 @@
 """Files of saved outputs, and the image that each is named after. Only a process that opens the files loads torch."""
 
+import dataclasses
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
@@ -11,6 +12,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics.tables import Detections
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.protocols import Scenes
 from transforms_lib.evaluation.settings import SUFFIXES
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.records import Sample, source_id
@@ -34,6 +36,7 @@ class DecodedBatch(NamedTuple):
     device: str
     channels: int  # the model's classes
     grid_rows: int  # of an image's output, where that may tell the size of the input; else 0
+    max_det: int | None
 
 
 def table_of(batches: Sequence[DecodedBatch], images: Sequence[int]) -> Detections:
@@ -64,8 +67,11 @@ def group_key(group: Sequence[OutputFile]) -> str:
     return ascii(group[0].file.path)
 
 
-def decode(group: Sequence[OutputFile], plan: EvaluationPlan, channels: int, one_thread: bool) -> list[DecodedBatch]:
-    return _decoding().decode_files(group, plan, channels, one_thread)
+def decode(
+    group: Sequence[OutputFile], plan: EvaluationPlan, channels: int, scenes: Scenes, one_thread: bool
+) -> list[DecodedBatch]:
+    settings = dataclasses.replace(plan.settings, max_det=scenes.max_det(plan.settings.max_det, plan.room))
+    return _decoding().decode_files(group, dataclasses.replace(plan, settings=settings), channels, one_thread)
 
 
 def read_names(group: Sequence[OutputFile]) -> list[tuple[str, tuple[str, str]]]:
@@ -86,11 +92,16 @@ def _stem(file_name: str) -> str:
     return posixpath.splitext(file_name)[0]
 
 
+def _as_number(stem: str) -> str:
+    return stem.lstrip("0") or "0" if stem.isdigit() else stem
+
+
 _SPELLINGS: tuple[Callable[[str, str], tuple[str, ...]], ...] = (  # of an id and a file name, surest first
     lambda image_id, file_name: (image_id,),
     lambda image_id, file_name: (file_name, _stem(file_name)),
     lambda image_id, file_name: (posixpath.basename(file_name), _stem(posixpath.basename(file_name))),
     lambda image_id, file_name: (posixpath.basename(image_id), str(source_id(image_id))),
+    lambda image_id, file_name: (_as_number(_stem(posixpath.basename(file_name))),),  # as Ultralytics writes a stem
 )
 
 Readings = Sequence[int | None]  # an image's position, AMBIGUOUS or None, for each way to read a name

@@ -1,18 +1,19 @@
 """The settings of an evaluation, completed from the converted dataset where they name one."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.converting.earlier import Earlier
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.conventions import with_nms_rules, with_protocols_fit
+from transforms_lib.evaluation.protocols import room_of, with_nms_rules, with_protocols_fit
 from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.options import flag
 from transforms_lib.records import Sample
 from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import ClassInfo, Decisions, Manifest, load_manifest
+from transforms_lib.shards.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
 from transforms_lib.sources.splits import is_training
 
 _SAVED_AT_ONCE = 32
@@ -26,6 +27,12 @@ class StoredSplit(NamedTuple):
     shards: int  # in one format
     images: int
     rescaled: bool  # whether the source's boxes are in its stated frames, where those are not the images'
+    folder: str  # in which its files lie
+    contents: Contents
+    min_box: float | None
+    losses: tuple[str, ...]  # why its records may score otherwise than the labels that it was converted from
+    lack: str | None  # why its records can't serve as the truth at all
+    names: frozenset[str]  # of its classes
 
 
 class RunModel(NamedTuple):
@@ -34,6 +41,8 @@ class RunModel(NamedTuple):
     names: tuple[str, ...] = ()  # of its channels, where it states them
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    room: int = 0  # as in `Protocol`
+    has_threshold: bool = False  # on scores, built in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +58,13 @@ class EvaluationPlan:
     notes: tuple[str, ...] = ()  # what was assumed, where nothing seems wrong
     model: RunModel | None = None
     converted: Earlier | None = None  # the dataset, where the source is read as it was for that
+    room: int = 0  # as in `Protocol`
 
     @classmethod
     def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
         """The settings of a `model` are complete already."""
         manifest = load_manifest(settings.dataset) if settings.dataset else None
+        room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
         if not model and not (manifest and fit_of(manifest.settings)):
             settings = with_protocols_fit(settings)
@@ -72,7 +83,9 @@ class EvaluationPlan:
             masks=settings.iou_type == "segm",
         )
         fit = None if model else settings.fit
-        plan = cls(outputs, settings, settings.truth, reading, settings.split, fit, None, warnings, notes, model)
+        plan = cls(
+            outputs, settings, settings.truth, reading, settings.split, fit, None, warnings, notes, model, room=room
+        )
         return _with_dataset(plan, manifest) if manifest else plan
 
     @property
@@ -84,11 +97,16 @@ class EvaluationPlan:
         return self.source or str(self.settings.dataset)
 
     @property
+    def checks_source(self) -> bool:
+        """Whether the source is whatever now lies where the dataset was converted from."""
+        return bool(self.dataset and self.source and not self.settings.truth)
+
+    @property
     def paths(self) -> tuple[str | None, ...]:
         """All that the workers read or write."""
         own = self.settings
         outputs = None if self.model else self.outputs
-        return outputs, self.source, self.reading.images, own.dataset, own.cfg, own.names, own.out
+        return outputs, self.source, self.reading.images, own.dataset, own.cfg, own.names, own.only, own.out
 
     def geometry(self, stated: Size, stored: Geometry | None) -> Geometry | None:
         """An image's way to the network by the fit. A dataset knows the size better than the source states it."""
@@ -158,12 +176,18 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         shards=len(manifest.splits[split].shards) // len(converted["format"]),
         images=manifest.splits[split].written,
         rescaled=converted["size_mismatch"] == "rescale",
+        names=frozenset(item.name for item in manifest.classes),
+        folder=storage.join(str(path), manifest.staging or "").rstrip("/"),
+        contents=manifest.contents,
+        min_box=converted.get("min_box"),
+        losses=tuple(_losses(manifest, plan.settings)),
+        lack=_lack(manifest, plan.settings),
     )
     reading = dataclasses.replace(plan.reading, split=(split,))
     plan = dataclasses.replace(plan, reading=reading, split=split, fit=fit or plan.fit, dataset=dataset)
     if plan.source and not manifest.follows_source:
         raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
-    if not manifest.follows_source or (converted.get("min_box") and not plan.source):
+    if not manifest.follows_source:
         return _with_records_as_truth(plan, manifest, is_shaped=True)
     if plan.source or (manifest.source and _exists(manifest.source)):
         return _with_source(plan, manifest)
@@ -197,29 +221,44 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         columns=plan.reading.columns or tuple(map(tuple, converted.get("columns", ()))),
         box_format=plan.reading.box_format or converted.get("box_format"),
     )
-    earlier = Earlier.of(
-        storage.join(str(plan.settings.dataset), manifest.staging or "").rstrip("/"), manifest, {"": source}
-    )
+    assert plan.dataset
+    earlier = Earlier.of(plan.dataset.folder, manifest, {"": source})
     return dataclasses.replace(plan, source=source, reading=reading, converted=earlier)
 
 
+def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
+    if manifest.settings["crop"]:
+        yield "objects are cut to the crop"
+    if settings.iou_type == "segm" and manifest.settings["resize"]:
+        yield "masks have only the detail of the resized images"
+
+
+def _lack(manifest: Manifest, settings: EvaluationSettings) -> str | None:
+    if settings.iou_type == "segm" and not manifest.contents.masks:
+        return "its records have no masks. Convert with --masks"
+    if settings.metric in (None, "lvis") and any(each.federated for each in manifest.decided.values()):
+        return "its records do not say which classes LVIS checked in each image. For COCO's rules, give --metric coco"
+    return None
+
+
 def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest, is_shaped: bool = False) -> EvaluationPlan:
-    path, converted, scores_masks = plan.truth_path, manifest.settings, plan.reading.masks
+    path = plan.truth_path
     cause = f"The source of {path}, {manifest.source}, is gone" if manifest.source else f"{path} records no source"
     cause = f"{path} was shaped as it was converted" if is_shaped else cause
-    if scores_masks and not manifest.contents.masks:
-        raise InputError(f"{cause}, and its records have no masks. Give --truth, or convert with --masks.")
-    losses = {
-        "objects are cut to the crop": converted["crop"],
-        "masks have only the detail of the resized images": scores_masks and converted["resize"],
-    }
-    differences = [loss for loss, applies in losses.items() if applies]
-    if not (differences or (manifest.source and not is_shaped)):
-        return plan
-    warning = (
+    warning = records_serve(plan, cause, takes_truth=manifest.follows_source)
+    assert plan.dataset
+    is_surprising = plan.dataset.losses or (manifest.source and not is_shaped)
+    return dataclasses.replace(plan, warnings=(*plan.warnings, warning)) if is_surprising else plan
+
+
+def records_serve(plan: EvaluationPlan, cause: str, takes_truth: bool = True) -> str:
+    """A warning that the dataset's records serve as the truth. Raises InputError where they can't."""
+    assert plan.dataset
+    if plan.dataset.lack:
+        raise InputError(f"{cause}, and {plan.dataset.lack}{', or give the labels as --truth' * takes_truth}.")
+    return (
         f"{cause}, so its stored records serve as the truth. The figures may differ from the source's: "
-        f"{', and '.join(['the repairs and drops of its ledger apply', *differences])}."
+        f"{', and '.join(['the repairs and drops of its ledger apply', *plan.dataset.losses])}."
         + " To score against the source, give it as --truth."
-        * manifest.follows_source
+        * takes_truth
     )
-    return dataclasses.replace(plan, warnings=(*plan.warnings, warning))

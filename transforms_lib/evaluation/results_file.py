@@ -1,5 +1,6 @@
 """A COCO results file, read and written."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping
-from transforms_lib.evaluation.coco_classes import COCO_NAMES
+from transforms_lib.evaluation.classes import ClassMapping
 from transforms_lib.evaluation.ground_truth import GroundTruth, as_rle
 from transforms_lib.evaluation.keypoints import listed_keypoints, read_keypoints
+from transforms_lib.evaluation.metrics.matching import best_of_each_image
 from transforms_lib.evaluation.metrics.tables import Detections, as_xywh
-from transforms_lib.evaluation.outputs import find_images
+from transforms_lib.evaluation.numbering import with_numbering
+from transforms_lib.evaluation.outputs import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.raw_detections import Placing, RawDetections, in_order, usual_fits
 from transforms_lib.evaluation.settings import NUMBERINGS
@@ -23,6 +25,7 @@ from transforms_lib.images.geometry import Fit
 from transforms_lib.options import MAX_SIDE
 from transforms_lib.sources.catalog import some_of
 
+_NOTICEABLE_SHARE, _FEW_IMAGES = 0.1, 5
 _NOT_FINITE = re.compile(r"[\[:,]\s*(NaN|-?Infinity)\s*[,}\]]")
 
 
@@ -33,26 +36,30 @@ class _Result(msgspec.Struct, gc=False, omit_defaults=True):
     bbox: tuple[float, float, float, float] | None = None
     segmentation: Any = None
     keypoints: Any = None
+    file_name: Any = None  # Ultralytics adds it
+
+
+class _Image(msgspec.Struct):
+    id: int | str
 
 
 class _Document(msgspec.Struct):
     annotations: list[_Result]
+    images: list[_Image] | None = None  # that the model ran on
 
 
 def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
     path, settings = plan.outputs, plan.settings
-    results = _parse_results(path)
-    ids = list(dict.fromkeys(result.image_id for result in results))
-    image_of = dict(zip(ids, find_images(truth.images, [path] * len(ids), list(map(str, ids))), strict=True))
-    images = np.array([image_of[result.image_id] for result in results], int)
+    document = _parse_results(path)
+    results = document.annotations
+    images = _images_of(results, truth, path)
     rles = _masks(path, truth, results, images) if plan.reading.masks else None
     keypoints = read_keypoints(path, truth.table, results)
-    numbers, warnings = _category_ids(plan, truth.classes, {result.category_id for result in results})
-    channel_of = {number: channel for channel, number in enumerate(numbers)}
-    channels = np.array([channel_of[result.category_id] for result in results], int)
-    scored = truth.usable & (np.isin(np.arange(len(truth.images)), images) | (not settings.subset))
+    numbers, channels = _channels(results, truth.classes)
+    scored = truth.usable & (_seen(plan, truth, images, document.images) | (not settings.subset))
     table = in_order(Detections(images, channels, *_boxes_and_scores(path, results), rles, keypoints), scored)
-    table = _best(table, settings.conf, settings.max_det)
+    table = table if settings.conf is None else table[table.scores >= settings.conf]
+    table = best_of_each_image(table, settings.max_det) if settings.max_det else table
     placings = _placings(plan, truth, table)
     place = placings.pop(f"--boxes {settings.boxes}", None)
     if settings.boxes != "source" and not place:
@@ -60,19 +67,73 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
             f"--boxes {settings.boxes} needs the size of every image, and `resized` also how each was resized. "
             "Give --dataset, or --images with --resize and --size."
         )
-    return RawDetections(
+    raw = RawDetections(
         table,
         scored,
-        truth.classes.of_numbers(numbers, settings.numbering or "source"),
+        truth.classes.of_numbers(numbers, "source"),
         place and {image: place(image) for image in np.flatnonzero(scored).tolist()},
-        warnings=warnings,
+        max_det=settings.max_det,
         other_placings=placings,
         other_classes={f"--numbering {kind}": truth.classes.of_numbers(numbers, kind) for kind in NUMBERINGS},
-        class_remedy="correct the category ids",
+    )
+    stated = {numbers[channel] for channel in np.unique(channels).tolist()}
+    raw = with_numbering(raw, plan, truth, numbers, stated, is_of_ultralytics=_name_their_files(results))
+    of_coverage = () if settings.subset and document.images else _check_coverage(plan, truth, images)
+    return dataclasses.replace(raw, warnings=(*raw.warnings, *of_coverage))
+
+
+def _name_their_files(results: Sequence[_Result]) -> bool:
+    return bool(results) and all(isinstance(result.file_name, str) for result in results)
+
+
+def _images_of(results: Sequence[_Result], truth: GroundTruth, path: str) -> np.ndarray:
+    """By their files' names where they give those, since a stem that is a number may be another image's id."""
+    if _name_their_files(results):
+        names = list(dict.fromkeys(result.file_name for result in results))
+        known = ImageNames(("", image.file_name) for image in truth.images)
+        image_of = dict(zip(names, known.find_all([name.replace("\\", "/") for name in names]), strict=True))
+        if {None, AMBIGUOUS}.isdisjoint(image_of.values()):
+            return np.array([image_of[result.file_name] for result in results], int)
+    ids = list(dict.fromkeys(result.image_id for result in results))
+    by_id = dict(zip(ids, find_images(truth.images, [path] * len(ids), list(map(str, ids))), strict=True))
+    return np.array([by_id[result.image_id] for result in results], int)
+
+
+def _channels(results: Sequence[_Result], classes: ClassMapping) -> tuple[list[int], np.ndarray]:
+    """The truth's category ids and then the file's others, and the position of each result's among them."""
+    numbers = [*classes.category_ids, *sorted({result.category_id for result in results} - {*classes.category_ids})]
+    channel_of = {number: channel for channel, number in enumerate(numbers)}
+    return numbers, np.array([channel_of[result.category_id] for result in results], int)
+
+
+def _seen(plan: EvaluationPlan, truth: GroundTruth, images: np.ndarray, listed: list[_Image] | None) -> np.ndarray:
+    """For each image, whether the file shows that the model ran on it."""
+    ids = [str(image.id) for image in listed or ()] if plan.settings.subset else []
+    return np.isin(
+        np.arange(len(truth.images)), np.union1d(images, find_images(truth.images, [plan.outputs] * len(ids), ids))
     )
 
 
-def _parse_results(path: str) -> list[_Result]:
+def _check_coverage(plan: EvaluationPlan, truth: GroundTruth, images: np.ndarray) -> tuple[str, ...]:
+    """Warnings. A list of results does not tell an image in which nothing was found from one that was never seen."""
+    settings, count = plan.settings, len(truth.images)
+    entries = np.bincount(images, minlength=count)
+    with_objects = truth.usable & (np.bincount(truth.table.images, minlength=count) > 0)
+    blank = np.flatnonzero((truth.usable if settings.subset else with_objects) & (entries == 0)).tolist()
+    problem = f"{plan.outputs} has nothing for {len(blank):,} images: {some_of(truth.images[at].id for at in blank)}."
+    if settings.subset:
+        warning = f"{problem} They are left out, which raises the score if the model saw any. If so, use --only FILE."
+        return (warning,) * bool(blank)
+    if settings.subset is False or settings.only or len(blank) < _NOTICEABLE_SHARE * with_objects.sum():
+        return ()
+    remedy = "If the model did not run on them, give --subset or --only. If it found nothing there, give --no-subset."
+    # A model that often finds nothing also often finds just one thing.
+    if len(images) and len(blank) > 3 * np.count_nonzero(entries == 1) + _FEW_IMAGES:
+        raise InputError(f"{problem} {remedy}")
+    return (f"{problem} Their objects count as missed. {remedy}",)
+
+
+def _parse_results(path: str) -> _Document:
     """A list of results, or a whole COCO document whose annotations have scores."""
     text = storage.read_text(path)
     try:
@@ -87,33 +148,7 @@ def _parse_results(path: str) -> list[_Result]:
             f"{path} is not a COCO results file: {error}. Expected a JSON list of entries with image_id, "
             "category_id, bbox and score."
         ) from None
-    return content.annotations if isinstance(content, _Document) else content
-
-
-def _category_ids(plan: EvaluationPlan, classes: ClassMapping, stated: set[int]) -> tuple[list[int], tuple[str, ...]]:
-    """Those of the truth's classes, in their order, and then the file's others; and a warning of these."""
-    class_of = classes.numbered(plan.settings.numbering or "source")
-    real = sorted((number for number, index in class_of.items() if index != NO_CLASS), key=class_of.__getitem__)
-    unknown = sorted(stated - class_of.keys())
-    of_larger_model = classes.left_out | (COCO_NAMES.keys() if len(classes.names) < len(COCO_NAMES) else set())
-    lacked = f"{plan.outputs} has category ids that the truth lacks: {some_of(map(str, unknown))}."
-    if not plan.settings.numbering and not of_larger_model.issuperset(unknown):
-        fitting = next((kind for kind in NUMBERINGS if stated <= classes.numbered(kind).keys()), None)
-        remedy = f"They fit --numbering {fitting}, which takes them as {NUMBERINGS[fitting]}" if fitting else None
-        other = "If the model has more classes, say how they are numbered with --numbering and --names"
-        raise InputError(f"{lacked} {remedy or other}. Or write the truth's own ids.")
-    warnings = (f"{lacked} Their detections are not scored.",) if unknown else ()
-    return [*real, *sorted(stated.difference(real))], warnings
-
-
-def _best(table: Detections, conf: float | None, max_det: int | None) -> Detections:
-    """Of detections in the order of their images."""
-    if conf is not None:
-        table = table[table.scores > conf]
-    if max_det is None:
-        return table
-    ranks = np.arange(len(table)) - np.searchsorted(table.images, table.images)
-    return table[np.sort(np.lexsort((-table.scores, table.images))[ranks < max_det])]
+    return content if isinstance(content, _Document) else _Document(content)
 
 
 def _placings(plan: EvaluationPlan, truth: GroundTruth, table: Detections) -> dict[str, Placing]:

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,12 @@ class Evaluation:
     analysis: Analysis
     warnings: list[str]
     device: str
+    notes: tuple[str, ...]
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
         return self.analysis.metrics | {
-            "notes": list(self.plan.notes),
+            "notes": list(self.notes),
             "warnings": self.warnings,
             "device": self.device,
         }
@@ -50,12 +50,16 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: RawDetections) -> Evalu
     if not plan.is_results_file:  # rounded before scoring, so that detections.json gives the same figures again
         found = dataclasses.replace(found, boxes=found.boxes.round(4), scores=found.scores.round(9))
     found = found[found.classes != NO_CLASS]
-    metric = settings.metric or ("voc" if truth.source_format == "voc" and settings.iou_type == "bbox" else "coco")
+    is_voc = truth.source_format == "voc" and settings.iou_type == "bbox"
+    metric = settings.metric or ("voc" if is_voc else "coco" if objects.exhaustive is None else "lvis")
     named = dataclasses.replace(objects, class_names=_distinct_names(truth.classes))
     analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored)
     warnings = [*check_setup(objects, raw), *truth.warnings, *analysis.metrics["warnings"]]
-    warnings += _max_det_warnings(objects, raw.table, settings.max_det)
-    return Evaluation(plan, truth, found, analysis, warnings, raw.device)
+    if metric != "lvis" and (cut := _cut_by_max_det(objects, raw)):
+        if plan.room and not plan.is_results_file:
+            raise InputError(cut)
+        warnings.append(cut)
+    return Evaluation(plan, truth, found, analysis, warnings, raw.device, (*plan.notes, *raw.notes))
 
 
 def _distinct_names(classes: ClassMapping) -> list[str]:
@@ -64,13 +68,12 @@ def _distinct_names(classes: ClassMapping) -> list[str]:
     return [f"{name} ({number})" if counts[name] > 1 else name for name, number in numbered]
 
 
-def _max_det_warnings(truth: Truth, found: Detections, max_det: int | None) -> Iterator[str]:
-    objects, kept = (
-        np.bincount(at, minlength=len(truth.image_ids)) for at in (truth.images[truth.counted], found.images)
+def _cut_by_max_det(truth: Truth, raw: RawDetections) -> str | None:
+    count = len(truth.image_ids)
+    objects, kept = (np.bincount(at, minlength=count) for at in (truth.images[truth.counted], raw.table.images))
+    if not (raw.max_det and (full := np.flatnonzero((kept == raw.max_det) & (objects > raw.max_det)).tolist())):
+        return None
+    return (
+        f"The score may be cut: --max-det keeps {raw.max_det:,} detections of an image, and there are more objects "
+        f"than that, up to {objects[full].max():,}, in {some_of(truth.image_ids[image] for image in full)}. Raise it."
     )
-    if max_det and (full := np.flatnonzero((kept == max_det) & (objects > max_det)).tolist()):
-        images = some_of(truth.image_ids[image] for image in full)
-        yield (
-            f"The score may be cut: --max-det keeps {max_det:,} detections of an image, and there are more objects "
-            f"than that, up to {objects[full].max():,}, in {images}. Raise it."
-        )

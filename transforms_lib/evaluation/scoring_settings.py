@@ -8,7 +8,7 @@ from typing import Any
 from transforms_lib.errors import InputError, ScoreTooLowError
 from transforms_lib.options import integer, number, one_of, option
 
-_FIGURE = re.compile(r"mAP|A[PR](\d*|[sml])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
+_FIGURE = re.compile(r"mAP|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
 
 
 def _floor(value: Any) -> tuple[str, float]:
@@ -29,8 +29,8 @@ def _sigmas(value: Any) -> tuple[float, ...]:
 class ScoringSettings:
     metric: str | None = one_of(
         None,
-        ("coco", "voc", "voc07"),
-        "The metric. voc07 is VOC's 11-point mAP. Default: voc for a VOC source, otherwise coco.",
+        ("coco", "lvis", "voc", "voc07"),
+        "The metric. voc07 is VOC's 11-point mAP. Default: voc for VOC, lvis for LVIS, otherwise coco.",
     )
     match_iou: float = option(
         0.5,
@@ -49,7 +49,7 @@ class ScoringSettings:
     scored_det: int | None = option(
         None,
         integer(1),
-        "Score at most N detections for each image and class. Default: 100, but 20 for keypoints and all for VOC.",
+        "Score at most N detections for each image and class. Default: the metric's own, but all in dense scenes.",
         "N",
     )
     scorer: str = one_of(
@@ -69,8 +69,8 @@ class ScoringSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.iou_type != "bbox" and self.metric not in (None, "coco"):
-            raise InputError("Masks and keypoints have only COCO's figures. Leave out --metric or --iou-type.")
+        if self.iou_type != "bbox" and self.metric not in (None, "coco", "lvis" if self.iou_type == "segm" else None):
+            raise InputError(f"--metric {self.metric} has no --iou-type {self.iou_type}. Leave one of them out.")
         if self.keypoint_sigmas and self.iou_type != "keypoints":
             raise InputError("--keypoint-sigmas has no effect without --iou-type keypoints. Give both, or neither.")
         if self.at_precision is None and any(name.startswith("at_precision.") for name, _ in self.fail_under):

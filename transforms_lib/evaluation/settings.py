@@ -19,7 +19,7 @@ from transforms_lib.options import (
     switch,
     text,
 )
-from transforms_lib.settings import RESIZES, Settings
+from transforms_lib.settings import INTERPOLATIONS, RESIZES, Settings
 
 if TYPE_CHECKING:
     from transforms_lib.images.geometry import Fit
@@ -32,9 +32,12 @@ NUMBERINGS = {
     "index": "positions from 0, in --names or among the truth's classes",
     "dataset": "the dataset's labels",
     "coco": "COCO's category ids",
+    "index-from-1": "positions from 1, in --names or among the truth's classes",
 }
 NMS_RULES = ("conf", "iou", "max_det", "single_label", "agnostic", "diou")
 SUFFIXES = (".npz", ".npy", ".pt", ".safetensors")
+MOST_DETECTIONS = 100_000
+_G2_CORES = {"1": 4, "2": 24, "4": 48, "8": 96}  # of the least machine with so many L4s, which only the G2 series has
 _MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memory
 
 
@@ -70,7 +73,7 @@ def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
 
 @dataclasses.dataclass(frozen=True)
 class PredictionSettings:
-    """Build one with `of(...)`, which checks the values. None is for the model or its `conventions` to fill in."""
+    """Build one with `of(...)`, which checks the values. None is for the model or its `protocols` to fill in."""
 
     out: str = option("", path, "The folder to write the results to. Required.", "DIR")
     dataset: str | None = option(
@@ -79,8 +82,8 @@ class PredictionSettings:
     split: str | None = option(None, text, "The split to use, if there are several.", "NAME")
     protocol: str | None = one_of(
         None,
-        ("ultralytics", "yolov5", "yolox", "darknet"),
-        "Use the thresholds, NMS and letterbox with which this publisher reports its results.",
+        ("ultralytics", "yolov5", "yolox", "darknet", "rfdetr"),
+        "Use the thresholds, NMS and resizing with which this publisher reports its results. Default: the model's own.",
     )
     cfg: str | None = option(
         None, path, "The Darknet cfg of a YOLOv3 or YOLOv4 model, in place of --head and --anchors.", "FILE"
@@ -101,24 +104,33 @@ class PredictionSettings:
     numbering: str | None = one_of(
         None,
         tuple(NUMBERINGS),
-        "How the predicted classes are numbered. Default: index, but source for a results file.",
+        "How the predicted classes are numbered. Default: index, but as a rule source for a results file.",
     )
     resize: str | None = one_of(None, RESIZES, "How images are resized for the model, as in convert.")
     size: tuple[int, int] | None = option(
         None, size, "The model's input size, in pixels: one number, or width x height.", "N|WxH"
     )
     align: str | None = _as_in_convert("align")
-    round: str | None = _as_in_convert("round")
+    round: str | None = one_of(
+        None, ("floor", "nearest", "ceil"), "How a scaled side is rounded to whole pixels. Default: floor."
+    )
     stride: int | None = option(
         None, integer(1, 1024), "Pad a letterboxed image only up to a multiple of N, and not to the full size.", "N"
     )
     stride_pad: float | None = option(
         None, number(0, 8), "With --stride, add at least this many strides of padding. Default: 0.", "F"
     )
+    rect_batch: int | None = option(
+        None, integer(1), "With --stride, pad N images of similar shape alike, as Ultralytics does. Default: 1.", "N"
+    )
     crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
     no_upscale: bool | None = _as_in_convert("no_upscale")
     fill: float | None = _as_in_convert("fill")
-    interpolation: str = _as_in_convert("interpolation", Settings.interpolation)
+    interpolation: str | None = one_of(
+        None,
+        (*INTERPOLATIONS, "opencv-linear", "opencv-area", "align-corners"),
+        "The resampling filter: one of Pillow's, one of OpenCV's, or Darknet's. Default: bilinear.",
+    )
     input_scale: float | None = option(
         None, number(1e-6), "The value of a white pixel in the model's input, such as 255. Default: 1.", "V"
     )
@@ -126,12 +138,15 @@ class PredictionSettings:
     mean: tuple[float, ...] | None = _as_in_convert("mean")
     std: tuple[float, ...] | None = _as_in_convert("std")
     bgr: bool | None = _as_in_convert("bgr")
-    conf: float | None = option(None, number(0, 1), "Keep detections that score above this. Default: 0.001.", "P")
+    conf: float | None = option(None, number(0, 1), "Keep detections that score this or more. Default: 0.001.", "P")
     iou: float | None = option(
         None, number(0, 1), "NMS removes a box whose IoU with a better one is above this. Default: 0.6.", "P"
     )
     max_det: int | None = option(
-        None, integer(1, 10_000), "Keep at most N detections for each image. Default: 100.", "N"
+        None,
+        integer(1, MOST_DETECTIONS),
+        "Keep at most N detections for each image. Default: 100, or more in dense scenes.",
+        "N",
     )
     single_label: bool | None = option(None, switch, "Keep only the best class of each box.")
     agnostic: bool | None = option(None, switch, "Let NMS remove overlapping boxes of different classes too.")
@@ -188,8 +203,8 @@ class PredictionSettings:
         from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
 
         Settings(resize=self.resize, size=self.size)  # these two go together, as in a conversion
-        if (self.stride and self.resize != "letterbox") or (self.stride_pad and not self.stride):
-            raise InputError("--stride-pad needs --stride, which needs --resize letterbox. Add them, or leave it out.")
+        if (self.stride and self.resize != "letterbox") or ((self.stride_pad or self.rect_batch) and not self.stride):
+            raise InputError("--stride-pad and --rect-batch need --stride, which needs --resize letterbox. Add them.")
         return Fit(**self._set(Fit._fields)) if self.resize else None
 
     @property
@@ -200,7 +215,10 @@ class PredictionSettings:
 
     @property
     def resource_hints(self) -> dict[str, str]:
-        return {} if self.device == "cpu" else {"accelerator": self.accelerator}
+        hint = self.accelerator
+        if "machine_type:" not in hint and (count := re.search(r"type:nvidia-l4;count:(\d+)", hint)):
+            hint = hint.replace(count[0], f"{count[0]};machine_type:g2-standard-{_G2_CORES.get(count[1], 4)}")
+        return {} if self.device == "cpu" else {"accelerator": hint}
 
     @property
     def nms_rules(self) -> dict[str, Any]:
@@ -219,7 +237,12 @@ class _TruthSettings:
     source_format: str | None = _as_in_convert("source_format")
     columns: tuple[tuple[str, str], ...] = _as_in_convert("columns", ())
     box_format: str | None = _as_in_convert("box_format")
-    subset: bool = option(False, switch, "Score only the images that have outputs, and allow the others to lack them.")
+    only: str | None = option(
+        None, path, "Score only the images that this file lists, with one id on each line.", "FILE"
+    )
+    subset: bool | None = option(
+        None, switch, "Score only the images that have outputs. --no-subset says that nothing was found in the others."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """Try the usual causes of a mysteriously low score on a sample, and warn of one that explains it."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from transforms_lib.evaluation.classes import NO_CLASS
-from transforms_lib.evaluation.metrics.matching import outcomes
+from transforms_lib.evaluation.metrics.matching import best_of_each_image, outcomes
 from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.metrics.voc import score_voc
 from transforms_lib.evaluation.raw_detections import RawDetections
 from transforms_lib.sources.catalog import some_of
 
-_SAMPLE_IMAGES = 300
+_SAMPLE_IMAGES, _MOST_AN_IMAGE = 300, 300
 _LOWEST_SCORE = 0.02
 _LOOSE, _TIGHT = 0.5, 0.85  # only a tight match shows boxes that are a few pixels off
 _BETTER_BY_FACTOR, _BETTER_BY_AT_LEAST = 1.3, 0.05
@@ -31,12 +31,31 @@ def check_setup(truth: Truth, given: RawDetections) -> list[str]:
     return [*given.warnings, *_better_reading(truth, given)]
 
 
-def _better_reading(truth: Truth, given: RawDetections) -> Iterator[str]:
+def aps_by_classes(truth: Truth, given: RawDetections, readings: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """AP50 on a sample, for each way to read the channels as classes."""
+    truth, given, _ = _sample(truth, given)
+    placed = given.in_source_pixels()
+    return {name: _ap(truth, _with_classes(placed, order[placed.classes]), _LOOSE) for name, order in readings.items()}
+
+
+def is_clearly_better(ap: float, than: float) -> bool:
+    return ap >= max(than * _BETTER_BY_FACTOR, than + _BETTER_BY_AT_LEAST)
+
+
+def _with_classes(placed: Detections, classes: np.ndarray) -> Detections:
+    return dataclasses.replace(placed, classes=classes)[classes != NO_CLASS]
+
+
+def _sample(truth: Truth, given: RawDetections) -> tuple[Truth, RawDetections, np.ndarray]:
     images = np.unique(truth.images)
     images = images[:: len(images) // _SAMPLE_IMAGES + 1]
     truth = truth.objects(np.isin(truth.images, images))
     sampled = np.isin(given.table.images, images) & (given.table.scores >= _LOWEST_SCORE)
-    given = dataclasses.replace(given, table=given.table[sampled])
+    return truth, dataclasses.replace(given, table=best_of_each_image(given.table[sampled], _MOST_AN_IMAGE)), images
+
+
+def _better_reading(truth: Truth, given: RawDetections) -> Iterator[str]:
+    truth, given, images = _sample(truth, given)
     trials = list(_trials(truth, given, images))
     enough = _NEARLY_AS_GOOD * max(trial.loose_ap for trial in trials)
     rivals = [(trial, _ap(truth, trial.detections, _TIGHT)) for trial in trials if trial.loose_ap >= enough]
@@ -46,7 +65,7 @@ def _better_reading(truth: Truth, given: RawDetections) -> Iterator[str]:
     best, tight_ap = min(good, key=lambda pair: (len(pair[0].advice), -pair[0].loose_ap - pair[1]))
     for iou, ap in ((_LOOSE, best.loose_ap), (_TIGHT, tight_ap)) if best.advice else ():
         given_ap = _ap(truth, trials[0].detections, iou)
-        if ap >= max(given_ap * _BETTER_BY_FACTOR, given_ap + _BETTER_BY_AT_LEAST):
+        if is_clearly_better(ap, given_ap):
             yield (
                 f"Check the set-up. On {len(images):,} images, AP{iou * 100:.0f} is {given_ap:.3f} as given, and "
                 f"{ap:.3f} with {' and with '.join(best.advice)}. The figures reported are those of the given settings."
@@ -61,7 +80,7 @@ def _trials(truth: Truth, given: RawDetections, images: np.ndarray) -> Iterator[
         for class_advice, classes in _classings(truth, placed, given):
             if classes.tobytes() not in tried:
                 tried.add(classes.tobytes())
-                found = dataclasses.replace(placed, classes=classes)[classes != NO_CLASS]
+                found = _with_classes(placed, classes)
                 yield _Trial(list(filter(None, [fit_advice, class_advice])), found, _ap(truth, found, _LOOSE))
 
 

@@ -19,9 +19,10 @@ from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.evaluator.predictions import in_source_pixels
 from transforms_lib.evaluator.truth import read_ground_truth
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.transforms.targets import mirrored_order
 from transforms_lib.loaders.pytorch.ranks import from_all_ranks, rank_and_world
 from transforms_lib.options import options_of
-from transforms_lib.reports.scores_folder import write_scores
+from transforms_lib.reports.scores_folder import scores_folder, write_scores
 from transforms_lib.sources.catalog import some_of
 
 _SETTINGS = {*options_of(ScoringSettings), "truth", "images", "source_format", "columns", "box_format"} - {"fail_under"}
@@ -45,6 +46,8 @@ class Evaluator:
         self._truth = read_ground_truth(self._plan)
         self._positions = {image.id: position for position, image in enumerate(self._truth.images)}
         self._classes = {own: self._truth.classes.of_label[stored] for stored, own in examples.kind.numbers.items()}
+        names = examples.dataset.manifest.keypoint_names
+        self._keypoint_names = {own: names.get(stored, ()) for stored, own in examples.kind.numbers.items()}
         self.reset()
 
     def reset(self) -> None:
@@ -71,7 +74,12 @@ class Evaluator:
                 )
             image = self._truth.images[position]
             geometry = self._plan.mapping_back(image, None, Geometry.from_array(geometry_of(target)))
-            self._found[position] = in_source_pixels(prediction, geometry, self._plan.settings.iou_type, image.id)
+            found = in_source_pixels(prediction, geometry, self._plan.settings.iou_type, image.id)
+            if found.keypoints is not None and geometry.scale[0] < 0:  # in a mirror, the left eye is the right one
+                for points, label in zip(found.keypoints, found.classes.tolist(), strict=True):
+                    order = mirrored_order(tuple(self._keypoint_names.get(label, ())))[: len(points)]
+                    points[: len(order)] = points[order]
+            self._found[position] = found
 
     def compute(self) -> dict[str, Any]:
         """The content of metrics.json, for the images that any rank has seen. Every rank must call it."""
@@ -82,7 +90,9 @@ class Evaluator:
         evaluation = self._evaluation or self._evaluate()
         if rank_and_world()[0] == 0:
             settings = dataclasses.replace(self._plan.settings, out=storage.absolute(dir))
-            write_scores(dataclasses.replace(evaluation, plan=dataclasses.replace(self._plan, settings=settings)))
+            plan = dataclasses.replace(self._plan, settings=settings)
+            with scores_folder(plan).locked():
+                write_scores(dataclasses.replace(evaluation, plan=plan))
 
     def _evaluate(self) -> Evaluation:
         found = {image: each for of_rank in from_all_ranks(self._found)[::-1] for image, each in of_rank.items()}

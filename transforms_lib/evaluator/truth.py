@@ -7,9 +7,9 @@ from transforms_lib.evaluation.ground_truth import (
     TruthCounts,
     gather_ground_truth,
     ids_elsewhere,
-    read_stored,
 )
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.stored_truth import read_stored
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
@@ -18,7 +18,8 @@ from transforms_lib.sources.sharing import read_whole
 
 def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
     assert plan.dataset
-    stored = [pair for shard in range(plan.dataset.shards) for pair in read_stored(shard, plan)]
+    shards = [read_stored(shard, plan) for shard in range(plan.dataset.shards)]
+    stored = [pair for shard in shards for pair in shard.images]
     samples, catalog = [sample for sample, _ in stored], Catalog(format=plan.dataset.source_format)
     if plan.source:
         samples, catalog = _read_source(plan, plan.source)
@@ -27,7 +28,8 @@ def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
         counts.add(sample)
     counts.check(plan, catalog)
     geometries = {sample.id: geometry for sample, geometry in stored}
-    return gather_ground_truth(plan, map_classes(plan, catalog, counts.classes), catalog.format, samples, geometries)
+    classes = map_classes(plan, catalog, counts.classes)
+    return gather_ground_truth(plan, classes, catalog, samples, geometries, [shard.annotations for shard in shards])
 
 
 def _read_source(plan: EvaluationPlan, source: str) -> tuple[list[Sample], Catalog]:

@@ -7,8 +7,10 @@ from typing import Any
 import msgspec
 
 from transforms_lib.exporting.names import Name
+from transforms_lib.exporting.settings import ExportSettings
 from transforms_lib.exporting.target import Entry, Indexes, Lines, Target
 from transforms_lib.records import StoredObject
+from transforms_lib.shards.manifest import Manifest
 from transforms_lib.shards.record import Record
 
 _DECIMALS = 6
@@ -23,6 +25,14 @@ class Coco(Target):
     title = "COCO"
     holds = frozenset(("captions", "masks", "keypoints", "fields"))
     numbers_images = True
+
+    def __init__(self, manifest: Manifest, splits: list[str], settings: ExportSettings) -> None:
+        super().__init__(manifest, splits, settings)
+        # CVAT refuses a category id below 1.
+        self._shift = max(0, *(1 - item.label for item in manifest.classes if item.index is not None), 0)
+
+    def warnings(self) -> list[str]:
+        return [f"Category ids start at 1, so each is the dataset's label plus {self._shift}."] * bool(self._shift)
 
     def image_folder(self, split: str) -> str:
         return split
@@ -42,14 +52,14 @@ class Coco(Target):
         x1, y1, x2, y2 = item.box
         annotation = {
             "image_id": image_id,
-            "category_id": item.label,
+            "category_id": item.label + self._shift,
             "bbox": [round(value, _DECIMALS) for value in (x1, y1, x2 - x1, y2 - y1)],
             "area": item.area,
             "iscrowd": int(item.crowd),
             "segmentation": item.mask or [],  # RLE, which is exact
         }
         padded, named = item.keypoints or [], 3 * len(self.manifest.keypoint_names.get(item.label, ()))
-        if flat := padded if any(padded[named:]) else padded[:named]:
+        if flat := padded[:named] if named and not any(padded[named:]) else padded:  # pycocotools needs them on all
             annotation["keypoints"] = [int(value) if at % 3 == 2 else value for at, value in enumerate(flat)]
             annotation["num_keypoints"] = sum(visibility > 0 for visibility in flat[2::3])
         return annotation
@@ -73,10 +83,15 @@ class Coco(Target):
 
     def _categories(self) -> Iterator[dict[str, Any]]:
         """A class that is only the parent of the others stays that, and so takes no detector's channel."""
-        placeholders = (item.name for item in self.manifest.classes if item.index is None)
+        classes = [item for item in self.manifest.classes if item.label + self._shift > 0]
+        placeholders = (item.name for item in classes if item.index is None)
         parent = next((name for name in placeholders if name.strip("_").lower() != "background"), "")
-        for item in self.manifest.classes:
-            category = {"id": item.label, "name": item.name, "supercategory": "" if item.name == parent else parent}
+        for item in classes:
+            category = {
+                "id": item.label + self._shift,
+                "name": item.name,
+                "supercategory": "" if item.name == parent else parent,
+            }
             names = self.manifest.keypoint_names.get(item.label)
             yield category | {"keypoints": names, "skeleton": []} if names else category
 

@@ -13,11 +13,17 @@ from transforms_lib.exporting import output
 from transforms_lib.exporting.job import ExportJob
 from transforms_lib.exporting.losses import explain
 from transforms_lib.exporting.writing import Tally
+from transforms_lib.storage import folders
 
 
 def finish(tally: Tally, job: ExportJob) -> dict[str, Any]:
     """The summary. A runner may repeat this step."""
-    finished = output.read_finished(job) or _write_indexes(tally, job)
+    try:
+        finished = output.read_finished(job) or _write_indexes(tally, job)
+    except FileNotFoundError:  # the same export, from another machine, may have finished and tidied meanwhile
+        if not (theirs := output.read_finished(job)):
+            raise job.folder.removed() from None
+        finished = theirs
     output.tidy(job)
     return located(finished.summary, job)
 
@@ -35,12 +41,10 @@ def _write_indexes(tally: Tally, job: ExportJob) -> output.Finished:
             f"{tally.files:,} files were written to {job.output}, and it holds {found:,}. "
             "Move any that are yours, and run the command again."
         )
-    scratch = job.path(output.SCRATCH)
-    for name, parts in indexes.items():
-        with storage.writing(job.path(name), scratch=scratch) as file:
-            size += sum(map(file.write, parts))
+    size += sum(job.folder.write(name, parts).size for name, parts in indexes.items())
+    folders.sync_names(job.output, indexes)
     finished = output.Finished(job.fingerprint, found + len(indexes), size, _summary(tally, job))
-    storage.write(job.path(output.FINISHED), msgspec.json.encode(finished), scratch=scratch)
+    job.folder.commit(output.FINISHED, msgspec.json.encode(finished))
     return finished
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pkgutil
+import posixpath
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ from transforms_lib.exporting.target import Target
 from transforms_lib.shards.dataset import Dataset, open_dataset
 from transforms_lib.shards.manifest import load_manifest
 from transforms_lib.shards.record import Record
+from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
 from transforms_lib.sources.splits import safe_split
+from transforms_lib.storage.output_folder import OutputFolder
 
 RECORDS_A_PIECE = 200
 
@@ -59,8 +62,12 @@ class ExportJob:
         )
 
     @property
+    def folder(self) -> OutputFolder:
+        return OutputFolder(self.output, claim=posixpath.basename(UNFINISHED_EXPORT))
+
+    @property
     def image_extension(self) -> str:
-        return ".jpg" if self.target.manifest.settings["encoding"] == "jpeg" else ".png"
+        return ".jpg" if self.target.manifest.settings["encoding"] == "jpeg" or self.target.needs_jpeg else ".png"
 
     def path(self, name: str) -> str:
         return storage.join(self.output, name)

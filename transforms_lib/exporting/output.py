@@ -10,8 +10,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.exporting.job import ExportJob, Piece
-from transforms_lib.shards.manifest import STATE
-from transforms_lib.sources.files.listing import UNFINISHED_EXPORT as CLAIM
+from transforms_lib.storage.output_folder import STATE, Claim
 
 EXPORT_STATE = f"{STATE}-export"
 SCRATCH = f"{EXPORT_STATE}/scratch"
@@ -26,12 +25,14 @@ class Finished(msgspec.Struct):
     summary: dict[str, Any]
 
 
-def check_output(job: ExportJob) -> dict[str, Any] | None:
-    """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
+def refuse_unfit(job: ExportJob) -> None:
     if storage.lies_in(job.output, job.dataset):
         raise _unfit(job, "lies in the dataset")
-    if storage.stat(job.output):
-        raise _unfit(job, "is a file")
+    job.folder.refuse_if_file()
+
+
+def check_output(job: ExportJob) -> dict[str, Any] | None:
+    """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
     if finished := read_finished(job):
         if finished.fingerprint != job.fingerprint:
             raise _unfit(job, "holds another export")
@@ -51,9 +52,7 @@ def check_output(job: ExportJob) -> dict[str, Any] | None:
 def claim_output(job: ExportJob) -> None:
     while not _is_claimed(job):
         with contextlib.suppress(FileExistsError):
-            storage.write(
-                job.path(CLAIM), msgspec.json.encode(job.fingerprint), scratch=job.path(SCRATCH), exclusive=True
-            )
+            job.folder.write_claim(Claim(job.fingerprint), exclusive=True)
 
 
 def _unfit(job: ExportJob, cause: str) -> InputError:
@@ -62,9 +61,9 @@ def _unfit(job: ExportJob, cause: str) -> InputError:
 
 def _is_claimed(job: ExportJob) -> bool:
     """Raises if it is so by another export."""
-    if not storage.stat(job.path(CLAIM)):
+    if not storage.stat(job.path(job.folder.claim_name)):
         return False
-    if storage.read(job.path(CLAIM)) != msgspec.json.encode(job.fingerprint):
+    if (claim := job.folder.find_claim()) is None or claim.plan != job.fingerprint:
         raise _unfit(job, "is claimed by another export, which has not finished")
     return True
 
@@ -81,7 +80,7 @@ def _files(job: ExportJob) -> Iterator[tuple[str, int]]:
     for file in storage.explore(storage.Branch(job.output), _FILES_LISTED, wholly=True):
         if isinstance(file, storage.File):
             name = file.path[start:]
-            if name != CLAIM and not name.startswith(f"{EXPORT_STATE}/") and not storage.is_system_file(name):
+            if not name.startswith((f"{STATE}/", f"{EXPORT_STATE}/")) and not storage.is_system_file(name):
                 yield name, file.size
 
 
@@ -95,10 +94,7 @@ def count_files(job: ExportJob, but: Collection[str] = ()) -> tuple[int, int]:
 
 
 def read_finished(job: ExportJob) -> Finished | None:
-    try:
-        return msgspec.json.decode(storage.read(job.path(FINISHED)), type=Finished)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
+    return job.folder.find(FINISHED, Finished)
 
 
 def lines_path(piece: Piece) -> str:
@@ -107,6 +103,5 @@ def lines_path(piece: Piece) -> str:
 
 
 def tidy(job: ExportJob) -> None:
-    storage.delete(job.path(CLAIM))
-    storage.prune(job.path(STATE))
+    job.folder.remove_claim()
     storage.clear(job.path(SCRATCH))

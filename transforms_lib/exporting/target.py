@@ -30,6 +30,7 @@ class Target(ABC):
     holds: frozenset[str]  # kinds of label, as `losses.py` names them
     lists_classes: ClassVar[bool] = True
     numbers_images: ClassVar[bool] = False
+    needs_jpeg: ClassVar[bool] = False
 
     def __init__(self, manifest: Manifest, splits: list[str], settings: ExportSettings) -> None:
         self.manifest, self.splits, self.roles = manifest, splits, split_roles(splits)

@@ -23,6 +23,7 @@ class Voc(Target):
     title = "Pascal VOC"
     holds = frozenset(("class_masks", "flags"))
     lists_classes = False
+    needs_jpeg = True  # its readers add `.jpg` to an id
 
     def image_folder(self, split: str) -> str:
         return "JPEGImages"

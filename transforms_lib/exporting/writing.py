@@ -3,11 +3,14 @@
 import collections
 import dataclasses
 import functools
+import io
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
+import numpy as np
+from PIL import Image
 
 from transforms_lib import storage
 from transforms_lib.exporting import names
@@ -17,6 +20,7 @@ from transforms_lib.exporting.output import SCRATCH, lines_path
 from transforms_lib.exporting.target import Entry
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.shards.record import Record
+from transforms_lib.storage import folders
 
 _PARALLEL_UPLOADS, _BYTES_WAITING = 16, 8 << 20
 Place = tuple[Piece, int]  # and the record's position
@@ -87,6 +91,9 @@ def _store(files: dict[str, bytes], job: ExportJob) -> None:
     write = functools.partial(storage.write, scratch=job.path(SCRATCH))
     with ThreadPoolExecutor(_PARALLEL_UPLOADS if storage.scheme(job.output) else 1) as threads:
         list(threads.map(write, map(job.path, files), files.values()))
+    with ThreadPoolExecutor(_PARALLEL_UPLOADS) as threads:  # together, so that they share the journal's commits
+        list(threads.map(folders.sync, map(job.path, files)))
+    folders.sync_names(job.output, files)
 
 
 def _entry(job: ExportJob, split: str, record: Record, position: int | None) -> Entry:
@@ -98,11 +105,22 @@ def _entry(job: ExportJob, split: str, record: Record, position: int | None) -> 
     entry.files[f"{target.image_folder(split)}/{image_file}"] = _image(job, record)
     entry.losses.update(losses_in(record, target.holds))
     entry.losses.update(renamed=position is not None, float_pixels=record.encoded.encoding in FLOAT_ENCODINGS)
+    entry.losses.update(lossless_pixels=_is_compressed_anew(job, record))
     return entry
 
 
 def _image(job: ExportJob, record: Record) -> bytes:
-    if record.encoded.encoding not in DTYPES:
+    encoding = record.encoded.encoding
+    if encoding not in DTYPES and not _is_compressed_anew(job, record):
         return record.encoded.image
-    is_normalized = record.encoded.encoding in FLOAT_ENCODINGS
-    return encode_png(job.target.manifest.normalization.undo(record.pixels) if is_normalized else record.pixels)
+    pixels = job.target.manifest.normalization.undo(record.pixels) if encoding in FLOAT_ENCODINGS else record.pixels
+    return _best_jpeg(pixels) if job.target.needs_jpeg else encode_png(pixels)
+
+
+def _is_compressed_anew(job: ExportJob, record: Record) -> bool:
+    return job.target.needs_jpeg and record.encoded.encoding != "jpeg"
+
+
+def _best_jpeg(pixels: np.ndarray) -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=100, subsampling=0)
+    return file.getvalue()

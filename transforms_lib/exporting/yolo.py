@@ -1,5 +1,6 @@
 """YOLO: data.yaml, images/SPLIT/ and labels/SPLIT/, with a line for each object, in fractions of the image."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,9 @@ class Yolo(Target):
         names = {item.index: item.name for item in self.manifest.classes if item.index is not None}
         content |= {"nc": len(names), "names": dict(sorted(names.items()))}
         content |= self._pose() if self._task == "pose" else {}
-        return {"data.yaml": [yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode()]}
+        texts = itertools.chain(names.values(), *self.manifest.keypoint_names.values())
+        is_plain = all(map(str.isprintable, texts))  # unescaped, U+0085 and its like would be read as line breaks
+        return {"data.yaml": [yaml.safe_dump(content, sort_keys=False, allow_unicode=is_plain).encode()]}
 
     def _pose(self) -> dict[str, Any]:
         count, by_label = self.manifest.contents.keypoints, self.manifest.keypoint_names

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transforms_lib.options import MAX_SIDE
 from transforms_lib.records import Annotation
 from transforms_lib.settings import Settings
 
@@ -85,11 +86,12 @@ class Geometry(NamedTuple):
         """Boxes (N, 4) in source pixels to output pixels, unclipped."""
         return self.map_points(boxes.reshape(-1, 2, 2)).reshape(-1, 4)
 
-    def unmap_boxes(self, boxes: np.ndarray) -> np.ndarray:
+    def unmap_boxes(self, boxes: np.ndarray, clip: bool = True) -> np.ndarray:
         """Boxes (N, 4) in output pixels back to source pixels: clipped to the source, and none removed."""
         corners = (boxes.reshape(-1, 2, 2) - self.offset) / self.scale
         first, second = corners[:, 0], corners[:, 1]
-        return np.hstack([np.minimum(first, second), np.maximum(first, second)]).clip(0, self.source * 2)
+        unmapped = np.hstack([np.minimum(first, second), np.maximum(first, second)])
+        return unmapped.clip(0, self.source * 2) if clip else unmapped
 
     def unmap_mask(self, mask: np.ndarray) -> np.ndarray:
         """A mask (H, W) of the canvas back to the source's size, by nearest neighbour. What was cut off is 0."""
@@ -148,13 +150,14 @@ class Fit(NamedTuple):
             return self.crop, self.crop
         return self.size if self.resize in ("stretch", "letterbox") and not self.stride else None
 
-    def geometry(self, source: Size) -> Geometry:
+    def geometry(self, source: Size, canvas: Size | None = None) -> Geometry:
+        """`canvas` is for a letterbox that is padded as much as others of its batch."""
         scaled = self._scaled(source)
         if self.no_upscale:
             scaled = min(scaled[0], source[0]), min(scaled[1], source[1])
         geometry = Geometry(source, scaled, (0, 0), scaled)
         if self.resize in ("stretch", "letterbox") and self.size:
-            canvas = self._padded(scaled, self.stride) if self.stride else self.size
+            canvas = canvas or (self._padded(scaled, self.stride) if self.stride else self.size)
             spare = canvas[0] - scaled[0], canvas[1] - scaled[1]
             offset = (spare[0] // 2, spare[1] // 2) if self.align == "center" else (0, 0)
             geometry = Geometry(source, scaled, offset, canvas)
@@ -172,10 +175,12 @@ class Fit(NamedTuple):
         (width, height), (wanted_width, wanted_height) = source, self.size
         width_is_tighter = wanted_width * height <= wanted_height * width
         if width_is_tighter != (self.resize == "shortest"):
-            return wanted_width, self._divide(height * wanted_width, width)
-        return self._divide(width * wanted_height, height), wanted_height
+            return wanted_width, self._scale(height, wanted_width, width)
+        return self._scale(width, wanted_height, height), wanted_height
 
-    def _divide(self, numerator: int, denominator: int) -> int:
-        """In integers, since a float product can land just under a whole number."""
-        half = denominator if self.round == "nearest" else 0
-        return max(1, (2 * numerator + half) // (2 * denominator))
+    def _scale(self, side: int, wanted: int, other: int) -> int:
+        """By the ratio that takes the `other` side to `wanted`."""
+        if self.round == "ceil":  # in floats, as Ultralytics does, which then caps what lands just over
+            return min(math.ceil(side * (wanted / other)), wanted if side <= other else MAX_SIDE)
+        half = other if self.round == "nearest" else 0  # in integers, since a float can land just under a whole number
+        return max(1, (2 * side * wanted + half) // (2 * other))

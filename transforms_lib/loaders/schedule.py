@@ -29,6 +29,8 @@ class Schedule:
     epoch: int = 0
     _position: int = 0
     _resume_at: int = 0
+    _counted: int = 0
+    _announced: set[int] = dataclasses.field(default_factory=set)  # and not yet begun
     _latest: Pass | None = None  # since the epoch was last set
 
     def order(self, seed: int, epoch: int) -> Items:
@@ -37,6 +39,7 @@ class Schedule:
     def begin(self) -> Pass:
         self.move_on()
         self._position, self._resume_at = self._resume_at, 0
+        self._announced.discard(self.epoch)
         self._latest = Pass(self.seed, self.epoch, self._position)
         return self._latest
 
@@ -56,12 +59,22 @@ class Schedule:
 
     def announce_epoch(self, epoch: int) -> None:
         """As `set_epoch`, and also for a pass that has yet to give a batch: Lightning begins one before it says."""
+        self._announced.add(epoch)
         waiting = self._latest
         if not waiting or waiting.batches or waiting.is_whole:
             self.set_epoch(epoch)
         elif epoch != waiting.epoch:
             self.set_epoch(epoch)
             waiting.epoch, waiting.start, self._latest = self.epoch, 0, waiting
+
+    def follow_count(self, passes: int) -> None:
+        """For a wrapper that counts its own passes and knows of no resuming. Unless it was set, only a rise tells."""
+        if passes in self._announced:
+            self._announced.remove(passes)
+            self.set_epoch(passes)
+        elif passes > self._counted and self._latest and self.reshuffle:
+            self.set_epoch(self.epoch + 1)
+        self._counted = passes
 
     def state(self) -> dict[str, Any]:
         return {

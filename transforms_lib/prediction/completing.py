@@ -5,7 +5,7 @@ from typing import Any
 from transforms_lib.detection.cfg import Cfg
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.coco_classes import COCO_IDS
-from transforms_lib.evaluation.conventions import PROTOCOLS, ULTRALYTICS_FIT
+from transforms_lib.evaluation.protocols import protocol_of, with_protocols_fit
 from transforms_lib.evaluation.row_counts import anchors_for
 from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings
 from transforms_lib.prediction.models.base import Description
@@ -15,7 +15,12 @@ _STRIDE, _STRIDE_PAD = 32, 0.5  # with which Ultralytics validates
 
 def with_head(settings: EvaluationSettings, about: Description, classes: int | None) -> EvaluationSettings:
     """`classes` is the number that the model is thought to have."""
-    return settings if settings.cfg else settings.with_defaults(head=about.head or _head_by_shape(about, classes))
+    if not settings.cfg:
+        settings = settings.with_defaults(head=about.head or _head_by_shape(about, classes))
+    if not settings.protocol and about.protocol:
+        is_told = settings.head or settings.cfg  # or the protocol's head would be a guess
+        settings = settings.with_defaults(protocol=about.protocol if is_told else None)
+    return settings.with_defaults(**dict(about.settings))
 
 
 def _head_by_shape(about: Description, classes: int | None) -> str | None:
@@ -43,18 +48,14 @@ def with_fit(settings: EvaluationSettings, about: Description, converted: dict[s
     """`converted` has the settings of the dataset. With no fit at all, the model gets the images at their size."""
     if about.preprocesses:
         return settings
-    fixed, protocol = about.input.size, PROTOCOLS.get(str(settings.protocol))
+    fixed, protocol = about.input.size, protocol_of(settings)
     settings = settings.with_defaults(size=fixed or about.size)
-    if about.stride and settings.head == "rtdetr":
-        settings = settings.with_defaults(resize="stretch")
-    if settings.cfg and (protocol or settings.resize or not converted["resize"]):
+    if settings.cfg and (settings.resize or not converted["resize"]):
         settings = settings.with_defaults(size=Cfg(settings.cfg).input_size)
-    if protocol:
-        settings = settings.with_defaults(size=protocol.size, **protocol.fit)
-        if protocol.pads_to_stride and not fixed and settings.resize == "letterbox" and not settings.stride:
-            settings = settings.with_defaults(stride=about.stride or _STRIDE, stride_pad=_STRIDE_PAD)
-    if about.stride:
-        settings = settings.with_defaults(**ULTRALYTICS_FIT)
+    settings = with_protocols_fit(settings)
+    if protocol.rect_batch and not fixed and settings.resize == "letterbox" and not settings.stride:
+        stride = about.stride or _STRIDE
+        settings = settings.with_defaults(stride=stride, stride_pad=_STRIDE_PAD, rect_batch=protocol.rect_batch)
     if converted["resize"] == "letterbox" and not converted["crop"]:
         as_stored = {name: converted.get(name) for name in ("resize", "align", "round", "fill", "no_upscale")}
         settings = settings.with_defaults(size=tuple(converted["size"]), **as_stored)

@@ -63,7 +63,7 @@ class Detector:
             return piece
         if self._is_done(piece):
             return piece._replace(resumed=True)
-        read = list(self._images.read(range(piece.start, piece.stop)))
+        read = list(self._images.read(range(piece.start, piece.stop), piece.canvases))
         batches = []
         for outputs, size in self._outputs([image for image in read if isinstance(image, FittedImage)], stopped):
             batches.append(self._decoder.decode(outputs, size))
@@ -122,7 +122,7 @@ class Detector:
     def _gives_again(self, piece: Piece, kept: DecodedBatch) -> bool:
         fullest = int(kept.counts.argmax())
         expected = np.split(kept.rows, kept.counts.cumsum())[fullest][:_COMPARED_ROWS]
-        for image in self._images.read(range(piece.start, piece.stop)):
+        for image in self._images.read(range(piece.start, piece.stop), piece.canvases):
             if isinstance(image, FittedImage) and image.id == kept.names[fullest]:
                 size = image.geometry.canvas
                 found = self._decoder.decode(self._infer([image], size), size).rows[:_COMPARED_ROWS]

@@ -1,21 +1,22 @@
 """The end of `predict`: its pieces are joined into detections.json, one at a time."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from transforms_lib import storage
 from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping, share_a_class
 from transforms_lib.evaluation.metrics.tables import Detections
 from transforms_lib.evaluation.outputs import DecodedBatch, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections
+from transforms_lib.evaluation.protocols import protocol_of
+from transforms_lib.evaluation.raw_detections import RawDetections, RunEvidence
 from transforms_lib.evaluation.results_file import as_json_ids, encode_results
 from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.prediction.pieces import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan, box_classes
+from transforms_lib.prediction.results_folder import DETECTIONS, NAMES
 from transforms_lib.shards.dataset import open_dataset
 from transforms_lib.shards.manifest import Manifest, load_manifest
 
@@ -39,35 +40,44 @@ def finish(
     dataset = open_dataset(str(settings.dataset), settings.split)
     json_id = dict(zip(dataset.ids.id, as_json_ids(dataset.ids.id, dataset.manifest.source_format), strict=True))
     unreadable: list[Unreadable] = []
-    devices, count = set(), 0
-    with storage.writing(storage.join(settings.out, "detections.json")) as file:
-        file.write(b"[")
+    devices, counts = set[str](), list[int]()
+
+    def batches() -> Iterator[DecodedBatch]:
+        unreadable.clear()
         for result in (read_piece(piece, plan) for piece in pieces):
-            unreadable += result.unreadable
-            for batch in result.batches:
-                found, labels = _detections(batch, scoring, classes)
-                entries = encode_results(found, [json_id[name] for name in batch.names], labels)[1:-1]
-                file.write(b"," * bool(count and entries) + entries)
-                count += len(found)
-                devices.add(batch.device)
-        file.write(b"]")
-        warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
+            unreadable.extend(result.unreadable)
+            yield from result.batches
+
+    def results() -> Iterator[bytes]:
+        yield b"["
+        for batch in batches():
+            found, labels = _detections(batch, plan, evidence, scoring, classes)
+            devices.add(batch.device)
+            if len(found):
+                yield b"," * bool(counts) + encode_results(found, [json_id[name] for name in batch.names], labels)[1:-1]
+                counts.append(len(found))
+        yield b"]"
+
+    evidence = RunEvidence.of(batch.rows for batch in batches())
+    warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
+    warnings += evidence.warnings(plan.model, settings)
+    contents: dict[str, Iterable[bytes]] = {
+        NAMES: [f"{name}\n".encode() for name in plan.model.names],
+        DETECTIONS: results(),
+    }
+    plan.folder.replace({name: contents[name] for name in plan.files})
     numbering = _numbering(scoring, dataset.manifest)
     if numbering == "dataset":
         warnings.append(
             f"{settings.dataset} numbered its classes afresh, and its source is gone or no longer fits it, so the "
             "category ids are the dataset's labels. Score them against it, with --dataset."
         )
-    if plan.model.names:
-        storage.write(
-            storage.join(settings.out, "names.txt"), "".join(f"{name}\n" for name in plan.model.names).encode()
-        )
     return {
         "output": settings.out,
         "images": plan.images - len(unreadable),
         "images_resumed": sum(piece.stop - piece.start for piece in pieces if piece.resumed),
         "unreadable": dict(sorted(unreadable)),
-        "detections": count,
+        "detections": sum(counts),
         "category_ids": numbering,
         "device": ",".join(sorted(devices)),
         "notes": list(plan.model.notes),
@@ -82,14 +92,27 @@ def _numbering(scoring: EvaluationPlan | None, manifest: Manifest) -> str:
 
 
 def _detections(
-    batch: DecodedBatch, scoring: EvaluationPlan | None, classes: ClassMapping | None
+    batch: DecodedBatch,
+    plan: PredictionPlan,
+    evidence: RunEvidence,
+    scoring: EvaluationPlan | None,
+    classes: ClassMapping | None,
 ) -> tuple[Detections, Sequence[int]]:
     """In source pixels, and the category id of each class."""
     images = range(len(batch.names))
-    of_channel = classes.of_channels(batch.channels, scoring) if classes and scoring else np.arange(batch.channels)
+    of_channel = (
+        classes.of_channels(batch.channels, scoring, evidence.confident)
+        if classes and scoring
+        else np.arange(batch.channels)
+    )
     geometries = {image: geometry for image, geometry in enumerate(batch.geometries) if geometry}
     found = RawDetections(
-        table_of([batch], images), np.ones(len(images), bool), of_channel, geometries
+        table_of([batch], images),
+        np.ones(len(images), bool),
+        of_channel,
+        geometries,
+        are_fractions=evidence.are_fractions(plan.settings),
+        protocol=protocol_of(plan.settings),
     ).in_source_pixels()
     found = dataclasses.replace(
         found, classes=of_channel[found.classes], boxes=found.boxes.round(4), scores=found.scores.round(9)

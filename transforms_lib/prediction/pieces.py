@@ -10,7 +10,8 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.evaluation.outputs import DecodedBatch
 from transforms_lib.evaluation.unreadable import Unreadable
-from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.shards.dataset import open_dataset
 
@@ -19,6 +20,7 @@ class Piece(NamedTuple):
     start: int
     stop: int
     resumed: bool = False
+    canvases: tuple[Size | None, ...] = ()  # of its images, under --rect-batch
 
 
 class PieceResult(NamedTuple):
@@ -35,7 +37,11 @@ def cut_pieces(plan: PredictionPlan) -> Iterator[Piece]:
             if posixpath.basename(file.path).startswith("batch-") and file.path.endswith(".npz"):
                 storage.delete(file.path)
     step = plan.settings.batch_size or 1
-    return (Piece(start, min(start + step, plan.images)) for start in range(0, plan.images, step))
+    canvases = Images(plan.settings).shared_canvases(count) if (count := plan.settings.rect_batch or 1) > 1 else []
+    return (
+        Piece(start, min(start + step, plan.images), canvases=tuple(canvases[start : start + step]))
+        for start in range(0, plan.images, step)
+    )
 
 
 def write_piece(piece: Piece, result: PieceResult, plan: PredictionPlan) -> None:

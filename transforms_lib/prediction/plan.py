@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.classes import read_channel_names
-from transforms_lib.evaluation.conventions import with_nms_rules
 from transforms_lib.evaluation.plan import RunModel, chosen_split
+from transforms_lib.evaluation.protocols import Scenes, room_of, with_nms_rules
 from transforms_lib.evaluation.settings import EvaluationSettings, PredictionSettings
 from transforms_lib.options import flag, options_of
 from transforms_lib.prediction.completing import with_fit, with_head
 from transforms_lib.prediction.models.base import Description, Model, show
+from transforms_lib.prediction.results_folder import DETECTIONS, NAMES, ResultsFolder
 from transforms_lib.shards.manifest import Manifest, load_manifest
 
 _AT_ONCE = 16
@@ -39,21 +40,33 @@ class PredictionPlan:
         about = model.describe()
         names = tuple(read_channel_names(given.names)) if given.names else about.names
         channels = len(names) or len(box_classes(manifest)) or None
-        settings, notes = with_nms_rules(with_head(given, about, channels))
+        told = with_head(given, about, channels)
+        settings, notes = with_nms_rules(told)
         if not (settings.head or settings.cfg):
             shapes = f" ({', '.join(map(show, about.outputs))})" if about.outputs else ""
             raise InputError(
                 f"Nothing says what kind of outputs {model.name} gives{shapes}. Give --head NAME, or --cfg FILE."
             )
         settings = with_fit(settings, about, manifest.settings)
+        split, room = manifest.splits[str(settings.split)], room_of(told)
+        scenes = Scenes(split.most_objects, any(each.federated for each in manifest.decided.values()))
+        settings = dataclasses.replace(settings, max_det=scenes.max_det(settings.max_det, room))
         notes = [*_assumed(given, settings), *notes]
         fixed_batch = about.input.shape[0] or 1
         batch_size = -(-(settings.batch_size or _AT_ONCE) // fixed_batch) * fixed_batch
         settings = dataclasses.replace(settings, batch_size=batch_size)
-        run = RunModel(names, tuple(notes), tuple(_warnings(settings, about, manifest)))
-        images = manifest.splits[str(settings.split)].written
+        run = RunModel(names, tuple(notes), tuple(_warnings(settings, about, manifest)), room, about.has_threshold)
         paths = model.path, settings.dataset, settings.cfg, settings.names, settings.out
-        return cls(model.name, settings, run, images, channels, _key(model.name, settings, manifest), paths)
+        return cls(model.name, settings, run, split.written, channels, _key(model.name, settings, manifest), paths)
+
+    @property
+    def folder(self) -> ResultsFolder:
+        return ResultsFolder(self.settings.out, inputs=(self.settings.names,))
+
+    @property
+    def files(self) -> list[str]:
+        """Those that `predict` writes."""
+        return [NAMES, DETECTIONS] if self.model.names else [DETECTIONS]
 
     @property
     def state(self) -> str:

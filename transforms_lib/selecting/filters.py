@@ -41,7 +41,7 @@ class IdLists:
 
     @classmethod
     def read(cls, settings: Settings) -> "IdLists":
-        return cls(_read_ids(settings.only) if settings.only else None, _read_ids(settings.exclude))
+        return cls(read_ids(settings.only) if settings.only else None, read_ids(settings.exclude))
 
     def choose(self, sample: Sample) -> Sample:
         if not self.exclude.isdisjoint(_names(sample)):
@@ -83,7 +83,7 @@ def path_ends(path: str) -> list[str]:
     return [path, *(path[at + 1 :] for at, character in enumerate(path) if character == "/")] if path else []
 
 
-def _read_ids(path: str | None) -> frozenset[str]:
+def read_ids(path: str | None) -> frozenset[str]:
     return frozenset(map(str.strip, re.split("[\r\n]", storage.read_text(path) if path else ""))) - {""}
 
 

@@ -25,8 +25,8 @@ from transforms_lib.records import Sample
 from transforms_lib.selecting import likeness
 from transforms_lib.selecting.holdout import group_of
 from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import STATE
 from transforms_lib.sources.splits import meaning_of
+from transforms_lib.storage.output_folder import STATE
 
 _BUCKETS = 32  # each is one file
 _BATCH = 32

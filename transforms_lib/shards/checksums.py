@@ -6,7 +6,7 @@ They lie in the state folder under the shard's SHA-256, so they can't be taken f
 import google_crc32c
 
 from transforms_lib import storage
-from transforms_lib.shards.manifest import STATE
+from transforms_lib.storage.output_folder import STATE
 
 CHECKSUMS = f"{STATE}/checksums"
 BLOCK = 16 << 10

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.records import Action
+from transforms_lib.records import Action, FilteredObject
 from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -18,7 +18,6 @@ MANIFEST = "manifest.json"
 LEDGER = "ledger.jsonl"
 VOCABULARY = Vocabulary.file_name
 KEPT_IDS = "ids/kept.json"
-STATE = ".shardwright"
 
 
 class ClassInfo(msgspec.Struct, frozen=True):
@@ -71,6 +70,7 @@ class Decisions(msgspec.Struct, frozen=True, omit_defaults=True):
     class_separator: str | None = None  # where a cell lists several classes of an image
     masks: bool | None = None  # whether those that the source has are stored
     keypoints: dict[str, tuple[str, ...]] = {}  # their order by class, where the source names points one by one
+    federated: bool = False  # as LVIS is: each image was checked for only some of the classes
     pixel_range: tuple[float, float] | None = None
     background: int | None = None
 
@@ -116,6 +116,7 @@ class Counts(msgspec.Struct, kw_only=True):
 
 
 class Split(Counts, kw_only=True):
+    most_objects: int = 0  # in one image, before any filter
     shards: list[ShardEntry] = []
 
 
@@ -126,6 +127,7 @@ class LedgerLine(msgspec.Struct, omit_defaults=True):
     reason: str
     detail: str
     objects: int = 0  # on a dropped image: the objects that went with it
+    object: FilteredObject | None = None
 
 
 class ReasonCount(msgspec.Struct):

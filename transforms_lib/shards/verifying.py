@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.shards.format import Format, Shard
-from transforms_lib.shards.manifest import MANIFEST, STATE, FileEntry, Manifest, ShardEntry, load_manifest
+from transforms_lib.shards.manifest import MANIFEST, FileEntry, Manifest, ShardEntry, load_manifest
+from transforms_lib.storage.output_folder import STATE
 
 _PARALLEL_FILES = 8
 _BLOCK = 8 << 20

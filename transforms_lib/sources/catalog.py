@@ -10,6 +10,9 @@ from transforms_lib.shards.manifest import Decisions
 from transforms_lib.sources.survey import Survey
 
 T = TypeVar("T")
+# By which an image of LVIS names the classes that it is known to lack, and those that are only partly labelled.
+FEDERATED_FIELDS = ("neg_category_ids", "not_exhaustive_category_ids")
+
 _MOST_EXAMPLES = 12
 
 
@@ -39,6 +42,7 @@ class Category(msgspec.Struct, frozen=True):
     label: int | None = None  # None where the source does not number it
     parent: str = ""
     keypoints: tuple[str, ...] = ()
+    frequency: str = ""  # in LVIS: r, c or f, for rare, common and frequent
     origin: str = ""  # the file or the split that declares it
 
 
@@ -49,6 +53,7 @@ class Catalog(msgspec.Struct):
     named_as_voc: bool = False  # its folder is VOC<year>
     numbered_from_zero: bool = False  # with no background class, as for class folders
     has_masks: bool = False  # that are stored only with --masks
+    is_federated: bool = False  # whether its images have the FEDERATED_FIELDS
     is_nameless: bool = False  # whether numbers stand in for the names of its classes
     renumbered: list[str] = []  # the classes to which its files give different numbers
     unread_files: list[str] = []  # that may hold labels
@@ -84,6 +89,7 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
         named_as_voc=any(part.named_as_voc for part in parts),
         numbered_from_zero=any(part.numbered_from_zero for part in parts),
         has_masks=any(part.has_masks for part in parts),
+        is_federated=any(part.is_federated for part in parts),
         is_nameless=any(part.is_nameless for part in parts),
         renumbered=sorted({name for part in parts for name in part.renumbered}),
         unread_files=sorted({name for part in parts for name in part.unread_files}),

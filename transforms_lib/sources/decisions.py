@@ -34,6 +34,7 @@ def decide(source: Source, catalog: Catalog, earlier: Decisions | None, with_pix
         class_separator=(earlier and earlier.class_separator) or _class_separator(survey.class_lists),
         masks=True if has_masks else False if catalog.has_masks and settings.masks is False else None,
         keypoints=_keypoints(survey, earlier.keypoints if earlier else {}),
+        federated=catalog.is_federated,
     )
     if source.has_open_boxes and _boxes(survey.total):
         decisions = _with_boxes(decisions, source, survey, earlier)

@@ -25,7 +25,7 @@ from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import Decisions
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
-from transforms_lib.sources.catalog import Catalog, Examples, merge_catalogs
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, merge_catalogs
 from transforms_lib.sources.decisions import decide, refuse_doubtful
 from transforms_lib.sources.detecting import Detected
 from transforms_lib.sources.files.listing import Listings, undecodable_name
@@ -148,8 +148,9 @@ class Reading:
             if not isinstance(item, Sample):
                 yield item
             elif splits.get(item.split) or splits.setdefault(item.split, source.wants(item.split)):
+                catalog.is_federated |= FEDERATED_FIELDS[0] in item.fields
                 item.group = value_of(item, settings.group_field) if settings.group_field else ""
-                _keep_fields(item, settings.fields)
+                _keep_fields(item, FEDERATED_FIELDS if self.request.is_truth else settings.fields)
                 _keep_objects(item, settings)
                 catalog.has_masks |= drops_masks and _drop_masks(item)
                 source.survey(item, catalog.survey)

@@ -29,7 +29,7 @@ from transforms_lib.storage.paths import absolute as absolute
 from transforms_lib.storage.paths import is_below as is_below
 from transforms_lib.storage.paths import is_system_file as is_system_file
 from transforms_lib.storage.paths import lies_in as lies_in
-from transforms_lib.storage.streams import open_stream
+from transforms_lib.storage.streams import open_stream, unpacking_limit
 
 if TYPE_CHECKING:
     from transforms_lib.storage.zip import Archive
@@ -85,6 +85,12 @@ def has_random_access(path: str) -> bool:
     """Whether a span of this file costs no more than its length."""
     zipped = _zipped(path, look_up=False)
     return not (zipped and zipped[0].is_deflated(zipped[1]))
+
+
+def limit_of(file: File) -> int:
+    """The most bytes that it may unpack to."""
+    zipped = _zipped(file.path, look_up=False)
+    return zipped[0].unpacking_limit(zipped[1]) if zipped else unpacking_limit(file.size)
 
 
 def _embedded(document: bytes, key: str) -> bytes:

@@ -20,17 +20,13 @@ def resolved(folder: str) -> str:
 
 
 def subfolders(folder: str) -> list[str]:
-    """The names of those directly in `folder`. Each costs an object store one request, however much it holds."""
-    store, names, start = storage._store(folder), [], storage.join(folder, "")
+    """The names of those directly in `folder`. An object store does not list what they hold."""
+    store = storage._store(folder)
     with storage._failures("list", folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        if not isinstance(store, ObjectStore):
-            return [entry.name for entry in os.scandir(folder) if entry.is_dir()]
-        after = ""
-        while file := next(store._within(storage.Branch(folder, after), 1), None):
-            name, slash, _ = file.path.removeprefix(start).partition("/")
-            after = f"{start}{name}/\U0010ffff" if slash else file.path
-            names += [name] if slash else []
-    return names
+        if isinstance(store, ObjectStore):
+            return store.retried(store.subfolders, folder)
+        return [entry.name for entry in os.scandir(folder) if entry.is_dir()]
+    return []
 
 
 def sync_names(folder: str, names: Iterable[str]) -> None:

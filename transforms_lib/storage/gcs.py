@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import requests
 from google.api_core import exceptions
@@ -17,7 +17,7 @@ from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption
 
 from transforms_lib.storage.base import File
-from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore
+from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
 
 # The time limit is for a whole piece of an upload, so these two set the slowest line that will do: 0.45 Mbit/s.
 _PIECE_BYTES = 16 << 20
@@ -33,20 +33,31 @@ class GcsStore(ObjectStore):
     """Every call passes `retry=None`, since the caller retries all stores alike."""
 
     def __init__(self) -> None:
-        self._anonymous = False
+        self._connect()
+        self._looking, self._unpacking = threading.Lock(), threading.Lock()
+        self._unpacked = functools.lru_cache(maxsize=4)(self._download)
+        self._unpacked_size = functools.lru_cache(maxsize=4096)(self._measure)
+
+    def _connect(self) -> None:
         try:
-            self._client = Client(project=None)
+            client, is_anonymous = Client(project=None), False
         except DefaultCredentialsError:
             if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
                 raise
-            self._client, self._anonymous = Client.create_anonymous_client(), True
-        session = self._client._http
+            client, is_anonymous = Client.create_anonymous_client(), True
+        session = client._http
         session.hooks["response"].append(_refuse_gzip_range)
         for adapter in session.adapters.values():  # resized, not replaced, since one may hold a certificate
             adapter.init_poolmanager(CONNECTIONS, CONNECTIONS)
-        self._unpacking = threading.Lock()
-        self._unpacked = functools.lru_cache(maxsize=4)(self._download)
-        self._unpacked_size = functools.lru_cache(maxsize=4096)(self._measure)
+        self._client, self._anonymous = client, is_anonymous
+
+    def _refuse_anonymous(self, error: Exception) -> NoReturn:
+        with self._looking:
+            if self._anonymous:
+                self._connect()
+        raise (
+            PermissionError(f"{error} {NO_CREDENTIALS}") if self._anonymous else SignedInError(str(error))
+        ) from error
 
     def _bucket(self, name: str) -> Bucket:
         return self._client.bucket(name, user_project=os.environ.get("GS_USER_PROJECT") or None)
@@ -87,6 +98,12 @@ class GcsStore(ObjectStore):
             blobs = list(next(listing.pages))
             each = threads.map if any(map(_must_be_measured, blobs)) else map
             return list(each(self._describe, blobs)), listing.next_page_token
+
+    def subfolders(self, folder: str) -> list[str]:
+        bucket, prefix = _address(folder + "/")
+        with self._builtin_errors(None):
+            pages = self._bucket(bucket).list_blobs(prefix=prefix, delimiter="/", retry=None).pages
+            return [name[len(prefix) : -1] for page in pages for name in page.prefixes]
 
     def publish(self, draft: IO[bytes], path: str, exclusive: bool) -> None:
         size, blob = draft.seek(0, os.SEEK_END), self._blob(path)
@@ -136,17 +153,18 @@ class GcsStore(ObjectStore):
 
     @contextmanager
     def _builtin_errors(self, must_exist: str | None) -> Iterator[None]:
+        was_anonymous = self._anonymous
         try:
             yield
         except exceptions.PreconditionFailed as error:
             raise FileExistsError(error.message) from error
         except InvalidOperation as error:  # after a 401 the client tries to renew the credentials that it lacks
-            raise PermissionError(NO_CREDENTIALS) from error
+            self._refuse_anonymous(error)
         except exceptions.ClientError as error:
             if error.code == 404 and must_exist:
                 raise FileNotFoundError(must_exist) from error
-            if error.code == 403 and self._anonymous:
-                raise PermissionError(f"{error} {NO_CREDENTIALS}") from error
+            if error.code == 403 and was_anonymous:
+                self._refuse_anonymous(error)
             if error.code == 400 and "requester pays" in error.message.lower():
                 raise PermissionError(f"{error} Set GS_USER_PROJECT to the project that pays.") from error
             raise

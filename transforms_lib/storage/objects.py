@@ -13,10 +13,18 @@ NO_CREDENTIALS = "No credentials were found, and without them only a public buck
 _LAST_CHARACTER = "\U0010ffff"
 
 
+class SignedInError(ConnectionError):
+    """A request went without credentials, and now there are some. Their service may have been busy at the start."""
+
+
 class ObjectStore(Store):
     @abstractmethod
     def page(self, folder: str, after: str, size: int, token: str | None) -> tuple[list[File], str | None]:
         """One request's keys below a folder, from about the path `after`, and the token for the next, if any."""
+
+    @abstractmethod
+    def subfolders(self, folder: str) -> list[str]:
+        """The names of those directly in `folder`, in any order."""
 
     def explore(self, branch: Branch, most: int) -> tuple[list[File], list[Branch]]:
         listed = self._within(branch, PAGE)

@@ -1,47 +1,72 @@
 """Amazon S3 and its likes, configured as any boto3 client is (AWS_ENDPOINT_URL, profiles, roles)."""
 
 import base64
+import functools
 import hashlib
 import os
+import ssl
+import threading
 import urllib.parse
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
 import boto3
+import urllib3
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
-from transforms_lib.storage.base import File
-from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore
+from transforms_lib.storage.base import ATTEMPTS, File
+from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
 
 _SINGLE_REQUEST_LIMIT = 5 << 30
 _BROKEN_UPLOADS = ("RequestTimeout", "IncompleteBody", "BadDigest")  # each a 400, though the line is at fault
+_WHY_DENIED = (
+    "Check the path, and what the credentials may do there. A requester-pays bucket needs AWS_REQUEST_PAYER=requester."
+)
 _BROKEN_LINE = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
     exceptions.FlexibleChecksumError,
+    exceptions.CredentialRetrievalError,
+    urllib3.exceptions.HTTPError,  # botocore lets those of TLS through while a body is read
+    ssl.SSLError,
+    SignedInError,
 )
 
 
 class S3Store(ObjectStore):
     def __init__(self) -> None:
-        session = boto3.session.Session()
-        self._anonymous = session.get_credentials() is None
         self._pays = os.environ.get("AWS_REQUEST_PAYER") == "requester"
-        # The caller retries, since it also covers a body that breaks off half way.
-        config = Config(retries={"total_max_attempts": 1}, max_pool_connections=CONNECTIONS, connect_timeout=10)
-        if self._anonymous:
+        self._looking = threading.Lock()
+        self.retried(self._connect)
+
+    def _connect(self) -> None:
+        self._session = boto3.session.Session()
+        is_anonymous = self._session.get_credentials() is None
+        # The caller retries, since it also covers a body that breaks off half way. It can't retry one part.
+        self._client, self._anonymous = self._new_client(1, is_anonymous), is_anonymous
+        self._of_parts = functools.cache(functools.partial(self._new_client, ATTEMPTS, is_anonymous))
+
+    def _new_client(self, attempts: int, is_anonymous: bool) -> Any:
+        retries = {"total_max_attempts": attempts, "mode": "standard"}
+        config = Config(retries=retries, max_pool_connections=CONNECTIONS, connect_timeout=10)
+        if is_anonymous:
             config = config.merge(Config(signature_version=UNSIGNED))
-        self._client = session.client("s3", config=config)
-        if not _is_amazon(self._client.meta.endpoint_url):  # some refuse boto3's checksums, and all know Content-MD5
+        client = self._session.client("s3", config=config)
+        if not _is_amazon(client.meta.endpoint_url):  # some refuse boto3's checksums, and all know Content-MD5
             plain = Config(request_checksum_calculation="when_required", response_checksum_validation="when_required")
-            self._client = session.client("s3", config=config.merge(plain))
+            client = self._session.client("s3", config=config.merge(plain))
             for upload in ("PutObject", "UploadPart"):
-                self._client.meta.events.register(f"before-parameter-build.s3.{upload}", _add_md5)
+                client.meta.events.register(f"before-parameter-build.s3.{upload}", _add_md5)
         if self._pays:
-            self._client.meta.events.register("before-call.s3", _agree_to_pay)
+            client.meta.events.register("before-call.s3", _agree_to_pay)
+        return client
+
+    def _client_of_parts(self) -> Any:
+        with self._looking:  # a session is not for several threads
+            return self._of_parts()
 
     def read(self, path: str, start: int, length: int | None) -> bytes:
         end = "" if length is None else start + length - 1
@@ -58,7 +83,12 @@ class S3Store(ObjectStore):
         if not _address(path)["Key"]:
             raise FileNotFoundError(path)
         with self._builtin_errors(path):
-            head = self._client.head_object(**_address(path))
+            try:
+                head = self._client.head_object(**_address(path))
+            except exceptions.ClientError as error:
+                if _status(error) == 403:  # whose cause only an answer with a body gives
+                    self._client.get_object(**_address(path), Range="bytes=0-0")["Body"].close()
+                raise
         return File(path, head["ContentLength"], head["ETag"])
 
     def page(self, folder: str, after: str, size: int, token: str | None) -> tuple[list[File], str | None]:
@@ -70,19 +100,25 @@ class S3Store(ObjectStore):
         files = [File(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry["ETag"]) for entry in entries]
         return files, answer.get("NextContinuationToken")
 
+    def subfolders(self, folder: str) -> list[str]:
+        bucket, prefix = _address(folder + "/").values()
+        pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, Delimiter="/")
+        with self._builtin_errors(None):
+            return [entry["Prefix"][len(prefix) : -1] for page in pages for entry in page.get("CommonPrefixes", ())]
+
     def publish(self, draft: IO[bytes], path: str, exclusive: bool) -> None:
         size = draft.seek(0, os.SEEK_END)
         draft.seek(0)
         if size > _SINGLE_REQUEST_LIMIT:
             with self._builtin_errors(path), open(os.dup(draft.fileno()), "rb") as own:  # the upload closes it
-                self._client.upload_fileobj(own, **_address(path))
+                self._client_of_parts().upload_fileobj(own, **_address(path))
             return
         with self._builtin_errors(path):
             self._client.put_object(Body=draft, **_address(path), **({"IfNoneMatch": "*"} if exclusive else {}))
 
     def copy(self, origin: str, path: str) -> None:
         with self._builtin_errors(origin):
-            self._client.copy(_address(origin), **_address(path))
+            self._client_of_parts().copy(_address(origin), **_address(path))
 
     def delete(self, path: str) -> None:
         with self._builtin_errors(None):
@@ -94,10 +130,13 @@ class S3Store(ObjectStore):
         return isinstance(error, _BROKEN_LINE)
 
     def is_failure(self, error: BaseException) -> bool:
-        return isinstance(error, exceptions.ClientError | exceptions.BotoCoreError | OSError)
+        return isinstance(
+            error, exceptions.ClientError | exceptions.BotoCoreError | OSError | urllib3.exceptions.HTTPError
+        )
 
     @contextmanager
     def _builtin_errors(self, path: str | None) -> Iterator[None]:
+        was_anonymous = self._anonymous
         try:
             yield
         except exceptions.ClientError as error:
@@ -105,10 +144,15 @@ class S3Store(ObjectStore):
                 raise FileNotFoundError(path) from error
             if _status(error) == 412:
                 raise FileExistsError(path) from error
-            if _status(error) == 403 and self._anonymous:
+            if _status(error) == 403 and was_anonymous:
+                with self._looking:
+                    if self._anonymous:
+                        self._connect()
+                if not self._anonymous:
+                    raise SignedInError(str(error)) from error
                 raise PermissionError(f"{error}. {NO_CREDENTIALS}") from error
             if _code(error) in ("403", "AccessDenied") and not self._pays:  # S3 does not say if that is why
-                raise PermissionError(f"{error}. A requester-pays bucket needs AWS_REQUEST_PAYER=requester.") from error
+                raise PermissionError(f"{error}. {_WHY_DENIED}") from error
             raise
 
 

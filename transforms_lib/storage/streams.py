@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 from typing import IO, Any
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import TooLargeError
 from transforms_lib.storage.base import File
 
 MAX_RATIO = 200  # of unpacked to packed bytes
@@ -17,9 +17,14 @@ def open_stream(file: File, read: Read, buffer_size: int) -> IO[bytes]:
     return io.BufferedReader(_Ranges(file, read), buffer_size)
 
 
-def refuse_bomb(file: File, unpacked: int) -> None:
-    if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * file.size):
-        raise InputError(
+def unpacking_limit(packed: int, among: int = 1) -> int:
+    """For one of several files that were packed together."""
+    return max(ANY_RATIO_BYTES // among, MAX_RATIO * packed)
+
+
+def refuse_bomb(file: File, unpacked: int, limit: int) -> None:
+    if unpacked > limit:
+        raise TooLargeError(
             f"{file.path} unpacks to over {MAX_RATIO} times its size, which is the limit. "
             "If it is a real dataset, unpack it yourself."
         )

@@ -1,5 +1,6 @@
 """A zip file as a folder. Nothing is extracted: each member is read where it lies, in any store."""
 
+import collections
 import contextlib
 import functools
 import posixpath
@@ -16,7 +17,7 @@ import deflate
 
 from transforms_lib.errors import InputError
 from transforms_lib.storage.base import DamagedError, File
-from transforms_lib.storage.streams import Read, open_stream, refuse_bomb
+from transforms_lib.storage.streams import Read, open_stream, refuse_bomb, unpacking_limit
 
 MAX_DIRECTORY_BYTES = 512 << 20  # the list of members, which holds about four million
 MAX_WHOLE_BYTES = 4 << 30  # of a member that is read in one piece
@@ -46,7 +47,8 @@ class Archive:
         self._inflater = functools.lru_cache(8)(self._new_inflater)
         entries = {self._name(entry): entry for entry in self._directory()}
         entries = {name: entry for name, entry in entries.items() if name and not name.endswith("/")}
-        refuse_bomb(file, sum(entry.file_size for entry in entries.values()))
+        refuse_bomb(file, sum(entry.file_size for entry in entries.values()), unpacking_limit(file.size))
+        self._kinds = collections.Counter(map(_extension, entries))
         self._members.update((name, self._member(name, entry)) for name, entry in entries.items())
         links = {name: self._target(name) for name, entry in entries.items() if stat.S_ISLNK(entry.external_attr >> 16)}
         self._members |= {name: None if to in links else self._members.get(to) for name, to in links.items()}
@@ -64,6 +66,10 @@ class Archive:
 
     def is_deflated(self, name: str) -> bool:
         return self._find(name).deflated
+
+    def unpacking_limit(self, name: str) -> int:
+        """Of a member that is itself packed. It has its share of the zip's limit, and no new one."""
+        return unpacking_limit(self._find(name).packed, self._kinds[_extension(name)])
 
     def read(self, name: str, start: int, length: int | None) -> bytes:
         member = self._find(name)
@@ -149,6 +155,10 @@ class Archive:
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"{self.file.path} {problem}. Unpack it yourself, and give the folder.")
+
+
+def _extension(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
 
 
 def _header_length(data: bytes) -> int:

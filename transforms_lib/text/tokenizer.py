@@ -21,6 +21,10 @@ _PLAIN = re.compile(r"\s*[a-z]+(?:(?:,? +|-)[a-z]+)* ?\.?\s*", re.ASCII)
 _SPLIT_BY_NLTK = re.compile("cannot|gimme|gonna|gotta|lemme|wanna")
 _PLAIN_TOKEN = re.compile(r"[a-z-]+|[,.]")
 
+# NLTK's time can grow with the square of a text's length, so a very long one is cut between plain words.
+_LONGEST_WHOLE = 10_000
+_PART = re.compile(r".{1,1000}\Z|.{1,998}[a-z] (?=[a-z])|.{1,1000}\s|.{1000}", re.DOTALL)
+
 _HAN_AND_KANA = r"[\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]"
 _THAI_AND_OTHERS = r"[\u0e00-\u109f\u1780-\u17ff]"  # Lao, Tibetan, Burmese and Khmer
 _UNSPACED_SCRIPT = re.compile(f"{_HAN_AND_KANA}|{_THAI_AND_OTHERS}")
@@ -33,7 +37,8 @@ def tokenize(caption: str) -> list[str]:
     if _PLAIN.fullmatch(text) and not _SPLIT_BY_NLTK.search(text):
         return _PLAIN_TOKEN.findall(text)
     split_sentences, split_words = _nltk()
-    return [word for sentence in split_sentences(text) for word in split_words(sentence)]
+    parts = _PART.findall(text) if len(text) > _LONGEST_WHOLE else [text]
+    return [word for part in parts for sentence in split_sentences(part) for word in split_words(sentence)]
 
 
 def tokenize_all(captions: Sequence[str], split: Callable[[str], list[Any]] = tokenize) -> list[list[Any]]:

@@ -11,12 +11,15 @@ from transforms_lib.evaluation.analysis.error_types import error_costs
 from transforms_lib.evaluation.analysis.matches import Matches, Rules
 from transforms_lib.evaluation.analysis.suspects import find_suspects
 from transforms_lib.evaluation.metrics.coco import SCORED_DET, score_coco
-from transforms_lib.evaluation.metrics.matching import CONFIDENT, capped, places
+from transforms_lib.evaluation.metrics.lvis import counted_in_lvis, score_lvis
+from transforms_lib.evaluation.metrics.matching import CONFIDENT, capped, groups, places
 from transforms_lib.evaluation.metrics.tables import Detections, Scores, Truth
 from transforms_lib.evaluation.metrics.voc import score_voc
+from transforms_lib.evaluation.protocols import LVIS_DETECTIONS
 from transforms_lib.evaluation.scoring_settings import ScoringSettings
 
 _NOTICEABLE_LOSS = 0.001
+_TRIED_TIMES = 5  # the cap, in telling what it costs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +54,12 @@ def analyse(
     settings = settings or ScoringSettings()
     scored = np.ones(len(truth.image_ids), bool) if scored is None else scored
     rules = Rules(settings.metric or "coco", settings.match_iou)
-    most = settings.scored_det or (SCORED_DET[detections.iou_type] if rules.metric == "coco" else None)
-    counted = capped(truth, detections, most)
-    if rules.metric == "coco":
-        scores = score_coco(truth, counted, settings.scorer, scored_det=most)
-    else:
-        scores = score_voc(truth, counted, rules.iou, eleven_point=rules.metric == "voc07")
+    truth = truth if rules.metric == "lvis" else dataclasses.replace(truth, exhaustive=None)
+    counted, scores, warnings = _score(truth, detections, settings, rules)
     matches = Matches.of(truth, counted, rules)
     points = {"best_f1": thresholds.best_f1(matches)}
-    warnings = list(_cap_warnings(matches, detections, most))
+    if rules.metric != "lvis":
+        warnings += _cap_warnings(matches, detections)
     if settings.at_precision is not None:
         points["at_precision"] = reached = thresholds.at_precision(matches, settings.at_precision)
         if not reached["recall"]:
@@ -79,12 +79,40 @@ def analyse(
     return Analysis(metrics, scores, matches, scored)
 
 
-def _cap_warnings(matches: Matches, given: Detections, most: int | None) -> Iterator[str]:
+def _score(
+    truth: Truth, detections: Detections, settings: ScoringSettings, rules: Rules
+) -> tuple[Detections, Scores, list[str]]:
+    """The detections that count, their figures, and a warning where more count than usual."""
+    if rules.are_vocs:
+        counted = capped(truth, detections, settings.scored_det)
+        return counted, score_voc(truth, counted, rules.iou, eleven_point=rules.metric == "voc07"), []
+    if rules.metric == "lvis":
+        most = settings.scored_det or LVIS_DETECTIONS
+        counted = counted_in_lvis(truth, detections, most)
+        return counted, score_lvis(truth, counted, most), []
+    most = settings.scored_det or SCORED_DET[detections.iou_type]
+    densest = np.unique(groups(truth, truth)[truth.counted], return_counts=True)[1].max(initial=0)
+    if settings.scored_det or densest <= most:
+        counted = capped(truth, detections, most)
+        return counted, score_coco(truth, counted, settings.scorer, scored_det=most), []
+    every = max(len(detections), most + 1)
+    figures, per_class = score_coco(truth, detections, settings.scorer, scored_det=every)
+    warning = (
+        f"All detections count, since an image has {densest:,} objects of one class. "
+        f"For the figures of pycocotools, which counts {most}, give --scored-det {most}."
+    )
+    figures = {"AR" if name == f"AR{every}" else name: value for name, value in figures.items()}
+    return detections, Scores(figures, per_class), [warning]
+
+
+def _cap_warnings(matches: Matches, given: Detections) -> Iterator[str]:
     if cut := len(given) - len(matches.detections):
-        ap, whole = matches.ap(), Matches.of(matches.truth, given, matches.rules, least=1).ap()
+        most, ap = places(matches.truth, matches.detections).max() + 1, matches.ap()
+        more = capped(matches.truth, given, _TRIED_TIMES * most)
+        whole = Matches.of(matches.truth, more, matches.rules, least=1).ap()
         if whole - ap >= _NOTICEABLE_LOSS:
             yield (
                 f"The score is cut: only the best {most:,} detections of an image and class count, which leaves out "
-                f"{cut:,}. With them, AP at IoU {matches.rules.iou:g} would be {whole:.3f} rather than {ap:.3f}. "
+                f"{cut:,}. With more, AP at IoU {matches.rules.iou:g} would be {whole:.3f} rather than {ap:.3f}. "
                 f"To count all, give --scored-det {places(matches.truth, given).max() + 1}."
             )

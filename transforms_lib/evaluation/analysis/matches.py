@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms_lib.evaluation.metrics.matching import NO_OBJECT, match_coco, match_voc, ranked
+from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excused, match_coco, match_voc, ranked
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.evaluation.metrics.tables import Detections, Truth
@@ -18,6 +18,10 @@ BACKGROUND_IOU = 0.1  # TIDE's: a detection that overlaps nothing by more lies o
 class Rules(NamedTuple):
     metric: str
     iou: float
+
+    @property
+    def are_vocs(self) -> bool:
+        return self.metric.startswith("voc")
 
 
 class Nearest(NamedTuple):
@@ -40,14 +44,16 @@ class Matches:
     def of(cls, truth: Truth, detections: Detections, rules: Rules, least: float = BACKGROUND_IOU) -> "Matches":
         """Overlaps below `least` are left out, unless they make a match."""
         detections = ranked(detections)
-        overlaps = find_overlaps(truth, detections, min(least, rules.iou), voc=rules.metric != "coco")
+        overlaps = find_overlaps(truth, detections, min(least, rules.iou), voc=rules.are_vocs)
         return cls(truth, detections, rules, overlaps)
 
     def claimed_at(self, ious: Sequence[float]) -> np.ndarray:
         count, overlaps = len(self.detections), self.overlaps.where(self._of_same_class)
-        if self.rules.metric == "coco":
-            return match_coco(self.truth, count, overlaps, ious, self.truth.counted)
-        return np.array([match_voc(self.truth, count, overlaps, iou) for iou in ious])
+        if self.rules.are_vocs:
+            return np.array([match_voc(self.truth, count, overlaps, iou) for iou in ious])
+        claimed = match_coco(self.truth, count, overlaps, ious, self.truth.counted)
+        claimed[(claimed == NO_OBJECT) & excused(self.truth, self.detections)] = IGNORED
+        return claimed
 
     @cached_property
     def claimed(self) -> np.ndarray:

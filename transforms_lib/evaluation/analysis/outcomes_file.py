@@ -28,7 +28,7 @@ class Outcomes(NamedTuple):
 
 def encode(matches: Matches, scored: np.ndarray, conf: float) -> bytes:
     truth, found, (metric, iou) = matches.truth.objects(matches.truth.counted), matches.detections, matches.rules
-    rules = f"{metric} for {found.iou_type}" if metric == "coco" else f"{metric} at IoU {iou:g}"
+    rules = f"{metric} for {found.iou_type}" if not matches.rules.are_vocs else f"{metric} at IoU {iou:g}"
     words = rules, [truth.image_ids[image] for image in np.flatnonzero(scored)], truth.class_names
     place, small = scored.cumsum() - 1, np.min_scalar_type(max(len(scored), len(truth.class_names)))
     content = io.BytesIO()
@@ -37,7 +37,7 @@ def encode(matches: Matches, scored: np.ndarray, conf: float) -> bytes:
         words=np.frombuffer(json.dumps(words).encode(), np.uint8),
         objects=np.array([place[truth.images], truth.classes], small),
         detections=np.array([place[found.images], found.classes], small),
-        claimed=matches.claimed_at(IOUS if metric == "coco" else [iou]).clip(max=0).astype(np.int8),
+        claimed=matches.claimed_at([iou] if matches.rules.are_vocs else IOUS).clip(max=0).astype(np.int8),
         errors=matches.errors_per_image(conf)[scored],
     )
     return content.getvalue()

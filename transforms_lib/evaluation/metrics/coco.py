@@ -26,7 +26,7 @@ def score_coco(
     detections = capped(truth, detections, most)  # or hotcoco would first measure the overlaps of all
     caps = [most] if is_pose else [*(cap for cap in (1, 10, 100) if cap < most), most]
     run = {"hotcoco": scorers.by_hotcoco, "pycocotools": scorers.by_pycocotools}[scorer]
-    if scorer == "hotcoco" and _would_outgrow_the_data(truth, detections):
+    if truth.exhaustive is not None or (scorer == "hotcoco" and _would_outgrow_the_data(truth, detections)):
         run = scorers.by_overlaps
     aps, recalls, curves = run(truth, detections, caps)
     sizes = {size: area for size, area in _SIZES.items() if not (is_pose and size == "s")}

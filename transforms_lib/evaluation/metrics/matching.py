@@ -41,6 +41,20 @@ def capped(truth: Truth, detections: Detections, most: int | None) -> Detections
     return detections[places(truth, detections) < most]
 
 
+def best_of_each_image(detections: Detections, most: int) -> Detections:
+    """In the order given."""
+    order = np.lexsort((-detections.scores, detections.images))
+    images = detections.images[order]
+    return detections[np.sort(order[np.arange(len(order)) - np.searchsorted(images, images) < most])]
+
+
+def excused(truth: Truth, detections: Detections) -> np.ndarray:
+    """For each detection, whether it may lie on an object that no one labelled, and so is never false."""
+    if truth.exhaustive is None:
+        return np.zeros(len(detections), bool)
+    return ~np.isin(groups(truth, detections), truth.exhaustive)
+
+
 def match_coco(truth: Truth, count: int, overlaps: Overlaps, ious: Sequence[float], counted: np.ndarray) -> np.ndarray:
     """A row for each of `ious`. Each of `count` detections takes the free object that it overlaps most.
 

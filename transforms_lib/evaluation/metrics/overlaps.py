@@ -8,7 +8,7 @@ import numpy as np
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh, rows_of_each
 
-MOST_PAIRS_IN_AN_IMAGE = 20_000_000
+FREE_PAIRS, PAIRS_A_BOX = 2_000_000, 10  # that may overlap in all, which keeps the work in step with the input
 _PAIRS_AT_ONCE = 50_000
 
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from rows of detections and of objects to their matrix
@@ -42,18 +42,18 @@ def find_overlaps(truth: Truth, detections: Detections, least: float, *, voc: bo
     iou_type = "bbox" if voc else detections.iou_type
     measure = _measure(truth, detections, iou_type, voc)
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+    pairs, limit = 0, FREE_PAIRS + PAIRS_A_BOX * (len(detections) + len(truth.images))
     by_image = (rows_of_each(table.images, len(truth.image_ids)) for table in (detections, truth))
     for image_id, in_image, all_objects in zip(truth.image_ids, *by_image, strict=True):
-        pairs = 0
         for rows, objects in _blocks(truth, detections, in_image, all_objects, by_boxes=iou_type == "bbox"):
             ious = measure(rows, objects)
             row, column = np.nonzero(ious >= least)
             found.append((rows[row], objects[column], ious[row, column]))
-            if (pairs := pairs + len(row)) > MOST_PAIRS_IN_AN_IMAGE:
+            if (pairs := pairs + len(row)) > limit:
                 raise InputError(
-                    f"Image {image_id} has {len(in_image):,} detections and {len(all_objects):,} objects, of which "
-                    f"over {MOST_PAIRS_IN_AN_IMAGE:,} pairs overlap, and that is the limit. "
-                    "Remove repeated boxes, or cut the image into tiles."
+                    f"Over {limit:,} pairs of a detection and an object overlap, and that is the limit. Image "
+                    f"{image_id} has {len(in_image):,} detections and {len(all_objects):,} objects. "
+                    "Remove repeated boxes with NMS, or keep fewer with --max-det."
                 )
     return Overlaps(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -8,7 +8,12 @@ from transforms_lib.evaluation.metrics.matching import IGNORED
 from transforms_lib.evaluation.metrics.tables import RECALLS, stable_order
 
 TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
-RECALL_POINTS = {"coco": RECALLS, "voc07": TENTHS, "voc": None}  # None for the area under the whole curve
+RECALL_POINTS = {
+    "coco": RECALLS,
+    "lvis": RECALLS,
+    "voc07": TENTHS,
+    "voc": None,
+}  # None for the area under the whole curve
 
 
 class _Spans(NamedTuple):

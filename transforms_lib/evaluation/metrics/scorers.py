@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, match_coco, places, ranked
+from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excused, match_coco, places, ranked
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh
@@ -55,13 +55,13 @@ def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumu
     detections = ranked(detections)
     overlaps = find_overlaps(truth, detections, IOUS[0])
     overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
-    areas, place, count = _areas(detections), places(truth, detections), len(truth.class_names)
-    parts = []
+    areas, place, count = areas_of(detections), places(truth, detections), len(truth.class_names)
+    parts, never_false = [], excused(truth, detections)
     for low, high in AREAS.values():
         counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
         objects = np.bincount(truth.classes[counted], minlength=count)
         claimed = match_coco(truth, len(detections), overlaps, IOUS, counted)
-        claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas))] = IGNORED
+        claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas) | never_false)] = IGNORED
         curves = Ranking(detections.classes, claimed).curves(objects)
         hits = [[detections.classes[(own >= 0) & (place < cap)] for own in claimed] for cap in caps]
         recalls = np.array([[np.bincount(classes, minlength=count) for classes in row] for row in hits]) / objects.clip(
@@ -96,12 +96,12 @@ def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
     labelled = {} if truth.keypoints is None else {"num_keypoints": (truth.keypoints[..., 2] > 0).sum(1)}
     known = _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int), **labelled)
     found = _entries(
-        detections, area=_areas(detections), score=detections.scores, iscrowd=np.zeros(len(detections), int)
+        detections, area=areas_of(detections), score=detections.scores, iscrowd=np.zeros(len(detections), int)
     )
     return [{"images": images, "categories": categories, "annotations": entries} for entries in (known, found)]
 
 
-def _areas(detections: Detections) -> np.ndarray:
+def areas_of(detections: Detections) -> np.ndarray:
     from pycocotools import mask
 
     if detections.masks is None:

@@ -47,6 +47,9 @@ class Truth:
     masks: np.ndarray | None = None  # COCO RLE dictionaries
     keypoints: np.ndarray | None = None  # n × k × 3 of x, y and visibility; only where they are scored
     sigmas: tuple[float, ...] = PERSON_SIGMAS
+    # In a federated dataset such as LVIS: the `groups` in which every object is labelled, and each class's r, c or f.
+    exhaustive: np.ndarray | None = None
+    frequencies: tuple[str, ...] = ()
 
     def objects(self, rows: Any) -> "Truth":
         """The same images and classes with only these objects."""

@@ -6,7 +6,7 @@ All four take the keyword arguments of `Options`.
 from typing import Any
 
 from transforms_lib.loaders.pytorch import kinds
-from transforms_lib.loaders.pytorch.loader import Loader
+from transforms_lib.loaders.pytorch.loader import Loader, Recipe
 from transforms_lib.loaders.pytorch.map_dataset import MapDataset
 from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.storage import PathLike
@@ -49,4 +49,4 @@ def classification_loader(path: PathLike, split: str | None = None, batch_size: 
 
 
 def _loader(kind: type[kinds.Kind], path: PathLike, split: str | None, size: int, options: dict[str, Any]) -> Loader:
-    return Loader(kind, path, split, batch_size=size, options=Options(**options))  # Lightning replaces it by name
+    return Loader(Recipe.of(kind, path, split, Options(**options)), batch_size=size)  # Lightning replaces it by name

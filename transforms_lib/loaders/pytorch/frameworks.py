@@ -1,9 +1,14 @@
 """The parts of a DataLoader that frameworks reach for.
 
-Lightning tells the `sampler` each epoch, and leaves a DistributedSampler alone. Accelerate builds a loader of its own
-from `dataset`, `batch_sampler` and `collate_fn`, and shares the batches out itself. Those three give it our batches.
+Lightning tells the `sampler` each epoch, and builds the loader again with a sampler that has this rank's place among
+those that read different data. Accelerate builds a loader of its own from `dataset`, `batch_sampler` and `collate_fn`,
+and shares the batches out itself. Those three give it our batches.
 """
 
+import functools
+import itertools
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +20,8 @@ from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
 from transforms_lib.loaders.pytorch.tensors import CPU
 from transforms_lib.loaders.schedule import Schedule
 from transforms_lib.shards.dataset import Dataset
+
+_COUNTERS = ("accelerate.data_loader", "fabric.wrappers")
 
 USE_MAP_DATASET = (
     "A loader gives whole batches, and its `dataset` gives stored records. "
@@ -29,32 +36,42 @@ class Draw(int):
     entropy: tuple[int, int, int]
 
 
+def announce_epoch(schedule: Schedule, epoch: int) -> None:
+    """As a pass begins, Accelerate and Fabric give their own count of passes in the same call as a user's epoch."""
+    callers = itertools.islice(traceback.walk_stack(sys._getframe()), 5)
+    if any(
+        frame.f_code.co_name == "__iter__" and frame.f_globals["__name__"].endswith(_COUNTERS) for frame, _ in callers
+    ):
+        schedule.follow_count(epoch)
+    else:
+        schedule.announce_epoch(epoch)
+
+
 class EpochSampler(Sampler[Draw]):
-    """The items of all ranks."""
+    """The items of all ranks. Each iteration is a pass of the loader."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
-
-    def set_epoch(self, epoch: int) -> None:
-        self._schedule.announce_epoch(epoch)
+        self._schedule, self.set_epoch = schedule, functools.partial(announce_epoch, schedule)
 
     def __len__(self) -> int:
-        return len(self._places())
+        return len(self._schedule.items)
 
     def __iter__(self) -> Iterator[Draw]:
-        seed, epoch = self._schedule.seed, self._schedule.epoch
+        current = self._schedule.begin()
+        yield from self._draws(current.seed, current.epoch, range(current.start, len(self)))
+        current.is_whole = True
+        self._schedule.move_on()
+
+    def _draws(self, seed: int, epoch: int, places: Iterable[int]) -> Iterator[Draw]:
         items = self._schedule.order(seed, epoch)
-        for place in self._places():
+        for place in places:
             position, caption = items[place % len(items)].tolist()
             draw = Draw(position)
             draw.caption, draw.entropy = caption, (seed, epoch, place)
             yield draw
 
-    def _places(self) -> Sequence[int]:
-        return range(len(self._schedule.items))
 
-
-class RankSampler(EpochSampler, DistributedSampler):
+class RankSampler(EpochSampler):
     """The items of this rank."""
 
     def __init__(self, schedule: Schedule, share: Callable[[], Share]) -> None:
@@ -65,8 +82,18 @@ class RankSampler(EpochSampler, DistributedSampler):
     rank = property(lambda self: self._share().rank)
     num_replicas = property(lambda self: self._share().world_size)
 
+    def __len__(self) -> int:
+        return len(self._places())
+
+    def __iter__(self) -> Iterator[Draw]:
+        return self._draws(self._schedule.seed, self._schedule.epoch, self._places())
+
     def _places(self) -> Sequence[int]:
         return [place for batch in self._share().batches(len(self._schedule.items)) for place in batch]
+
+
+class SharedSampler(RankSampler, DistributedSampler):
+    """Of a loader that Lightning has given its rank, which it then leaves alone."""
 
 
 class Made(NamedTuple):
@@ -78,7 +105,10 @@ class Records(Dataset):
 
     def __init__(self, examples: Examples, schedule: Schedule) -> None:
         vars(self).update(vars(examples.dataset))
-        self.examples, self.set_epoch = examples, schedule.announce_epoch  # for `skip_first_batches`
+        self.examples, self.set_epoch = (
+            examples,
+            functools.partial(announce_epoch, schedule),
+        )  # for `skip_first_batches`
         self.total_length = len(schedule.items)  # by which `gather_for_metrics` drops what was repeated
 
     def __getitems__(self, positions: Sequence[Any]) -> Any:

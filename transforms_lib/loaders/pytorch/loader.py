@@ -1,11 +1,12 @@
 """The main process's side of a loader: the order, the place in it, and the move to the device."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
 
 from transforms_lib.loaders import order
 from transforms_lib.loaders.pytorch import frameworks
@@ -22,6 +23,25 @@ def _of_schedule(name: str) -> Any:
     return property(lambda self: getattr(self._schedule, name), lambda self, to: setattr(self._schedule, name, to))
 
 
+class Recipe(NamedTuple):
+    """What a loader shares with those that are built again from it, so that they go on from the same place."""
+
+    options: Options
+    examples: Examples
+    schedule: Schedule
+
+    @classmethod
+    def of(cls, kind: type[Kind], path: PathLike, split: str | None, options: Options) -> "Recipe":
+        order.require_at_least(0, seed=options.seed, num_workers=options.num_workers)
+        order.require_at_least(1, run_length=options.run_length)
+        examples = Examples(kind, path, split, options)
+        items, digest = examples.kind.items(examples.dataset), examples.dataset.digest
+        shuffle = examples.train if options.shuffle is None else options.shuffle
+        return cls(
+            options, examples, Schedule(items, options.seed, shuffle, options.reshuffle, options.run_length, digest)
+        )
+
+
 class Loader(DataLoader):
     """Each pass is one epoch. The batches are a function of the seed and of the epoch."""
 
@@ -29,24 +49,18 @@ class Loader(DataLoader):
     batch_size: int
     seed, epoch, shuffle = map(_of_schedule, ("seed", "epoch", "shuffle"))
 
-    def __init__(
-        self, kind: type[Kind], path: PathLike, split: str | None, batch_size: int, options: Options, **rebuilt: Any
-    ) -> None:
-        """To predict or to overfit, Lightning builds a loader again from its attributes, and a DataLoader's too."""
-        order.require_at_least(0, seed=options.seed, num_workers=options.num_workers)
-        order.require_at_least(1, run_length=options.run_length)
-        batches = rebuilt.get("batch_sampler")
-        batch_size = batches.batch_size if batches else batch_size
-        self.kind, self.path, self.split, self.options = kind, path, split, options
-        self._examples = examples = Examples(kind, path, split, options)
-        self.train = examples.train
-        shuffle = self.train if options.shuffle is None else options.shuffle
-        shuffle = shuffle and not isinstance(rebuilt.get("sampler"), SequentialSampler)
-        items = examples.kind.items(examples.dataset)
-        digest = examples.dataset.digest
-        self._schedule = schedule = Schedule(
-            items, options.seed, shuffle, options.reshuffle, options.run_length, digest
-        )
+    def __init__(self, recipe: Recipe, batch_size: int, **rebuilt: Any) -> None:
+        """For a rank, to predict or to overfit, Lightning builds it again from its attributes and a DataLoader's."""
+        self.recipe, self.options = recipe, recipe.options
+        options, examples, schedule = recipe.options, recipe.examples, recipe.schedule
+        self._indexed = batches = rebuilt.get("batch_sampler")
+        batch_size, sampler = (batches.batch_size, batches.sampler) if batches else (batch_size, rebuilt.get("sampler"))
+        if isinstance(sampler, SequentialSampler):
+            schedule = dataclasses.replace(schedule, shuffle=False)
+        is_shared = isinstance(sampler, DistributedSampler)
+        if isinstance(sampler, DistributedSampler) and options.rank is None and options.world_size is None:
+            options = dataclasses.replace(options, rank=sampler.rank, world_size=sampler.num_replicas)
+        self._examples, self._schedule, self.train = examples, schedule, examples.train
         self._share = functools.partial(_share, batch_size, self.train, options)
         self._share()  # to refuse a bad one now
         self._device = torch.device("cpu" if options.device is None else options.device)
@@ -66,7 +80,7 @@ class Loader(DataLoader):
             collate_fn=frameworks.collate,
             **workers,
         )
-        sampler = frameworks.RankSampler(schedule, self._share)
+        sampler = (frameworks.SharedSampler if is_shared else frameworks.RankSampler)(schedule, self._share)
         vars(self).update(sampler=sampler, batch_size=batch_size, drop_last=options.drop_last)  # torch forbids a change
 
     def __len__(self) -> int:
@@ -86,7 +100,12 @@ class Loader(DataLoader):
             for places in share.batches(len(items), current.start)
         )
         count = share.count(len(items) - current.start)
-        for batch in self._batches:
+        seen: list[list[int]] = []
+        if self._indexed:  # from which Lightning tells a BasePredictionWriter the records of each batch
+            self._indexed.seen_batch_indices = seen
+        for places, batch in zip(share.batches(len(items), current.start), self._batches, strict=True):
+            if self._indexed:
+                seen.append(items.take(places, axis=0, mode="wrap")[:, 0].tolist())
             self._schedule.count_batch(current, share.step)
             current.is_whole = current.batches == count  # a caller that counts batches never comes back for the end
             yield self._examples.finish(batch, self._device)

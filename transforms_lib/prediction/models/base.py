@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
@@ -51,7 +51,10 @@ class Description(NamedTuple):
     names: tuple[str, ...] = ()  # of its classes
     head: str | None = None
     size: Size | None = None  # that it was made for
-    stride: int | None = None  # stated by Ultralytics' exports alone
+    stride: int | None = None
+    protocol: str | None = None  # of its publisher
+    settings: tuple[tuple[str, Any], ...] = ()  # any others that it states
+    has_threshold: bool = False  # on scores, built in
     preprocesses: bool = False  # whether it takes images as they are
 
 

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.classes import NO_NAME
 from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.models.base import Description, Input, Model, first_line
 from transforms_lib.prediction.models.network import Network
@@ -29,7 +30,7 @@ class HuggingFaceModel(Model):
             config = transformers.AutoConfig.from_pretrained(self._source, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
             raise InputError(f"{self.name} is a {config.model_type}, which detects no objects. Give a detector.")
-        names = tuple(config.id2label.get(number, "N/A") for number in range(config.num_labels))
+        names = tuple(config.id2label.get(number, NO_NAME) for number in range(config.num_labels))
         head = "detr" if config.model_type in _WITH_SOFTMAX else "rtdetr"
         return Description(names=names, head=head, preprocesses=True)
 
@@ -55,10 +56,18 @@ class _Detector(Network):
             self.most = 1
 
     def prepare(self, images: Sequence[np.ndarray]) -> Any:
-        options = {"do_resize": False} if self._settings.resize else {}
+        options: dict[str, Any] = {"return_tensors": "pt", "input_data_format": "channels_last"}
+        options |= {"do_resize": False} if self._settings.resize else {}
         copies = list(map(np.array, images))  # torch warns of an array that is read-only
-        inputs = self._processor(images=copies, return_tensors="pt", input_data_format="channels_last", **options)
-        return inputs.to(self.device, self._model.dtype)
+        inputs = self._processor(images=copies, **options).to(self.device, self._model.dtype)
+        if not getattr(self._processor, "pad_size", None):
+            return inputs, (1, 1)
+        # Such a processor gives training its boxes as fractions of the padded image, so the model gives them so.
+        unpadded = self._processor(images=copies[:1], do_pad=False, **options)["pixel_values"].shape
+        padded = inputs["pixel_values"].shape
+        return inputs, (padded[3] / unpadded[3], padded[2] / unpadded[2])
 
     def run(self, batch: Any) -> Any:
-        return self._model(**batch)
+        inputs, stretch = batch
+        outputs = self._model(**inputs)
+        return outputs.logits, outputs.pred_boxes * outputs.pred_boxes.new_tensor(stretch * 2)

@@ -1,8 +1,5 @@
 """FILE.onnx, through ONNX Runtime."""
 
-import ast
-import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 import onnxruntime
@@ -12,9 +9,9 @@ from torch import Tensor
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.settings import EvaluationSettings
-from transforms_lib.options import size
 from transforms_lib.prediction.models.base import Description, FileModel, Input, Shape
 from transforms_lib.prediction.models.network import Network
+from transforms_lib.prediction.models.publishers import with_metadata
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPES = {"float": "float32", "double": "float64"}
@@ -27,24 +24,23 @@ class OnnxModel(FileModel):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = self._session(options, [_CPU])
-        outputs = tuple(_shape(output)[1:] for output in session.get_outputs())
-        return self._with_metadata(
-            Description(self._input(session), outputs), session.get_modelmeta().custom_metadata_map
-        )
+        return self._describe(session)
 
     def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         on_gpu = device.type == "cuda" and _CUDA in onnxruntime.get_available_providers()
+        if on_gpu:
+            onnxruntime.preload_dlls()  # or it would not find the CUDA libraries that pip installed
         session = self._session(options, [(_CUDA, {"device_id": device.index or 0}), _CPU] if on_gpu else [_CPU])
         if device.type == "cuda" and _CUDA not in session.get_providers():
             if settings.device:
                 raise InputError(
                     f"--device {settings.device} was asked for, but this ONNX Runtime can't use the GPU. "
-                    "Install onnxruntime-gpu in place of onnxruntime, or give --device cpu."
+                    "Install onnxruntime-gpu[cuda,cudnn] in place of onnxruntime, or give --device cpu."
                 )
             device = torch.device("cpu")
-        return _Session(session, settings, device, self._input(session))
+        return _Session(session, settings, device, self._describe(session).input)
 
     def _session(self, options: onnxruntime.SessionOptions, providers: list[Any]) -> onnxruntime.InferenceSession:
         options.log_severity_level = _ONLY_FATAL
@@ -60,26 +56,12 @@ class OnnxModel(FileModel):
                 f"{self.name} takes {', '.join(item.name for item in inputs) or 'no input'}, and can be given only "
                 "images. Export it with one input, or call it from a function."
             )
-        dtype = inputs[0].type.removeprefix("tensor(").removesuffix(")")
-        return Input.checked(_shape(inputs[0]), _TYPES.get(dtype, dtype), self.name)
+        return Input.checked(_shape(inputs[0]), _type_of(inputs[0]), self.name)
 
-    def _with_metadata(self, plain: Description, metadata: Mapping[str, str]) -> Description:
-        """Ultralytics writes each value as Python prints it."""
-        if (task := metadata.get("task", "detect")) != "detect" and "stride" in metadata:
-            raise InputError(f"{self.name} was exported for the task {task!r}. Give a model that detects boxes.")
-        names, sides, stride, args = (_literal(metadata.get(key)) for key in ("names", "imgsz", "stride", "args"))
-        without_nms = _literal(metadata.get("end2end")) is True or (isinstance(args, dict) and args.get("nms"))
-        is_rtdetr = "rtdetr" in metadata.get("description", "").lower().replace("-", "")
-        try:
-            listed = [names[number] for number in range(len(names))] if isinstance(names, dict | list) else ()
-            return plain._replace(
-                names=tuple(map(str, listed)),
-                head="end2end" if without_nms else "rtdetr" if is_rtdetr and len(plain.outputs) == 1 else None,
-                size=size(sides)[::-1] if sides else None,
-                stride=stride if isinstance(stride, int) and listed else None,
-            )
-        except (KeyError, ValueError):
-            raise InputError(f"{self.name} has `names` or `imgsz` that make no sense. Export it again.") from None
+    def _describe(self, session: onnxruntime.InferenceSession) -> Description:
+        plain = Description(self._input(session), tuple(_shape(output)[1:] for output in session.get_outputs()))
+        names = {output.name for output in session.get_outputs()}
+        return with_metadata(plain, names, session.get_modelmeta().custom_metadata_map, self.name)
 
 
 class _Session(Network):
@@ -97,8 +79,7 @@ class _Session(Network):
 
     def run(self, batch: Tensor) -> dict[str, Any]:
         feed = {
-            item.name: torch.ones(len(batch), *batch.shape[2:], dtype=torch.int64) if item.name == _MASK else batch
-            for item in self._session.get_inputs()
+            item.name: _full_mask(item, batch) if item.name == _MASK else batch for item in self._session.get_inputs()
         }
         outputs = self._session.run(None, {name: values.numpy() for name, values in feed.items()})
         return {item.name: output for item, output in zip(self._session.get_outputs(), outputs, strict=True)}
@@ -108,7 +89,12 @@ def _shape(tensor: onnxruntime.NodeArg) -> Shape:
     return tuple(length if isinstance(length, int) and length > 0 else None for length in tensor.shape or ())
 
 
-def _literal(text: str | None) -> Any:
-    with contextlib.suppress(ValueError, SyntaxError, TypeError):
-        return ast.literal_eval(text or "None")
-    return None
+def _full_mask(mask: onnxruntime.NodeArg, batch: Tensor) -> Tensor:
+    """DETR scales its mask to the feature map, so an export may fix it at any size."""
+    sides = (fixed or own for fixed, own in zip(_shape(mask)[1:] or (None, None), batch.shape[2:], strict=True))
+    return torch.ones(len(batch), *sides, dtype=getattr(torch, _type_of(mask)))
+
+
+def _type_of(tensor: onnxruntime.NodeArg) -> str:
+    name = tensor.type.removeprefix("tensor(").removesuffix(")")
+    return _TYPES.get(name, name)

@@ -1,13 +1,16 @@
 """What is in a converted dataset, as a summary and as a page."""
 
 import os
+import posixpath
 from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.prediction.results_folder import PAGE_START, starts_as
 from transforms_lib.reports.inspection.html import render_page
 from transforms_lib.reports.inspection.reading import Inspection
 from transforms_lib.reports.inspection.summary import summarise
+from transforms_lib.storage.output_folder import OutputFolder
 
 __all__ = ["inspect"]
 
@@ -19,7 +22,8 @@ def inspect(path: storage.PathLike, *, html: storage.PathLike | None = None, rea
     inspection = Inspection.of(root, read_all)
     summary = summarise(inspection) | {"html": target}
     if target:
-        storage.write(target, render_page(inspection, summary).encode(errors="backslashreplace"))
+        folder, name = posixpath.split(target)
+        OutputFolder(folder, state="").commit(name, render_page(inspection, summary).encode(errors="backslashreplace"))
     return summary
 
 
@@ -31,5 +35,9 @@ def _page_path(html: storage.PathLike, dataset: str) -> str:
         raise InputError(
             f"{target} is inside the dataset, where `shardwright verify` would report it as damage. "
             "Give --html a path outside it."
+        )
+    if storage.stat(target) and not starts_as(target, PAGE_START + b"Dataset "):
+        raise InputError(
+            f"{target} is not a page that `inspect` wrote, and would be replaced. Give --html another name."
         )
     return target

@@ -66,7 +66,7 @@ class Stream:
         Only such a format may be in bare zlib, whose first bytes say little.
         """
         buffer = (_PEEK_BUFFER if peeking else _REMOTE_BUFFER) if storage.scheme(file.path) else _LOCAL_BUFFER
-        self._file, self.position = file, 0
+        self._file, self._limit, self.position = file, storage.limit_of(file), 0
         self._stream: IO[bytes] = storage.stream(file, buffer)
         start = self._stream.read(16)
         self._stream.seek(0)
@@ -87,7 +87,7 @@ class Stream:
         except (OSError, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"it does not unpack ({error})") from None
         self.position += len(data)
-        refuse_bomb(self._file, self.position)
+        refuse_bomb(self._file, self.position, self._limit)
         return data
 
     def exactly(self, size: int) -> bytes:
@@ -97,7 +97,7 @@ class Stream:
 
     def skip(self, size: int) -> None:
         if self._is_compressed:
-            refuse_bomb(self._file, self.position + size)
+            refuse_bomb(self._file, self.position + size, self._limit)
             for start in range(0, size, _STEP):
                 self.exactly(min(_STEP, size - start))
         elif self.position + size > self._file.size:
@@ -117,7 +117,7 @@ class Images:
     """
 
     def __init__(self, shard: Part, scratch: str | None = None, settings: Settings | None = None) -> None:
-        self._shard, self._scratch = shard.file, scratch
+        self._shard, self._limit, self._scratch = shard.file, storage.limit_of(shard.file), scratch
         recipe = shard.file, settings and (settings.columns, settings.masks)
         self._name = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:32]
         self._pack: list[bytes] = []
@@ -134,7 +134,7 @@ class Images:
         file = File(self._path if is_kept else "", len(data), self._shard.stamp, self._size)
         self._size += len(data)
         self._total += len(data)
-        refuse_bomb(self._shard, self._total)
+        refuse_bomb(self._shard, self._total, self._limit)
         if is_kept:
             self._pack.append(data)
         return file

@@ -6,8 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, TooLargeError
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.catalog import Catalog, Examples
@@ -15,8 +14,8 @@ from transforms_lib.sources.columns.class_names import Declared
 from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images, looks_like_image
+from transforms_lib.sources.parsers.parquet import ParquetRows
 from transforms_lib.sources.parsers.values import to_name
-from transforms_lib.storage.streams import refuse_bomb
 
 _ROWS_AT_ONCE = 32
 _BUFFER = 4 << 20
@@ -36,8 +35,9 @@ class Parquet(ColumnShards):
         with contextlib.suppress(ValueError), _arrow_errors():
             file = _open(shard)
             if columns := _binary_columns(file):
-                batch = next(file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False), None)
-                values = [value for row in (batch.to_pylist() if batch else ()) for value in row.values()]
+                file.refuse_stated_size()
+                batches = (rows for at in range(len(file.groups)) for rows in file.of_group(at, _ROWS_AT_ONCE, columns))
+                values = [value for row in next(batches, []) for value in row.values()]
                 found = (value.get("bytes") if isinstance(value, dict) else value for value in values)
                 return any(data and looks_like_image(data) for data in found)
         return bool(columns)  # whose first rows are damaged
@@ -59,7 +59,7 @@ class Parquet(ColumnShards):
     def records(self, shard: Part, images: Images) -> Iterator[Found]:
         with _arrow_errors():
             file = _open(shard)
-        _refuse_past_limits(shard, file.metadata)
+        _refuse_past_limits(shard, file)
         for number, row in enumerate(_rows(file)):
             yield Found(str(number), f"row {number}", functools.partial(_entry, row), images.add)
 
@@ -70,11 +70,8 @@ def _entry(row: Entry | str) -> Entry:
     return row
 
 
-def _open(shard: Part) -> Any:
-    import pyarrow.parquet as pq  # here, since every source is loaded to tell the format
-
-    options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
-    return pq.ParquetFile(storage.stream(shard.file, 1 << 16), **options)
+def _open(shard: Part) -> ParquetRows:
+    return ParquetRows(shard.file, _BUFFER)
 
 
 @contextlib.contextmanager
@@ -89,7 +86,7 @@ def _arrow_errors() -> Iterator[None]:
         raise ValueError(f"it is damaged or cut short ({' '.join(ascii(str(error))[1:-1].split())[:200]})") from None
 
 
-def _binary_columns(file: Any) -> list[str]:
+def _binary_columns(file: ParquetRows) -> list[str]:
     import pyarrow as pa
 
     def holds_bytes(kind: Any) -> bool:
@@ -97,35 +94,34 @@ def _binary_columns(file: Any) -> list[str]:
             return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
         return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
-    return [field.name for field in file.schema_arrow if holds_bytes(field.type)]
+    return [field.name for field in file.reader.schema_arrow if holds_bytes(field.type)]
 
 
-def _refuse_past_limits(shard: Part, metadata: Any) -> None:
-    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
-    refuse_bomb(shard.file, sum(group.total_byte_size for group in groups))
-    if (rows := sum(abs(group.num_rows) for group in groups)) > max(_ANY_SIZE_ROWS, shard.file.size):
+def _refuse_past_limits(shard: Part, file: ParquetRows) -> None:
+    file.refuse_stated_size()
+    if (rows := sum(abs(group.num_rows) for group in file.groups)) > max(_ANY_SIZE_ROWS, shard.file.size):
         raise InputError(f"{shard.file.path} claims {rows:,} images in {shard.file.size:,} bytes. Write it again.")
 
 
-def _rows(file: Any) -> Iterator[Entry | str]:
+def _rows(file: ParquetRows) -> Iterator[Entry | str]:
     """For each row that can't be read, the cause. Damage costs the rest of one row group."""
-    for group in range(file.metadata.num_row_groups):
-        left, cause = file.metadata.row_group(group).num_rows, "its row group ends early"
+    for number, group in enumerate(file.groups):
+        left, cause = group.num_rows, "its row group ends early"
         try:
             with _arrow_errors():
-                for batch in file.iter_batches(_ROWS_AT_ONCE, row_groups=[group], use_threads=False):
-                    batch.validate(full=True)
-                    rows = batch.to_pylist()
+                for rows in file.of_group(number, _ROWS_AT_ONCE):
                     left -= len(rows)
                     yield from rows
+        except TooLargeError:
+            raise
         except ValueError as error:
             cause = str(error)
         yield from [cause] * left
 
 
-def _features(file: Any) -> Any:
+def _features(file: ParquetRows) -> Any:
     try:
-        return json.loads((file.schema_arrow.metadata or {})[b"huggingface"])["info"]["features"]
+        return json.loads((file.reader.schema_arrow.metadata or {})[b"huggingface"])["info"]["features"]
     except (LookupError, TypeError, RecursionError):
         return None
 

@@ -23,6 +23,8 @@ class Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str | None = None
     coco_url: Any = None  # all that LVIS gives
+    neg_category_ids: Any = None  # this and the next are LVIS's
+    not_exhaustive_category_ids: Any = None
     width: Any = None
     height: Any = None
     own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
@@ -33,6 +35,7 @@ class Category(msgspec.Struct):
     name: Id
     supercategory: Any = None
     keypoints: list[str] | None = None
+    frequency: Any = None  # LVIS's
 
 
 class Annotation(msgspec.Struct, gc=False):

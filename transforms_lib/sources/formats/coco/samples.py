@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.bases.joining import one_id_for_two_files
-from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, Category
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.buckets import Dealt
 from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, segments_of
@@ -61,7 +61,9 @@ def read_categories(document: Document[Any], path: str) -> dict[str, Category]:
         key = to_id(stated.id)
         label = int(key) if re.fullmatch(r"-?[0-9]{1,18}", key) else None
         parent = to_name(stated.supercategory or "")
-        category = Category(to_name(stated.name), label, parent, tuple(stated.keypoints or ()))
+        category = Category(
+            to_name(stated.name), label, parent, tuple(stated.keypoints or ()), str(stated.frequency or "")
+        )
         if categories.setdefault(key, category).name != category.name:
             raise InputError(
                 f"{path} gives category id {key} to both {categories[key].name!r} and {category.name!r}. "
@@ -77,6 +79,8 @@ def _samples(file: Part, images: list[Image]) -> dict[str, Sample]:
         sample = Sample(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
         if image.own_fields:
             sample.fields = image.own_fields
+        elif image.neg_category_ids is not None:
+            sample.fields = {name: getattr(image, name) for name in FEDERATED_FIELDS}
         if samples.setdefault(sample.id, sample).file_name != name:
             raise one_id_for_two_files(file.file.path, samples[sample.id], sample)
     return samples

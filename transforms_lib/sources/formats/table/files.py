@@ -11,18 +11,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, peeking
 from transforms_lib.sources.columns.roles import is_known
 from transforms_lib.sources.files.listing import extension, is_image
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import LONGEST_LINE, Entry, Header, plain
 from transforms_lib.sources.parsers.documents import decode_json, load_json
-from transforms_lib.storage.streams import refuse_bomb
+from transforms_lib.sources.parsers.parquet import ParquetRows
 
 HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 5000
-_BYTES_A_ROW = 16  # at the least, once Parquet's repeated values are written out
 _JSON_LINES = (".jsonl", ".ndjson")
 _NUMBERED_CAPTION = re.compile(r'"?(.{1,4096}?)#\d+"?(?:([\t;, ])\s*(.*))?')  # NAME#0, a tab and the caption
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -140,7 +139,7 @@ def _first_items(text: str) -> Iterator[dict[str, Any]]:
 
 
 def _parquet_head(part: Part) -> list[dict[str, Any]]:
-    with contextlib.suppress(InputError):
+    with peeking():
         return list(itertools.islice(_parquet_rows(part), _HEAD_ROWS))
     return []
 
@@ -148,17 +147,14 @@ def _parquet_head(part: Part) -> list[dict[str, Any]]:
 def _parquet_rows(part: Part) -> Iterator[dict[str, Any]]:
     """A file that holds its images is another source's, and gives none."""
     import pyarrow
-    from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(storage.stream(part.file, 1 << 16), buffer_size=HEAD_BYTES, pre_buffer=False)
-        if any("binary" in str(field.type) for field in file.schema_arrow):
+        file = ParquetRows(part.file, HEAD_BYTES)
+        if any("binary" in str(field.type) for field in file.reader.schema_arrow):
             return
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        refuse_bomb(part.file, sum(max(group.total_byte_size, group.num_rows * _BYTES_A_ROW) for group in groups))
-        for batch in file.iter_batches(_HEAD_ROWS, use_threads=False):
-            batch.validate(full=True)
-            yield from batch.to_pylist()
+        file.refuse_stated_size()
+        for number in range(len(file.groups)):
+            yield from itertools.chain.from_iterable(file.of_group(number, _HEAD_ROWS))
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from transforms_lib import storage
+from transforms_lib import errors, storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.columns.records import Entry, Found
@@ -36,7 +36,7 @@ class TfRecord(ColumnShards):
 
     @classmethod
     def recognises(cls, shard: Part) -> bool:
-        with contextlib.suppress(ValueError, FileNotFoundError):
+        with errors.peeking():
             if is_tfrecord(shard.file):
                 first = itertools.islice(frames(shard.file, peeking=True), _RECORDS_PEEKED)
                 values = (value for frame in first for each in _features(frame).values() for value in each[:1])

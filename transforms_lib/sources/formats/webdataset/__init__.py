@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from transforms_lib import errors
 from transforms_lib.errors import InputError
 from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.columns.cells import Unread
@@ -35,7 +36,7 @@ class WebDataset(ColumnShards):
     @classmethod
     def recognises(cls, shard: Part) -> bool:
         shape = Shape()
-        with contextlib.suppress(ValueError, FileNotFoundError):
+        with errors.peeking():
             if tar.is_header(Stream(shard.file, peeking=True).read(tar.BLOCK)):
                 for group in itertools.islice(
                     _records(Stream(shard.file, peeking=True), Images(shard)), _RECORDS_PEEKED

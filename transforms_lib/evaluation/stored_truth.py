@@ -1,0 +1,142 @@
+"""A dataset's records as the truth, or as the proof that its source still has the labels that were converted."""
+
+import collections
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from transforms_lib.converting.placing import TOO_SMALL, place_objects
+from transforms_lib.converting.screening import screen
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
+from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
+from transforms_lib.images import masks
+from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject
+from transforms_lib.shards.ledger import read_ledger
+from transforms_lib.shards.manifest import Contents, LedgerLine
+from transforms_lib.sources.catalog import some_of
+
+_BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
+_SAME_PIXELS, _SAME_SHARE = 0.01, 1e-3
+_ANNOTATIONS = msgspec.msgpack.Decoder(list[Annotation])
+
+Filtered = Mapping[str, list[LedgerLine]]  # the objects that --min-box left out, by image
+
+
+class StoredShard(NamedTuple):
+    images: list[tuple[Sample, Geometry]]  # with their objects only if they serve as the truth
+    annotations: bytes  # packed, where they must prove the source
+
+
+def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
+    from transforms_lib.shards.dataset import open_dataset
+
+    dataset, images, annotations = open_dataset(str(plan.settings.dataset), plan.split), [], []
+    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
+    for record in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
+        if isinstance(record, Unreadable):  # the model's step names it, and it is not scored
+            images.append((Sample(dataset.split, record.id, "", None), Fit().geometry((0, 0))))
+            continue
+        stored = record.annotation
+        images.append((_as_sample(replace(stored, objects=[]) if plan.source else stored, plan), Geometry.of(stored)))
+        if plan.checks_source:
+            objects = [_scored_parts(item, plan.settings.iou_type) for item in stored.objects]
+            annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields={}))
+    return StoredShard(images, msgspec.msgpack.encode(annotations))
+
+
+def _scored_parts(item: StoredObject, iou_type: str) -> StoredObject:
+    mask = item.mask if iou_type == "segm" else msgspec.UNSET
+    return replace(item, mask=mask, keypoints=item.keypoints if iou_type == "keypoints" else msgspec.UNSET, fields={})
+
+
+def _as_sample(stored: Annotation, plan: EvaluationPlan) -> Sample:
+    geometry = Geometry.of(stored)
+    objects = list(_in_source_pixels(stored, geometry, plan)) if stored.objects else []
+    return Sample(str(plan.split), stored.id, stored.file_name, None, *geometry.source, objects)
+
+
+def _in_source_pixels(stored: Annotation, geometry: Geometry, plan: EvaluationPlan) -> Iterator[Object]:
+    boxes = geometry.unmap_boxes(np.array([item.box for item in stored.objects])).round(_BOX_DECIMALS)
+    states_areas = plan.dataset and plan.dataset.source_format == "coco"
+    for item, box in zip(stored.objects, boxes.tolist(), strict=True):
+        area = round(item.area / math.prod(geometry.scale), _AREA_DECIMALS)
+        unmapped = Object(item.name, tuple(box), item.label, area, item.crowd, item.difficult)
+        if plan.settings.iou_type == "keypoints" and item.keypoints:
+            points = np.reshape(item.keypoints, (-1, 3)).astype(float)
+            points[:, :2] = ((points[:, :2] - geometry.offset) / geometry.scale).round(_BOX_DECIMALS)
+            unmapped.keypoints = points.ravel().tolist()
+            is_of_box = math.isclose(area, (box[2] - box[0]) * (box[3] - box[1]), rel_tol=_SAME_SHARE)
+            unmapped.area = None if is_of_box and not states_areas else area
+        if plan.settings.iou_type == "segm":
+            mask = geometry.unmap_mask(masks.decode_rle(item.mask))
+            unmapped.segmentation = msgspec.json.encode(masks.encode_rle(mask))
+        yield unmapped
+
+
+def as_converted(
+    plan: EvaluationPlan, samples: Sequence[Sample], packed: Iterable[bytes]
+) -> tuple[Sequence[Sample], list[str]]:
+    """The labels as they were converted, before any filter of objects, and a warning if the source has others now."""
+    if not plan.dataset or plan.settings.truth:
+        return samples, []
+    filtered = collections.defaultdict(list)
+    for line in read_ledger(plan.dataset.folder, [TOO_SMALL] if plan.dataset.min_box else []):
+        if line.split == plan.split:
+            filtered[line.id].append(line)
+    if not plan.source:
+        return [_unfiltered(sample, filtered, plan) for sample in samples], []
+    stored = [annotation for part in packed for annotation in _ANNOTATIONS.decode(part)]
+    now = {sample.id: sample for sample in samples if sample.listed}
+    if not (changed := sorted(each.id for each in stored if not _gives(now.get(each.id), each, filtered, plan))):
+        return samples, []
+    cause = f"The source of {plan.settings.dataset} now has other labels for {some_of(changed)}"
+    warning = records_serve(plan, cause)
+    return [_unfiltered(_as_sample(each, plan), filtered, plan) for each in stored], [warning]
+
+
+def _unfiltered(sample: Sample, filtered: Filtered, plan: EvaluationPlan) -> Sample:
+    lines = filtered.get(sample.id, [])
+    objects = [Object(**msgspec.structs.asdict(line.object)) for line in lines if line.object]
+    if lines and (len(objects) < len(lines) or plan.settings.iou_type != "bbox"):
+        raise InputError(
+            f"{plan.settings.dataset} lacks the objects that --min-box left out, which a model must find too. "
+            "Give its source's labels as --truth, or if it was merged or renamed, convert it without --min-box."
+        )
+    return replace(sample, objects=sample.objects + objects)
+
+
+def _gives(sample: Sample | None, stored: Annotation, filtered: Filtered, plan: EvaluationPlan) -> bool:
+    """Whether converting the sample again would give the stored objects."""
+    assert plan.dataset
+    if sample is None:
+        return False
+    geometry, notes = Geometry.of(stored), list[Note]()
+    if plan.dataset.rescaled and sample.width and sample.height:
+        geometry = geometry._replace(source=(sample.width, sample.height))
+    names = plan.dataset.names if plan.reading.classes else None
+    objects = screen(replace(sample, notes=[]), names, drop_empty=False).in_pixels(*geometry.source).objects
+    contents, iou_type = plan.dataset.contents, plan.settings.iou_type
+    scored = Contents(
+        masks=contents.masks and iou_type == "segm", keypoints=contents.keypoints * (iou_type == "keypoints")
+    )
+    placed = place_objects(objects, geometry, scored, notes, plan.dataset.min_box)
+    too_small = [note.detail for note in notes if note.reason == TOO_SMALL]
+    if len(placed) != len(stored.objects) or too_small != [line.detail for line in filtered.get(stored.id, ())]:
+        return False
+    return all(map(_is_same, placed, stored.objects))
+
+
+def _is_same(one: StoredObject, other: StoredObject) -> bool:
+    ours, theirs = ([*item.box, *(item.keypoints or ())] for item in (one, other))
+    return (
+        (one.name, one.crowd, one.difficult, one.mask) == (other.name, other.crowd, other.difficult, other.mask)
+        and math.isclose(one.area, other.area, rel_tol=_SAME_SHARE, abs_tol=_SAME_PIXELS)
+        and len(ours) == len(theirs)
+        and math.dist(ours, theirs) <= _SAME_PIXELS
+    )
