@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -173,3 +174,24 @@ def test_an_edited_caption_calls_it_on_that_image_alone(tmp_path):
 
     assert calls.read_text().split() == ["b.jpg"]
     assert [new.records[f"{name}.jpg"].fields["words"] for name in "abcd"] == [2, 3, 2, 2]
+
+
+def test_a_change_to_a_helper_in_another_module_is_noticed(tmp_path, monkeypatch):
+    source, helpers = numbered_coco(tmp_path / "source", 2), types.ModuleType("helpers")
+    monkeypatch.setitem(globals(), "helpers_of_mine", helpers)
+
+    def night(name, score, **settings):
+        exec(f"def score(): return {score}", vars(helpers))
+        result = Result(source, tmp_path / name, step=with_helper, **settings)
+        return result.records["0"].fields["score"], result.summary["shards_written"] > 0
+
+    assert night("first", 1) == (1, True)
+    assert night("same", 1, reuse=tmp_path / "first") == (1, False)
+    assert night("changed", 2, reuse=tmp_path / "same") == (2, True)
+
+
+helpers_of_mine = None
+
+
+def with_helper(image, sample):
+    return sample.with_fields(score=helpers_of_mine.score())

@@ -24,6 +24,32 @@ def code_digest(function: object) -> str:
     return _digest(function, ()).hex()
 
 
+def helpers_digest(function: object) -> str | None:
+    """Of what the function reaches through the user's own modules, as in `helpers.score`. None if there is nothing."""
+    seen, pending, reached = dict[int, object](), [function], set[bytes]()
+    while pending:
+        if id(value := pending.pop()) in seen or type(value) in _ATOMS or isinstance(value, bytes | bytearray):
+            continue
+        seen[id(value)] = value  # which keeps its id from being used again
+        helpers = list(_helpers(value)) if isinstance(value, types.FunctionType) else []
+        reached.update(_digest(helper, ()) for helper in helpers)
+        pending += [*_parts(value), *helpers]
+    return code_digest(reached) if reached else None
+
+
+def _helpers(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """The code and the constants that it names in a module that it names."""
+    names = set() if _is_library(function.__module__) else set(_names(function.__code__))
+    modules = [function.__globals__.get(name) for name in names]
+    for module in modules:
+        if isinstance(module, types.ModuleType) and not _is_library(module.__name__):
+            for name in names & vars(module).keys():
+                if isinstance(value := vars(module)[name], _CONSTANTS) or inspect.isroutine(value):
+                    yield name, value
+                elif isinstance(value, types.ModuleType) and value not in modules:
+                    modules.append(value)
+
+
 def _digest(value: Any, ancestors: tuple[int, ...]) -> bytes:
     if isinstance(value, bytes | bytearray):
         data = b"bytes" + value

@@ -37,6 +37,7 @@ class Earlier:
     has_former_ids: bool  # because the release that wrote it made ids in another way
     has_kept_ids: bool
     step: StepInfo | None
+    step_helpers: str | None
     sides: tuple[str, ...] = ()  # those that its images keep
 
     @classmethod
@@ -53,6 +54,7 @@ class Earlier:
             has_former_ids=manifest.decisions is msgspec.UNSET,
             has_kept_ids=any(file.path.endswith(KEPT_IDS) for file in manifest.files),
             step=manifest.step or None,
+            step_helpers=manifest.step_helpers or None,
         )
 
     def id_for(self, image_id: str) -> str | None:

@@ -71,7 +71,10 @@ class Job:
         job = cls(
             own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
         )
-        return dataclasses.replace(job, earlier=job._find_earlier())
+        if not (earlier := job._find_earlier()):
+            return job
+        following = job.step and job.step.following(earlier.step, earlier.step_helpers)
+        return dataclasses.replace(job, earlier=earlier, step=following)
 
     def _find_earlier(self) -> Earlier | None:
         """A dataset that is overwritten from other sources has no bearing on this one."""

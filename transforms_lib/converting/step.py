@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 from PIL import Image
 
-from transforms_lib.converting.code_digest import code_digest
+from transforms_lib.converting.code_digest import code_digest, helpers_digest
 from transforms_lib.converting.fields import clean_fields
 from transforms_lib.converting.fingerprints import digest, encode_sample
 from transforms_lib.errors import InputError
@@ -31,6 +31,7 @@ _CACHED_FUNCTION = type(functools.cache(len))
 class Step:
     info: StepInfo
     pickled: bytes = dataclasses.field(repr=False)
+    helpers: str | None
 
     @classmethod
     def of(cls, function: StepFunction | None, version: str | int | None) -> "Step | None":
@@ -46,7 +47,15 @@ class Step:
                 f"The step can't be sent to the workers: {error}. "
                 "Have it make such things itself, in a function under `functools.cache`."
             ) from error
-        return cls(StepInfo(code_digest(function), None if version is None else str(version)), buffer.getvalue())
+        helpers = helpers_digest(function)
+        info = StepInfo(code_digest(function), None if version is None else str(version), helpers)
+        return cls(info, buffer.getvalue(), helpers)
+
+    def following(self, earlier: StepInfo | None, its_helpers: str | None) -> "Step":
+        """A stored dataset may not say what its helpers were. They are then taken to be the same."""
+        if earlier and its_helpers in (None, self.helpers):
+            return dataclasses.replace(self, info=replace(self.info, helpers=earlier.helpers))
+        return self
 
     def __call__(self, image: Image.Image, sample: Sample) -> Sample:
         """The sample with the step's fields, or with its drop as the last note."""

@@ -46,11 +46,12 @@ class Contents(msgspec.Struct, frozen=True):
         return name is None or bool(getattr(self, name))
 
 
-class StepInfo(msgspec.Struct, frozen=True):
+class StepInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """The user's own function that each image went through."""
 
     code: str  # a digest
     version: str | None
+    helpers: str | None = None  # the digest of what it reaches through modules, once that is known to have changed
 
 
 class SourceInfo(msgspec.Struct, frozen=True):
@@ -146,6 +147,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     settings: dict[str, Any]
     decisions: dict[str, Decisions] | UnsetType = UNSET  # by the name of each source, which is empty for an only one
     step: StepInfo | UnsetType = UNSET
+    step_helpers: str | UnsetType = UNSET  # that digest as it is now
     codecs: dict[str, str]
     normalization: Normalization  # baked in by the float encodings, else for the reader to apply
     contents: Contents

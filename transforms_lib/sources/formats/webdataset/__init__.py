@@ -1,6 +1,5 @@
 """WebDataset: tar files in which a record is the members that share a key, such as 7.jpg, 7.cls and 7.json."""
 
-import contextlib
 import functools
 import gzip
 import io
