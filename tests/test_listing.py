@@ -20,7 +20,7 @@ ROUNDS = 5
 class Keys(ObjectStore):
     """A store that can only list, and counts its requests."""
 
-    read = stat = publish = copy = delete = is_passing = is_failure = None
+    read = stat = publish = copy = delete = subfolders = is_passing = is_failure = None
 
     def __init__(self, keys):
         self.paths, self.requests = [f"s3://b/{key}" for key in keys], 0

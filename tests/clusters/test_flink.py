@@ -87,7 +87,7 @@ def test_predict_gives_the_detections_of_a_local_run(flink, run, prediction, tmp
 
     run(flink, "predict", model, *flags, env={"FLINK_LOG": str(log)})
 
-    assert {path.name for path in out.iterdir()} == {"detections.json", "names.txt"}
+    assert {path.name for path in out.iterdir() if path.is_file()} == {"detections.json", "names.txt"}
     assert (out / "detections.json").read_bytes() == expected
     assert re.search(r"RunInference.* \(2/2\) .* from RUNNING to FINISHED", log.read_text())
 

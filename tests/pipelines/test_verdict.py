@@ -85,9 +85,12 @@ def command(results, truth, out, *flags):
     return cli.run(["evaluate", str(results), "--truth", str(truth), "--out", str(out), "--workers", "1", *flags])
 
 
-def test_a_dense_scene_warns_of_the_cap_and_fails_a_floor_until_it_is_lifted(data, tmp_path, capsys):
+def test_a_cap_on_a_dense_scene_is_warned_of_and_fails_a_floor(data, tmp_path, capsys):
     files = data / "untidy/dense_scene/results.json", data / "untidy/dense_scene/truth.json", tmp_path
     flags = "--max-det", "300", "--fail-under", "AP=0.9"
+    assert command(*files, *flags) == 0
+    assert "All detections count" in capsys.readouterr().err
+    flags += "--scored-det", "100"
 
     assert command(*files, *flags) == 4
     printed = capsys.readouterr()

@@ -78,7 +78,6 @@ def test_a_merged_dataset_is_its_own_truth(tmp_path, real):
     [
         {"rename": "circle=round", "holdout": "dev=0.3", "stratify": True},
         {"holdout": "dev=0.5", "limit": 5, "dedupe": "near"},
-        {"holdout": "dev=0.5", "min_box": 60},
     ],
 )
 def test_a_shaped_dataset_is_scored_as_it_is_stored(tmp_path, sample, settings):

@@ -78,7 +78,11 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
     )
     stated = {numbers[channel] for channel in np.unique(channels).tolist()}
     raw = with_numbering(raw, plan, truth, numbers, stated, is_of_ultralytics=_name_their_files(results))
-    of_coverage = () if settings.subset and document.images else _check_coverage(plan, truth, images)
+    of_coverage = (
+        ()
+        if settings.subset and document.images
+        else _check_coverage(plan, truth, images, raw.class_of_channel[channels])
+    )
     return dataclasses.replace(raw, warnings=(*raw.warnings, *of_coverage))
 
 
@@ -114,11 +118,14 @@ def _seen(plan: EvaluationPlan, truth: GroundTruth, images: np.ndarray, listed: 
     )
 
 
-def _check_coverage(plan: EvaluationPlan, truth: GroundTruth, images: np.ndarray) -> tuple[str, ...]:
+def _check_coverage(
+    plan: EvaluationPlan, truth: GroundTruth, images: np.ndarray, classes: np.ndarray
+) -> tuple[str, ...]:
     """Warnings. A list of results does not tell an image in which nothing was found from one that was never seen."""
     settings, count = plan.settings, len(truth.images)
     entries = np.bincount(images, minlength=count)
-    with_objects = truth.usable & (np.bincount(truth.table.images, minlength=count) > 0)
+    findable = truth.table.counted & (np.isin(truth.table.classes, classes) | (not len(classes)))
+    with_objects = np.bincount(truth.table.images[findable], minlength=count) > 0
     blank = np.flatnonzero((truth.usable if settings.subset else with_objects) & (entries == 0)).tolist()
     problem = f"{plan.outputs} has nothing for {len(blank):,} images: {some_of(truth.images[at].id for at in blank)}."
     if settings.subset:
