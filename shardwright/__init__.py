@@ -9,32 +9,23 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from transforms_lib.lazy import imported_for_typing, lazy_getattr
-
 if TYPE_CHECKING:
-    from beam_pipelines import Commit as Commit
-    from beam_pipelines import Job as Job
-    from beam_pipelines import ParallelFlatMap as ParallelFlatMap
-    from beam_pipelines import ParallelMap as ParallelMap
-    from beam_pipelines import PlanShards as PlanShards
-    from beam_pipelines import ReadRecords as ReadRecords
-    from beam_pipelines import ReadSamples as ReadSamples
-    from beam_pipelines import WriteShards as WriteShards
-    from beam_pipelines import convert as convert
-    from beam_pipelines import diff as diff
-    from beam_pipelines import evaluate as evaluate
-    from beam_pipelines import export as export
-    from beam_pipelines import pipeline as pipeline
-    from beam_pipelines import predict as predict
     from beam_pipelines.cli.sample import sample as sample
-    from transforms_lib import Vocabulary as Vocabulary
-    from transforms_lib import open_dataset as open_dataset
+    from beam_pipelines.conversion import convert as convert
+    from beam_pipelines.diffing import diff as diff
+    from beam_pipelines.evaluation import evaluate as evaluate
+    from beam_pipelines.exporting import export as export
+    from beam_pipelines.prediction import predict as predict
+    from beam_pipelines.runtime.runners import pipeline as pipeline
+    from beam_pipelines.stages.committing import Commit as Commit
+    from beam_pipelines.stages.parallel import ParallelFlatMap as ParallelFlatMap
+    from beam_pipelines.stages.parallel import ParallelMap as ParallelMap
+    from beam_pipelines.stages.planning import PlanShards as PlanShards
+    from beam_pipelines.stages.reading import ReadSamples as ReadSamples
+    from beam_pipelines.stages.stored import ReadRecords as ReadRecords
+    from beam_pipelines.stages.writing import WriteShards as WriteShards
     from transforms_lib import storage as storage
-    from transforms_lib import tokenize as tokenize
-    from transforms_lib.detection import Detections as Detections
-    from transforms_lib.detection import Truth as Truth
-    from transforms_lib.detection import score_coco as score_coco
-    from transforms_lib.detection import score_voc as score_voc
+    from transforms_lib.converting.job import Job as Job
     from transforms_lib.detection.darknet import read_darknet_cfg as read_darknet_cfg
     from transforms_lib.detection.heads import YoloHead as YoloHead
     from transforms_lib.detection.models import AnchorModel as AnchorModel
@@ -53,17 +44,21 @@ if TYPE_CHECKING:
     from transforms_lib.errors import StorageError as StorageError
     from transforms_lib.errors import TooManyDroppedError as TooManyDroppedError
     from transforms_lib.evaluation.analysis.comparing import compare as compare
+    from transforms_lib.evaluation.metrics.coco import score_coco as score_coco
+    from transforms_lib.evaluation.metrics.tables import Detections as Detections
+    from transforms_lib.evaluation.metrics.tables import Truth as Truth
+    from transforms_lib.evaluation.metrics.voc import score_voc as score_voc
     from transforms_lib.evaluator import Evaluator as Evaluator
-    from transforms_lib.images.transforms import CenterCrop as CenterCrop
-    from transforms_lib.images.transforms import Compose as Compose
-    from transforms_lib.images.transforms import Letterbox as Letterbox
-    from transforms_lib.images.transforms import Normalize as Normalize
-    from transforms_lib.images.transforms import RandomCrop as RandomCrop
-    from transforms_lib.images.transforms import RandomHorizontalFlip as RandomHorizontalFlip
-    from transforms_lib.images.transforms import RandomResizedCrop as RandomResizedCrop
-    from transforms_lib.images.transforms import Resize as Resize
-    from transforms_lib.images.transforms import ToRGB as ToRGB
-    from transforms_lib.images.transforms import ToTensor as ToTensor
+    from transforms_lib.images.transforms.compose import Compose as Compose
+    from transforms_lib.images.transforms.geometric import CenterCrop as CenterCrop
+    from transforms_lib.images.transforms.geometric import Letterbox as Letterbox
+    from transforms_lib.images.transforms.geometric import RandomCrop as RandomCrop
+    from transforms_lib.images.transforms.geometric import RandomHorizontalFlip as RandomHorizontalFlip
+    from transforms_lib.images.transforms.geometric import RandomResizedCrop as RandomResizedCrop
+    from transforms_lib.images.transforms.geometric import Resize as Resize
+    from transforms_lib.images.transforms.values import Normalize as Normalize
+    from transforms_lib.images.transforms.values import ToRGB as ToRGB
+    from transforms_lib.images.transforms.values import ToTensor as ToTensor
     from transforms_lib.loaders import tfdata as tfdata
     from transforms_lib.loaders.pytorch import Loader as Loader
     from transforms_lib.loaders.pytorch import MapDataset as MapDataset
@@ -77,6 +72,7 @@ if TYPE_CHECKING:
     from transforms_lib.reports.inspection import inspect as inspect
     from transforms_lib.settings import Settings as Settings
     from transforms_lib.shards.dataset import Dataset as Dataset
+    from transforms_lib.shards.dataset import open_dataset as open_dataset
     from transforms_lib.shards.record import Record as Record
     from transforms_lib.shards.verifying import verify as verify
     from transforms_lib.sources.bases.container import Container as Container
@@ -87,12 +83,21 @@ if TYPE_CHECKING:
     from transforms_lib.sources.catalog import Catalog as Catalog
     from transforms_lib.sources.catalog import Category as Category
     from transforms_lib.sources.files.part import Part as Part
+    from transforms_lib.text.tokenizer import tokenize as tokenize
+    from transforms_lib.text.vocabulary import Vocabulary as Vocabulary
 else:
-    _MODULES = imported_for_typing(__name__)
-    __getattr__ = lazy_getattr(__name__, _MODULES)
+    import ast
+
+    _BLOCK = next(node for node in ast.parse(__loader__.get_source(__name__)).body if isinstance(node, ast.If))
+    _MODULES = {node.names[0].name: node.module for node in _BLOCK.body}
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(_MODULES[name], fromlist=[name]), name)  # as `from` does, for a submodule too
 
     # `import *` leaves out what needs an extra that is not installed.
-    _NEEDS = {r"loaders\.pytorch\.|evaluator\.|detection\.\w+\.": "torch", r"loaders\.tfdata": "tensorflow"}
+    _NEEDS = {r"loaders\.pytorch\.|evaluator\.|detection\.(?!detections)": "torch", r"loaders\.tfdata": "tensorflow"}
     _lacking = [pattern for pattern, extra in _NEEDS.items() if not sys.modules.get(extra) and not find_spec(extra)]
     __all__ = [name for name in _MODULES if not any(re.search(each, f"{_MODULES[name]}.{name}") for each in _lacking)]
 

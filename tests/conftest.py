@@ -59,7 +59,7 @@ def data():
 @pytest.fixture(scope="session")
 def converted(tmp_path_factory):
     """`converted(source, **settings)` is the folder of that dataset, made once. Tests must leave it as it is."""
-    from beam_pipelines import convert
+    from shardwright import convert
 
     made = {}
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from beam_pipelines import convert
-from transforms_lib import open_dataset
+from shardwright import convert, open_dataset
 
 SIZE = (60, 40)
 BOX = [10, 5, 20, 15]  # x, y, width, height

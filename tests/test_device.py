@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from beam_pipelines import evaluate
-from transforms_lib.errors import InputError
+from shardwright import InputError, evaluate
 
 
 @pytest.fixture

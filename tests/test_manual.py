@@ -18,11 +18,11 @@ import pytest
 import shardwright
 from beam_pipelines import cli
 from scripts.reference import reference
+from shardwright import Settings
 from transforms_lib.evaluation.scoring_settings import ComparisonSettings
 from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.options import options_of
 from transforms_lib.registry import SOURCES
-from transforms_lib.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -3,23 +3,13 @@
 import subprocess
 import sys
 
-import beam_pipelines
 import shardwright
-import transforms_lib
-from transforms_lib import detection
-from transforms_lib.loaders import pytorch
 
 
 def python(*arguments):
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_it_has_what_the_packages_offer():
-    for package in (beam_pipelines, transforms_lib, detection, pytorch):
-        assert set(package.__all__) <= set(dir(shardwright))
-        assert all(getattr(shardwright, name) is getattr(package, name) for name in package.__all__)
 
 
 def test_each_command_is_a_function(tmp_path):

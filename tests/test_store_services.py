@@ -17,12 +17,10 @@ import pytest
 import requests
 import tenacity
 
-from beam_pipelines import convert
+from shardwright import StorageError, convert, verify
 from tests.making import Result, numbered_coco, shard_checksums
 from tests.stores import s3_error
 from transforms_lib import storage
-from transforms_lib.errors import StorageError
-from transforms_lib.shards.verifying import verify
 from transforms_lib.storage.folders import subfolders
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 1, "workers": 1}

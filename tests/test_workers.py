@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
+from shardwright import ShardwrightError
 from transforms_lib import workers
-from transforms_lib.errors import ShardwrightError
 
 
 def test_results_come_in_order_from_other_processes():

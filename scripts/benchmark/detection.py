@@ -56,7 +56,7 @@ def time_nms(data: Path, batch_size: int, images: int, rounds: int) -> dict[str,
     import torch
 
     from scripts.benchmark import detection_peer
-    from transforms_lib.detection import AnchorModel, detect, read_darknet_cfg
+    from shardwright import AnchorModel, detect, read_darknet_cfg
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = AnchorModel(read_darknet_cfg(data / CFG).heads)
@@ -87,7 +87,7 @@ def time_scoring(data: Path, grown: Path, rounds: int) -> dict[str, float]:
     from pycocotools.coco import COCO
 
     from scripts.benchmark import detection_peer
-    from transforms_lib.detection import Detections, Truth, score_coco
+    from shardwright import Detections, Truth, score_coco
 
     with contextlib.redirect_stdout(io.StringIO()):
         coco = COCO(grown / "instances.json")

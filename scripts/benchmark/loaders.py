@@ -43,7 +43,7 @@ def image_loader(arguments: argparse.Namespace) -> Batches:
 
 
 def cropping_loader(arguments: argparse.Namespace) -> Batches:
-    from transforms_lib import Compose, RandomCrop, RandomHorizontalFlip, RandomResizedCrop
+    from shardwright import Compose, RandomCrop, RandomHorizontalFlip, RandomResizedCrop
     from transforms_lib.loaders import pytorch
 
     crop = RandomCrop(224) if arguments.contender == "crop" else RandomResizedCrop(224)
@@ -70,7 +70,7 @@ def torchvision_steps() -> Callable[[Image.Image], torch.Tensor]:
 
 class CaptionedFiles(torch.utils.data.Dataset):
     def __init__(self, captions: Path, images: Path, vocabulary: Path) -> None:
-        from transforms_lib import Vocabulary
+        from shardwright import Vocabulary
 
         coco = json.loads(captions.read_text())
         paths = {image["id"]: images / image["file_name"] for image in coco["images"]}

@@ -86,7 +86,7 @@ def evaluation(data):
 @pytest.fixture(scope="session")
 def prediction(data, converted, tmp_path_factory):
     """A real model, a dataset of 16 photographs, and the detections.json of a local run."""
-    from beam_pipelines import predict
+    from shardwright import predict
 
     model, out = data / "yolo/models/yolo-fastest-1.1-xl-v8layout.onnx", tmp_path_factory.mktemp("predicted")
     dataset = converted(data / "yolo/yolox/instances.json", images=data / "coco/val2017", format="webdataset")

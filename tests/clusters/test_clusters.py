@@ -13,13 +13,12 @@ from apache_beam.options.pipeline_options import PipelineOptions, PortableOption
 from apache_beam.runners import create_runner
 from packaging.requirements import Requirement
 
-from beam_pipelines import evaluate
 from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.runtime.outcome import innermost_cause
 from beam_pipelines.runtime.worker_package import write_wheel
+from shardwright import InputError, evaluate
 from tests.making import put
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 
 DATAFLOW = "--runner=DataflowRunner"
 FLINK_CLUSTER = "--runner=FlinkRunner --flink_master=localhost:8081"

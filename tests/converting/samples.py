@@ -4,10 +4,9 @@ import json
 
 import apache_beam as beam
 
-from beam_pipelines import Commit, Job, PlanShards, WriteShards, pipeline
+from shardwright import Commit, Job, PlanShards, Sample, WriteShards, pipeline
 from tests.making import encoded, picture, put
 from transforms_lib import storage
-from transforms_lib.records import Sample
 
 
 def sample_of(folder, image_id, content=None, split="train", **attributes):

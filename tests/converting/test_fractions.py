@@ -3,11 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from shardwright import Object, open_dataset
 from tests.converting.samples import ledger_of, sample_of, write
 from tests.making import encoded, picture
-from transforms_lib import open_dataset
 from transforms_lib.images.masks import encode_rle
-from transforms_lib.records import Object
 
 
 def as_json(value):

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardwright import InputError, Sample
 from transforms_lib.converting.layout import SplitLayout, bucket_of, order_key
-from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
 
 
 def lay_out(ids, shards, seed):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from shardwright import InputError, TooManyDroppedError
 from tests.making import Result, annotation, coco, image_entry, put, voc, voc_object, voc_xml
 from tests.sources.containers.writers import JPEGS, tar
-from transforms_lib.errors import InputError, TooManyDroppedError
 
 
 def refused(source, message, **settings):

@@ -10,18 +10,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from beam_pipelines import convert
+from shardwright import InputError, Object, TooManyDroppedError, convert, open_dataset
 from tests.converting.samples import ledger_of, sample_of, write
 from tests.making import Result, checksums, encoded, numbered_coco, put
-from transforms_lib import open_dataset
 from transforms_lib.converting.code_digest import code_digest
-from transforms_lib.errors import InputError, TooManyDroppedError
-from transforms_lib.records import Object
 
 SCRIPT = """
 import functools, json, os, sys
 import numpy as np
-from beam_pipelines import convert
+from shardwright import convert
 
 WORDS, WEIGHTS = {"a", "b", "c", "d"}, np.arange(3)
 

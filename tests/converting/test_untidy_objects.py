@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
+from shardwright import InputError
 from tests.making import CORNERS, Result, annotation, coco, image_entry
-from transforms_lib.errors import InputError
 
 POLYGON = [10, 5, 30, 5, 30, 20, 10, 20]
 RLE = coco_mask.frPyObjects([POLYGON], 40, 60)[0]

@@ -10,10 +10,9 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
+from shardwright import InputError, Settings, ShardwrightError
 from tests.making import SIZE, Result, coco, encoded, image_entry, picture
 from transforms_lib.converting.corrections import is_corrected
-from transforms_lib.errors import InputError, ShardwrightError
-from transforms_lib.settings import Settings
 from transforms_lib.shards.manifest import LedgerLine
 
 COLOR = np.asarray(picture()).astype(np.float64)

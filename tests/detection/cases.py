@@ -7,7 +7,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from transforms_lib.detection import Detections, Truth
+from shardwright import Detections, Truth
 
 
 def tables(objects, found):

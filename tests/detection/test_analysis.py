@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright import InputError, ScoreTooLowError
 from tests.detection.cases import detr_tables, judged, random_case, stock_pycocotools, tables
-from transforms_lib.errors import InputError, ScoreTooLowError
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.analysis.error_types import MEANINGS, error_types
 from transforms_lib.evaluation.metrics.tables import as_xywh

@@ -4,11 +4,9 @@ import json
 import numpy as np
 import pytest
 
+from shardwright import InputError, compare, score_voc
 from tests.detection.cases import random_case, stock_pycocotools, tables
-from transforms_lib.detection import score_voc
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.analysis import analyse
-from transforms_lib.evaluation.analysis.comparing import compare
 from transforms_lib.evaluation.scoring_settings import ScoringSettings
 
 BOX, AWAY = [0, 0, 10, 10], [50, 50, 60, 60]

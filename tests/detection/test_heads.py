@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from transforms_lib.detection import YoloHead, read_darknet_cfg
-from transforms_lib.errors import InputError
+from shardwright import InputError, YoloHead, read_darknet_cfg
 
 ANCHORS = [(10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319)]
 
@@ -124,9 +123,9 @@ def test_a_bad_cfg_is_named(tmp_path, old, new, message):
 def test_imports_need_no_beam_or_codec_and_scoring_needs_no_torch():
     script = """
 import sys
-from transforms_lib.detection import Detections, Truth, score_coco, score_voc
+from shardwright import Detections, Truth, score_coco, score_voc
 assert "torch" not in sys.modules
-from transforms_lib.detection import *
+from shardwright import OutputWriter, YoloHead, detect, nms, read_darknet_cfg
 assert not {"apache_beam", "tensorflow", "PIL", "cv2", "simplejpeg"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

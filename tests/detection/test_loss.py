@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from transforms_lib.detection import YoloHead
+from shardwright import YoloHead
 
 ANCHORS = [12, 18, 37, 49, 52, 132, 115, 73, 119, 199, 242, 238]
 HEADS = {"head0": YoloHead(ANCHORS, [3, 4, 5], 80), "head1": YoloHead(ANCHORS, [0, 1, 2], 80)}

@@ -5,17 +5,8 @@ import torchvision
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transforms_lib.detection import (
-    AnchorModel,
-    DecodedModel,
-    YoloHead,
-    Yolov8Model,
-    YoloxModel,
-    detect,
-    nms,
-    read_darknet_cfg,
-    suppression,
-)
+from shardwright import AnchorModel, DecodedModel, YoloHead, Yolov8Model, YoloxModel, detect, nms, read_darknet_cfg
+from transforms_lib.detection import suppression
 
 
 def torchvision_nms(rows, conf=0.001, iou=0.6, max_det=100, single_label=False, agnostic=False):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchvision.ops import box_convert
 
-from transforms_lib.detection import DetrModel, EndToEndModel, RtDetrModel, detect
+from shardwright import DetrModel, EndToEndModel, RtDetrModel, detect
 
 SIZE = (200, 100)
 

@@ -11,10 +11,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright import InputError, OutputWriter
 from transforms_lib import storage
-from transforms_lib.detection import OutputWriter, output_writer
+from transforms_lib.detection import output_writer
 from transforms_lib.detection.saved_outputs import read_outputs
-from transforms_lib.errors import InputError
 
 HEAD = torch.arange(24.0).reshape(6, 2, 2)
 SAVERS = {

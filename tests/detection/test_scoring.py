@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
+from shardwright import Detections, InputError, Truth, score_coco, score_voc
 from tests.detection.cases import random_case, stock_pycocotools, tables
-from transforms_lib.detection import Detections, Truth, score_coco, score_voc
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.metrics import coco, overlaps
 from transforms_lib.evaluation.metrics.matching import outcomes

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import shardwright
 from beam_pipelines import cli
+from shardwright import InputError, ShardwrightError, StorageError
 from tests.making import Result, checksums, encoded, numbered_coco, picture, put
 from transforms_lib import storage
-from transforms_lib.errors import InputError, ShardwrightError, StorageError
 from transforms_lib.exporting import job, names, writing
 from transforms_lib.records import Annotation
 

@@ -14,9 +14,8 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from beam_pipelines import export
+from shardwright import InputError, export
 from tests.making import SIZE, Result, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
-from transforms_lib.errors import InputError
 from transforms_lib.exporting import outlines
 
 POINTS = ["nose", "left_eye", "right_eye"]

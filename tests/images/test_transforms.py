@@ -11,7 +11,7 @@ from torchvision import transforms as reference
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
 
-from transforms_lib import (
+from shardwright import (
     CenterCrop,
     Compose,
     Letterbox,

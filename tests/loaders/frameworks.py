@@ -11,10 +11,8 @@ import transformers
 from accelerate import Accelerator
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from shardwright import Evaluator, MapDataset, RandomCrop, detection_loader
 from tests.loaders.guessing import guesses
-from transforms_lib import RandomCrop
-from transforms_lib.evaluator import Evaluator
-from transforms_lib.loaders.pytorch import MapDataset, detection_loader
 
 BATCH, EPOCHS = 2, 3
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}

@@ -7,7 +7,7 @@ import sys
 import torch
 from torch import distributed
 
-from transforms_lib.loaders.pytorch import classification_loader
+from shardwright import classification_loader
 
 
 def epoch(path, train):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from torchvision.transforms import ColorJitter, v2
 
-from transforms_lib import CenterCrop, Compose, Letterbox, RandomCrop, RandomHorizontalFlip, Resize
+from shardwright import CenterCrop, Compose, Letterbox, RandomCrop, RandomHorizontalFlip, Resize
 from transforms_lib.loaders import pytorch, tfdata
 
 FLIP = RandomHorizontalFlip()

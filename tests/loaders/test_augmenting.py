@@ -17,16 +17,24 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from shardwright import (
+    CenterCrop,
+    Compose,
+    InputError,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Record,
+    Resize,
+    classification_loader,
+    detection_loader,
+)
 from tests.loaders.painted import HEIGHT, IMAGES, WIDTH, assert_in_step
 from tests.making import annotation, coco, encoded, image_entry, picture
-from transforms_lib import CenterCrop, Compose, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
-from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.loaders.pytorch import classification_loader, detection_loader
 from transforms_lib.loaders.pytorch.decoding import decode_through
 from transforms_lib.records import Annotation, EncodedRecord
 from transforms_lib.shards.manifest import Contents
-from transforms_lib.shards.record import Record
 
 TO_FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 RECIPE = [  # torchvision's reference for SSD, with colours that can still be told

@@ -6,9 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transforms_lib import Resize, open_dataset, storage
-from transforms_lib.errors import InputError
-from transforms_lib.loaders.pytorch import caption_loader
+from shardwright import InputError, Resize, caption_loader, open_dataset
+from transforms_lib import storage
 from transforms_lib.storage import cache
 from transforms_lib.storage.cache import Cache
 

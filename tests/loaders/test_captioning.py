@@ -6,9 +6,9 @@ import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from transforms_lib import Resize
-from transforms_lib.errors import InputError
-from transforms_lib.loaders.pytorch import (
+from shardwright import (
+    InputError,
+    Resize,
     caption_loader,
     classification_loader,
     detection_loader,

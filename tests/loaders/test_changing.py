@@ -5,10 +5,8 @@ import shutil
 import pytest
 import tensorflow as tf
 
-from beam_pipelines import convert
+from shardwright import InputError, convert, detection_loader
 from tests.making import numbered_coco, put
-from transforms_lib.errors import InputError
-from transforms_lib.loaders.pytorch import detection_loader
 from transforms_lib.loaders.tfdata import load
 
 SECOND = "tfrecord/train-00001-of-00002.tfrecord"

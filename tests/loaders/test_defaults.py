@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shardwright import InputError, RandomHorizontalFlip
 from tests.making import Result, annotation, coco, encoded, numbered_coco, put
-from transforms_lib import RandomHorizontalFlip
-from transforms_lib.errors import InputError
 from transforms_lib.loaders import pytorch, tfdata
 
 

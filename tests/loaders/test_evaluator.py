@@ -13,13 +13,20 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.transforms import v2
 
-from beam_pipelines import convert, evaluate
+from shardwright import (
+    Compose,
+    Evaluator,
+    InputError,
+    Letterbox,
+    OutputWriter,
+    RandomHorizontalFlip,
+    Resize,
+    caption_loader,
+    convert,
+    detection_loader,
+    evaluate,
+)
 from tests.loaders.guessing import guesses
-from transforms_lib import Compose, Letterbox, RandomHorizontalFlip, Resize
-from transforms_lib.detection import OutputWriter
-from transforms_lib.errors import InputError
-from transforms_lib.evaluator import Evaluator
-from transforms_lib.loaders.pytorch import caption_loader, detection_loader
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 

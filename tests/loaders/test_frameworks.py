@@ -10,13 +10,11 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision.ops import box_convert
 
+from shardwright import Evaluator, InputError, Resize
 from tests.loaders.frameworks import QUIET, Model, described, training_loader
 from tests.loaders.guessing import guesses
 from tests.loaders.painted import IMAGES
 from tests.stores import free_port
-from transforms_lib import Resize
-from transforms_lib.errors import InputError
-from transforms_lib.evaluator import Evaluator
 from transforms_lib.loaders import pytorch
 
 ROOT = Path(__file__).resolve().parents[2]

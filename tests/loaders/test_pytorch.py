@@ -16,15 +16,21 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torchvision import transforms as reference
 
-from transforms_lib import Compose, Letterbox, Normalize, RandomCrop, RandomHorizontalFlip, Resize, ToTensor
-from transforms_lib.errors import InputError
-from transforms_lib.images.normalization import Normalization
-from transforms_lib.loaders.pytorch import (
+from shardwright import (
+    Compose,
+    InputError,
+    Letterbox,
+    Normalize,
+    RandomCrop,
+    RandomHorizontalFlip,
+    Resize,
+    ToTensor,
     caption_loader,
     classification_loader,
     detection_loader,
     image_captions_loader,
 )
+from transforms_lib.images.normalization import Normalization
 from transforms_lib.loaders.pytorch.images import normalize_on_device, normalize_on_host
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -9,10 +9,18 @@ from PIL import Image, ImageFilter, ImageOps
 from torchvision import transforms as v1
 from torchvision.transforms import functional, v2
 
+from shardwright import (
+    Compose,
+    InputError,
+    Options,
+    RandomHorizontalFlip,
+    Resize,
+    classification_loader,
+    detection_loader,
+    open_dataset,
+)
 from tests.loaders.painted import assert_in_step
-from transforms_lib import Compose, RandomHorizontalFlip, Resize, open_dataset
-from transforms_lib.errors import InputError
-from transforms_lib.loaders.pytorch import Options, classification_loader, detection_loader, kinds
+from transforms_lib.loaders.pytorch import kinds
 from transforms_lib.loaders.pytorch.tensors import on_device
 
 TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32)]

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from shardwright import InputError, Resize, open_dataset
 from tests.loaders.painted import assert_in_step
 from tests.making import ids_of
-from transforms_lib import Resize, open_dataset
-from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.transforms.targets import PER_OBJECT, mirror, move
 from transforms_lib.loaders import pytorch

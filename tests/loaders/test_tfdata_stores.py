@@ -9,14 +9,14 @@ import sys
 import pytest
 import tensorflow as tf
 
+from shardwright import InputError
 from tests.loaders.tunnel import Tunnel
 from tests.making import ids_of
-from transforms_lib.errors import InputError
 from transforms_lib.loaders.tfdata import load
 
 READ = """
 import json, os, sys
-from transforms_lib import open_dataset
+from shardwright import open_dataset
 from transforms_lib.loaders.tfdata import load
 
 open_dataset(sys.argv[1])

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from beam_pipelines import cli
+from shardwright import open_dataset
 from tests.making import annotation, checksums, coco, numbered_coco, put
-from transforms_lib import open_dataset
 
 
 @pytest.fixture

@@ -9,13 +9,11 @@ import threading
 import filelock
 import pytest
 
-from beam_pipelines import convert
 from beam_pipelines.stages import committing
+from shardwright import ShardwrightError, convert, open_dataset, verify
 from tests.making import Result, checksums, coco, image_entry, numbered_coco, put
-from transforms_lib import open_dataset, storage
+from transforms_lib import storage
 from transforms_lib.converting import commit, publishing, writing
-from transforms_lib.errors import ShardwrightError
-from transforms_lib.shards.verifying import verify
 from transforms_lib.storage.local import LocalStore
 
 OLD = {"shards": 2, "format": "tfrecord", "workers": 1}

@@ -8,9 +8,9 @@ import pytest
 from apache_beam.metrics import MetricsFilter
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from beam_pipelines import Job, conversion
+from beam_pipelines import conversion
+from shardwright import Job, open_dataset
 from tests.making import Result, checksums, put
-from transforms_lib import open_dataset
 
 RECIPES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.DOTALL)
 

@@ -3,7 +3,8 @@ import json
 import pytest
 from PIL import Image
 
-from beam_pipelines import cli, diff
+from beam_pipelines import cli
+from shardwright import diff
 from tests.making import Result, annotation, coco, encoded, image_entry, picture
 
 

@@ -10,9 +10,7 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from beam_pipelines import convert, evaluate
-from transforms_lib.detection import OutputWriter
-from transforms_lib.errors import InputError
+from shardwright import InputError, OutputWriter, convert, evaluate
 from transforms_lib.evaluation.metrics.coco import FIGURES
 
 FIT = {"resize": "letterbox", "size": 320, "round": "nearest"}

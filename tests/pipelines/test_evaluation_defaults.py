@@ -9,6 +9,7 @@ import torch
 from pycocotools import mask as coco_mask
 
 import shardwright
+from shardwright import InputError
 from tests.making import (
     BOX,
     Result,
@@ -23,7 +24,6 @@ from tests.making import (
     voc_object,
     voc_xml,
 )
-from transforms_lib.errors import InputError
 
 CATEGORIES = [{"id": 4, "name": "cat"}, {"id": 7, "name": "dog"}, {"id": 9, "name": "hen"}]
 

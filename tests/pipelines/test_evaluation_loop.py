@@ -12,14 +12,11 @@ import pytest
 import torch
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from beam_pipelines import convert, evaluate, evaluation
+from beam_pipelines import evaluation
+from shardwright import InputError, Letterbox, OutputWriter, RandomHorizontalFlip, convert, detection_loader, evaluate
 from tests.making import CORNERS, coco, image_entry
-from transforms_lib import Letterbox, RandomHorizontalFlip
-from transforms_lib.detection import OutputWriter
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.settings import EvaluationSettings
-from transforms_lib.loaders.pytorch import detection_loader
 
 
 def perfect_heads(targets, side, classes):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from beam_pipelines import evaluate
+from shardwright import evaluate
 from tests.browser import browser, browser_page  # noqa: F401
 from tests.detection.cases import judged, run_pycocotools
 from transforms_lib.reports.evaluation import pictures

@@ -7,9 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from beam_pipelines import evaluate
-from transforms_lib import open_dataset
-from transforms_lib.errors import InputError
+from shardwright import InputError, evaluate, open_dataset
 
 
 @pytest.fixture(scope="module")

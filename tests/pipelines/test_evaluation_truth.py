@@ -12,16 +12,28 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from beam_pipelines import Commit, Job, PlanShards, ReadSamples, WriteShards, convert, evaluate, pipeline
 from beam_pipelines.stages import ground_truth
 from beam_pipelines.stages.reading import SourceSamples
+from shardwright import (
+    Catalog,
+    Commit,
+    InputError,
+    Job,
+    Object,
+    PlanShards,
+    ReadSamples,
+    Sample,
+    Settings,
+    WriteShards,
+    convert,
+    evaluate,
+    pipeline,
+)
 from tests.making import BOX, SIZE, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics.coco import FIGURES
-from transforms_lib.records import Note, Object, Sample
-from transforms_lib.settings import FORMATS, Settings
-from transforms_lib.sources.catalog import Catalog
+from transforms_lib.records import Note
+from transforms_lib.settings import FORMATS
 
 CATEGORIES = [{"id": 3, "name": "cat"}, {"id": 7, "name": "dog"}]
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from beam_pipelines import convert
+from shardwright import InputError, convert, open_dataset
 from tests.making import Result, checksums, numbered_coco, put, voc, voc_object, voc_xml
-from transforms_lib import open_dataset, storage
-from transforms_lib.errors import InputError
+from transforms_lib import storage
 
 
 def night(source, folder, day):

@@ -5,13 +5,11 @@ import threading
 import pytest
 import tenacity
 
-from beam_pipelines import convert
+from shardwright import InputError, ShardwrightError, StorageError, convert, open_dataset, verify
 from tests.making import Result, numbered_coco, shard_checksums
 from tests.stores import PAGE
-from transforms_lib import open_dataset, storage
+from transforms_lib import storage
 from transforms_lib.converting import writing
-from transforms_lib.errors import InputError, ShardwrightError, StorageError
-from transforms_lib.shards.verifying import verify
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 2, "workers": 1}
 

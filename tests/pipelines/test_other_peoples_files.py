@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import shardwright
+from shardwright import InputError, ShardwrightError
 from tests.making import BOX, Result, checksums, numbered_coco, put
 from transforms_lib import storage
-from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.prediction.results_folder import SCORES, ResultsFolder
 from transforms_lib.storage.output_folder import OutputFolder
 

@@ -3,10 +3,8 @@
 import apache_beam as beam
 import pytest
 
-from beam_pipelines import Commit, Job, PlanShards, ReadSamples, WriteShards, pipeline
+from shardwright import Commit, InputError, Job, PlanShards, ReadSamples, WriteShards, open_dataset, pipeline
 from tests.making import Result, annotation, coco, encoded, image_entry, picture
-from transforms_lib import open_dataset
-from transforms_lib.errors import InputError
 
 SIDES = ["left_eye", "right_eye"]
 

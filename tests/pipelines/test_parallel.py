@@ -15,11 +15,17 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.userstate import CombiningValueStateSpec
 from apache_beam.transforms.window import FixedWindows, TimestampedValue
 
-from beam_pipelines import ParallelFlatMap, ParallelMap, ReadRecords, ReadSamples, pipeline
 from beam_pipelines.stages import stored
-from transforms_lib import open_dataset
-from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
+from shardwright import (
+    InputError,
+    ParallelFlatMap,
+    ParallelMap,
+    ReadRecords,
+    ReadSamples,
+    Sample,
+    open_dataset,
+    pipeline,
+)
 
 
 class Cluster(FnApiRunner):
@@ -115,7 +121,7 @@ def test_few_large_elements_are_under_way_at_once(collect, tmp_path):
 def test_functions_and_classes_of_a_script(tmp_path):
     script = """
 import dataclasses, os, apache_beam as beam
-from beam_pipelines import ParallelMap, pipeline
+from shardwright import ParallelMap, pipeline
 @dataclasses.dataclass
 class Point:
     x: int

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert
+from shardwright import convert
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, numbered_coco, put, voc, voc_xml
 from transforms_lib import storage
 from transforms_lib.converting import sizing, writing

@@ -13,7 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from transforms_lib import Vocabulary, open_dataset
+from shardwright import Vocabulary, open_dataset
 
 LETTERBOX = {"resize": "letterbox", "size": 256}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from beam_pipelines import convert
+from shardwright import InputError, TooManyDroppedError, convert, open_dataset, verify
 from tests.making import (
     Result,
     annotation,
@@ -20,10 +20,8 @@ from tests.making import (
     voc_object,
     voc_xml,
 )
-from transforms_lib import open_dataset, storage
+from transforms_lib import storage
 from transforms_lib.converting import publishing
-from transforms_lib.errors import InputError, TooManyDroppedError
-from transforms_lib.shards.verifying import verify
 from transforms_lib.storage.output_folder import OutputFolder
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from beam_pipelines import cli, convert
+from beam_pipelines import cli
+from shardwright import InputError, convert
 from tests.making import Result, checksums, numbered_coco, put
 from transforms_lib.config import Config
-from transforms_lib.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from beam_pipelines import convert
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages import planning
+from shardwright import InputError, convert
 from tests.making import checksums
 from transforms_lib import workers
-from transforms_lib.errors import InputError
 
 SETTINGS = {"resize": "longest", "size": 48, "shards": 2}
 

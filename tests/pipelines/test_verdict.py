@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from beam_pipelines import cli, evaluate
+from beam_pipelines import cli
+from shardwright import InputError, evaluate
 from tests.detection.cases import judged, run_pycocotools
 from tests.making import annotation, coco, put
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.metrics import coco as coco_metrics
 
 POSE_FIGURES = ("AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl")

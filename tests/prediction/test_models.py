@@ -7,9 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from beam_pipelines import cli, evaluate, predict
+from beam_pipelines import cli
+from shardwright import InputError, evaluate, predict
 from tests.prediction.patches import FindPatch
-from transforms_lib.errors import InputError
 from transforms_lib.evaluation.settings import PredictionSettings
 from transforms_lib.prediction.models import is_model, open_model
 from transforms_lib.prediction.plan import PredictionPlan

@@ -10,10 +10,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_pipelines import cli, evaluate, predict
+from beam_pipelines import cli
+from shardwright import InputError, TooManyDroppedError, evaluate, open_dataset, predict
 from tests.prediction.patches import find_patch
-from transforms_lib import open_dataset, storage
-from transforms_lib.errors import InputError, TooManyDroppedError
+from transforms_lib import storage
 from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.models import function

@@ -74,8 +74,7 @@ def offered_flags():
 
 
 def main(target):
-    from beam_pipelines import convert
-    from transforms_lib.settings import Settings
+    from shardwright import Settings, convert
 
     shutil.rmtree(WORK, ignore_errors=True)
     draw_sources()

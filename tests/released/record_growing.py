@@ -10,7 +10,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from beam_pipelines import convert
+from shardwright import convert
 from tests.making import encoded, picture, put
 from tests.sources.containers.writers import parquet
 

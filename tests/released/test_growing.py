@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from shardwright import open_dataset
 from tests.making import Result
 from tests.released.record_growing import COMMANDS, add_images
-from transforms_lib import open_dataset
 
 
 def places(path):

@@ -9,11 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from beam_pipelines import convert
+from shardwright import convert, open_dataset, verify
 from tests.making import checksums
 from tests.released.record import COMMANDS
-from transforms_lib import open_dataset
-from transforms_lib.shards.verifying import verify
 
 pytestmark = pytest.mark.parametrize("name", COMMANDS)
 

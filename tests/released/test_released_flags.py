@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from shardwright import Settings
 from tests.released.record import offered_flags
-from transforms_lib.settings import Settings
 
 OFFERED = [
     item for file in sorted(Path(__file__).parent.glob("format-*.json")) for item in json.loads(file.read_text())

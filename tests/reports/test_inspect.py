@@ -11,9 +11,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from beam_pipelines.cli import run
+from shardwright import inspect
 from tests import making
 from transforms_lib import storage
-from transforms_lib.reports.inspection import inspect, sampling
+from transforms_lib.reports.inspection import sampling
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]"]
 SPLIT = "val2017"

@@ -11,9 +11,10 @@ from PIL import Image
 from playwright.sync_api import expect
 from pycocotools.coco import COCO
 
+from shardwright import inspect
 from tests import making
 from tests.browser import browser, browser_page  # noqa: F401
-from transforms_lib.reports.inspection import inspect, sampling
+from transforms_lib.reports.inspection import sampling
 from transforms_lib.shards import ledger
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]", "</title></svg><img src=x onerror=alert(1)>"]

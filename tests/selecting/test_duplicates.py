@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert
 from beam_pipelines.stages import deduplicating
+from shardwright import Sample, Settings, convert
 from tests.making import Result, checksums, coco, encoded, image_entry, picture, put
 from transforms_lib import storage
-from transforms_lib.records import Sample
 from transforms_lib.selecting import duplicates, hashing, likeness
-from transforms_lib.settings import Settings
 
 
 def keepers_of(folder, files, shares=1):

@@ -1,8 +1,7 @@
 import pytest
 
-from beam_pipelines import convert
+from shardwright import InputError, TooManyDroppedError, convert
 from tests.making import Result, annotation, coco, encoded, image_entry, numbered_coco, picture, put
-from transforms_lib.errors import InputError, TooManyDroppedError
 
 
 def test_a_smaller_subset_lies_within_a_larger(tmp_path, sample):

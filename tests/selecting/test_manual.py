@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from beam_pipelines import cli
-from transforms_lib import open_dataset
+from shardwright import open_dataset
 
 DOCS = Path(__file__).parents[2] / "docs"
 

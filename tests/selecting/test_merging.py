@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert, evaluate
+from shardwright import InputError, convert, evaluate
 from tests.making import (
     Result,
     annotation,
@@ -19,7 +19,6 @@ from tests.making import (
     voc_object,
     voc_xml,
 )
-from transforms_lib.errors import InputError
 from transforms_lib.selecting.merging import name_sources
 from transforms_lib.selecting.names import near_matches
 from transforms_lib.sources.splits import meaning_of

@@ -5,8 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from transforms_lib import open_dataset
-from transforms_lib.errors import InputError
+from shardwright import InputError, open_dataset
 
 
 @pytest.fixture(scope="module")

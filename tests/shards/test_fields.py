@@ -9,12 +9,10 @@ import pytest
 from hypothesis import given as for_all
 from hypothesis import strategies as st
 
+from shardwright import InputError, Object, Sample, open_dataset
 from tests.converting.samples import ledger_of, sample_of, write
 from tests.making import checksums
-from transforms_lib import open_dataset
 from transforms_lib.converting.fields import FieldKinds
-from transforms_lib.errors import InputError
-from transforms_lib.records import Object, Sample
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards.field_types import restore_fields, store_fields
 from transforms_lib.shards.manifest import Contents

@@ -10,10 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_pipelines import convert
+from shardwright import InputError, convert, open_dataset
 from tests.making import annotation, coco, image_entry, put
-from transforms_lib import open_dataset
-from transforms_lib.errors import InputError
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards import checksums
 

@@ -11,16 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert
+from shardwright import InputError, convert, inspect, open_dataset, verify
 from tests.converting.samples import sample_of, write
 from tests.making import checksums, encoded, picture, put, shard_checksums
-from transforms_lib import open_dataset, storage
-from transforms_lib.errors import InputError
-from transforms_lib.reports.inspection import inspect
+from transforms_lib import storage
 from transforms_lib.settings import FORMATS
 from transforms_lib.shards import parquet
 from transforms_lib.shards.checksums import BLOCK
-from transforms_lib.shards.verifying import verify
 
 SETTINGS = {"format": list(FORMATS), "masks": True, "shards": 2}
 
@@ -177,6 +174,6 @@ def test_pyarrow_counts_and_is_loaded_only_for_parquet(dataset, converted, sampl
     assert "pyarrow" not in open_dataset(converted(sample), "val").manifest.codecs
     program = f"""
 import sys, transforms_lib.converting.commit
-transforms_lib.open_dataset({str(dataset)!r}, "val")[0]
+shardwright.open_dataset({str(dataset)!r}, "val")[0]
 sys.exit("pyarrow" in sys.modules)"""
     subprocess.run([sys.executable, "-c", program], check=True)

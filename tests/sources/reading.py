@@ -2,7 +2,7 @@
 
 import collections
 
-from transforms_lib.settings import Settings
+from shardwright import Settings
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole
 

@@ -8,8 +8,8 @@ from xml.sax.saxutils import quoteattr
 import pyarrow
 from pyarrow import parquet
 
+from shardwright import Settings
 from tests.making import put
-from transforms_lib.settings import Settings
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole
 

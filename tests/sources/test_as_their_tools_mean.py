@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shardwright import InputError
 from tests.making import CORNERS, Result, annotation, coco, encoded, image_entry, put, voc, voc_object, voc_xml
 from tests.sources.containers.writers import JPEGS, parquet, tar, tfrecord
 from tests.sources.reading import Read
 from tests.sources.test_labelme import labelme, shape
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 
 A, B = JPEGS[:2]
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from shardwright import InputError
 from tests.making import CORNERS, Result, annotation, coco, encoded, image_entry, picture, put, shard_checksums
-from transforms_lib.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("either_runner")
 

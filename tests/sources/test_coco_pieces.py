@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright import InputError, Part
 from tests.making import annotation, image_entry, put
 from tests.sources.reading import Read
-from transforms_lib.errors import InputError
 from transforms_lib.sources import reading
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco import pieces
 
 TRICKY = st.text('{}[]",:\\ aé', max_size=8)

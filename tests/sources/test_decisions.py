@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert
+from shardwright import InputError, convert
 from tests.making import CORNERS, SIZE, Result, annotation, coco, encoded, picture, put
 from tests.sources.containers.writers import JPEGS, parquet
 from tests.sources.reading import Read
-from transforms_lib.errors import InputError
 
 
 def random_corners(seed, count=24):

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_pipelines import convert
+from shardwright import InputError, convert
 from tests.making import Result, coco, encoded, image_entry, put, voc, voc_xml
 from tests.sources.reading import Read
-from transforms_lib.errors import InputError
 
 YOLO = "0 0.5 0.5 0.2 0.2"
 

@@ -1,7 +1,7 @@
 import pytest
 
+from shardwright import InputError
 from tests.making import Result, encoded, picture, put
-from transforms_lib.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("either_runner")
 

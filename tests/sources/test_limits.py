@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shardwright import InputError, tokenize
 from tests.making import Result, encoded, put
 from transforms_lib.converting.layout import SplitLayout
-from transforms_lib.errors import InputError
 from transforms_lib.storage import streams
-from transforms_lib.text.tokenizer import tokenize
 
 
 @pytest.fixture(autouse=True)

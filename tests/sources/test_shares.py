@@ -8,14 +8,10 @@ import msgspec
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from beam_pipelines import ReadSamples
+from shardwright import Catalog, InputError, ReadSamples, Settings, Sidecar
 from tests.making import annotation, coco, image_entry, put, voc_xml
 from tests.sources.tangles import tangle
-from transforms_lib.errors import InputError
-from transforms_lib.settings import Settings
 from transforms_lib.sources import reading, sharing
-from transforms_lib.sources.bases.sidecar import Sidecar
-from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.files import part
 from transforms_lib.sources.files.listing import Origin
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from shardwright import InputError
 from tests.making import Result, encoded
 from tests.sources.tabled import Read, as_lines, as_parquet, folder_with
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 from transforms_lib.sources.bases.source import Strength
 from transforms_lib.sources.files.listing import Origin
 from transforms_lib.sources.files.overview import Overview

@@ -6,10 +6,9 @@ import random
 
 import pytest
 
+from shardwright import InputError, Settings
 from tests.sources.tabled import BOX_WRITERS, CAPTION_WRITERS, HEIGHT, WIDTH, Read, folder_with
 from tests.sources.test_shares import encoded, read_in_shares
-from transforms_lib.errors import InputError
-from transforms_lib.settings import Settings
 
 STEMS = ("a", "two words", "été", "猫", "x,y", "0007", "v1.2", "it's")
 CLASSES = ("cat", "traffic light", "chât", "a,b", 'the "one"', "7", "x;y", "<b>")

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import evaluate
+from shardwright import InputError, evaluate
 from tests.making import Result, annotation, coco, encoded, put, shard_checksums
 from tests.sources.tabled import Read
-from transforms_lib.errors import InputError
 from transforms_lib.images import masks
 
 FORMATS = {

@@ -9,6 +9,7 @@ import re
 import numpy as np
 import pytest
 
+from shardwright import InputError
 from tests.making import encoded
 from tests.sources.tabled import (
     HEIGHT,
@@ -24,7 +25,6 @@ from tests.sources.tabled import (
 )
 from tests.sources.test_table_properties import with_a_value_replaced
 from transforms_lib.converting.screening import screen
-from transforms_lib.errors import InputError
 from transforms_lib.images import masks
 from transforms_lib.sources.parsers.regions import painted
 

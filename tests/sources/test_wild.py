@@ -2,7 +2,7 @@
 
 import pytest
 
-from beam_pipelines import convert
+from shardwright import convert
 from tests.making import Result
 
 

@@ -8,10 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_pipelines import evaluate
+from shardwright import InputError, evaluate
 from tests.making import CORNERS, SIZE, Result, encoded, put
 from tests.sources.reading import Read
-from transforms_lib.errors import InputError
 
 LINE = f"1 {20 / 60} {12.5 / 40} {20 / 60} {15 / 40}"  # CORNERS in SIZE
 NAMES = "names: [cat, dog]\n"

@@ -4,9 +4,8 @@ import pickle
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
-from shardwright import open_dataset, verify
+from shardwright import InputError, open_dataset, verify
 from tests.making import Result, checksums, coco, image_entry, put
-from transforms_lib.errors import InputError
 from transforms_lib.text.subwords import Subwords
 
 CAPTIONS = ["A dog on a skateboard.", "Two cats, asleep", "一只狗在草地上奔跑", "x"]

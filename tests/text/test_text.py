@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transforms_lib import Vocabulary, tokenize
-from transforms_lib.errors import InputError
+from shardwright import InputError, Vocabulary, tokenize
 from transforms_lib.text import tokenizer
 
 

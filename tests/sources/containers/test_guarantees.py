@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import convert, evaluate
+from shardwright import InputError, StorageError, convert, evaluate
 from tests.making import Result, annotation, checksums, coco, encoded, put, shard_checksums, voc, voc_xml
 from tests.sources.containers.writers import JPEGS, Read, parquet, tar, tfrecord, zip_of
 from transforms_lib import storage
-from transforms_lib.errors import InputError, StorageError
 from transforms_lib.sources.files import unpacking
 
 

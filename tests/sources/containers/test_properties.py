@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from shardwright import InputError
 from tests.making import put
 from tests.sources.containers.writers import JPEGS, Read, parquet, tar, tfrecord, zip_of
-from transforms_lib.errors import InputError
 
 KINDS = ["tar", "tar.gz", "tfrecord", "tfrecord.gz", "parquet", "tar.zip", "parquet.zip"]
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shardwright import InputError
 from tests.making import Result, encoded, put
 from tests.sources.containers.writers import JPEGS, Read, content_id, parquet, tfrecord
-from transforms_lib.errors import InputError
 
 A, B = JPEGS[:2]
 SIDES = {"xmin": 0.25, "ymin": 0.125, "xmax": 0.5, "ymax": 0.75}

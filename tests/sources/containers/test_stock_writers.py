@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shardwright import InputError
 from tests.sources.containers.writers import JPEGS, Read, content_id
-from transforms_lib.errors import InputError
 
 A, B = JPEGS[:2]
 

@@ -2,9 +2,9 @@ import tarfile
 
 import pytest
 
+from shardwright import InputError
 from tests.making import coco, encoded, put, voc_xml
 from tests.sources.containers.writers import JPEGS, Read, parquet, tar
-from transforms_lib.errors import InputError
 from transforms_lib.storage import streams
 
 A, B, C = JPEGS[:3]

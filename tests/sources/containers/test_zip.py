@@ -5,10 +5,10 @@ import zipfile
 import msgspec
 import pytest
 
+from shardwright import InputError
 from tests.making import Result, numbered_coco, put, voc, voc_xml
 from tests.sources.containers.writers import JPEGS, Read, tfrecord, zip_of
 from transforms_lib import storage
-from transforms_lib.errors import InputError
 from transforms_lib.storage import streams
 from transforms_lib.storage import zip as zip_files
 

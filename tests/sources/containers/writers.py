@@ -11,9 +11,9 @@ import google_crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardwright import Settings
 from tests.making import encoded, picture, put
 from transforms_lib import storage
-from transforms_lib.settings import Settings
 from transforms_lib.shards import example
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.sharing import read_whole

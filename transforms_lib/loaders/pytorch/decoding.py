@@ -10,8 +10,8 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.resizing import grey_level
-from transforms_lib.images.transforms import CenterCrop, RandomCrop, RandomResizedCrop, targets
-from transforms_lib.images.transforms.geometric import Geometric
+from transforms_lib.images.transforms import targets
+from transforms_lib.images.transforms.geometric import CenterCrop, Geometric, RandomCrop, RandomResizedCrop
 from transforms_lib.images.transforms.targets import Target
 from transforms_lib.shards.record import Record
 

@@ -12,7 +12,8 @@ import torch
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.images.transforms import Compose, generators
+from transforms_lib.images.transforms import generators
+from transforms_lib.images.transforms.compose import Compose
 from transforms_lib.images.transforms.mosaic import TILES, mosaic
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.pytorch.images import ImageSteps

@@ -16,10 +16,10 @@ from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.flattening import to_rgb
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.transforms import Compose, RandomHorizontalFlip
 from transforms_lib.images.transforms.base import channels_last, comes_from, leaves
+from transforms_lib.images.transforms.compose import Compose
 from transforms_lib.images.transforms.functions import OfImage
-from transforms_lib.images.transforms.geometric import Geometric
+from transforms_lib.images.transforms.geometric import Geometric, RandomHorizontalFlip
 from transforms_lib.images.transforms.targets import Target
 from transforms_lib.loaders.pytorch import decoding, scales
 from transforms_lib.loaders.pytorch.memory import Recycler

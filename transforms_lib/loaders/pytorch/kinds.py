@@ -9,7 +9,9 @@ import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.transforms import Compose, RandomCrop, RandomHorizontalFlip, Resize, targets
+from transforms_lib.images.transforms import targets
+from transforms_lib.images.transforms.compose import Compose
+from transforms_lib.images.transforms.geometric import RandomCrop, RandomHorizontalFlip, Resize
 from transforms_lib.images.transforms.targets import Target
 from transforms_lib.loaders.captions import Caption, CaptionForm
 from transforms_lib.loaders.fields import Fields, column
