@@ -14,12 +14,12 @@ from beam_pipelines.stages.planning import PlanBatches
 from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.writing import WriteShards
 from transforms_lib import storage
-from transforms_lib.config import Config
-from transforms_lib.converting.commit import unpacked_in
-from transforms_lib.converting.job import Job
-from transforms_lib.converting.output import refuse_unfit
-from transforms_lib.converting.summary import Summary
-from transforms_lib.selecting.merging import Sources
+from transforms_lib.conversion.commit.claim import refuse_unfit
+from transforms_lib.conversion.commit.manifest import unpacked_in
+from transforms_lib.conversion.commit.summary import Summary
+from transforms_lib.conversion.job import Job
+from transforms_lib.selection.merge import Sources
+from transforms_lib.settings.config import Config
 from transforms_lib.storage.output_folder import STATE, delete_drafts
 
 

@@ -6,19 +6,19 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.runtime import clusters, runners
-from beam_pipelines.stages.detections import DecodeOutputs
 from beam_pipelines.stages.ground_truth import ReadGroundTruth
+from beam_pipelines.stages.saved_outputs import DecodeOutputs
 from beam_pipelines.stages.scores import Score
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.prediction.checkpoints import clear_pieces, decoded_in
 from transforms_lib.prediction.models import is_model, open_model
 from transforms_lib.prediction.models.base import Model
-from transforms_lib.prediction.pieces import clear_pieces, decoded_in
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.results_folder import SCORES
 from transforms_lib.reports.scores_folder import scores_folder
+from transforms_lib.settings.prediction import EvaluationSettings
 
 
 def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:

@@ -10,12 +10,12 @@ from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.stages.ground_truth import ReadClasses
 from beam_pipelines.stages.inference import RunModel
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.settings import PredictionSettings
-from transforms_lib.prediction.finishing import finish, scoring_plan
+from transforms_lib.prediction.checkpoints import clear_pieces
 from transforms_lib.prediction.models import open_model
 from transforms_lib.prediction.models.base import Model
-from transforms_lib.prediction.pieces import clear_pieces
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.results import finish, scoring_plan
+from transforms_lib.settings.prediction import PredictionSettings
 
 
 def build(

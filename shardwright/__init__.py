@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from beam_pipelines.cli.sample import sample as sample
     from beam_pipelines.conversion import convert as convert
-    from beam_pipelines.diffing import diff as diff
+    from beam_pipelines.diff import diff as diff
     from beam_pipelines.evaluation import evaluate as evaluate
-    from beam_pipelines.exporting import export as export
+    from beam_pipelines.export import export as export
     from beam_pipelines.prediction import predict as predict
     from beam_pipelines.runtime.runners import pipeline as pipeline
     from beam_pipelines.stages.committing import Commit as Commit
@@ -22,22 +22,36 @@ if TYPE_CHECKING:
     from beam_pipelines.stages.parallel import ParallelMap as ParallelMap
     from beam_pipelines.stages.planning import PlanShards as PlanShards
     from beam_pipelines.stages.reading import ReadSamples as ReadSamples
-    from beam_pipelines.stages.stored import ReadRecords as ReadRecords
+    from beam_pipelines.stages.records import ReadRecords as ReadRecords
     from beam_pipelines.stages.writing import WriteShards as WriteShards
     from transforms_lib import storage as storage
-    from transforms_lib.converting.job import Job as Job
+    from transforms_lib.augment.compose import Compose as Compose
+    from transforms_lib.augment.geometric import CenterCrop as CenterCrop
+    from transforms_lib.augment.geometric import Letterbox as Letterbox
+    from transforms_lib.augment.geometric import RandomCrop as RandomCrop
+    from transforms_lib.augment.geometric import RandomHorizontalFlip as RandomHorizontalFlip
+    from transforms_lib.augment.geometric import RandomResizedCrop as RandomResizedCrop
+    from transforms_lib.augment.geometric import Resize as Resize
+    from transforms_lib.augment.values import Normalize as Normalize
+    from transforms_lib.augment.values import ToRGB as ToRGB
+    from transforms_lib.augment.values import ToTensor as ToTensor
+    from transforms_lib.conversion.job import Job as Job
+    from transforms_lib.dataset.reader import Dataset as Dataset
+    from transforms_lib.dataset.reader import open_dataset as open_dataset
+    from transforms_lib.dataset.record import Record as Record
+    from transforms_lib.dataset.verify import verify as verify
     from transforms_lib.detection.darknet import read_darknet_cfg as read_darknet_cfg
-    from transforms_lib.detection.heads import YoloHead as YoloHead
     from transforms_lib.detection.models import AnchorModel as AnchorModel
     from transforms_lib.detection.models import DecodedModel as DecodedModel
     from transforms_lib.detection.models import Yolov8Model as Yolov8Model
     from transforms_lib.detection.models import YoloxModel as YoloxModel
+    from transforms_lib.detection.nms import detect as detect
+    from transforms_lib.detection.nms import nms as nms
     from transforms_lib.detection.nms_free import DetrModel as DetrModel
     from transforms_lib.detection.nms_free import EndToEndModel as EndToEndModel
     from transforms_lib.detection.nms_free import RtDetrModel as RtDetrModel
     from transforms_lib.detection.output_writer import OutputWriter as OutputWriter
-    from transforms_lib.detection.suppression import detect as detect
-    from transforms_lib.detection.suppression import nms as nms
+    from transforms_lib.detection.yolo_layer import YoloHead as YoloHead
     from transforms_lib.errors import InputError as InputError
     from transforms_lib.errors import ScoreTooLowError as ScoreTooLowError
     from transforms_lib.errors import ShardwrightError as ShardwrightError
@@ -45,20 +59,10 @@ if TYPE_CHECKING:
     from transforms_lib.errors import TooManyDroppedError as TooManyDroppedError
     from transforms_lib.evaluation.analysis.comparing import compare as compare
     from transforms_lib.evaluation.metrics.coco import score_coco as score_coco
-    from transforms_lib.evaluation.metrics.tables import Detections as Detections
-    from transforms_lib.evaluation.metrics.tables import Truth as Truth
     from transforms_lib.evaluation.metrics.voc import score_voc as score_voc
+    from transforms_lib.evaluation.tables import Detections as Detections
+    from transforms_lib.evaluation.tables import Truth as Truth
     from transforms_lib.evaluator import Evaluator as Evaluator
-    from transforms_lib.images.transforms.compose import Compose as Compose
-    from transforms_lib.images.transforms.geometric import CenterCrop as CenterCrop
-    from transforms_lib.images.transforms.geometric import Letterbox as Letterbox
-    from transforms_lib.images.transforms.geometric import RandomCrop as RandomCrop
-    from transforms_lib.images.transforms.geometric import RandomHorizontalFlip as RandomHorizontalFlip
-    from transforms_lib.images.transforms.geometric import RandomResizedCrop as RandomResizedCrop
-    from transforms_lib.images.transforms.geometric import Resize as Resize
-    from transforms_lib.images.transforms.values import Normalize as Normalize
-    from transforms_lib.images.transforms.values import ToRGB as ToRGB
-    from transforms_lib.images.transforms.values import ToTensor as ToTensor
     from transforms_lib.loaders import tfdata as tfdata
     from transforms_lib.loaders.pytorch import Loader as Loader
     from transforms_lib.loaders.pytorch import MapDataset as MapDataset
@@ -70,11 +74,7 @@ if TYPE_CHECKING:
     from transforms_lib.records import Object as Object
     from transforms_lib.records import Sample as Sample
     from transforms_lib.reports.inspection import inspect as inspect
-    from transforms_lib.settings import Settings as Settings
-    from transforms_lib.shards.dataset import Dataset as Dataset
-    from transforms_lib.shards.dataset import open_dataset as open_dataset
-    from transforms_lib.shards.record import Record as Record
-    from transforms_lib.shards.verifying import verify as verify
+    from transforms_lib.settings.conversion import Settings as Settings
     from transforms_lib.sources.bases.container import Container as Container
     from transforms_lib.sources.bases.sidecar import Sidecar as Sidecar
     from transforms_lib.sources.bases.source import Evidence as Evidence

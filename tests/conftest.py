@@ -77,7 +77,7 @@ def converted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     """The drawn COCO dataset: 32 images in train and 8 in val."""
-    from transforms_lib.drawing import draw_sample
+    from transforms_lib.export.drawn_sample import draw_sample
 
     folder = tmp_path_factory.mktemp("sample")
     draw_sample(folder)
@@ -88,11 +88,11 @@ def sample(tmp_path_factory):
 def as_on_a_cluster(monkeypatch):
     """Once called, local runs have a cluster's steps, with so few files to a worker that every test needs several."""
     from beam_pipelines.runtime import runners
-    from transforms_lib.sources import reading, sharing
+    from transforms_lib.sources import reading, shares
 
     def switch():
         monkeypatch.setattr(runners, "InProcessPipeline", runners.beam.Pipeline)
-        monkeypatch.setattr(sharing, "FILES_A_BATCH", 3)
+        monkeypatch.setattr(shares, "FILES_A_BATCH", 3)
         monkeypatch.setattr(reading, "FILES_A_SHARE", 1)
 
     return switch

@@ -19,10 +19,10 @@ import shardwright
 from beam_pipelines import cli
 from scripts.reference import reference
 from shardwright import Settings
-from transforms_lib.evaluation.scoring_settings import ComparisonSettings
-from transforms_lib.evaluation.settings import EvaluationSettings
-from transforms_lib.options import options_of
-from transforms_lib.registry import SOURCES
+from transforms_lib.settings.evaluation import ComparisonSettings
+from transforms_lib.settings.options import options_of
+from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.registry import SOURCES
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from shardwright import ShardwrightError
-from transforms_lib import workers
+from transforms_lib.parallel import workers
 
 
 def test_results_come_in_order_from_other_processes():

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import click
 
-from transforms_lib.options import flag, opposite, options_of
+from transforms_lib.settings.options import flag, opposite, options_of
 
 PIPELINE_OPTIONS = "pipeline_options"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from beam_pipelines.cli import common
-from transforms_lib.evaluation.scoring_settings import ComparisonSettings
+from transforms_lib.settings.evaluation import ComparisonSettings
 
 _LISTED = 5
 

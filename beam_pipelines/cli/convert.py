@@ -5,8 +5,8 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
-from transforms_lib.config import Config
-from transforms_lib.settings import Settings
+from transforms_lib.settings.config import Config
+from transforms_lib.settings.conversion import Settings
 
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
@@ -45,7 +45,7 @@ def command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) 
     config = Config.read(settings.config)
     has_output = len(paths) > 1 or (paths and config.sources)  # a lone path is what the file lacks, or else the output
     source, output = config.completed(*((paths[:-1] or None, paths[-1]) if has_output else (paths or None, None)))
-    worker_module = "transforms_lib.converting." + ("preparing" if settings.dry_run else "spreading")
+    worker_module = "transforms_lib.conversion." + ("plan.passes" if settings.dry_run else "write.local")
     with starting([*config.pipeline_options, *options], settings.workers, worker_module):
         from beam_pipelines.conversion import convert
 

@@ -5,7 +5,7 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
-from transforms_lib.options import flag
+from transforms_lib.settings.options import flag
 
 _COLUMNS = ("added", "removed", "changed", "unchanged")
 
@@ -22,7 +22,7 @@ def command(old: str, new: str, ids: bool, as_json: bool) -> None:
     """
     options = common.pipeline_options()
     with starting(options, None, None):
-        from beam_pipelines.diffing import diff
+        from beam_pipelines.diff import diff
 
         summary = diff(old, new, ids=ids, pipeline_options=options)
     common.print_result(summary, as_json, _print_differences)

@@ -6,8 +6,8 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.figures import print_figures, showing_low_scores
 from beam_pipelines.cli.predict import MODEL_GROUPS
 from beam_pipelines.cli.starting import starting
-from transforms_lib.evaluation.settings import EvaluationSettings, is_json
 from transforms_lib.prediction.models import is_model
+from transforms_lib.settings.prediction import EvaluationSettings, is_json
 
 _GROUPS = {
     "The options that matter first": "dataset truth split out head protocol",
@@ -35,7 +35,7 @@ def command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
     """
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
-    decoder = None if is_json(outputs) or is_model(outputs) else "transforms_lib.evaluation.decoding"
+    decoder = None if is_json(outputs) or is_model(outputs) else "transforms_lib.prediction.decoding"
     with showing_low_scores(as_json, settings.out), starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 

@@ -4,7 +4,7 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
-from transforms_lib.exporting.settings import ExportSettings
+from transforms_lib.settings.export import ExportSettings
 
 
 @click.command("export", epilog="Whatever follows -- goes to Beam as pipeline options.")
@@ -20,8 +20,8 @@ def command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) 
     """
     flags = common.given(flags)
     settings, options = ExportSettings.of(**flags), common.pipeline_options()
-    with starting(options, settings.workers, "transforms_lib.exporting.writing"):
-        from beam_pipelines.exporting import export
+    with starting(options, settings.workers, "transforms_lib.export.records"):
+        from beam_pipelines.export import export
 
         summary = export(dataset, out, pipeline_options=options, wait=not no_wait, **flags)
     common.print_result(summary, as_json, _print_export)

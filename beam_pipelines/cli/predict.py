@@ -4,7 +4,7 @@ import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.starting import starting
-from transforms_lib.evaluation.settings import PredictionSettings
+from transforms_lib.settings.prediction import PredictionSettings
 
 MODEL_GROUPS = {
     "Reading the model's outputs": "cfg anchors anchor_masks names numbering",

@@ -8,7 +8,7 @@ from beam_pipelines.cli import common
 
 def sample(folder: str | os.PathLike[str]) -> dict[str, Any]:
     """Draw a small COCO dataset in `folder`, and return what `shardwright sample --json` prints."""
-    from transforms_lib.drawing import draw_sample
+    from transforms_lib.export.drawn_sample import draw_sample
 
     return draw_sample(folder)
 

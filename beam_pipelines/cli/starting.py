@@ -17,7 +17,7 @@ _UNUSED_BY_INFERENCE = ("apache_beam.ml.inference.model_manager",)  # it loads S
 @contextlib.contextmanager
 def starting(pipeline_options: list[str], worker_count: int | None, worker_module: str | None) -> Iterator[None]:
     """Show progress and, for a plain local run, have the workers load their module while this process loads Beam."""
-    from transforms_lib import workers
+    from transforms_lib.parallel import workers
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(progress.shown())

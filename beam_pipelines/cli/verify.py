@@ -8,7 +8,7 @@ from beam_pipelines.cli import common
 @common.json_option
 def command(dataset: str, as_json: bool) -> None:
     """Check every file of a converted dataset against its manifest."""
-    from transforms_lib.shards.verifying import verify
+    from transforms_lib.dataset.verify import verify
 
     result = verify(dataset)
     if as_json:

@@ -22,7 +22,7 @@ from beam_pipelines.runtime import logs
 from beam_pipelines.runtime.worker_package import GPU, write_wheel
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import PredictionSettings
+from transforms_lib.settings.prediction import PredictionSettings
 
 S = TypeVar("S", bound=PredictionSettings)
 

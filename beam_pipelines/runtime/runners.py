@@ -21,8 +21,8 @@ from beam_pipelines.runtime import clusters, logs
 from beam_pipelines.runtime.locality import InProcessPipeline
 from beam_pipelines.runtime.outcome import JobOutcome, as_raised, guard_steps, innermost_cause
 from transforms_lib import storage
-from transforms_lib import workers as local_workers
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.parallel import workers as local_workers
 
 Options: TypeAlias = Sequence[str] | PipelineOptions | None
 _LOCAL_NAMES = ("", "direct", "switchingdirect", "fnapi")

@@ -6,12 +6,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
-from transforms_lib.converting.commit import commit
-from transforms_lib.converting.job import Job
-from transforms_lib.converting.plan import Plan
-from transforms_lib.converting.receipts import ShardDone
-from transforms_lib.converting.repeats import count_repeats, grouped_digests
-from transforms_lib.converting.summary import Summary, summarise_plan
+from transforms_lib.conversion.commit.manifest import commit
+from transforms_lib.conversion.commit.repeats import count_repeats, grouped_digests
+from transforms_lib.conversion.commit.summary import Summary, summarise_plan
+from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.plan.plan import Plan
+from transforms_lib.conversion.reuse.receipts import ShardDone
 
 
 class Commit(beam.PTransform):

@@ -8,18 +8,18 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batching import BatchSamples, UnbatchSamples
+from beam_pipelines.stages.batches import BatchSamples, UnbatchSamples
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reading import ReadBatches
-from beam_pipelines.stages.reusing import KeepIds
+from beam_pipelines.stages.reuse import KeepIds
 from beam_pipelines.stages.sums import Summing
-from transforms_lib.converting.kept_ids import unknown_digest
-from transforms_lib.evaluation.classes import ClassMapping, map_classes
+from transforms_lib.conversion.reuse.kept_ids import unknown_digest
 from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.protocols import Scenes
 from transforms_lib.evaluation.stored_truth import StoredShard, read_stored
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.prediction.classes import ClassMapping, map_classes
+from transforms_lib.prediction.protocols import Scenes
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 

@@ -7,10 +7,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSingleton
 
-from beam_pipelines.stages.batching import gather, map_samples
-from beam_pipelines.stages.deduplicating import Found
-from transforms_lib.selecting import holdout, sides
-from transforms_lib.settings import Settings
+from beam_pipelines.stages.batches import gather, map_samples
+from beam_pipelines.stages.duplicates import Found
+from transforms_lib.selection import holdout, sides
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 

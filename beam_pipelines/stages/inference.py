@@ -9,8 +9,8 @@ from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.runtime.locality import ByReference, is_in_one_process
+from transforms_lib.prediction.checkpoints import Piece, cut_pieces
 from transforms_lib.prediction.models.base import Model
-from transforms_lib.prediction.pieces import Piece, cut_pieces
 from transforms_lib.prediction.plan import PredictionPlan
 
 if TYPE_CHECKING:

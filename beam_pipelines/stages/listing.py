@@ -10,7 +10,7 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_pipelines.runtime.locality import is_in_one_process
 from transforms_lib import storage
-from transforms_lib.sources import sharing
+from transforms_lib.sources import shares
 from transforms_lib.storage import Branch, File
 
 _ROUNDS = 5  # Beam has no loops. Each round cuts a range of keys into ten or more, or goes one folder deeper.
@@ -26,7 +26,7 @@ class ListFiles(beam.PTransform):
         batches = []
         branches = folders | "Root" >> beam.Map(_whole_folder)
         for number in range(1, _ROUNDS + 1):
-            explore = beam.FlatMap(_explore, sharing.FILES_A_BATCH, wholly=number == _ROUNDS)
+            explore = beam.FlatMap(_explore, shares.FILES_A_BATCH, wholly=number == _ROUNDS)
             spread = branches | f"Spread{number}" >> beam.GroupByKey()
             found = spread | f"List{number}" >> explore.with_outputs("branches", main="files")
             branches = found.branches

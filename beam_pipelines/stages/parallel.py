@@ -14,8 +14,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_pipelines.runtime.locality import is_in_one_process
 from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
-from transforms_lib import batches, workers
-from transforms_lib.processes import Portable, by_value
+from transforms_lib.parallel import batches, workers
+from transforms_lib.parallel.process import Portable, by_value
 
 
 class ParallelMap(beam.PTransform):

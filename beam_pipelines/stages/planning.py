@@ -9,19 +9,19 @@ from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batching import BatchSamples
-from beam_pipelines.stages.deduplicating import SaveHashes
+from beam_pipelines.stages.batches import BatchSamples
+from beam_pipelines.stages.duplicates import SaveHashes
 from beam_pipelines.stages.parallel import ParallelMap
-from beam_pipelines.stages.reusing import FindPreviousShards
+from beam_pipelines.stages.reuse import FindPreviousShards
 from beam_pipelines.stages.shaping import Shape, is_screened_early
 from beam_pipelines.stages.sums import Merging
-from transforms_lib.converting import clashes
-from transforms_lib.converting.job import Job
-from transforms_lib.converting.output import claim_output
-from transforms_lib.converting.plan import Plan, PlannedShard, ShardKey, make_plan
-from transforms_lib.converting.preparing import Addressed, Prepared, address, prepare
-from transforms_lib.converting.statistics import DatasetStatistics
-from transforms_lib.parcels import SAMPLES
+from transforms_lib.conversion.commit.claim import claim_output
+from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.plan import clashes
+from transforms_lib.conversion.plan.passes import Addressed, Prepared, address, prepare
+from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey, make_plan
+from transforms_lib.conversion.plan.statistics import DatasetStatistics
+from transforms_lib.parallel.parcels import SAMPLES
 from transforms_lib.records import checked
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 

@@ -11,16 +11,16 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.pvalue import TaggedOutput
 
 from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages.batching import UnbatchSamples, map_batches
-from beam_pipelines.stages.sharing import ReadInShares
+from beam_pipelines.stages.batches import UnbatchSamples, map_batches
+from beam_pipelines.stages.shares import ReadInShares
 from transforms_lib import storage
+from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
-from transforms_lib.selecting import merging
-from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import Decisions
+from transforms_lib.selection import merge
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
-from transforms_lib.sources.sharing import read_here
+from transforms_lib.sources.shares import read_here
 
 
 class SourceSamples(NamedTuple):
@@ -33,7 +33,7 @@ class ReadBatches(beam.PTransform):
 
     def __init__(
         self,
-        source: merging.Sources | None,
+        source: merge.Sources | None,
         settings: Settings | None = None,
         *,
         earlier: Mapping[str, Decisions] | None = None,
@@ -43,7 +43,7 @@ class ReadBatches(beam.PTransform):
         super().__init__()
         if source is None:
             raise InputError("ReadSamples needs a source. Give its path.")
-        self._paths, self._settings = merging.source_paths(source), settings or Settings()
+        self._paths, self._settings = merge.source_paths(source), settings or Settings()
         self._earlier, self._scratch, self._is_truth = earlier or {}, scratch, is_truth
 
     def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
@@ -55,18 +55,18 @@ class ReadBatches(beam.PTransform):
 
     def _merge(self, begin: Any, scratch: str) -> Any:
         parcels, catalogs, wanted = [], [], self._settings.split
-        for number, (name, path) in enumerate(merging.name_sources(self._paths).items(), 1):
+        for number, (name, path) in enumerate(merge.name_sources(self._paths).items(), 1):
             request = Request(path, self._settings, self._earlier.get(name), scratch)
             own, catalog = (
                 begin
                 | f"Request{number}" >> beam.Create([request], reshuffle=False)
-                | f"Locate{number}" >> beam.Map(merging.apart_from, self._paths)
+                | f"Locate{number}" >> beam.Map(merge.apart_from, self._paths)
                 | f"Source{number}" >> _ReadSource()
             )
-            parcels.append(own | f"Name{number}" >> map_batches(merging.merged_samples, name, wanted))
+            parcels.append(own | f"Name{number}" >> map_batches(merge.merged_samples, name, wanted))
             catalogs.append(catalog | f"NameCatalog{number}" >> beam.Map(_named, name))
         listed = catalogs | "Catalogs" >> beam.Flatten() | "ListCatalogs" >> beam.combiners.ToList()
-        merged = listed | "MergeSplits" >> beam.FlatMap(merging.merged_catalogs, wanted)
+        merged = listed | "MergeSplits" >> beam.FlatMap(merge.merged_catalogs, wanted)
         return parcels | "Parcels" >> beam.Flatten(), merged
 
 

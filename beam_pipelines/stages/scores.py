@@ -9,8 +9,8 @@ import apache_beam as beam
 
 from beam_pipelines.stages import coders
 from beam_pipelines.stages.ground_truth import TruthParts
-from transforms_lib.evaluation.detections import gather_decoded
 from transforms_lib.evaluation.ground_truth import gather_ground_truth
+from transforms_lib.evaluation.model_outputs import gather_decoded
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.results_file import read_results
 from transforms_lib.evaluation.scores import score

@@ -1,4 +1,4 @@
-"""The transforms of `transforms_lib.selecting`. Each is in a pipeline only where a setting asks for it."""
+"""The transforms of `transforms_lib.selection`. Each is in a pipeline only where a setting asks for it."""
 
 import dataclasses
 import functools
@@ -8,9 +8,9 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from beam_pipelines.stages.batching import SumSamples, gather, map_samples
-from transforms_lib.selecting import filters, joining
-from transforms_lib.settings import Settings
+from beam_pipelines.stages.batches import SumSamples, gather, map_samples
+from transforms_lib.selection import class_names, filters
+from transforms_lib.settings.conversion import Settings
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,10 +22,10 @@ class JoinClasses(beam.PTransform):
 
     def expand(self, source: Any) -> Any:
         batches, catalogs = source
-        usages = batches | "Usage" >> SumSamples(functools.partial(joining.Usages, self.sources))
-        join = beam.Map(joining.join_classes, AsSingleton(usages), self.settings)
+        usages = batches | "Usage" >> SumSamples(functools.partial(class_names.Usages, self.sources))
+        join = beam.Map(class_names.join_classes, AsSingleton(usages), self.settings)
         catalog = catalogs | "Catalogs" >> beam.combiners.ToList() | "Join" >> join
-        return batches | "Rename" >> map_samples(joining.renamed, dict(self.settings.rename)), catalog
+        return batches | "Rename" >> map_samples(class_names.renamed, dict(self.settings.rename)), catalog
 
 
 @dataclasses.dataclass(eq=False)

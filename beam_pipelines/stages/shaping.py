@@ -5,15 +5,15 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_pipelines.stages.batching import map_batches, map_samples
-from beam_pipelines.stages.deduplicating import Deduplicate, FindCopies, Found
+from beam_pipelines.stages.batches import map_batches, map_samples
+from beam_pipelines.stages.duplicates import Deduplicate, FindCopies, Found
 from beam_pipelines.stages.holding_out import ChooseCarved, HoldOut
-from beam_pipelines.stages.reusing import KeepIds
+from beam_pipelines.stages.reuse import KeepIds
 from beam_pipelines.stages.selecting import ChooseIds, JoinClasses, Limit
-from transforms_lib.converting.job import Job
-from transforms_lib.converting.trials import Trials
-from transforms_lib.selecting.filters import without_long_captions, without_small_images
-from transforms_lib.settings import Settings
+from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.write.trials import Trials
+from transforms_lib.selection.filters import without_long_captions, without_small_images
+from transforms_lib.settings.conversion import Settings
 
 
 def is_screened_early(settings: Settings) -> bool:

@@ -9,13 +9,13 @@ from apache_beam.pvalue import AsSingleton
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.runtime.locality import is_in_one_process
-from transforms_lib import workers
-from transforms_lib.converting.job import Job
-from transforms_lib.converting.plan import Plan, PlannedShard
-from transforms_lib.converting.receipts import ShardDone
-from transforms_lib.converting.reusing import find_done
-from transforms_lib.converting.spreading import write_shards
-from transforms_lib.converting.writing import ShardWriter
+from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.plan.plan import Plan, PlannedShard
+from transforms_lib.conversion.reuse.receipts import ShardDone
+from transforms_lib.conversion.write.adoption import find_done
+from transforms_lib.conversion.write.local import write_shards
+from transforms_lib.conversion.write.shard import ShardWriter
+from transforms_lib.parallel import workers
 
 METRICS = "shardwright"
 

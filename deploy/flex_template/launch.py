@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from describe import COMMANDS, DEFAULT, template_metadata
 
 from beam_pipelines import cli
-from transforms_lib.options import Option, flag, opposite, options_of
+from transforms_lib.settings.options import Option, flag, opposite, options_of
 
 
 def command_for(arguments: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright import InputError, Sample
-from transforms_lib.converting.layout import SplitLayout, bucket_of, order_key
+from transforms_lib.conversion.plan.layout import SplitLayout, bucket_of, order_key
 
 
 def lay_out(ids, shards, seed):

@@ -1,8 +1,8 @@
 import os
 
 from tests.making import Result, numbered_coco, shard_checksums
-from transforms_lib.converting import spreading
-from transforms_lib.converting.spreading import _assemble
+from transforms_lib.conversion.write import local
+from transforms_lib.conversion.write.local import _assemble
 
 
 def assemble_and_die_once(writer, heading, chunks):
@@ -16,7 +16,7 @@ def assemble_and_die_once(writer, heading, chunks):
 def test_a_worker_may_die_over_a_shard_that_several_rendered(tmp_path, monkeypatch):
     source = numbered_coco(tmp_path / "source", 16)
     settings = {"shards": 1, "resize": "stretch", "size": 200, "encoding": "raw", "format": "tfrecord"}
-    monkeypatch.setattr(spreading, "_assemble", assemble_and_die_once)
+    monkeypatch.setattr(local, "_assemble", assemble_and_die_once)
 
     disturbed = Result(source, tmp_path / "out", workers=2, **settings)
 

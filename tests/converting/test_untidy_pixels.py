@@ -12,8 +12,8 @@ from PIL import Image, PngImagePlugin
 
 from shardwright import InputError, Settings, ShardwrightError
 from tests.making import SIZE, Result, coco, encoded, image_entry, picture
-from transforms_lib.converting.corrections import is_corrected
-from transforms_lib.shards.manifest import LedgerLine
+from transforms_lib.conversion.write.corrections import is_corrected
+from transforms_lib.dataset.manifest import LedgerLine
 
 COLOR = np.asarray(picture()).astype(np.float64)
 GREY = COLOR[..., 0]

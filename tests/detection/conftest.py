@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from transforms_lib.detection import suppression
+from transforms_lib.detection import nms
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -14,6 +14,6 @@ def device(request):
 @pytest.fixture(params=["cpu", "accelerator path on the cpu", pytest.param("cuda", marks=needs_cuda)])
 def nms_device(request, monkeypatch):
     if request.param == "accelerator path on the cpu":
-        monkeypatch.setattr(suppression, "_on_host", lambda values: False)
+        monkeypatch.setattr(nms, "_on_host", lambda values: False)
         return torch.device("cpu")
     return torch.device(request.param)

@@ -14,9 +14,9 @@ from shardwright import InputError, ScoreTooLowError
 from tests.detection.cases import detr_tables, judged, random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.analysis.error_types import MEANINGS, error_types
-from transforms_lib.evaluation.metrics.tables import as_xywh
-from transforms_lib.evaluation.scoring_settings import ScoringSettings
-from transforms_lib.options import parse_values
+from transforms_lib.evaluation.tables import as_xywh
+from transforms_lib.settings.evaluation import ScoringSettings
+from transforms_lib.settings.options import parse_values
 
 A, B, C, D, E = ([left, 0, left + 10, 10] for left in range(0, 100, 20))
 

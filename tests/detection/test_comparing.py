@@ -7,7 +7,7 @@ import pytest
 from shardwright import InputError, compare, score_voc
 from tests.detection.cases import random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
-from transforms_lib.evaluation.scoring_settings import ScoringSettings
+from transforms_lib.settings.evaluation import ScoringSettings
 
 BOX, AWAY = [0, 0, 10, 10], [50, 50, 60, 60]
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright import AnchorModel, DecodedModel, YoloHead, Yolov8Model, YoloxModel, detect, nms, read_darknet_cfg
-from transforms_lib.detection import suppression
+from transforms_lib.detection.greedy import Rules
+from transforms_lib.detection.nms import _one_pass
 
 
 def torchvision_nms(rows, conf=0.001, iou=0.6, max_det=100, single_label=False, agnostic=False):
@@ -121,9 +122,9 @@ def test_a_pass_on_an_accelerator_reads_nothing_back(single_label):
     """A tensor on the meta device has no values, so any step that asked for one would raise."""
     model = AnchorModel([YoloHead([(8, 8), (30, 30)], [0, 1], 5)])
     predictions = model.predictions([torch.empty(4, 20, 20, 20, device="meta")], (320, 320))
-    rules = suppression.Rules(single_label=single_label)
+    rules = Rules(single_label=single_label)
 
-    kept, settled = suppression._one_pass(predictions, predictions.best_scores()[0], rules, 384, 8)
+    kept, settled = _one_pass(predictions, predictions.best_scores()[0], rules, 384, 8)
 
     assert (kept.shape, settled.shape) == ((4, 100, 6), (4,))
 

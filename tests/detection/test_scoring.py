@@ -11,7 +11,7 @@ from tests.detection.cases import random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.metrics import coco, overlaps
 from transforms_lib.evaluation.metrics.matching import outcomes
-from transforms_lib.evaluation.scoring_settings import ScoringSettings
+from transforms_lib.settings.evaluation import ScoringSettings
 
 
 def text_rows(folder, scored, xywh=False):

@@ -12,7 +12,7 @@ from beam_pipelines import cli
 from shardwright import InputError, ShardwrightError, StorageError
 from tests.making import Result, checksums, encoded, numbered_coco, picture, put
 from transforms_lib import storage
-from transforms_lib.exporting import job, names, writing
+from transforms_lib.export import job, names, records
 from transforms_lib.records import Annotation
 
 TARGETS = ["coco", "voc", "yolo"]
@@ -98,7 +98,7 @@ def test_splits_take_the_names_that_tools_look_for(splits, roles):
 
 @pytest.mark.parametrize("to", TARGETS)
 def test_a_stopped_export_is_no_dataset_and_can_be_run_again(stored, tmp_path, monkeypatch, to):
-    expected, out, real = export(stored, tmp_path / "whole", to), tmp_path / "out", writing._image
+    expected, out, real = export(stored, tmp_path / "whole", to), tmp_path / "out", records._image
     calls = iter(range(4))
 
     def failing(*arguments):
@@ -107,7 +107,7 @@ def test_a_stopped_export_is_no_dataset_and_can_be_run_again(stored, tmp_path, m
         return real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(writing, "_image", failing)
+        patch.setattr(records, "_image", failing)
         export(stored, out, to)
     assert list(out.rglob("*.jpg"))
     assert not [*out.glob("data.yaml"), *out.glob("annotations/*.json"), *out.glob("ImageSets")]

@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 from shardwright import InputError, export
 from tests.making import SIZE, Result, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
-from transforms_lib.exporting import outlines
+from transforms_lib.export import outlines
 
 POINTS = ["nose", "left_eye", "right_eye"]
 CATEGORIES = [{"id": 3, "name": "person", "keypoints": POINTS}, {"id": 7, "name": "no"}, {"id": 9, "name": "<a&b>: é"}]

@@ -31,10 +31,10 @@ from shardwright import (
 )
 from tests.loaders.painted import HEIGHT, IMAGES, WIDTH, assert_in_step
 from tests.making import annotation, coco, encoded, image_entry, picture
+from transforms_lib.dataset.manifest import Contents
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.loaders.pytorch.decoding import decode_through
 from transforms_lib.records import Annotation, EncodedRecord
-from transforms_lib.shards.manifest import Contents
 
 TO_FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 RECIPE = [  # torchvision's reference for SSD, with colours that can still be told
@@ -160,7 +160,7 @@ def test_a_class_mask_is_padded_with_void(pad):
 
 
 def test_an_older_torchvision_is_refused_only_for_what_it_cannot_do(monkeypatch):
-    monkeypatch.setattr("transforms_lib.images.transforms.from_torchvision._RELEASE", (0, 24, 1))
+    monkeypatch.setattr("transforms_lib.augment.from_torchvision._RELEASE", (0, 24, 1))
     sanitize = Compose([v2.SanitizeBoundingBoxes()])
     target = {"boxes": np.float32([[0, 0, 4, 4], [1, 1, 1, 1]]), "labels": np.array([1, 2])}
 

@@ -8,8 +8,8 @@ from PIL import Image
 from shardwright import InputError, Resize, open_dataset
 from tests.loaders.painted import assert_in_step
 from tests.making import ids_of
+from transforms_lib.augment.targets import PER_OBJECT, mirror, move
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.transforms.targets import PER_OBJECT, mirror, move
 from transforms_lib.loaders import pytorch
 from transforms_lib.loaders.tfdata import load
 

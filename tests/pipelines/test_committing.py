@@ -13,7 +13,8 @@ from beam_pipelines.stages import committing
 from shardwright import ShardwrightError, convert, open_dataset, verify
 from tests.making import Result, checksums, coco, image_entry, numbered_coco, put
 from transforms_lib import storage
-from transforms_lib.converting import commit, publishing, writing
+from transforms_lib.conversion.commit import manifest, swap
+from transforms_lib.conversion.write import shard as writing
 from transforms_lib.storage.local import LocalStore
 
 OLD = {"shards": 2, "format": "tfrecord", "workers": 1}
@@ -43,7 +44,7 @@ def before_each_change(monkeypatch):
             real = getattr(LocalStore, name)
             monkeypatch.setattr(LocalStore, name, lambda *given, real=real: (function(), real(*given))[1])
 
-    monkeypatch.setattr(publishing, "_PARALLEL_REQUESTS", 1)
+    monkeypatch.setattr(swap, "_PARALLEL_REQUESTS", 1)
     return watch
 
 
@@ -74,18 +75,18 @@ def test_a_second_attempt_at_any_step_of_the_first_is_harmless(
         convert(source, out, **OLD)
     given, summaries, steps = halted(monkeypatch, source, out, overwrite=True, **NEW), [], iter(())
     saved = shutil.copytree(out, tmp_path / "saved")
-    before_each_change(lambda: next(steps, False) and summaries.append(commit.commit(*given)))
+    before_each_change(lambda: next(steps, False) and summaries.append(manifest.commit(*given)))
 
     for step in itertools.count():
         restore(out, saved)
         steps, summaries = iter([*[False] * step, True]), []
-        summaries.append(commit.commit(*given))
+        summaries.append(manifest.commit(*given))
         assert everything(out) == expected
         if len(summaries) == 1:
             break
         assert summaries[0] == summaries[1]
     steps = iter(())
-    assert step > 8 and commit.commit(*given) == summaries[0] and everything(out) == expected
+    assert step > 8 and manifest.commit(*given) == summaries[0] and everything(out) == expected
 
 
 def test_a_kill_at_any_step_leaves_the_old_dataset_or_the_new(source, out, tmp_path, monkeypatch, before_each_change):
@@ -103,14 +104,14 @@ def test_a_kill_at_any_step_leaves_the_old_dataset_or_the_new(source, out, tmp_p
         restore(out, saved)
         steps = itertools.chain([False] * step, itertools.repeat(True))
         try:
-            commit.commit(*given)
+            manifest.commit(*given)
             break
         except KilledError:
             steps = iter(())
         dataset = open_dataset(out)
         assert verify(out)["ok"] and len(list(dataset)) == 4
         formats.append(dataset.format)
-        commit.commit(*given)
+        manifest.commit(*given)
         assert everything(out) == expected
         assert dataset.format == "tfrecord" or len(list(dataset)) == 4  # a reader of the new one follows its files
     assert [name for name, _ in itertools.groupby(formats)] == ["tfrecord", "webdataset"]
@@ -119,7 +120,7 @@ def test_a_kill_at_any_step_leaves_the_old_dataset_or_the_new(source, out, tmp_p
 def test_whatever_runs_next_finishes_a_swap_that_was_killed(source, out, monkeypatch, caplog):
     old = everything(Result(source, out, **OLD).path)
     with monkeypatch.context() as patch, pytest.raises(ShardwrightError):
-        patch.setattr(publishing, "_record", lambda *_: open(out / "nothing"))  # noqa: SIM115
+        patch.setattr(swap, "_record", lambda *_: open(out / "nothing"))  # noqa: SIM115
         convert(source, out, overwrite=True, **NEW)
     assert verify(out)["ok"] and "Before any other reader opens it" in caplog.text
     assert Result(source, reuse=out, **NEW).summary["shards_written"] == 0
@@ -130,7 +131,7 @@ def test_whatever_runs_next_finishes_a_swap_that_was_killed(source, out, monkeyp
 def test_attempts_at_once_in_a_store(source, bucket, proxy, monkeypatch):
     convert(source, bucket, **OLD)
     given, summaries = halted(monkeypatch, source, bucket, overwrite=True, **NEW), []
-    attempts = [threading.Timer(n / 5, lambda: summaries.append(commit.commit(*given))) for n in range(3)]
+    attempts = [threading.Timer(n / 5, lambda: summaries.append(manifest.commit(*given))) for n in range(3)]
     for act in (threading.Timer.start, threading.Timer.join):
         for attempt in attempts:
             act(attempt)
@@ -150,7 +151,7 @@ def test_all_that_a_manifest_lists_is_on_disk_before_it(source, out, monkeypatch
         synced.discard(os.stat(os.path.dirname(path)).st_ino)
         replace(draft, path)
         if path == str(out / "manifest.json"):
-            listed = [out / file.path for file in publishing.find_manifest(str(out)).all_files]
+            listed = [out / file.path for file in swap.find_manifest(str(out)).all_files]
             needed = {out / "manifest.json", *listed, *(file.parent for file in listed)} - {out}
             manifests.append([file for file in needed if file.stat().st_ino not in synced])
 
@@ -189,9 +190,9 @@ def test_a_file_system_needs_neither_locks_nor_syncing(source, out, monkeypatch,
         (writing, "render_chunk"),
         (writing.ShardWriter, "issue"),
         (committing, "grouped_digests"),
-        (commit, "_manifest"),
-        (publishing, "_record"),
-        (publishing, "tidy"),
+        (manifest, "_manifest"),
+        (swap, "_record"),
+        (swap, "tidy"),
     ],
 )
 def test_an_output_that_is_deleted_is_named_as_the_cause(source, out, monkeypatch, owner, name):

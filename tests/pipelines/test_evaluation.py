@@ -299,7 +299,7 @@ def test_bad_results_files(run, tmp_path, entry, message):
 
 
 def test_memory_holds_a_batch_and_not_the_folder(run, monkeypatch):
-    from transforms_lib.evaluation import decoding
+    from transforms_lib.prediction import decoding
 
     read, detect, waiting = decoding.read_outputs, decoding.detect, [0]
 

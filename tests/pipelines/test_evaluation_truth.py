@@ -33,7 +33,7 @@ from tests.making import BOX, SIZE, annotation, coco, encoded, image_entry, pict
 from transforms_lib import storage
 from transforms_lib.evaluation.metrics.coco import FIGURES
 from transforms_lib.records import Note
-from transforms_lib.settings import FORMATS
+from transforms_lib.settings.conversion import FORMATS
 
 CATEGORIES = [{"id": 3, "name": "cat"}, {"id": 7, "name": "dog"}]
 

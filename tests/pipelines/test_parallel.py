@@ -15,7 +15,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.userstate import CombiningValueStateSpec
 from apache_beam.transforms.window import FixedWindows, TimestampedValue
 
-from beam_pipelines.stages import stored
+from beam_pipelines.stages import records
 from shardwright import (
     InputError,
     ParallelFlatMap,
@@ -201,7 +201,7 @@ def test_guarded_steps_keep_state_tags_and_restrictions(collect, tmp_path):
 
 @pytest.mark.parametrize(("where", "split", "format"), [(TWO, None, None), (CLUSTER, "train", "webdataset")])
 def test_stored_records_are_each_read_once(collect, converted, sample, monkeypatch, where, split, format):
-    monkeypatch.setattr(stored, "RECORDS_A_PIECE", 5)
+    monkeypatch.setattr(records, "RECORDS_A_PIECE", 5)
     path = converted(sample, shards=2)
 
     def describe(record):

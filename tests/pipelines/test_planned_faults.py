@@ -10,7 +10,8 @@ from PIL import Image
 from shardwright import convert
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, numbered_coco, put, voc, voc_xml
 from transforms_lib import storage
-from transforms_lib.converting import sizing, writing
+from transforms_lib.conversion.plan import sizes
+from transforms_lib.conversion.write import shard as writing
 
 
 @pytest.fixture
@@ -104,20 +105,20 @@ def test_only_keys_that_clash_change(tmp_path, as_on_a_cluster, cluster):
 
 def test_images_that_compress_well_make_no_oversized_raw_shard(tmp_path, monkeypatch):
     """At a hundredth of the size: forty images of 360 kB, in shards of 1.9 MB."""
-    monkeypatch.setattr(sizing, "SHARD_BYTES", 1_900_000)
+    monkeypatch.setattr(sizes, "SHARD_BYTES", 1_900_000)
     for number in range(40):
         put(tmp_path / f"source/cat/{number}.png", encoded(Image.new("RGB", (400, 300), number), "PNG"))
     (tmp_path / "source/dog").mkdir()
     settings = {"encoding": "raw", "format": "tfrecord", "source_format": "folder", "workers": 1}
 
-    def sizes(name, **more):
+    def shard_sizes(name, **more):
         summary = convert(tmp_path / "source", tmp_path / name, **settings, **more)
         return [shard["bytes"] for shard in summary["splits"]["train"]["shards"]]
 
-    assert len(sizes("guessed")) == 1
-    monkeypatch.setattr(sizing, "_LARGEST_GUESSED_SHARD", 2_500_000)
-    assert len(measured := sizes("measured")) == 8 and max(measured) < 1_900_000
-    assert len(sizes("guessed", rewrite=True)) == len(sizes("reused", reuse=tmp_path / "guessed")) == 1
+    assert len(shard_sizes("guessed")) == 1
+    monkeypatch.setattr(sizes, "_LARGEST_GUESSED_SHARD", 2_500_000)
+    assert len(measured := shard_sizes("measured")) == 8 and max(measured) < 1_900_000
+    assert len(shard_sizes("guessed", rewrite=True)) == len(shard_sizes("reused", reuse=tmp_path / "guessed")) == 1
 
 
 def test_what_stock_readers_refuse_is_warned_of(tmp_path):

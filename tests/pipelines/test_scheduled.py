@@ -21,7 +21,7 @@ from tests.making import (
     voc_xml,
 )
 from transforms_lib import storage
-from transforms_lib.converting import publishing
+from transforms_lib.conversion.commit import swap
 from transforms_lib.storage.output_folder import OutputFolder
 
 
@@ -112,7 +112,7 @@ def test_a_failed_overwrite_leaves_the_old_dataset(source, out):
     assert len(Result(source, out, overwrite=True).records) == 11
 
 
-@pytest.mark.parametrize("step", [(storage, "copy", 3), (storage, "delete", 1), (publishing, "tidy", 0)])
+@pytest.mark.parametrize("step", [(storage, "copy", 3), (storage, "delete", 1), (swap, "tidy", 0)])
 def test_an_overwrite_that_dies_as_it_swaps_is_finished_by_the_next_run(source, out, monkeypatch, opened, step):
     Result(source, out, shards=3)
     owner, name, calls_left = step

@@ -7,7 +7,7 @@ import pytest
 from beam_pipelines import cli
 from shardwright import InputError, convert
 from tests.making import Result, checksums, numbered_coco, put
-from transforms_lib.config import Config
+from transforms_lib.settings.config import Config
 
 
 @pytest.mark.parametrize(

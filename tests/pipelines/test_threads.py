@@ -11,7 +11,7 @@ from beam_pipelines.runtime import progress
 from beam_pipelines.stages import planning
 from shardwright import InputError, convert
 from tests.making import checksums
-from transforms_lib import workers
+from transforms_lib.parallel import workers
 
 SETTINGS = {"resize": "longest", "size": 48, "shards": 2}
 

@@ -10,9 +10,9 @@ from PIL import Image
 from beam_pipelines import cli
 from shardwright import InputError, evaluate, predict
 from tests.prediction.patches import FindPatch
-from transforms_lib.evaluation.settings import PredictionSettings
 from transforms_lib.prediction.models import is_model, open_model
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.settings.prediction import PredictionSettings
 
 EXPORT, RAW, CFG = (f"yolo/models/yolo-fastest-1.1-xl{end}" for end in ("-v8layout.onnx", ".onnx", ".cfg"))
 

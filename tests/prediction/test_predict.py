@@ -14,9 +14,9 @@ from beam_pipelines import cli
 from shardwright import InputError, TooManyDroppedError, evaluate, open_dataset, predict
 from tests.prediction.patches import find_patch
 from transforms_lib import storage
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.models import function
+from transforms_lib.settings.prediction import EvaluationSettings
 
 PATCH = {"head": "end2end", "resize": "letterbox", "size": 256}
 STORED = [

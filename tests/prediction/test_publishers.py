@@ -10,12 +10,12 @@ from onnx import helper, numpy_helper
 
 from shardwright import InputError, evaluate, open_dataset, predict
 from tests.making import Result, annotation, coco, encoded, image_entry, picture, put
-from transforms_lib.evaluation.protocols import PROTOCOLS
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.images.geometry import Fit
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.models import open_model
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.protocols import PROTOCOLS
+from transforms_lib.settings.prediction import EvaluationSettings
 
 FLOAT = onnx.TensorProto.FLOAT
 ULTRALYTICS = {"task": "detect", "stride": 32, "imgsz": [64, 64], "names": {0: "cat", 1: "dog"}}

@@ -29,7 +29,7 @@ COMMANDS = {  # dataset: source, settings
 
 
 def draw_sources():
-    from transforms_lib.drawing import draw_sample
+    from transforms_lib.export.drawn_sample import draw_sample
 
     draw_sample(WORK / "coco")
     document = json.loads((WORK / "coco/annotations/instances_val.json").read_text())

@@ -14,8 +14,8 @@ from pycocotools.coco import COCO
 from shardwright import inspect
 from tests import making
 from tests.browser import browser, browser_page  # noqa: F401
+from transforms_lib.dataset import ledger
 from transforms_lib.reports.inspection import sampling
-from transforms_lib.shards import ledger
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]", "</title></svg><img src=x onerror=alert(1)>"]
 

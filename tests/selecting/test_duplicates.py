@@ -5,22 +5,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines.stages import deduplicating
 from shardwright import Sample, Settings, convert
 from tests.making import Result, checksums, coco, encoded, image_entry, picture, put
 from transforms_lib import storage
-from transforms_lib.selecting import duplicates, hashing, likeness
+from transforms_lib.selection import duplicates, hashes, perceptual_hash
 
 
 def keepers_of(folder, files, shares=1):
     """The steps of the pipeline, with no runner."""
     settings = Settings(dedupe="near")
-    hasher, stored = hashing.Hasher(settings, str(folder), None, str, ()), {}
+    hasher, stored = hashes.Hasher(settings, str(folder), None, str, ()), {}
     for name, content in files.items():
         stored[name] = storage.stat(str(put(folder / name, content)))
     samples = [Sample("train", name, name, file) for name, file in stored.items()]
     dealt = hasher.deal_candidates(samples, None)
-    keyed = hasher.with_keys(hashing.pack([each for _, (_, packed) in dealt for each in hashing.unpack(packed)]))
+    keyed = hasher.with_keys(hashes.pack([each for _, (_, packed) in dealt for each in hashes.unpack(packed)]))
     suspects = duplicates.find_suspects(rows for _, rows in duplicates.deal_keys(keyed, shares))
     parcels = duplicates.deal_suspects(hasher.with_hashes(keyed, suspects), suspects, shares, settings)
     found = duplicates.find_copies(duplicates.find_links(share, [own], shares, (), settings) for share, own in parcels)
@@ -76,8 +75,8 @@ def test_copies_in_any_form_are_found(tmp_path):
 
 @pytest.mark.parametrize("shares", [1, 5])
 def test_crowds_cost_a_few_comparisons_each(tmp_path, monkeypatch, shares):
-    compared, are_alike = [], likeness.are_alike
-    monkeypatch.setattr(likeness, "are_alike", lambda *rows: compared.append(len(rows[0])) or are_alike(*rows))
+    compared, are_alike = [], perceptual_hash.are_alike
+    monkeypatch.setattr(perceptual_hash, "are_alike", lambda *rows: compared.append(len(rows[0])) or are_alike(*rows))
     files = {
         f"blank-{n}": encoded(Image.new("RGB", (64 + n % 7, 48), "white"), quality=50 + n % 9) for n in range(1000)
     }
@@ -91,7 +90,7 @@ def test_crowds_cost_a_few_comparisons_each(tmp_path, monkeypatch, shares):
 
     assert all(copy.split("-")[0] == keeper.split("-")[0] for copy, keeper in keepers.items())
     assert len(keepers) == 999 + 300
-    assert sum(compared) < 600 * likeness.BANDS * 10
+    assert sum(compared) < 600 * perceptual_hash.BANDS * 10
 
 
 def test_a_slow_change_does_not_come_to_one_image(tmp_path):
@@ -160,7 +159,7 @@ def test_every_way_to_run_gives_the_same_bytes(tmp_path, sample, leaky, as_on_a_
     settings |= {"exclude": put(tmp_path / "ids.txt", "source/6"), "min_size": 50, "min_box": 9, "max_words": 9}
     alone, spread = (Result([sample, leaky], tmp_path / str(count), workers=count, **settings) for count in (1, 2))
     as_on_a_cluster()
-    monkeypatch.setattr(deduplicating, "SHARES", 3)
+    monkeypatch.setattr("beam_pipelines.stages.duplicates.SHARES", 3)
 
     shared = Result([sample, leaky], tmp_path / "cluster", **settings)
 

@@ -11,8 +11,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from shardwright import InputError, Settings
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, picture, put
-from transforms_lib.selecting.holdout import side_by_chance
-from transforms_lib.selecting.sides import Member, choose_sides
+from transforms_lib.selection.holdout import side_by_chance
+from transforms_lib.selection.sides import Member, choose_sides
 
 HOLDOUT = {"holdout": {"val": 0.3}}
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.making import Result, annotation, coco, image_entry
-from transforms_lib.selecting.strata import stratify as sides_of
+from transforms_lib.selection.strata import stratify as sides_of
 
 
 def stratify(*arguments):

@@ -1,6 +1,6 @@
 import pytest
 
-from transforms_lib.shards import example
+from transforms_lib.dataset.formats import example
 
 KINDS = {"a/large": "bytes_list", "b": "int64_list", "c": "bytes_list"}
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from shardwright import InputError, convert, open_dataset
 from tests.making import annotation, coco, image_entry, put
-from transforms_lib.settings import FORMATS
-from transforms_lib.shards import checksums
+from transforms_lib.dataset import checksums
+from transforms_lib.settings.conversion import FORMATS
 
 SETTINGS = {"format": list(FORMATS), "shards": 3, "workers": 1}
 each_format = pytest.mark.parametrize("format", FORMATS)

@@ -15,9 +15,9 @@ from shardwright import InputError, convert, inspect, open_dataset, verify
 from tests.converting.samples import sample_of, write
 from tests.making import checksums, encoded, picture, put, shard_checksums
 from transforms_lib import storage
-from transforms_lib.settings import FORMATS
-from transforms_lib.shards import parquet
-from transforms_lib.shards.checksums import BLOCK
+from transforms_lib.dataset.checksums import BLOCK
+from transforms_lib.dataset.formats import parquet
+from transforms_lib.settings.conversion import FORMATS
 
 SETTINGS = {"format": list(FORMATS), "masks": True, "shards": 2}
 
@@ -173,7 +173,7 @@ def test_pyarrow_counts_and_is_loaded_only_for_parquet(dataset, converted, sampl
     assert "pyarrow" in open_dataset(dataset, "val").manifest.codecs
     assert "pyarrow" not in open_dataset(converted(sample), "val").manifest.codecs
     program = f"""
-import sys, transforms_lib.converting.commit
+import sys, shardwright, transforms_lib.conversion.commit.manifest
 shardwright.open_dataset({str(dataset)!r}, "val")[0]
 sys.exit("pyarrow" in sys.modules)"""
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,7 +4,7 @@ import collections
 
 from shardwright import Settings
 from transforms_lib.sources.reading import Request
-from transforms_lib.sources.sharing import read_whole
+from transforms_lib.sources.shares import read_whole
 
 
 class Read:

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from shardwright import Settings
 from tests.making import put
 from transforms_lib.sources.reading import Request
-from transforms_lib.sources.sharing import read_whole
+from transforms_lib.sources.shares import read_whole
 
 WIDTH, HEIGHT = 200, 100
 

@@ -12,7 +12,7 @@ from shardwright import InputError, Part
 from tests.making import annotation, image_entry, put
 from tests.sources.reading import Read
 from transforms_lib.sources import reading
-from transforms_lib.sources.formats.coco import pieces
+from transforms_lib.sources.formats.coco import large_files
 
 TRICKY = st.text('{}[]",:\\ aé', max_size=8)
 
@@ -24,7 +24,7 @@ def said(source, **given):
 
 def in_pieces(source, size, **given):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "PIECE_BYTES", size)
+        patch.setattr(large_files, "PIECE_BYTES", size)
         patch.setattr(reading, "_LABEL_BYTES_A_SHARE", 5 * size)
         return said(source, **given)
 
@@ -59,8 +59,8 @@ def large(tmp_path, change=bytes):
 
 
 def test_no_piece_is_much_of_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 500)
-    cut = pieces.cut(Part.at(str(large(tmp_path))), masks=False)
+    monkeypatch.setattr(large_files, "PIECE_BYTES", 500)
+    cut = large_files.cut(Part.at(str(large(tmp_path))), masks=False)
     assert max(length for _, length in cut.spans.values()) <= 500
     assert json.loads(cut.rest) == {"images": [], "annotations": []}
 
@@ -76,6 +76,6 @@ def test_no_piece_is_much_of_the_file(tmp_path, monkeypatch):
     ],
 )
 def test_a_fault_is_named(tmp_path, monkeypatch, change, message):
-    monkeypatch.setattr(pieces, "LONGEST_ENTRY", 2000)
+    monkeypatch.setattr(large_files, "LONGEST_ENTRY", 2000)
     with pytest.raises(InputError, match=message):
         in_pieces(large(tmp_path, change), 500)

@@ -12,7 +12,7 @@ import pytest
 
 from shardwright import open_dataset
 from tests.making import CORNERS, Result, encoded, picture, put
-from transforms_lib import registry
+from transforms_lib.settings import registry
 
 MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text()
 CAR = "Car 0.5 2 -1.5 10 5 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n"

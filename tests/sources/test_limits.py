@@ -11,7 +11,7 @@ import pytest
 
 from shardwright import InputError, tokenize
 from tests.making import Result, encoded, put
-from transforms_lib.converting.layout import SplitLayout
+from transforms_lib.conversion.plan.layout import SplitLayout
 from transforms_lib.storage import streams
 
 

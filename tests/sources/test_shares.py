@@ -11,7 +11,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from shardwright import Catalog, InputError, ReadSamples, Settings, Sidecar
 from tests.making import annotation, coco, image_entry, put, voc_xml
 from tests.sources.tangles import tangle
-from transforms_lib.sources import reading, sharing
+from transforms_lib.sources import reading, shares
 from transforms_lib.sources.files import part
 from transforms_lib.sources.files.listing import Origin
 
@@ -41,7 +41,7 @@ def readable_tangle(seed, folder):
     for attempt in range(20):
         source, settings = tangle(draws, folder / str(attempt))
         with contextlib.suppress(InputError):
-            whole = list(sharing.read_whole(reading.Request(source, Settings(**settings))))
+            whole = list(shares.read_whole(reading.Request(source, Settings(**settings))))
             if len(whole) > 3:
                 return source, Settings(**settings), whole
     raise AssertionError("No tangle could be read.")
@@ -68,7 +68,7 @@ def test_a_fault_is_the_same_in_shares(tmp_path, files, settings, message):
     for name, content in files.items():
         put(tmp_path / name, content)
     with pytest.raises(InputError, match=message):
-        list(sharing.read_whole(reading.Request(str(tmp_path), Settings(**settings))))
+        list(shares.read_whole(reading.Request(str(tmp_path), Settings(**settings))))
     with pytest.raises(InputError, match=message):
         read_in_shares(str(tmp_path), Settings(**settings))
 
@@ -96,7 +96,7 @@ def large_folders(root, count):
 def test_no_step_is_handed_much_of_a_large_source(tmp_path, monkeypatch, make):
     count, handed, shared = 2000, [], []
     make(tmp_path, count)
-    monkeypatch.setattr(sharing, "FILES_A_BATCH", 100)
+    monkeypatch.setattr(shares, "FILES_A_BATCH", 100)
     monkeypatch.setattr(reading, "FILES_A_SHARE", 100)
     monkeypatch.setattr(part, "PIECE_BYTES", 1000)
     listings, join, find, read = Origin.listings, reading.Reading.join, reading.Reading.find, Sidecar.read

@@ -24,7 +24,7 @@ from tests.sources.tabled import (
     via_image,
 )
 from tests.sources.test_table_properties import with_a_value_replaced
-from transforms_lib.converting.screening import screen
+from transforms_lib.conversion.repairs import screen
 from transforms_lib.images import masks
 from transforms_lib.sources.parsers.regions import painted
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.detection.cfg import Cfg, Section
-from transforms_lib.detection.heads import YoloHead
+from transforms_lib.detection.yolo_layer import YoloHead
 
 
 class DarknetConfig(NamedTuple):

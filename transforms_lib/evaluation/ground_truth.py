@@ -7,19 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from transforms_lib.classes import Use, uses_in
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping
 from transforms_lib.evaluation.keypoints import with_keypoints
 from transforms_lib.evaluation.metrics.matching import groups
-from transforms_lib.evaluation.metrics.tables import Truth, as_xywh
-from transforms_lib.evaluation.outputs import find_images
+from transforms_lib.evaluation.output_files import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.stored_truth import as_converted
+from transforms_lib.evaluation.tables import Truth, as_xywh
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
 from transforms_lib.records import Object, Sample
-from transforms_lib.selecting.filters import read_ids
+from transforms_lib.selection.classes import Use, uses_in
+from transforms_lib.selection.filters import read_ids
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, some_of
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.splits import is_training

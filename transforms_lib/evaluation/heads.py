@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from transforms_lib.detection.darknet import read_darknet_cfg
-from transforms_lib.detection.heads import YoloHead
 from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yolov8Model, YoloxModel
 from transforms_lib.detection.nms_free import DetrModel, EndToEndModel, RtDetrModel, ends_in_classes, logits_and_boxes
+from transforms_lib.detection.yolo_layer import YoloHead
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.coco_classes import COCO_IDS
-from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings
+from transforms_lib.prediction.coco_classes import COCO_IDS
+from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings
 
 _MOST_CLASSES = 100_000  # where only a column of class numbers says how many there are
 

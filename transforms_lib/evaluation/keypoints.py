@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.tables import Detections, Truth
 from transforms_lib.records import Object
 
 

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_CLASS
-from transforms_lib.evaluation.coco_classes import COCO_NAMES
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections
-from transforms_lib.evaluation.settings import NUMBERINGS
 from transforms_lib.evaluation.setup_check import aps_by_classes, is_clearly_better
+from transforms_lib.prediction.classes import NO_CLASS
+from transforms_lib.prediction.coco_classes import COCO_NAMES
+from transforms_lib.prediction.postprocess import RawDetections
+from transforms_lib.settings.prediction import NUMBERINGS
 from transforms_lib.sources.catalog import some_of
 
 _OF_ULTRALYTICS = ("index-from-1", "coco", "source", "index", "dataset")  # the likeliest first

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
-from transforms_lib.converting.earlier import Earlier
+from transforms_lib.conversion.reuse.earlier import Earlier
+from transforms_lib.dataset.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.protocols import room_of, with_nms_rules, with_protocols_fit
-from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
 from transforms_lib.images.geometry import Fit, Geometry, Size
-from transforms_lib.options import flag
+from transforms_lib.prediction.protocols import room_of, with_nms_rules, with_protocols_fit
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.options import flag
+from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
 from transforms_lib.sources.splits import is_training
 
 _SAVED_AT_ONCE = 32

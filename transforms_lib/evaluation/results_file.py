@@ -10,19 +10,19 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import ClassMapping
 from transforms_lib.evaluation.ground_truth import GroundTruth, as_rle
 from transforms_lib.evaluation.keypoints import listed_keypoints, read_keypoints
 from transforms_lib.evaluation.metrics.matching import best_of_each_image
-from transforms_lib.evaluation.metrics.tables import Detections, as_xywh
 from transforms_lib.evaluation.numbering import with_numbering
-from transforms_lib.evaluation.outputs import AMBIGUOUS, ImageNames, find_images
+from transforms_lib.evaluation.output_files import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import Placing, RawDetections, in_order, usual_fits
-from transforms_lib.evaluation.settings import NUMBERINGS
+from transforms_lib.evaluation.tables import Detections, as_xywh
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit
-from transforms_lib.options import MAX_SIDE
+from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.postprocess import Placing, RawDetections, in_order, usual_fits
+from transforms_lib.settings.options import MAX_SIDE
+from transforms_lib.settings.prediction import NUMBERINGS
 from transforms_lib.sources.catalog import some_of
 
 _NOTICEABLE_SHARE, _FEW_IMAGES = 0.1, 5

@@ -8,13 +8,13 @@ import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.analysis import Analysis, analyse
-from transforms_lib.evaluation.classes import NO_CLASS, ClassMapping
 from transforms_lib.evaluation.ground_truth import GroundTruth
-from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections
 from transforms_lib.evaluation.results_file import as_json_ids, encode_results
 from transforms_lib.evaluation.setup_check import check_setup
+from transforms_lib.evaluation.tables import Detections, Truth
+from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
+from transforms_lib.prediction.postprocess import RawDetections
 from transforms_lib.sources.catalog import some_of
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms_lib.evaluation.classes import NO_CLASS
 from transforms_lib.evaluation.metrics.matching import best_of_each_image, outcomes
-from transforms_lib.evaluation.metrics.tables import Detections, Truth
 from transforms_lib.evaluation.metrics.voc import score_voc
-from transforms_lib.evaluation.raw_detections import RawDetections
+from transforms_lib.evaluation.tables import Detections, Truth
+from transforms_lib.prediction.classes import NO_CLASS
+from transforms_lib.prediction.postprocess import RawDetections
 from transforms_lib.sources.catalog import some_of
 
 _SAMPLE_IMAGES, _MOST_AN_IMAGE = 300, 300

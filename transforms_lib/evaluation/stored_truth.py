@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from transforms_lib.converting.placing import TOO_SMALL, place_objects
-from transforms_lib.converting.screening import screen
+from transforms_lib.conversion.placing import TOO_SMALL, place_objects
+from transforms_lib.conversion.repairs import screen
+from transforms_lib.dataset.ledger import read_ledger
+from transforms_lib.dataset.manifest import Contents, LedgerLine
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
 from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject
-from transforms_lib.shards.ledger import read_ledger
-from transforms_lib.shards.manifest import Contents, LedgerLine
 from transforms_lib.sources.catalog import some_of
 
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
@@ -34,7 +34,7 @@ class StoredShard(NamedTuple):
 
 
 def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
-    from transforms_lib.shards.dataset import open_dataset
+    from transforms_lib.dataset.reader import open_dataset
 
     dataset, images, annotations = open_dataset(str(plan.settings.dataset), plan.split), [], []
     positions = range(dataset.starts[shard], dataset.starts[shard + 1])

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from transforms_lib.errors import InputError, TooManyDroppedError
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import some_of
 
 if TYPE_CHECKING:
-    from transforms_lib.shards.dataset import Dataset
-    from transforms_lib.shards.record import Record
+    from transforms_lib.dataset.reader import Dataset
+    from transforms_lib.dataset.record import Record
 
 
 class Unreadable(NamedTuple):

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from transforms_lib import storage
+from transforms_lib.augment.targets import mirrored_order
 from transforms_lib.detection.output_writer import geometry_of
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_CLASS
-from transforms_lib.evaluation.metrics.tables import Detections
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.raw_detections import RawDetections, in_order
 from transforms_lib.evaluation.scores import Evaluation, score
-from transforms_lib.evaluation.scoring_settings import ScoringSettings
-from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.evaluation.tables import Detections
 from transforms_lib.evaluator.predictions import in_source_pixels
 from transforms_lib.evaluator.truth import read_ground_truth
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.transforms.targets import mirrored_order
 from transforms_lib.loaders.pytorch.ranks import from_all_ranks, rank_and_world
-from transforms_lib.options import options_of
+from transforms_lib.prediction.classes import NO_CLASS
+from transforms_lib.prediction.postprocess import RawDetections, in_order
 from transforms_lib.reports.scores_folder import scores_folder, write_scores
+from transforms_lib.settings.evaluation import ScoringSettings
+from transforms_lib.settings.options import options_of
+from transforms_lib.settings.prediction import EvaluationSettings
 from transforms_lib.sources.catalog import some_of
 
 _SETTINGS = {*options_of(ScoringSettings), "truth", "images", "source_format", "columns", "box_format"} - {"fail_under"}

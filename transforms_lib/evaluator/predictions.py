@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 
 from transforms_lib.detection.output_writer import as_array, detection_rows
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.metrics.tables import Detections
+from transforms_lib.evaluation.tables import Detections
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.masks import encode_rle
 

@@ -1,7 +1,6 @@
 """A dataset's ground truth, read in this process by the steps that `evaluate` spreads over its workers."""
 
-from transforms_lib.converting import kept_ids
-from transforms_lib.evaluation.classes import map_classes
+from transforms_lib.conversion.reuse import kept_ids
 from transforms_lib.evaluation.ground_truth import (
     GroundTruth,
     TruthCounts,
@@ -10,10 +9,11 @@ from transforms_lib.evaluation.ground_truth import (
 )
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.stored_truth import read_stored
+from transforms_lib.prediction.classes import map_classes
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.reading import Request
-from transforms_lib.sources.sharing import read_whole
+from transforms_lib.sources.shares import read_whole
 
 
 def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:

@@ -12,10 +12,10 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import deep_color, jpeg, opening, png
-from transforms_lib.images.flattening import Flattening, is_deep_grey, with_transparency
 from transforms_lib.images.geometry import Size
-from transforms_lib.settings import Settings
-from transforms_lib.storage.ahead import read_each
+from transforms_lib.images.to_rgb import Flattening, is_deep_grey, with_transparency
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.storage.prefetch import read_each
 
 _HEADER_BYTES = 64 << 10
 _TO_UPRIGHT = {

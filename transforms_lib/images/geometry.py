@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms_lib.options import MAX_SIDE
 from transforms_lib.records import Annotation
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.options import MAX_SIDE
 
 Size = tuple[int, int]
 

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 
 
 class Normalization(msgspec.Struct, frozen=True):

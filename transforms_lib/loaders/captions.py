@@ -4,10 +4,10 @@ import os
 import tempfile
 from typing import Any
 
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.order import require_at_least
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.record import Record
 from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 

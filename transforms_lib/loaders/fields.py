@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.shards.dataset import Dataset
 
 _DTYPES = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 

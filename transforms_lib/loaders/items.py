@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from transforms_lib.dataset.manifest import Manifest, ShardIds
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Size
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.manifest import Manifest, ShardIds
 from transforms_lib.sources.splits import is_training
 
 Items = np.ndarray  # int64 (N, 2): the position of a record, and the number of one of its captions (else 0)

@@ -1,7 +1,7 @@
 """The numbers that a loader gives to classes."""
 
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.shards.dataset import Dataset
 
 _FIRST_NUMBER = {"index": 0, "index+1": 1}
 

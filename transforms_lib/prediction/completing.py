@@ -3,12 +3,12 @@
 from typing import Any
 
 from transforms_lib.detection.cfg import Cfg
+from transforms_lib.detection.grids import anchors_for
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.coco_classes import COCO_IDS
-from transforms_lib.evaluation.protocols import protocol_of, with_protocols_fit
-from transforms_lib.evaluation.row_counts import anchors_for
-from transforms_lib.evaluation.settings import QUERY_HEADS, EvaluationSettings
+from transforms_lib.prediction.coco_classes import COCO_IDS
 from transforms_lib.prediction.models.base import Description
+from transforms_lib.prediction.protocols import protocol_of, with_protocols_fit
+from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings
 
 _STRIDE, _STRIDE_PAD = 32, 0.5  # with which Ultralytics validates
 

@@ -19,13 +19,13 @@ from loky import cpu_count
 from transforms_lib.detection.output_writer import OutputWriter
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
-from transforms_lib.evaluation.decoding import Decoder, choose_device, out_of_memory
-from transforms_lib.evaluation.outputs import DecodedBatch
+from transforms_lib.evaluation.output_files import DecodedBatch
 from transforms_lib.evaluation.unreadable import Unreadable
 from transforms_lib.images.geometry import Size
+from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
+from transforms_lib.prediction.decoding import Decoder, choose_device, out_of_memory
 from transforms_lib.prediction.images import FittedImage, Images
 from transforms_lib.prediction.models.base import Model, first_line
-from transforms_lib.prediction.pieces import Piece, PieceResult, read_piece, write_piece
 from transforms_lib.prediction.plan import PredictionPlan
 
 _PIXELS_A_CALL = 1 << 25  # 400 MB of floats

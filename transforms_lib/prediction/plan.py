@@ -5,16 +5,16 @@ import hashlib
 from collections.abc import Iterator
 
 from transforms_lib import storage
+from transforms_lib.dataset.manifest import Manifest, load_manifest
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import read_channel_names
 from transforms_lib.evaluation.plan import RunModel, chosen_split
-from transforms_lib.evaluation.protocols import Scenes, room_of, with_nms_rules
-from transforms_lib.evaluation.settings import EvaluationSettings, PredictionSettings
-from transforms_lib.options import flag, options_of
+from transforms_lib.prediction.classes import read_channel_names
 from transforms_lib.prediction.completing import with_fit, with_head
 from transforms_lib.prediction.models.base import Description, Model, show
+from transforms_lib.prediction.protocols import Scenes, room_of, with_nms_rules
 from transforms_lib.prediction.results_folder import DETECTIONS, NAMES, ResultsFolder
-from transforms_lib.shards.manifest import Manifest, load_manifest
+from transforms_lib.settings.options import flag, options_of
+from transforms_lib.settings.prediction import EvaluationSettings, PredictionSettings
 
 _AT_ONCE = 16
 _STATE, _RAW = ".predictions", "raw"

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from transforms_lib.shards.manifest import Decisions
+from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.sources.survey import Survey
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ import math
 
 from msgspec.structs import replace
 
+from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import Decisions
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Source
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.parsers.shapes import corners, drop_object, outlined, to_corners

@@ -4,12 +4,12 @@ import contextlib
 
 from msgspec.structs import replace
 
+from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage, read_headers
-from transforms_lib.images.flattening import DIM, GROUNDS, WHITE, Range, hides
+from transforms_lib.images.to_rgb import DIM, GROUNDS, WHITE, Range, hides
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import Decisions
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.storage import File, content
 
 _WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits

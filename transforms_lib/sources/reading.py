@@ -20,14 +20,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
-from transforms_lib.shards.manifest import Decisions
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, merge_catalogs
 from transforms_lib.sources.decisions import decide, refuse_doubtful
-from transforms_lib.sources.detecting import Detected
+from transforms_lib.sources.detection import Detected
 from transforms_lib.sources.files.listing import Listings, undecodable_name
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import Part

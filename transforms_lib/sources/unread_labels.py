@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.folders import is_named_for_masks
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, is_documentation, stem_of
 from transforms_lib.sources.files.overview import Overview

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from shardwright import Settings
 from tests.making import encoded, picture, put
 from transforms_lib import storage
-from transforms_lib.shards import example
+from transforms_lib.dataset.formats import example
 from transforms_lib.sources.reading import Request
-from transforms_lib.sources.sharing import read_whole
+from transforms_lib.sources.shares import read_whole
 
 JPEGS = [encoded(picture(seed=seed)) for seed in range(12)]
 

@@ -13,10 +13,10 @@ from transforms_lib.evaluation.analysis.suspects import find_suspects
 from transforms_lib.evaluation.metrics.coco import SCORED_DET, score_coco
 from transforms_lib.evaluation.metrics.lvis import counted_in_lvis, score_lvis
 from transforms_lib.evaluation.metrics.matching import CONFIDENT, capped, groups, places
-from transforms_lib.evaluation.metrics.tables import Detections, Scores, Truth
 from transforms_lib.evaluation.metrics.voc import score_voc
-from transforms_lib.evaluation.protocols import LVIS_DETECTIONS
-from transforms_lib.evaluation.scoring_settings import ScoringSettings
+from transforms_lib.evaluation.tables import Detections, Scores, Truth
+from transforms_lib.prediction.protocols import LVIS_DETECTIONS
+from transforms_lib.settings.evaluation import ScoringSettings
 
 _NOTICEABLE_LOSS = 0.001
 _TRIED_TIMES = 5  # the cap, in telling what it costs

@@ -14,8 +14,8 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.analysis import outcomes_file
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
-from transforms_lib.evaluation.scoring_settings import ComparisonSettings
-from transforms_lib.options import parse_values
+from transforms_lib.settings.evaluation import ComparisonSettings
+from transforms_lib.settings.options import parse_values
 from transforms_lib.sources.catalog import some_of
 
 _LISTED = 20

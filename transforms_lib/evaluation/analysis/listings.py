@@ -11,7 +11,7 @@ import numpy as np
 from transforms_lib.evaluation.analysis.error_types import BOTH, CLS, MEANINGS, MISS, error_types
 from transforms_lib.evaluation.analysis.matches import Matches
 from transforms_lib.evaluation.analysis.suspects import Suspects
-from transforms_lib.evaluation.metrics.tables import as_xywh
+from transforms_lib.evaluation.tables import as_xywh
 
 _BOX = ("x", "y", "width", "height")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

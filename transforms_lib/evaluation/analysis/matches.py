@@ -10,7 +10,7 @@ import numpy as np
 from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excused, match_coco, match_voc, ranked
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
-from transforms_lib.evaluation.metrics.tables import Detections, Truth
+from transforms_lib.evaluation.tables import Detections, Truth
 
 BACKGROUND_IOU = 0.1  # TIDE's: a detection that overlaps nothing by more lies on the background
 

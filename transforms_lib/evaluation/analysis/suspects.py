@@ -6,7 +6,7 @@ import numpy as np
 
 from transforms_lib.evaluation.analysis.matches import Matches
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
-from transforms_lib.evaluation.metrics.tables import Truth
+from transforms_lib.evaluation.tables import Truth
 
 MOST_SUSPECTS = 1000
 _SURE = 0.5  # a score that is worth a look, however high the best threshold lies

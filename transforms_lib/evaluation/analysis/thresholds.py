@@ -7,7 +7,7 @@ import numpy as np
 
 from transforms_lib.evaluation.analysis.matches import Matches
 from transforms_lib.evaluation.metrics.matching import IGNORED
-from transforms_lib.evaluation.metrics.tables import rows_of_each
+from transforms_lib.evaluation.tables import rows_of_each
 
 
 class _Curve(NamedTuple):

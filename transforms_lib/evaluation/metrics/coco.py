@@ -4,7 +4,7 @@ import numpy as np
 
 from transforms_lib.evaluation.metrics import scorers
 from transforms_lib.evaluation.metrics.matching import capped, groups
-from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Scores, Truth
+from transforms_lib.evaluation.tables import ClassScore, Detections, Scores, Truth
 
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 SCORED_DET = {"bbox": 100, "segm": 100, "keypoints": 20}  # detections that count for an image and class

@@ -5,7 +5,7 @@ import numpy as np
 from transforms_lib.evaluation.metrics.coco import score_coco
 from transforms_lib.evaluation.metrics.matching import best_of_each_image, excused, groups
 from transforms_lib.evaluation.metrics.scorers import areas_of
-from transforms_lib.evaluation.metrics.tables import Detections, Scores, Truth
+from transforms_lib.evaluation.tables import Detections, Scores, Truth
 
 
 def counted_in_lvis(truth: Truth, detections: Detections, most: int) -> Detections:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
-from transforms_lib.evaluation.metrics.tables import Detections, Truth
+from transforms_lib.evaluation.tables import Detections, Truth
 
 NO_OBJECT, IGNORED = -1, -2
 CONFIDENT = 0.25

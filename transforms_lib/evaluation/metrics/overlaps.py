@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh, rows_of_each
+from transforms_lib.evaluation.tables import Detections, Truth, as_xywh, rows_of_each
 
 FREE_PAIRS, PAIRS_A_BOX = 2_000_000, 10  # that may overlap in all, which keeps the work in step with the input
 _PAIRS_AT_ONCE = 50_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib.evaluation.metrics.matching import IGNORED
-from transforms_lib.evaluation.metrics.tables import RECALLS, stable_order
+from transforms_lib.evaluation.tables import RECALLS, stable_order
 
 TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
 RECALL_POINTS = {

@@ -9,7 +9,7 @@ import numpy as np
 from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excused, match_coco, places, ranked
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import Ranking
-from transforms_lib.evaluation.metrics.tables import Detections, Truth, as_xywh
+from transforms_lib.evaluation.tables import Detections, Truth, as_xywh
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}

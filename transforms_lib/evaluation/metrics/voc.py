@@ -5,7 +5,7 @@ import numpy as np
 from transforms_lib.evaluation.metrics.matching import match_voc, ranked
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import TENTHS, Ranking, mean_ap
-from transforms_lib.evaluation.metrics.tables import ClassScore, Detections, Scores, Truth
+from transforms_lib.evaluation.tables import ClassScore, Detections, Scores, Truth
 
 
 def score_voc(

@@ -6,14 +6,14 @@ import functools
 import numpy as np
 import torch
 
+from transforms_lib.augment import targets
+from transforms_lib.augment.geometric import CenterCrop, Geometric, RandomCrop, RandomResizedCrop
+from transforms_lib.augment.targets import Target
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.resizing import grey_level
-from transforms_lib.images.transforms import targets
-from transforms_lib.images.transforms.geometric import CenterCrop, Geometric, RandomCrop, RandomResizedCrop
-from transforms_lib.images.transforms.targets import Target
-from transforms_lib.shards.record import Record
 
 _MARGIN = 2  # rows, since colour is smoothed across its neighbours
 _LEAST_REDUCED_SIDE = 64  # of a window; below that, the rounding of its edges would show

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from transforms_lib import storage
+from transforms_lib.augment import generators
+from transforms_lib.augment.compose import Compose
+from transforms_lib.augment.mosaic import TILES, mosaic
+from transforms_lib.dataset.reader import Dataset, open_dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
-from transforms_lib.images.transforms import generators
-from transforms_lib.images.transforms.compose import Compose
-from transforms_lib.images.transforms.mosaic import TILES, mosaic
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.pytorch.images import ImageSteps
 from transforms_lib.loaders.pytorch.kinds import Kind
@@ -22,8 +24,6 @@ from transforms_lib.loaders.pytorch.memory import Ring
 from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.loaders.pytorch.stacking import stack
 from transforms_lib.loaders.pytorch.tensors import on_device
-from transforms_lib.shards.dataset import Dataset, open_dataset
-from transforms_lib.shards.record import Record
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps

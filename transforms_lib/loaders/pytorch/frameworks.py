@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DistributedSampler, Sampler
 
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.order import Share
 from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
 from transforms_lib.loaders.pytorch.tensors import CPU
 from transforms_lib.loaders.schedule import Schedule
-from transforms_lib.shards.dataset import Dataset
 
 _COUNTERS = ("accelerate.data_loader", "fabric.wrappers")
 

@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from PIL import Image
 
+from transforms_lib.augment.base import channels_last, comes_from, leaves
+from transforms_lib.augment.compose import Compose
+from transforms_lib.augment.geometric import Geometric, RandomHorizontalFlip
+from transforms_lib.augment.targets import Target
+from transforms_lib.augment.user_functions import OfImage
+from transforms_lib.dataset.manifest import Manifest
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
-from transforms_lib.images.flattening import to_rgb
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.transforms.base import channels_last, comes_from, leaves
-from transforms_lib.images.transforms.compose import Compose
-from transforms_lib.images.transforms.functions import OfImage
-from transforms_lib.images.transforms.geometric import Geometric, RandomHorizontalFlip
-from transforms_lib.images.transforms.targets import Target
+from transforms_lib.images.to_rgb import to_rgb
 from transforms_lib.loaders.pytorch import decoding, scales
 from transforms_lib.loaders.pytorch.memory import Recycler
 from transforms_lib.loaders.pytorch.stacking import Images
 from transforms_lib.loaders.pytorch.tensors import on_device
-from transforms_lib.shards.manifest import Manifest
-from transforms_lib.shards.record import Record
 
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 

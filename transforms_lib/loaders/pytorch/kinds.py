@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from transforms_lib.augment import targets
+from transforms_lib.augment.compose import Compose
+from transforms_lib.augment.geometric import RandomCrop, RandomHorizontalFlip, Resize
+from transforms_lib.augment.targets import Target
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.transforms import targets
-from transforms_lib.images.transforms.compose import Compose
-from transforms_lib.images.transforms.geometric import RandomCrop, RandomHorizontalFlip, Resize
-from transforms_lib.images.transforms.targets import Target
 from transforms_lib.loaders.captions import Caption, CaptionForm
 from transforms_lib.loaders.fields import Fields, column
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, size_before_crop
 from transforms_lib.loaders.labels import detection_numbering, numbering
 from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.records import source_id
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.record import Record
 from transforms_lib.text.vocabulary import Vocabulary
 
 _TARGET_KEYS = (*targets.ARRAYS, *targets.BOOKKEEPING, targets.BOX_FORMAT, "id", "image_id", "im_info")

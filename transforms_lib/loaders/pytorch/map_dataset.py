@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import chosen_kind
 from transforms_lib.loaders.pytorch.examples import Batch, Example, Examples
@@ -12,7 +13,6 @@ from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification
 from transforms_lib.loaders.pytorch.options import Options
 from transforms_lib.loaders.pytorch.stacking import channels_first
 from transforms_lib.loaders.pytorch.tensors import CPU, on_device
-from transforms_lib.shards.dataset import open_dataset
 from transforms_lib.storage import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 

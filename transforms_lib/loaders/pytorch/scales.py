@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from transforms_lib.augment.base import comes_from
 from transforms_lib.errors import InputError
-from transforms_lib.images.transforms.base import comes_from
 
 _TO_UNIT_SCALE = {"ToTensor", "ToDtype", "ConvertImageDtype", "ToFloat"}  # by name, so that other libraries' count
 _FAR_ABOVE_ONE = 8

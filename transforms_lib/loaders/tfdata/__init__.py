@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from transforms_lib.augment.geometric import Sides, width_and_height
+from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.errors import InputError
-from transforms_lib.images.transforms.geometric import Sides, width_and_height
 from transforms_lib.loaders import order
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind, size_before_crop, trains_by_default
 from transforms_lib.loaders.tfdata import files, reading
 from transforms_lib.loaders.tfdata.images import ImageOps
 from transforms_lib.loaders.tfdata.kinds import KINDS
-from transforms_lib.shards.dataset import Dataset, open_dataset
 from transforms_lib.storage import PathLike
 
 __all__ = ["load"]

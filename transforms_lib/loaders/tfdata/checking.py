@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from transforms_lib import storage
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.manifest import MANIFEST
+from transforms_lib.dataset.manifest import MANIFEST
+from transforms_lib.dataset.reader import Dataset
 
 _BYTES_A_CHECK = 16 << 20
 _MOST_RECORDS_A_CHECK = 1024

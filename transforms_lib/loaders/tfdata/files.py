@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from transforms_lib import storage
+from transforms_lib.dataset.manifest import ShardEntry
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.errors import InputError
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.manifest import ShardEntry
-from transforms_lib.shards.snapshot import Snapshot
 
 _FETCHED_AT_ONCE = 8
 _BLOCK = 32 << 20

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
+from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.loaders.items import stored_size
 from transforms_lib.loaders.tfdata.moves import Features, Move
-from transforms_lib.shards.manifest import Manifest
 
 _WEIGHT_ONE = 1 << 22  # Pillow's filters are in fixed point, with this for 1
 

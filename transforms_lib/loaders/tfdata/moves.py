@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from transforms_lib.augment.targets import PER_OBJECT
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.resizing import VOID
-from transforms_lib.images.transforms.targets import PER_OBJECT
 
 Features = dict[str, tf.Tensor]
 

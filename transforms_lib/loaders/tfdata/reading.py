@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.loaders.items import Items
 from transforms_lib.loaders.tfdata.checking import checked, with_end_marked
-from transforms_lib.shards.dataset import Dataset
 
 _LONGEST_RUN = 64 << 20  # bytes: what TensorFlow fetches from gs:// at a time, however little is wanted
 _FEWEST_RUNS = 256  # so that a small dataset is well mixed too

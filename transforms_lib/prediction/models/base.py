@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.images.geometry import Size
+from transforms_lib.settings.prediction import EvaluationSettings
 
 if TYPE_CHECKING:
     import torch

@@ -10,9 +10,9 @@ from torch.export.passes import move_to_device_pass
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.models.base import Description, FileModel, Input, Shape
 from transforms_lib.prediction.models.network import Network, type_name
+from transforms_lib.settings.prediction import EvaluationSettings
 
 
 class ExportedModel(FileModel):

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.models.base import Description, Input, Model, first_line
 from transforms_lib.prediction.models.network import Network, type_name
+from transforms_lib.settings.prediction import EvaluationSettings
 
 
 class FunctionModel(Model):

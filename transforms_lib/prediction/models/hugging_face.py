@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_NAME
-from transforms_lib.evaluation.settings import EvaluationSettings
+from transforms_lib.prediction.classes import NO_NAME
 from transforms_lib.prediction.models.base import Description, Input, Model, first_line
 from transforms_lib.prediction.models.network import Network
+from transforms_lib.settings.prediction import EvaluationSettings
 
 _WITH_SOFTMAX = ("detr", "table-transformer", "yolos")  # all later detectors have a sigmoid for each class
 

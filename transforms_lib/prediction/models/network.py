@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.prediction.models.base import Input
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.prediction import EvaluationSettings
 
 
 class Network(abc.ABC):

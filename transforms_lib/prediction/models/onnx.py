@@ -8,10 +8,10 @@ from torch import Tensor
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.settings import EvaluationSettings
 from transforms_lib.prediction.models.base import Description, FileModel, Input, Shape
 from transforms_lib.prediction.models.network import Network
 from transforms_lib.prediction.models.publishers import with_metadata
+from transforms_lib.settings.prediction import EvaluationSettings
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPES = {"float": "float32", "double": "float64"}

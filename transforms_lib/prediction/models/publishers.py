@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.classes import NO_NAME
-from transforms_lib.options import size
+from transforms_lib.prediction.classes import NO_NAME
 from transforms_lib.prediction.models.base import Description
+from transforms_lib.settings.options import size
 
 
 def with_metadata(plain: Description, outputs: Collection[str], metadata: Mapping[str, str], name: str) -> Description:

@@ -8,10 +8,10 @@ from transforms_lib.evaluation.analysis import Analysis
 from transforms_lib.evaluation.analysis.error_types import MEANINGS
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.scores import Evaluation
-from transforms_lib.options import flag, options_of
 from transforms_lib.reports import page
 from transforms_lib.reports.evaluation.counts import count_by_level, thresholds_of
 from transforms_lib.reports.evaluation.pictures import MOST_BOXES, Pictures
+from transforms_lib.settings.options import flag, options_of
 
 
 class _ClassRow(NamedTuple):

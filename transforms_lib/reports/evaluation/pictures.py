@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from transforms_lib import storage
+from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.evaluation.analysis.suspects import find_suspects
 from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT
@@ -20,8 +21,7 @@ from transforms_lib.records import Sample
 from transforms_lib.reports import page
 from transforms_lib.reports.evaluation.counts import levels_of
 from transforms_lib.reports.inspection.pixels import visible_image
-from transforms_lib.settings import Settings
-from transforms_lib.shards.dataset import Dataset, open_dataset
+from transforms_lib.settings.conversion import Settings
 
 MOST_BOXES = 500  # of detections, and as many of objects
 _WORST_IMAGES, _SUSPECTS = 12, 6

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
+from transforms_lib.dataset.manifest import LedgerLine
 from transforms_lib.reports.inspection.counting import EXAMPLES_OF_A_CLASS
 from transforms_lib.reports.inspection.reading import Inspection, RecordRef
-from transforms_lib.shards.manifest import LedgerLine
 
 GALLERY_IMAGES = 48
 ENOUGH_PICTURES, MOST_PICTURES = 100, 1000

@@ -9,10 +9,10 @@ from dataclasses import field
 
 import numpy as np
 
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.reports.inspection.pixels import count_levels, mask_shares
 from transforms_lib.reports.inspection.sampling import Run
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.record import Record
 from transforms_lib.text.vocabulary import Vocabulary
 
 _CANDIDATES_IN_A_RUN = 40

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from transforms_lib.dataset.manifest import LedgerLine
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.reports import page
-from transforms_lib.shards.manifest import LedgerLine
 
 _NUMBER = r"(-?[\d.]+(?:e[+-]\d+)?)"
 _DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")  # as by `converting.screening.describe`

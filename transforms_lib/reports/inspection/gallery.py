@@ -6,6 +6,9 @@ import cv2
 import numpy as np
 from PIL import Image, ImageColor
 
+from transforms_lib.dataset.manifest import LedgerLine
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import VOID
@@ -14,9 +17,6 @@ from transforms_lib.reports import page
 from transforms_lib.reports.inspection.dropped import dropped_boxes
 from transforms_lib.reports.inspection.pixels import mask_shares, visible_image
 from transforms_lib.reports.inspection.poses import Pose, pose
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.manifest import LedgerLine
-from transforms_lib.shards.record import Record
 
 MOST_OBJECTS = 100
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from transforms_lib.shards.ledger import read_ledger
-from transforms_lib.shards.manifest import LedgerLine, Manifest
+from transforms_lib.dataset.ledger import read_ledger
+from transforms_lib.dataset.manifest import LedgerLine, Manifest
 
 LINES_OF_A_REASON = 200
 

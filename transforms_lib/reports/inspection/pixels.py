@@ -3,11 +3,11 @@
 import numpy as np
 from PIL import Image
 
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.resizing import VOID
-from transforms_lib.shards.dataset import Dataset
-from transforms_lib.shards.record import Record
 
 
 def visible_image(record: Record, dataset: Dataset) -> Image.Image:

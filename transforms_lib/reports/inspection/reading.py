@@ -5,10 +5,10 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from transforms_lib.dataset.manifest import Manifest, load_manifest
+from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.reports.inspection.counting import SplitCounts
 from transforms_lib.reports.inspection.sampling import choose_runs
-from transforms_lib.shards.dataset import Dataset, open_dataset
-from transforms_lib.shards.manifest import Manifest, load_manifest
 
 MOST_REPEATS = 1_000
 PARALLEL_READS = 8

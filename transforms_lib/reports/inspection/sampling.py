@@ -6,7 +6,7 @@ A shard's order follows a hash of the ids, so neighbours are as good as a random
 import math
 from typing import NamedTuple
 
-from transforms_lib.shards.dataset import Dataset
+from transforms_lib.dataset.reader import Dataset
 
 MOST_RECORDS = 5_000
 MOST_BYTES = 400_000_000

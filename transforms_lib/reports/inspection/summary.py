@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from transforms_lib.converting.reasons import REMEDIES
+from transforms_lib.conversion.reasons import REMEDIES
+from transforms_lib.dataset.manifest import Counts, Manifest, Split
 from transforms_lib.reports.inspection.cautions import cautions
 from transforms_lib.reports.inspection.counting import SplitCounts
 from transforms_lib.reports.inspection.reading import Inspection
-from transforms_lib.shards.manifest import Counts, Manifest, Split
 
 Json = dict[str, Any]
 

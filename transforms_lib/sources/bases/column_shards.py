@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns.class_names import ClassNames, Declared, NameFiles, is_names_file

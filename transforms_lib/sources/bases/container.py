@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listings, Origin

@@ -14,7 +14,7 @@ from transforms_lib.sources.files.finding import EXACT, ImageFinder, base_name, 
 from transforms_lib.sources.files.pairing import listed_stem
 from transforms_lib.sources.files.part import Part
 from transforms_lib.storage import File
-from transforms_lib.storage.ahead import map_ahead
+from transforms_lib.storage.prefetch import map_ahead
 
 if TYPE_CHECKING:
     from transforms_lib.sources.bases.sidecar import Sidecar

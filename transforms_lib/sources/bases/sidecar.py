@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.label_files import STRAY, LabelReader
 from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog, Examples

@@ -10,8 +10,8 @@ from typing import ClassVar
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
-from transforms_lib.sources.bases.joining import merge_rows
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.sources.bases.image_rows import merge_rows
 from transforms_lib.sources.bases.source import Evidence, Row, Source
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.files.finding import ImageFinder, base_name

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from transforms_lib import storage
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.columns.cells import class_name
 from transforms_lib.sources.files.listing import Origin

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import bad_record
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.columns.cells import AmbiguousNumberError, as_field, is_binary

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns import cells
 from transforms_lib.sources.columns.cells import Unread, as_field, is_empty, unpacked

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
 from transforms_lib import storage
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.part import Part
 from transforms_lib.storage import File
 from transforms_lib.storage.streams import refuse_bomb

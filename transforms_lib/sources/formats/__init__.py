@@ -1,1 +1,1 @@
-"""A module or a folder for each format. `transforms_lib.registry` lists them."""
+"""A module or a folder for each format. `transforms_lib.settings.registry` lists them."""

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from transforms_lib import storage
+from transforms_lib.dataset.checksums import BLOCK, SUM_BYTES, block_sums, find_sums
 from transforms_lib.errors import InputError
 from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
-from transforms_lib.settings import FORMATS
-from transforms_lib.shards.checksums import BLOCK, SUM_BYTES, block_sums, find_sums
+from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, some_of
@@ -19,7 +19,7 @@ from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.splits import refuse_unknown_splits
 
 if TYPE_CHECKING:  # the rest of `shards` is imported where it is used, since every source is loaded to tell the format
-    from transforms_lib.shards.manifest import Manifest, ShardEntry
+    from transforms_lib.dataset.manifest import Manifest, ShardEntry
 
 _CLAIM = ".shardwright/claim.json"
 
@@ -44,7 +44,7 @@ class StoredDataset(Container):
 
     def choose(self, indexes: list[Part]) -> list[Part]:
         """Those of the first format that is all there."""
-        from transforms_lib.shards.manifest import load_manifest
+        from transforms_lib.dataset.manifest import load_manifest
 
         manifest, listed = load_manifest(self.origin.root), {part.name: part for part in indexes}
         self._describe(manifest)
@@ -85,9 +85,9 @@ class StoredDataset(Container):
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
         import google_crc32c
 
-        from transforms_lib.shards.field_types import restore_fields
-        from transforms_lib.shards.format import Format, Shard, damaged, read_file
-        from transforms_lib.shards.manifest import ShardIds
+        from transforms_lib.dataset.field_types import restore_fields
+        from transforms_lib.dataset.formats.base import Format, Shard, damaged, read_file
+        from transforms_lib.dataset.manifest import ShardIds
 
         root, entry, stream = self.origin.root, self._entries[shard.name], Stream(shard.file)
         reader = Format.of(entry.format, self._manifest).reader(Shard(root, entry))
@@ -119,8 +119,8 @@ class StoredDataset(Container):
 
     def _altered_blocks(self, shard: Part, entry: "ShardEntry") -> set[int]:
         """Raises InputError where the damage can't be pinned on some of the records."""
-        from transforms_lib.shards.format import damaged
-        from transforms_lib.shards.verifying import sha256_of
+        from transforms_lib.dataset.formats.base import damaged
+        from transforms_lib.dataset.verify import sha256_of
 
         if sha256_of(shard.file.path) == entry.sha256:
             return set()

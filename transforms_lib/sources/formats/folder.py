@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.files.folders import ImageFolders, is_general

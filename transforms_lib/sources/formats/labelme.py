@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from transforms_lib.records import Note, Object, Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.catalog import Category
 from transforms_lib.sources.files.overview import Overview

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
-from transforms_lib.sources.bases.joining import with_classes
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.files.listing import extension, is_image

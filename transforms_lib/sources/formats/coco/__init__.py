@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category, some_of
 from transforms_lib.sources.files.listing import Listing, Listings, extension
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.part import PEEK_BYTES, Part
-from transforms_lib.sources.formats.coco import buckets, layout, panoptic, pieces
+from transforms_lib.sources.formats.coco import buckets, large_files, layout, panoptic
 from transforms_lib.sources.formats.coco.document import load
 from transforms_lib.sources.formats.coco.joining import join_files
 from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
@@ -75,7 +75,7 @@ class Coco(Table):
         self._png_folders = pngs = [storage.join(self.origin.root, folder) for folder in overview.folders(".png")]
         self._maps = {table.name: panoptic.folder_of_maps(table, pngs) for table in self.tables}
         self._pieces = {
-            part.name: pieces.cut(part, self.stores_masks) for part in self.tables if self.wants(part.split)
+            part.name: large_files.cut(part, self.stores_masks) for part in self.tables if self.wants(part.split)
         }
         self._categories = {name: self._categories_of(name, cut) for name, cut in self._pieces.items() if cut}
         self.catalog.categories = [
@@ -88,7 +88,7 @@ class Coco(Table):
         """The boxes of a large split are judged by a fair sample of its images."""
         survey.add(sample, sample.split not in self._large_splits or zlib.crc32(sample.id.encode()) % 8 == 0)
 
-    def _categories_of(self, name: str, cut: pieces.Pieces) -> dict[str, Category]:
+    def _categories_of(self, name: str, cut: large_files.Pieces) -> dict[str, Category]:
         path = storage.join(self.origin.root, name)
         return read_categories(load(cut.rest, path, masks=False, with_fields=False)[0], path)
 
@@ -134,7 +134,7 @@ class Coco(Table):
         if brushed := sum(item.is_brushed_crowd for item in document.annotations or () if item.attributes):
             yield Catalog(survey=Survey({part.split: Counts({"brushed crowds": brushed})}))
         size = sum(table.file.size for table in self.tables if table.split == part.split)
-        yield from buckets.deal(part, document, 1 + size // pieces.PIECE_BYTES)
+        yield from buckets.deal(part, document, 1 + size // large_files.PIECE_BYTES)
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
         for bucket in buckets.gather(rows):

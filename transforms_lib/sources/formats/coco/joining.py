@@ -5,7 +5,7 @@ import collections
 from msgspec.structs import replace
 
 from transforms_lib.records import Object, Sample
-from transforms_lib.sources.bases.joining import counted_twice, one_id_for_two_files
+from transforms_lib.sources.bases.image_rows import counted_twice, one_id_for_two_files
 from transforms_lib.sources.formats.coco.layout import adds_keypoints
 from transforms_lib.sources.formats.coco.samples import Stated
 

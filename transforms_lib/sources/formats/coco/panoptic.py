@@ -8,7 +8,7 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import Object
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.files.finding import ImageFinder, base_name
 from transforms_lib.sources.files.listing import stem_of

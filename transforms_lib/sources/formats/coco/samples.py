@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.sources.bases.joining import one_id_for_two_files
+from transforms_lib.sources.bases.image_rows import one_id_for_two_files
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Category
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.coco.buckets import Dealt

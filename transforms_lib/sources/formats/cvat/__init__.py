@@ -6,7 +6,7 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.sources.bases.joining import CLASSES_FIELD, with_classes
+from transforms_lib.sources.bases.image_rows import CLASSES_FIELD, with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.files.part import Part

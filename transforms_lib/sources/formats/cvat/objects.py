@@ -10,7 +10,7 @@ import numpy as np
 
 from transforms_lib.images import masks
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.parsers.regions import Keypoint, painted, posed, traced
 from transforms_lib.sources.parsers.shapes import (
     Point,

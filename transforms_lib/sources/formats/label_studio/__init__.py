@@ -7,7 +7,7 @@ from functools import cached_property
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.sources.bases.joining import with_classes
+from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
 from transforms_lib.sources.files.finding import FolderNames, ImageFinder, name_key

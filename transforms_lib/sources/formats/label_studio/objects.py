@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.records import Object, Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.formats.label_studio.tasks import Result, Task
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.parsers.regions import Keypoint, flat_keypoints, name_region, painted, posed

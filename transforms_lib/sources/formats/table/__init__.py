@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of

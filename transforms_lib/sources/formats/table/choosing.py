@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from transforms_lib.errors import InputError
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.columns.class_names import NameFiles
 from transforms_lib.sources.columns.roles import Columns

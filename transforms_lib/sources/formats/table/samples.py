@@ -7,8 +7,8 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Sample
-from transforms_lib.settings import Settings
-from transforms_lib.sources.bases.joining import with_classes
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns import cells
 from transforms_lib.sources.columns.cells import is_empty

@@ -31,7 +31,7 @@ _OF_NO_USE = (
 def parse(payload: bytes) -> Features:
     from google.protobuf.message import DecodeError
 
-    from transforms_lib.shards import example  # here, since every source is loaded to tell the format
+    from transforms_lib.dataset.formats import example  # here, since every source is loaded to tell the format
 
     try:
         entries = example._Example.FromString(payload).features.feature

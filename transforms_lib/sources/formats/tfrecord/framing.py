@@ -53,6 +53,6 @@ def _next_header(stream: Stream, header: bytes, start: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    from transforms_lib.shards import tfrecord  # here, since every source is loaded to tell the format
+    from transforms_lib.dataset.formats import tfrecord  # here, since every source is loaded to tell the format
 
     return tfrecord._checksum(data)

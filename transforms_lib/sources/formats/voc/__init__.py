@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Lines, Member, Sidecar
 from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples

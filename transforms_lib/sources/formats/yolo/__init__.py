@@ -3,7 +3,7 @@
 import re
 
 from transforms_lib.records import Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category

@@ -6,7 +6,7 @@ import re
 from typing import Any, Literal
 
 from transforms_lib.errors import InputError
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.listing import Origin, extension
 from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
@@ -108,7 +108,10 @@ def _listed_names(files: list[Part]) -> dict[int, str]:
 
 
 def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
-    from transforms_lib.images.transforms.targets import mirrored_order, tell_sides  # slow to load, and seldom needed
+    from transforms_lib.augment.targets import (
+        mirrored_order,  # slow to load, and seldom needed
+        tell_sides,
+    )
 
     try:
         count, numbers = map(int, content["kpt_shape"])

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Object, Sample
-from transforms_lib.settings import Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.part import PEEK_BYTES, Part
 from transforms_lib.sources.formats.yolo.config import Config
 from transforms_lib.sources.parsers.shapes import drop_object, outlined, to_corners
-from transforms_lib.storage.ahead import map_ahead
+from transforms_lib.storage.prefetch import map_ahead
 
 MAX_CLASS = 99_999
 _FURTHEST = 2  # times the image's side; a larger coordinate is in pixels

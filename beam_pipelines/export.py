@@ -1,0 +1,78 @@
+"""The export: settle the names, write the files, and then their indexes. No pixels cross a shuffle."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipelines.runtime import progress, runners
+from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
+from beam_pipelines.stages.sums import Summing
+from transforms_lib import storage
+from transforms_lib.export.claim import EXPORT_STATE, check_output, claim_output, refuse_unfit
+from transforms_lib.export.commit import finish, located
+from transforms_lib.export.job import ExportJob, Piece
+from transforms_lib.export.records import Tally, contested, wanted_names, write_piece
+
+
+def build(job: ExportJob, pipeline: beam.Pipeline) -> beam.PCollection:
+    pieces = pipeline | beam.Impulse() | "Cut" >> beam.FlatMap(_pieces, job) | "Spread" >> beam.Reshuffle()
+    to_rename = (
+        pieces
+        | "WantedNames" >> ParallelFlatMap(wanted_names, job)
+        | "GroupByName" >> beam.GroupByKey()
+        | "Contested" >> beam.FlatMapTuple(lambda _, places: contested(places))
+    )
+    return (
+        (pieces | "Keyed" >> beam.Map(lambda piece: (piece, -1)), to_rename)
+        | beam.Flatten()
+        | "GroupByPiece" >> beam.GroupByKey()
+        | "Positions" >> beam.MapTuple(_with_positions)
+        | "Write" >> ParallelMap(write_piece, job)
+        | "Advance" >> beam.Map(_advance)
+        | "Sum" >> beam.CombineGlobally(Summing(Tally))
+        | "Finish" >> beam.Map(finish, job)
+    )
+
+
+def _pieces(_: bytes, job: ExportJob) -> Iterable[Piece]:
+    claim_output(job)
+    progress.current().start(sum(map(len, job.splits.values())))
+    return job.pieces()
+
+
+def _with_positions(piece: Piece, positions: Iterable[int]) -> tuple[Piece, set[int]]:
+    return piece, set(positions)
+
+
+def _advance(tally: Tally) -> Tally:
+    progress.current().advance(tally.images.total())
+    return tally
+
+
+def export(
+    dataset: storage.PathLike,
+    output: storage.PathLike,
+    *,
+    pipeline_options: runners.Options = None,
+    wait: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write a stored dataset as COCO, YOLO or Pascal VOC, and return what `shardwright export --json` prints.
+
+    `settings` are the command's flags by name, such as `to="yolo", split="val"`.
+    Raises InputError or another ShardwrightError.
+    """
+    job, options = ExportJob.of(dataset, output, **settings), runners.parse_options(pipeline_options)
+    refuse_unfit(job)
+    with job.folder.locked(wait):
+        if summary := check_output(job):
+            return located(summary, job)
+        return runners.run(
+            functools.partial(build, job),
+            options,
+            state_folder=job.path(EXPORT_STATE),
+            workers=job.settings.workers,
+            wait=wait,
+        )

@@ -1,0 +1,131 @@
+"""Finds the images that are copies of each other, and keeps one of each. No pixels are shuffled."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.pvalue import AsList, AsSingleton
+
+from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.batches import KEYED, Meet, gather, map_batches
+from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
+from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.plan.plan import Plan
+from transforms_lib.conversion.write.trials import Trials
+from transforms_lib.selection import duplicates, hashes, keepers
+from transforms_lib.selection.hashes import Hasher
+from transforms_lib.settings.conversion import Settings
+
+SHARES = 64  # of the keys, on a cluster
+
+Parcels = tuple[int, Iterable[bytes]]
+
+
+class Found(NamedTuple):
+    hashed: beam.PCollection  # of batches of candidates, for SaveHashes
+    copies: beam.PCollection  # of one Copies
+
+
+@dataclasses.dataclass(eq=False)
+class FindCopies(beam.PTransform):
+    """From batches of samples to a Found. Without `dedupe` it looks only at the splits that are `carved`."""
+
+    job: Job
+    carved: beam.PCollection | None
+
+    def expand(self, source: beam.PCollection) -> Any:
+        hasher, settings, earlier = self.job.hasher, self.job.settings, self.job.earlier
+        shares = 1 if is_in_one_process(source) else SHARES
+        carved = () if self.carved is None else AsSingleton(self.carved)
+        deal = gather(hasher.deal_candidates, None if settings.dedupe else carved)
+        candidates = source | "Candidates" >> deal.with_output_types(KEYED)
+        if earlier:
+            pieces = source.pipeline | "Pieces" >> beam.Create(earlier.pieces)
+            members = pieces | "Members" >> beam.FlatMap(_members, earlier).with_output_types(KEYED)
+        buckets = (candidates, members) | Meet() if earlier else candidates | "Buckets" >> beam.GroupByKey()
+        batches = buckets | "Recall" >> beam.FlatMapTuple(hasher.recall)
+        if shares > 1:
+            batches |= "Spread" >> beam.Reshuffle()
+        keyed = batches | "Keys" >> ParallelMap(hasher.with_keys).with_output_types(bytes)
+        suspects = AsSingleton(
+            keyed
+            | "DealKeys" >> beam.FlatMap(duplicates.deal_keys, shares)
+            | "MeetKeys" >> beam.GroupByKey()
+            | "FindSuspects" >> beam.MapTuple(_suspects_in)
+            | "Suspects" >> beam.CombineGlobally(_unite)
+        )
+        hashed = keyed | "Hashes" >> ParallelMap(hasher.with_hashes, suspects).with_output_types(bytes)
+        copies = (
+            hashed
+            | "DealSuspects" >> beam.FlatMap(duplicates.deal_suspects, suspects, shares, settings)
+            | "MeetSuspects" >> beam.GroupByKey()
+            | "Link" >> beam.Map(_links_in, shares, carved, settings)
+            | "Links" >> beam.combiners.ToList()
+            | "Copies" >> beam.Map(duplicates.find_copies)
+        )
+        return Found(hashed, copies)
+
+
+@dataclasses.dataclass(eq=False)
+class Deduplicate(beam.PTransform):
+    """From batches of samples to the same, with all but one of each picture dropped."""
+
+    job: Job
+    copies: beam.PCollection
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        copies = AsSingleton(self.copies)
+        dealt = batches | "Deal" >> gather(keepers.deal_copies, copies).with_output_types(KEYED)
+        met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(_listed)
+        keep = ParallelFlatMap(keepers.keep_one, copies, Trials(self.job).is_usable).with_output_types(Any)
+        others = batches | "Others" >> map_batches(keepers.without_copies, copies)
+        return (met | "Keep" >> keep, others) | beam.Flatten()
+
+
+def _members(piece: Any, earlier: Any) -> Any:
+    return hashes.deal_members(stored.member for stored in earlier.stored(piece))
+
+
+def _listed(group: Any) -> Any:
+    return list(group[1])
+
+
+def _suspects_in(_: int, parcels: Iterable[bytes]) -> Any:
+    return duplicates.find_suspects(parcels)
+
+
+def _links_in(share: Parcels, shares: int, carved: Any, settings: Settings) -> bytes:
+    return duplicates.find_links(*share, shares, carved, settings)
+
+
+def _unite(numbers: Iterable[Any]) -> Any:
+    return np.unique(np.concatenate([np.empty(0, np.uint64), *numbers]))
+
+
+@dataclasses.dataclass(eq=False)
+class SaveHashes(beam.PTransform):
+    """From batches of hashes and the plan that has claimed the output to that plan, once they are saved there."""
+
+    hasher: Hasher
+
+    def expand(self, given: Any) -> beam.PCollection:
+        hashed, plan = given
+        groups = hashed | "Key" >> beam.Map(_by_group) | "Groups" >> beam.GroupByKey()
+        saved = groups | "Save" >> beam.FlatMap(_save, self.hasher, AsSingleton(plan))
+        return plan | "Wait" >> beam.Map(_after, AsList(saved))
+
+
+def _by_group(batch: bytes) -> tuple[int, bytes]:
+    return hashes.bucket_of(hashes.unpack(batch)[0].id), batch
+
+
+def _save(group: Parcels, hasher: Hasher, plan: Plan) -> Iterator[int]:
+    if plan.folder:
+        hasher.save(*group)
+        yield group[0]
+
+
+def _after(plan: Plan, _: list[int]) -> Plan:
+    return plan

@@ -1,0 +1,1 @@
+"""Claim the output, and make the written shards a dataset."""

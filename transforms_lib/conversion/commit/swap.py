@@ -1,0 +1,88 @@
+"""Make written files the dataset. Any step may be repeated, overlap another attempt, or be the last before a kill.
+
+A replacement takes over in one write, of a manifest that lists its files where they were built. They are then copied
+to their own names, and a second manifest lists those. So the manifest is never removed, and what it lists is whole.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from transforms_lib import storage
+from transforms_lib.conversion.commit import state
+from transforms_lib.conversion.commit.state import Finished
+from transforms_lib.dataset.checksums import CHECKSUMS, checksums_path
+from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
+from transforms_lib.storage import folders
+from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, copy_file, is_draft
+
+_PARALLEL_REQUESTS = 16
+_PASSING_STATE = (state.STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
+
+
+def is_published(root: str, plan: str, staging: str) -> bool:
+    finished = state.find_finished(root)
+    is_ours = finished is not None and (finished.plan, finished.folder) == (plan, staging)
+    return is_ours and storage.stat(storage.join(root, MANIFEST)) is not None
+
+
+def publish(root: str, manifest: Manifest, finished: Finished) -> None:
+    """`finished` names the files, which are in its folder, and has no stamps yet. `settle` must follow."""
+    if finished.folder:
+        folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.stamps])
+        state.write_finished(storage.join(root, finished.folder), finished)
+    else:
+        _record(root, finished, OutputFolder(root).check_claim(finished.plan))
+    content = manifest.staged(finished.folder).to_json()
+    OutputFolder(root).check_claim(finished.plan)
+    if not is_published(root, finished.plan, finished.folder):
+        OutputFolder(root).commit(MANIFEST, content)
+
+
+def settle(root: str) -> Manifest | None:
+    """Give a replacement's files their own names, if that is still to do. It needs nothing of the run that wrote it."""
+    manifest = find_manifest(root)
+    if not (manifest and manifest.staging):
+        return manifest
+    folder, claim = storage.join(root, manifest.staging), OutputFolder(root).find_claim()
+    staged, finished = state.find_finished(folder), state.find_finished(root)
+    if not (finished and finished.folder == manifest.staging):
+        if not (staged and claim):
+            return manifest
+        origins, paths = ([storage.join(base, name) for name in staged.stamps] for base in (folder, root))
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+            list(threads.map(copy_file, origins, paths))
+        _record(root, staged, claim)
+    OutputFolder(root).commit(MANIFEST, manifest.settled().to_json())
+    return manifest.settled()
+
+
+def _record(root: str, finished: Finished, claim: Claim) -> None:
+    """Remove what only an earlier dataset had, and note that this one's files are in place and on disk."""
+    present = storage.listing(root)
+    if not present.keys() >= finished.stamps.keys():
+        raise OutputFolder(root).removed()
+    _delete(root, present.keys() & set(claim.files).difference(finished.stamps, [MANIFEST]))
+    folders.remove_emptied(root, claim.files)
+    folders.sync_names(root, finished.stamps)
+    OutputFolder(root).check_claim(claim.plan)
+    state.write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
+
+
+def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> None:
+    """Clear away all that the settled dataset does not need, and end the claim."""
+    shards = (shard for split in manifest.splits.values() for shard in split.shards)
+    kept = {*finished.stamps, *(checksums_path(shard.sha256) for shard in shards)}
+    passing = (name for name in storage.listing(root) if name.startswith(_PASSING_STATE) or is_draft(name))
+    _delete(root, set(passing) - kept)
+    storage.prune(storage.join(root, STATE))
+    files = [*sorted(name for name in finished.stamps if not name.startswith(f"{STATE}/")), MANIFEST]
+    ended = Claim(finished.plan, "", files, "ended", claim.parent)
+    if ended != OutputFolder(root).check_claim(claim.plan):
+        OutputFolder(root).write_claim(ended)
+
+
+def _delete(root: str, names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+        list(threads.map(storage.delete, [storage.join(root, name) for name in names]))

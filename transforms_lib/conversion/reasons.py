@@ -1,0 +1,78 @@
+"""Every reason that the ledger gives, and what a user can do about it."""
+
+from collections.abc import Iterable
+
+from transforms_lib.dataset.manifest import ReasonCount
+from transforms_lib.selection.filters import FILTERED
+
+REMEDIES = {
+    "missing_image": "Restore the file, or give its folder with --images.",
+    "ambiguous_image": "Put the folder in the annotation's file name, or narrow the search with --images.",
+    "corrupt_image": "Replace the file with a whole JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF.",
+    "too_large": "Raise --max-pixels if the image is real. One that is too wide for JPEG needs --encoding png.",
+    "needs_heic_extra": "Install shardwright's `heic` extra, and run again with --rewrite.",
+    "pixel_range": "Give the values of black and of white with --pixel-range LOW,HIGH.",
+    "alpha_dropped": "None needed. Without --background none, the image lies on a ground that it shows against.",
+    "alpha_ignored": "None needed.",
+    "other_background": "None needed. --background V lays every image on one grey.",
+    "low_score": "Lower --conf to keep these.",
+    "empty_caption": "Give the caption some text, or delete it.",
+    "size_mismatch": "Use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's.",
+    "missing_xml": "Restore the XML, or write the image as a negative with --keep-unannotated.",
+    "bad_xml": "Correct the file at that line.",
+    "missing_label": "Restore the label file, or write the image as a negative with --keep-unannotated.",
+    "bad_label": "Correct the file at that place.",
+    "bad_line": "Correct that line or row.",
+    "bad_record": "Download or write that shard again.",
+    "unsupported_shape": "Draw it as a box or a polygon, if it is an object.",
+    "ignore_region": "None needed.",
+    "rotated_box": "None needed. Where masks are stored, the turned box is the object's mask.",
+    "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or list its colours in a table. "
+    "Name every value, from 0, in class_names.txt.",
+    "class_mask_repaired": "None needed, if these are smoothed edges. Else add the colour to the table.",
+    "several_classes": "Give each object one class, or carry them all as a list with --fields classes.",
+    "field_left_out": "Carry it with --fields all.",
+    "no_objects": "Leave out --drop-empty to keep these.",
+    "class_not_chosen": "Add the name to the --classes file to keep these.",
+    "not_chosen": "Add the id to the --only file to keep these.",
+    "excluded": "Take the id out of the --exclude file to keep these.",
+    "too_small": "Lower --min-size to keep these.",
+    "box_too_small": "Lower --min-box to keep these.",
+    "caption_too_long": "Raise --max-words to keep these.",
+    "captions_too_long": "Raise --max-words to keep these.",
+    "duplicate": "None needed. The ledger names the copy that was kept.",
+    "over_limit": "Raise --limit to keep these.",
+    "unknown_image": "Add the image to the file's `images`.",
+    "caption_of_unknown_image": "Add the image to the file's `images`.",
+    "unknown_category": "Add the category to the file's `categories`, or name the object.",
+    "invalid_box": "Give the box four finite numbers.",
+    "empty_box": "Give the box a width and a height, or delete it.",
+    "box_outside": "Check that the annotation belongs to this image.",
+    "cropped_away": "Use a larger --crop, or none.",
+    "box_clipped": "None needed, unless there are many: then check the stated sizes.",
+    "corners_swapped": "None needed.",
+    "box_from_mask": "None needed.",
+    "empty_mask": "Give the object a polygon or RLE of the image's size.",
+    "polygon_left_out": "Give each polygon three whole points or more.",
+    "keypoints_left_out": "Give x, y and visibility as finite numbers for each keypoint.",
+    "keypoint_outside": "None needed, unless there are many: then check the stated sizes.",
+    "field_not_finite": "None needed, if NaN or infinity stands for no value.",
+    "exif_applied": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif ignore, "
+    "or where the annotation states the upright size, state the stored one.",
+    "exif_ignored": "Look at a few with `shardwright inspect --html`; if the boxes are off, use --exif force, "
+    "with --size-mismatch rescale if they are scaled to the stated size, or keep if not.",
+    "size_rescaled": "None needed.",
+    "size_kept": "None needed.",
+}
+# The drops that `max_dropped` does not count.
+ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen", "box_too_small", "cropped_away", "ignore_region", "low_score"}
+
+
+def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:
+    """One entry for each reason, the commonest first, the same whatever the order of the input."""
+    merged: dict[tuple[str, str], ReasonCount] = {}
+    for item in counts:
+        total = merged.setdefault((item.action, item.reason), ReasonCount(item.action, item.reason, 0, item.example))
+        total.count += item.count
+        total.example = min(total.example, item.example)
+    return sorted(merged.values(), key=lambda item: (-item.count, item.action, item.reason))

@@ -1,0 +1,1 @@
+"""From planned shards to files. All the work on pixels happens here."""

@@ -1,0 +1,149 @@
+"""A run of samples to a batch for each format."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from transforms_lib.conversion.fields import FieldKinds
+from transforms_lib.conversion.placing import count_cut
+from transforms_lib.conversion.reasons import ASKED_FOR
+from transforms_lib.conversion.repairs import NO_OBJECTS, is_empty
+from transforms_lib.conversion.step import step_key, step_recipe
+from transforms_lib.conversion.vanishing import MISSING, changed_file
+from transforms_lib.conversion.write.record import EncodedImage, Renderer
+from transforms_lib.dataset.checksums import image_digest
+from transforms_lib.dataset.field_types import store_fields
+from transforms_lib.dataset.formats.base import Format, format_class
+from transforms_lib.dataset.manifest import Contents, Counts, LedgerLine, ShardIds
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.records import EncodedRecord, Note, Sample
+from transforms_lib.settings.conversion import Settings
+
+Batches = dict[str, Any]  # by format, for its writer
+
+_RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    formats: dict[str, Format]
+    contents: Contents
+    split: str
+
+    @classmethod
+    def of(cls, settings: Settings, contents: Contents, split: str, clashing_ids: frozenset[str]) -> "Encoder":
+        formats = {name: format_class(name)(contents, settings.encoding, clashing_ids) for name in settings.format}
+        return cls(formats, contents, split)
+
+    def encode(self, records: Sequence[EncodedRecord]) -> Batches:
+        for record in records:
+            store_fields(record.annotation, self.contents)
+        return {name: format.encode(records, self.split) for name, format in self.formats.items()}
+
+    def encode_packed(self, records: bytes) -> Batches:
+        return self.encode(_RECORDS.decode(records))
+
+
+class Chunk(msgspec.Struct):
+    batches: Batches = {}
+    records: bytes = b""  # packed, in place of the batches, where there is no encoder yet
+    fields: FieldKinds = msgspec.field(default_factory=FieldKinds)  # of those records
+    ids: ShardIds = msgspec.field(default_factory=ShardIds)
+    counts: Counts = msgspec.field(default_factory=Counts)
+    ledger: list[LedgerLine] = []
+    step_drops: int = 0
+    step_results: dict[bytes, bytes] = {}  # by `step_key`
+    cut_boxes: int = 0  # that lost a good part to an edge of the source image
+    members: list[str] = []  # the ids of its samples, written or not
+
+    def add(self, other: "Chunk") -> "Chunk":
+        """All but its records. Returns the other."""
+        self.members += other.members
+        self.fields.merge(other.fields)
+        self.ids.extend(other.ids)
+        self.counts.add(other.counts)
+        self.ledger += other.ledger
+        self.step_drops += other.step_drops
+        self.step_results |= other.step_results
+        self.cut_boxes += other.cut_boxes
+        return other
+
+
+def render_chunk(
+    renderer: Renderer, encoder: Encoder | None, samples: list[Sample], contents: Iterable[bytes | None]
+) -> Chunk:
+    """Each stage runs for all the samples before the next: a codec in between would empty the CPU's caches."""
+    notes = [list(sample.notes) for sample in samples]
+    images = [_image(renderer, *item) for item in zip(samples, contents, notes, strict=True)]
+    chunk, records = Chunk(members=[sample.id for sample in samples]), []
+    recipe = renderer.step and step_recipe(renderer.settings, renderer.step)
+    for sample, image, own_notes in zip(samples, images, notes, strict=True):
+        record = image and _record(renderer, image, own_notes)
+        _account(chunk, sample, record, own_notes)
+        if image and recipe:
+            chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
+        if image and record and own_notes:
+            chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
+        if record:
+            records.append(record)
+        elif image and image.sample.dropped:
+            chunk.step_drops += own_notes[-1].reason not in ASKED_FOR
+    if encoder:
+        chunk.batches = encoder.encode(records)
+    else:
+        chunk.records = msgspec.msgpack.encode(records)
+        for record in records:
+            chunk.fields.add(samples[0].split, record.annotation)
+    return chunk
+
+
+def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedImage | None:
+    if sample.dropped:
+        return None
+    try:
+        if data is None:
+            raise UnusableImageError(MISSING, "is gone, or is a link to nothing")
+        return renderer.image(sample, data, notes)
+    except UnusableImageError as error:
+        reason, detail = error.reason, error.detail
+        if reason != MISSING and (changed := changed_file(sample)):
+            reason, detail = MISSING, f"could not be read, as its {changed} was removed or changed during the run"
+        notes[:] = [*sample.notes, Note("dropped_image", reason, f"{sample.file_name} {detail}")]
+        return None
+
+
+def _record(renderer: Renderer, image: EncodedImage, notes: list[Note]) -> EncodedRecord | None:
+    if image.sample.dropped:
+        return None
+    record = renderer.record(image, notes)
+    if renderer.settings.drop_empty and is_empty(image.sample, record.annotation.objects):
+        notes.append(Note("dropped_image", *NO_OBJECTS))
+        return None
+    return record
+
+
+def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: list[Note]) -> None:
+    """Read, written and dropped are counted each from its own evidence, so that the commit can check them."""
+    counts = chunk.counts
+    counts.read += sample.listed
+    counts.objects_read += sample.objects_read or 0
+    if record:
+        counts.written += 1
+        counts.objects += len(record.annotation.objects)
+        counts.captions += len(sample.captions)
+        counts.captioned_images += bool(sample.captions)
+        chunk.ids.id.append(sample.id)
+        chunk.ids.captions.append(len(sample.captions))
+        chunk.ids.digest.append(image_digest(record.image))
+    for position, note in enumerate(notes):
+        line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail, object=note.object)
+        if note.action == "dropped_image":
+            dropped_in_placing = sum(other.action == "dropped_object" for other in notes[len(sample.notes) : position])
+            line.objects = len(sample.objects) - dropped_in_placing
+            counts.dropped += 1
+            counts.objects_dropped += line.objects
+        elif note.action == "dropped_object" and note.reason != "caption_of_unknown_image":
+            counts.objects_dropped += 1
+        chunk.ledger.append(line)

@@ -1,0 +1,163 @@
+"""A sample and its image file to a record: turn, repair, resize and encode, each at most once."""
+
+import dataclasses
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from transforms_lib import storage
+from transforms_lib.conversion.placing import place_objects
+from transforms_lib.conversion.step import Step, pack_result, with_result
+from transforms_lib.dataset.manifest import Contents
+from transforms_lib.errors import UnusableImageError
+from transforms_lib.images import jpeg
+from transforms_lib.images.class_masks import ClassMask
+from transforms_lib.images.decoding import SourceImage, refuse_if_larger
+from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
+from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.images.resizing import VOID, grey_level, map_mask, resize
+from transforms_lib.images.to_rgb import Flattening
+from transforms_lib.records import Annotation, EncodedRecord, Note, Sample
+from transforms_lib.settings.conversion import Settings
+
+
+class EncodedImage(NamedTuple):
+    encoded: bytes
+    class_mask: bytes | None
+    geometry: Geometry
+    frame: Size  # in which the objects were drawn
+    sample: Sample  # in pixels of that frame, and as any step left it
+
+
+@dataclasses.dataclass
+class Renderer:
+    settings: Settings
+    contents: Contents
+    step: Step | None = None
+
+    def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
+        """Adds the repairs to `notes`. Raises UnusableImageError."""
+        flattening = Flattening.of(self.settings, sample.pixel_range, sample.background)
+        image = SourceImage(data, self.settings.max_pixels, flattening)
+        stated = (sample.width, sample.height) if sample.width and sample.height else None
+        turn = image.orientation != 1 and self._should_turn(image, stated, notes)
+        size = image.upright_size if turn else image.stored_size
+        frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
+        geometry = Fit.of(self.settings).geometry(size)
+        self._refuse_too_large(geometry, frame)
+        encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame, notes)
+        notes += (Note("repaired", *repair) for repair in flattening.repairs.items())
+        sample = sample.in_pixels(*frame)
+        if self.step:  # after the encoding, so that nothing it does to the image is stored
+            sample, earlier = self._after_step(self.step, image, turn, sample, frame), len(sample.notes)
+            notes += sample.notes[earlier:]
+        return EncodedImage(encoded, class_mask, geometry, frame, sample)
+
+    def _after_step(self, step: Step, image: SourceImage, turn: bool, sample: Sample, frame: Size) -> Sample:
+        sample = replace(sample, width=frame[0], height=frame[1])
+        if sample.step_result:
+            return with_result(sample, sample.step_result)
+        pixels = image.decode(turn)
+        after = step(pixels if pixels.size == frame else pixels.resize(frame), sample)
+        return replace(after, step_result=pack_result(sample, after))
+
+    def record(self, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
+        """Adds the repairs and dropped objects to `notes`."""
+        encoded, class_mask, geometry, frame, sample = image
+        left, top, right, bottom = geometry.content
+        drawn = geometry._replace(source=frame)
+        annotation = Annotation(
+            sample.id,
+            sample.file_name,
+            *geometry.canvas,
+            *geometry.source,
+            scale=geometry.scale,
+            offset=(float(geometry.offset[0]), float(geometry.offset[1])),
+            content_width=right - left,
+            content_height=bottom - top,
+            objects=place_objects(sample.objects, drawn, self.contents, notes, self.settings.min_box),
+            captions=sample.captions,
+            tokens=sample.tokens,
+            fields=sample.fields,
+        )
+        if self.contents.multi_label:
+            annotation.labels, annotation.names = sample.labels, sample.classes
+        elif sample.class_name is not None:
+            annotation.label, annotation.name = UNSET if sample.label is None else sample.label, sample.class_name
+        return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
+
+    def _refuse_too_large(self, geometry: Geometry, frame: Size) -> None:
+        refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
+        if excess := self.settings.excess(geometry.canvas):
+            raise UnusableImageError("too_large", excess)
+
+    def _should_turn(self, image: SourceImage, stated: Size | None, notes: list[Note]) -> bool:
+        if self.settings.exif == "force":
+            turn, why = True, "--exif is force"
+        elif image.upright_size != image.stored_size and stated in (image.upright_size, image.stored_size):
+            turn = stated == image.upright_size
+            why = f"the annotation states the {'upright' if turn else 'stored'} size"
+        else:
+            turn = self.settings.exif == "apply"
+            why = f"size can't settle it, and --exif is {self.settings.exif}"
+        reason, done = ("exif_applied", "turned upright") if turn else ("exif_ignored", "left as stored")
+        notes.append(Note("repaired", reason, f"EXIF orientation {image.orientation}, {done}: {why}"))
+        return turn
+
+    def _settle_mismatch(self, stated: Size, size: Size, notes: list[Note]) -> Size:
+        """The frame that the objects were drawn in."""
+        sizes = f"is {size[0]}x{size[1]}, but its annotation states {stated[0]}x{stated[1]}"
+        if self.settings.size_mismatch == "drop":
+            remedy = "use --size-mismatch rescale if the boxes are in the stated frame, or keep if in the image's"
+            raise UnusableImageError("size_mismatch", f"{sizes}; {remedy}")
+        rescale = self.settings.size_mismatch == "rescale"
+        notes.append(Note("repaired", "size_rescaled" if rescale else "size_kept", f"the image {sizes}"))
+        return stated if rescale else size
+
+    def _encode(self, image: SourceImage, turn: bool, geometry: Geometry) -> bytes:
+        settings = self.settings
+        unchanged = geometry.is_identity and not turn
+        if unchanged and (copied := image.as_it_is(settings.encoding, settings.trust_images)):
+            return copied
+        pixels = image.decode_quickly(geometry.scaled, turn) if self._takes_shortcuts else None
+        if pixels is None:
+            pixels = resize(image.decode(turn), geometry, settings.interpolation)
+        if settings.encoding in FLOAT_ENCODINGS:
+            values = Normalization.of(settings).apply(geometry.place(pixels.astype(np.float32), settings.fill))
+            return values.astype(DTYPES[settings.encoding]).tobytes()
+        pixels = geometry.place(pixels, grey_level(settings.fill))
+        if settings.encoding == "jpeg":
+            return jpeg.encode(pixels, settings.quality)
+        return encode_png(pixels) if settings.encoding == "png" else pixels.tobytes()
+
+    @cached_property
+    def _takes_shortcuts(self) -> bool:
+        return (
+            self.settings.encoding == "jpeg" and self.settings.interpolation == "bilinear" and not self.settings.exact
+        )
+
+    def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size, notes: list[Note]) -> bytes | None:
+        if not (self.contents.class_masks and sample.class_mask):
+            return None
+        try:
+            stated = ClassMask(storage.content(sample.class_mask), self.settings.max_pixels)
+            mask, repair = stated.indices(sample.mask_colors)
+        except FileNotFoundError:
+            raise UnusableImageError("bad_class_mask", "has a class mask that is missing") from None
+        except UnusableImageError as error:
+            raise UnusableImageError("bad_class_mask", f"has a class mask that {error.detail}") from None
+        if mask.shape[::-1] not in (geometry.source, frame):
+            raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
+        if sample.mask_values and (strays := mask.tobytes().translate(None, sample.mask_values)):
+            raise UnusableImageError(
+                "bad_class_mask", f"has a class mask with the value {strays[0]}, which is no class"
+            )
+        if repair:
+            notes.append(Note("repaired", "class_mask_repaired", repair))
+        if sample.mask_labels:
+            mask = np.frombuffer(sample.mask_labels, np.uint8)[mask]
+        return encode_png(map_mask(mask, geometry, VOID))

@@ -1,0 +1,168 @@
+"""A dataset as it was when it was opened. What is read through it is that dataset's, or else an error."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.dataset.checksums import BLOCK, SUM_BYTES, block_sums, find_sums, image_digest
+from transforms_lib.dataset.formats.base import Shard, Span, damaged
+from transforms_lib.dataset.manifest import MANIFEST, FileEntry, Manifest, ShardIds, find_manifest, load_manifest
+from transforms_lib.errors import InputError
+from transforms_lib.records import EncodedRecord
+from transforms_lib.storage.cache import Cache
+from transforms_lib.storage.folders import resolved
+
+_PARALLEL_REQUESTS = 16
+
+
+class Snapshot:
+    def __init__(self, path: str) -> None:
+        self.folder = resolved(path)  # so that a link may move on to another dataset
+        self._seen = storage.stat(storage.join(self.folder, MANIFEST))
+        stored = load_manifest(self.folder)
+        self.manifest = stored.settled()
+        self._staged = storage.join(self.folder, stored.staging) if stored.staging else None
+        self._entries = self._current = _entries(self.manifest)
+        self.cache: Cache | None = None
+
+    def keep_in(self, folder: storage.PathLike, size: float | str | None) -> None:
+        self.cache = Cache(folder, size, [file.sha256 for file in self._entries.values()])
+
+    def path(self, name: str) -> str:
+        """Where a file is now. Those of a replacement wait in the state folder until all have their own names."""
+        staged = self._staged and storage.join(self._staged, name)
+        return staged if staged and storage.stat(staged) else storage.join(self.folder, name)
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        """Unchecked."""
+        for folder in filter(None, (self._staged, self.folder)):
+            try:
+                return storage.read(storage.join(folder, name), start, length)
+            except FileNotFoundError:
+                continue
+        raise self.fault(name, "it is missing")
+
+    def read_whole(self, name: str) -> bytes:
+        entry, fetch = self._entries[name], functools.partial(self._fetch_whole, name)
+        return self.cache.whole(entry.sha256, "whole", entry.bytes, fetch) if self.cache else fetch()
+
+    def _fetch_whole(self, name: str) -> bytes:
+        data = self.read(name)
+        self.check_sha256(name, hashlib.sha256(data).hexdigest())
+        return data
+
+    def ids(self, name: str) -> ShardIds:
+        return msgspec.json.decode(self.read_whole(name), type=ShardIds)
+
+    def check_sha256(self, name: str, sha256: str) -> None:
+        if sha256 != self._entries[name].sha256:
+            raise self.fault(name, "its checksum is not the manifest's")
+
+    def require(self, names: Sequence[str], lengths: bool = True) -> None:
+        """Raise now for a file that is missing or of the wrong length, and not part of the way through an epoch."""
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+            found = list(threads.map(lambda name: storage.stat(self.path(name)), names))
+        for name, file in zip(names, found, strict=True):
+            if file is None:
+                raise self.fault(name, "it is missing")
+            if lengths and file.size != (size := self._entries[name].bytes):
+                raise self.fault(name, "it is cut short" if file.size < size else "it is longer than it was written")
+
+    def is_replaced(self, *names: str) -> bool:
+        """A commit changes the manifest before any file. So if it still lists these, what was read of them was ours."""
+        seen = storage.stat(storage.join(self.folder, MANIFEST))
+        if seen != self._seen:
+            manifest = find_manifest(self.folder)
+            self._current = _entries(manifest.settled()) if manifest else {}
+            self._seen = seen
+        return any(self._current.get(name) != self._entries[name] for name in names)
+
+    def replaced(self) -> InputError:
+        return InputError(
+            f"{self.folder} was replaced or removed after it was opened, so reading has stopped. Open it again. "
+            "To leave readers undisturbed, write each version to a new folder, with --reuse."
+        )
+
+    def fault(self, name: str, cause: object) -> InputError:
+        if self.cache:  # or the damage would outlive its repair
+            self.cache.forget(self._entries[name].sha256)
+        return self.replaced() if self.is_replaced(name) else damaged(self.folder, name, cause)
+
+
+def _entries(manifest: Manifest) -> dict[str, FileEntry]:
+    return {file.path: file for file in manifest.all_files}
+
+
+@dataclasses.dataclass
+class CheckedShard(Shard):
+    """Every byte is checked against the sums of its block.
+
+    A shard that has none is checked by what every dataset has: each image by its digest, a pass over all the records
+    by the shard's SHA-256, and each read by whether the manifest still lists the shard.
+    """
+
+    snapshot: Snapshot
+
+    @cached_property
+    def _sums(self) -> bytes | None:
+        def fetch() -> bytes:
+            return find_sums(self.folder, self.entry.sha256) or b""
+
+        cache, size = self.snapshot.cache, (self.entry.bytes // BLOCK + 1) * SUM_BYTES
+        return (cache.whole(self.entry.sha256, "sums", size, fetch) if cache else fetch()) or None
+
+    @cached_property
+    def _ids(self) -> ShardIds:
+        return self.snapshot.ids(self.entry.ids)
+
+    def index(self) -> bytes:
+        return self.snapshot.read_whole(self.entry.index)
+
+    def _fetch(self, start: int, length: int) -> bytes:
+        if cache := self.snapshot.cache:
+            return cache.read(self.entry.sha256, self.entry.bytes, start, length, self._fetch_checked)
+        return self._fetch_checked(start, length)
+
+    def _fetch_checked(self, start: int, length: int) -> bytes:
+        name = self.entry.path
+        if self._sums is None:
+            data = self.snapshot.read(name, start, length)
+            if self.snapshot.is_replaced(name):
+                raise self.snapshot.replaced()
+            return data
+        first, end = start // BLOCK, -(-(start + length) // BLOCK)
+        size = min(end * BLOCK, self.entry.bytes) - first * BLOCK
+        blocks = self.snapshot.read(name, first * BLOCK, size)
+        if block_sums(blocks) != self._sums[first * SUM_BYTES : end * SUM_BYTES]:
+            wrong = f"a checksum is wrong within bytes {first * BLOCK:,} to {first * BLOCK + size:,}"
+            raise self.damaged("it is cut short" if len(blocks) < size else wrong)
+        return blocks[start % BLOCK : start % BLOCK + length]
+
+    def read_all(self, spans: Sequence[Span]) -> Iterator[bytes]:
+        if self._sums is not None:
+            yield from super().read_all(spans)
+            return
+        sha256, done = hashlib.sha256(), 0
+        for start, length in spans:
+            is_last = start == spans[-1][0]
+            data = self.read(done, (self.entry.bytes if is_last else start + length) - done)
+            sha256.update(data)
+            if is_last:
+                self.snapshot.check_sha256(self.entry.path, sha256.hexdigest())
+            yield data[start - done : start - done + length]
+            done += len(data)
+
+    def check(self, number: int, record: EncodedRecord) -> None:
+        if self._sums is None:
+            expected = self._ids.id[number], self._ids.digest[number]
+            if (record.annotation.id, image_digest(record.image)) != expected:
+                raise self.damaged(f"the checksum of image {expected[0]} is wrong")
+
+    def damaged(self, cause: object) -> InputError:
+        return self.snapshot.fault(self.entry.path, cause)

@@ -1,0 +1,113 @@
+"""Step 2: what the model gave, decoded, joined to the ground truth's images. For a results file, see `results_file`."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from transforms_lib.detection import grids
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.ground_truth import GroundTruth
+from transforms_lib.evaluation.output_files import DecodedBatch, find_images, table_of
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
+from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.prediction.postprocess import RawDetections, RunEvidence, in_order, padded_fits, usual_fits
+from transforms_lib.prediction.protocols import protocol_of
+from transforms_lib.settings.prediction import NUMBERINGS, SUFFIXES
+from transforms_lib.sources.catalog import some_of
+
+Geometries = dict[int, Geometry]  # by image
+
+
+def gather_decoded(
+    plan: EvaluationPlan, truth: GroundTruth, given: Sequence[DecodedBatch | Unreadable]
+) -> RawDetections:
+    unreadable = [item for item in given if isinstance(item, Unreadable)]
+    warnings = warn_of_unreadable(unreadable, int(truth.usable.sum()), plan.settings.max_dropped)
+    batches = [item for item in given if isinstance(item, DecodedBatch)]
+    if not batches:
+        raise InputError(
+            f"{plan.outputs} has no {', '.join(SUFFIXES)} file. "
+            "Give a model, a folder of saved outputs, or a COCO results file."
+        )
+    batches.sort(key=lambda batch: (batch.paths[0], batch.names[0]))  # the same on every runner
+    images = _images_of(truth, batches)
+    scored = truth.usable & np.isin(np.arange(len(truth.images)), images)
+    if not (plan.settings.subset or plan.model) and (missing := np.flatnonzero(truth.usable & ~scored).tolist()):
+        raise InputError(
+            f"{plan.outputs} has no output for {len(missing):,} of the truth's images: "
+            f"{some_of(truth.images[image].id for image in missing)}. Add them, or give --subset."
+        )
+    saved = dict(zip(images, (geometry for batch in batches for geometry in batch.geometries), strict=True))
+    geometries = {
+        image: plan.mapping_back(truth.images[image], truth.geometries[image], saved[image])
+        for image in np.flatnonzero(scored).tolist()
+    }
+    fit = plan.fit if plan.fit and plan.fit.size and not any(saved.values()) else None
+    place = functools.partial(_refitted, geometries)
+    rows = dict(zip(images, (batch.grid_rows for batch in batches for _ in batch.names), strict=True))
+    if not plan.model:
+        geometries, of_rows = _checked_by_rows(plan, fit, geometries, rows, place)
+        warnings += of_rows
+    evidence, channels = RunEvidence.of(batch.rows for batch in batches), max(batch.channels for batch in batches)
+    return RawDetections(
+        in_order(table_of(batches, images), scored),
+        scored,
+        truth.classes.of_channels(channels, plan, evidence.confident),
+        geometries,
+        device=",".join(sorted({batch.device for batch in batches})),
+        warnings=(*warnings, *evidence.warnings(plan.model, plan.settings)),
+        are_fractions=evidence.are_fractions(plan.settings),
+        protocol=protocol_of(plan.settings),
+        max_det=batches[0].max_det,
+        other_classes={f"--numbering {kind}": truth.classes.of_numbers(range(channels), kind) for kind in NUMBERINGS},
+        other_placings={flags: functools.partial(place, each) for flags, each in usual_fits(fit).items()}
+        if fit
+        else {},
+    )
+
+
+def _images_of(truth: GroundTruth, batches: Sequence[DecodedBatch]) -> list[int]:
+    paths = [path for batch in batches for path in batch.paths]
+    images = find_images(truth.images, paths, [name for batch in batches for name in batch.names])
+    first: dict[int, int] = {}
+    for position, image in enumerate(images):
+        if first.setdefault(image, position) != position:
+            raise InputError(
+                f"Image {truth.images[image].id} has outputs twice, in {paths[first[image]]} and "
+                f"{paths[position]}. Save each image once, into an empty folder."
+            )
+    return images
+
+
+def _refitted(geometries: Geometries, fit: Fit, image: int) -> Geometry:
+    return fit.geometry(geometries[image].source)
+
+
+def _checked_by_rows(
+    plan: EvaluationPlan,
+    fit: Fit | None,
+    geometries: Geometries,
+    rows: Mapping[int, int],
+    place: Callable[[Fit, int], Geometry],
+) -> tuple[Geometries, list[str]]:
+    """A warning where the outputs are those of another input size. A protocol takes the letterbox that they show."""
+    of_grids = set(filter(grids.is_of_grids, set(rows.values())))
+    checked = [image for image in geometries if rows[image] in of_grids]
+    odd = next((image for image in checked if not grids.anchors_for(rows[image], geometries[image].canvas)), None)
+    if odd is None:
+        return geometries, []
+    side = grids.square_for(rows[odd]) if len(of_grids) == 1 else None
+    remedy = f"They are those of {side}x{side}. Check --size" if side else "Check --size, --resize and --stride"
+    for flags, other in padded_fits(fit).items() if fit else ():
+        if all(grids.anchors_for(rows[image], place(other, image).canvas) for image in checked):
+            if protocol_of(plan.settings).rect_batch:
+                return {image: place(other, image) for image in geometries}, []
+            remedy = f"They are those of Ultralytics' letterbox, which pads to a multiple of the stride. Give {flags}"
+            break
+    width, height = geometries[odd].canvas
+    return geometries, [
+        f"The outputs have {rows[odd]:,} rows where the input is said to be {width}x{height}, which no usual model "
+        f"gives, so the figures are probably wrong. {remedy}."
+    ]

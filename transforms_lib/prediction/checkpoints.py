@@ -1,0 +1,79 @@
+"""A piece is a batch of a dataset's records. Its detections are kept in a file, from which a stopped run resumes."""
+
+import posixpath
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from transforms_lib import storage
+from transforms_lib.dataset.reader import open_dataset
+from transforms_lib.evaluation.output_files import DecodedBatch
+from transforms_lib.evaluation.unreadable import Unreadable
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.prediction.images import Images
+from transforms_lib.prediction.plan import PredictionPlan
+
+
+class Piece(NamedTuple):
+    start: int
+    stop: int
+    resumed: bool = False
+    canvases: tuple[Size | None, ...] = ()  # of its images, under --rect-batch
+
+
+class PieceResult(NamedTuple):
+    writer: str  # the same for all that one loaded model gave
+    batches: list[DecodedBatch]
+    unreadable: list[Unreadable]
+
+
+def cut_pieces(plan: PredictionPlan) -> Iterator[Piece]:
+    """A run that has nothing to resume first removes the tensors of any earlier one, which would be read as its own."""
+    open_dataset(str(plan.settings.dataset), plan.settings.split).require_shards()
+    if plan.settings.raw and not storage.glance(storage.join(plan.state, plan.key), 1):
+        for file in storage.walk(plan.raw):
+            if posixpath.basename(file.path).startswith("batch-") and file.path.endswith(".npz"):
+                storage.delete(file.path)
+    step = plan.settings.batch_size or 1
+    canvases = Images(plan.settings).shared_canvases(count) if (count := plan.settings.rect_batch or 1) > 1 else []
+    return (
+        Piece(start, min(start + step, plan.images), canvases=tuple(canvases[start : start + step]))
+        for start in range(0, plan.images, step)
+    )
+
+
+def write_piece(piece: Piece, result: PieceResult, plan: PredictionPlan) -> None:
+    batches = [batch._replace(counts=batch.counts.tolist(), rows=batch.rows.tobytes()) for batch in result.batches]  # type: ignore[arg-type]
+    storage.write(_path(piece, plan), msgspec.msgpack.encode(result._replace(batches=batches)))
+
+
+def read_piece(piece: Piece, plan: PredictionPlan) -> PieceResult:
+    """Raises FileNotFoundError for one that is not done, and ValueError for one that is damaged."""
+    writer, batches, unreadable = msgspec.msgpack.decode(storage.read(_path(piece, plan)))
+    return PieceResult(writer, list(map(_as_batch, batches)), [Unreadable(*item) for item in unreadable])
+
+
+def decoded_in(piece: Piece, plan: PredictionPlan) -> list[DecodedBatch | Unreadable]:
+    result = read_piece(piece, plan)
+    return [*result.batches, *result.unreadable]
+
+
+def clear_pieces(result: dict[str, Any], plan: PredictionPlan) -> dict[str, Any]:
+    """Once the run has its `result`, which is handed on."""
+    storage.clear(plan.state)
+    return result
+
+
+def _as_batch(fields: list[Any]) -> DecodedBatch:
+    batch = DecodedBatch(*fields)
+    return batch._replace(
+        geometries=[Geometry(*map(tuple, parts)) for parts in batch.geometries],  # type: ignore[arg-type]
+        counts=np.array(batch.counts),
+        rows=np.frombuffer(batch.rows, np.float32).reshape(-1, 6),
+    )
+
+
+def _path(piece: Piece, plan: PredictionPlan) -> str:
+    return storage.join(plan.state, plan.key, f"{piece.start:010}.msgpack")

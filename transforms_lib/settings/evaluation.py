@@ -1,0 +1,111 @@
+"""The settings that say how detections are scored, and scores compared. This module imports nothing heavy."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from transforms_lib.errors import InputError, ScoreTooLowError
+from transforms_lib.settings.options import integer, number, one_of, option
+
+_FIGURE = re.compile(r"mAP|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
+
+
+def _floor(value: Any) -> tuple[str, float]:
+    name, _, least = str(value).rpartition("=")
+    if not _FIGURE.fullmatch(name):
+        raise ValueError("expected NAME=VALUE, such as AP=0.4, mAP=0.7, per_class.person=0.5 or best_f1.recall=0.6")
+    return name, number(0, 1)(least)
+
+
+def _sigmas(value: Any) -> tuple[float, ...]:
+    sigmas = tuple(map(number(0), value.split(",") if isinstance(value, str) else value))
+    if not sigmas or not all(sigmas):
+        raise ValueError("expected a number above 0 for each keypoint, such as 0.026,0.025,0.025")
+    return sigmas
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoringSettings:
+    metric: str | None = one_of(
+        None,
+        ("coco", "lvis", "voc", "voc07"),
+        "The metric. voc07 is VOC's 11-point mAP. Default: voc for VOC, lvis for LVIS, otherwise coco.",
+    )
+    match_iou: float = option(
+        0.5,
+        number(0, 1),
+        "The IoU that counts as a match in VOC's mAP, the thresholds and the error analysis. Default: 0.5.",
+        "P",
+    )
+    iou_type: str = one_of(
+        "bbox",
+        ("bbox", "segm", "keypoints"),
+        "Whether to score the boxes, the masks or the keypoints of a COCO results file. Default: bbox.",
+    )
+    keypoint_sigmas: tuple[float, ...] | None = option(
+        None, _sigmas, "The OKS sigma of each keypoint. Default: COCO's, for the 17 keypoints of a person.", "S,S,..."
+    )
+    scored_det: int | None = option(
+        None,
+        integer(1),
+        "Score at most N detections for each image and class. Default: the metric's own, but all in dense scenes.",
+        "N",
+    )
+    scorer: str = one_of(
+        "hotcoco",
+        ("hotcoco", "pycocotools"),
+        "The library that computes COCO's metrics. pycocotools is the slower reference. Default: hotcoco.",
+    )
+    at_precision: float | None = option(
+        None, number(0, 1), "Also find the confidence threshold that reaches this precision.", "P"
+    )
+    fail_under: tuple[tuple[str, float], ...] = option(
+        (),
+        _floor,
+        "Exit with code 4 if a metric is below this value, as in AP=0.4. Repeatable.",
+        "NAME=VALUE",
+        repeatable=True,
+    )
+
+    def __post_init__(self) -> None:
+        if self.iou_type != "bbox" and self.metric not in (None, "coco", "lvis" if self.iou_type == "segm" else None):
+            raise InputError(f"--metric {self.metric} has no --iou-type {self.iou_type}. Leave one of them out.")
+        if self.keypoint_sigmas and self.iou_type != "keypoints":
+            raise InputError("--keypoint-sigmas has no effect without --iou-type keypoints. Give both, or neither.")
+        if self.at_precision is None and any(name.startswith("at_precision.") for name, _ in self.fail_under):
+            raise InputError("--fail-under names a figure of --at-precision, which is not given. Add it.")
+
+    def check_figures(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        """The metrics, unless a figure is below its `fail_under`."""
+        figures = dict(_flattened(metrics))
+        if unknown := [name for name, _ in self.fail_under if name not in figures]:
+            raise InputError(
+                f"--fail-under names {unknown[0]!r}, which this run does not give. "
+                f"Choose a figure of its metrics.json, such as {next(iter(figures))}."
+            )
+        shortfalls = [
+            f"{name} is {f'{figures[name]:.6g}' if figures[name] >= 0 else 'not known, as no object counts for it'}, "
+            f"and --fail-under asks for {least:g}."
+            for name, least in self.fail_under
+            if round(figures[name], 12) < least  # a mean of tenths may fall short of itself
+        ]
+        if shortfalls:
+            raise ScoreTooLowError(" ".join(shortfalls), metrics)
+        return metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class ComparisonSettings:
+    resamples: int = option(
+        1000, integer(20, 100_000), "The number of bootstrap samples for the confidence interval. Default: 1000.", "N"
+    )
+    seed: int = option(0, integer(0), "The seed of the bootstrap. Default: 0.", "N")
+
+
+def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, float):
+            yield prefix + name, value

@@ -1,0 +1,42 @@
+"""The settings of an export."""
+
+import dataclasses
+from typing import Any
+
+from transforms_lib.errors import InputError
+from transforms_lib.settings.options import choice, integer, option, parse_values, text
+
+# By name, so that `--help` loads none of them.
+TARGETS = {
+    "coco": "transforms_lib.export.coco:Coco",
+    "yolo": "transforms_lib.export.yolo:Yolo",
+    "voc": "transforms_lib.export.voc:Voc",
+}
+TASKS = ("detect", "segment", "pose")
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportSettings:
+    to: str = option("", choice(*TARGETS), "The layout to write. Required.", "|".join(TARGETS))
+    split: tuple[str, ...] = option(
+        (), text, "Export only this split. Repeatable. Default: every split.", "NAME", repeatable=True
+    )
+    task: str | None = option(
+        None,
+        choice(*TASKS),
+        "The kind of YOLO labels. Default: segment if there are masks, pose if there are keypoints, else detect.",
+        "|".join(TASKS),
+    )
+    workers: int | None = option(
+        None, integer(1, 1024), "The number of local worker processes. Default: one for each core.", "N", effect="run"
+    )
+
+    @classmethod
+    def of(cls, **given: Any) -> "ExportSettings":
+        return cls(**parse_values(cls, given))
+
+    def __post_init__(self) -> None:
+        if not self.to:
+            raise InputError(f"Say which layout to write, with --to {'|'.join(TARGETS)}.")
+        if self.task and self.to != "yolo":
+            raise InputError("--task chooses among YOLO's kinds of line. Leave it out, or give --to yolo.")

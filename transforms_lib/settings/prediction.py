@@ -1,0 +1,262 @@
+"""The settings of a prediction and of an evaluation. This module imports nothing heavy, so that `--help` is quick."""
+
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any, Self
+
+from transforms_lib.errors import InputError
+from transforms_lib.settings.conversion import INTERPOLATIONS, RESIZES, Settings
+from transforms_lib.settings.evaluation import ScoringSettings
+from transforms_lib.settings.options import (
+    MAX_SIDE,
+    integer,
+    number,
+    one_of,
+    option,
+    options_of,
+    parse_values,
+    path,
+    size,
+    switch,
+    text,
+)
+
+if TYPE_CHECKING:
+    from transforms_lib.images.geometry import Fit
+
+ANCHOR_HEADS = ("yolov3", "yolov5")
+QUERY_HEADS = ("detr", "rtdetr")  # whose boxes are fractions of the input
+HEADS = (*ANCHOR_HEADS, "yolox", "yolov8", "decoded", *QUERY_HEADS, "end2end")
+NUMBERINGS = {
+    "source": "the source's category ids",
+    "index": "positions from 0, in --names or among the truth's classes",
+    "dataset": "the dataset's labels",
+    "coco": "COCO's category ids",
+    "index-from-1": "positions from 1, in --names or among the truth's classes",
+}
+NMS_RULES = ("conf", "iou", "max_det", "single_label", "agnostic", "diou")
+SUFFIXES = (".npz", ".npy", ".pt", ".safetensors")
+MOST_DETECTIONS = 100_000
+_G2_CORES = {"1": 4, "2": 24, "4": 48, "8": 96}  # of the least machine with so many L4s, which only the G2 series has
+_MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memory
+
+
+def is_json(path: str) -> bool:
+    return path.lower().endswith(".json")
+
+
+def _as_in_convert(name: str, default: Any = None) -> Any:
+    declared = options_of(Settings)[name]
+    return option(default, declared.parse, declared.help, declared.metavar)
+
+
+def _numbers(value: Any) -> list[str]:
+    """However they are grouped: as in a cfg, as in YOLOv5's YAML, or in nested lists."""
+    return re.findall(r"[^\s,;/\[\]()]+", str(value.tolist() if hasattr(value, "tolist") else value))
+
+
+def _anchors(value: Any) -> tuple[float, ...]:
+    sides = tuple(map(number(), _numbers(value)))
+    if not sides or len(sides) % 2 or min(sides) <= 0:
+        raise ValueError("expected pairs of width and height in pixels, such as 10,14,23,27")
+    return sides
+
+
+def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
+    if isinstance(value, str):
+        value = re.split(r"[;/\s\])]+", re.sub(r"\s*,\s*", ",", value))
+    masks = tuple(tuple(map(integer(0), numbers)) for group in value if (numbers := _numbers(group)))
+    if not masks:
+        raise ValueError("expected the anchor numbers of each head, such as 3,4,5/0,1,2")
+    return masks
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictionSettings:
+    """Build one with `of(...)`, which checks the values. None is for the model or its `protocols` to fill in."""
+
+    out: str = option("", path, "The folder to write the results to. Required.", "DIR")
+    dataset: str | None = option(
+        None, path, "The converted dataset that the model runs on, or that the saved outputs came from.", "DIR"
+    )
+    split: str | None = option(None, text, "The split to use, if there are several.", "NAME")
+    protocol: str | None = one_of(
+        None,
+        ("ultralytics", "yolov5", "yolox", "darknet", "rfdetr"),
+        "Use the thresholds, NMS and resizing with which this publisher reports its results. Default: the model's own.",
+    )
+    cfg: str | None = option(
+        None, path, "The Darknet cfg of a YOLOv3 or YOLOv4 model, in place of --head and --anchors.", "FILE"
+    )
+    head: str | None = one_of(None, HEADS, "The layout of the model's output tensors.")
+    anchors: tuple[float, ...] | None = option(
+        None, _anchors, "The anchors of a yolov3 or yolov5 head, in pixels of the model's input.", "W,H,W,H,..."
+    )
+    anchor_masks: tuple[tuple[int, ...], ...] | None = option(
+        None, _anchor_masks, "Which anchors belong to each output scale. Default: three each, in order.", "3,4,5/0,1,2"
+    )
+    names: str | None = option(
+        None,
+        path,
+        "A file of class names in the model's order. Default: the model's own names, or the ground truth's order.",
+        "FILE",
+    )
+    numbering: str | None = one_of(
+        None,
+        tuple(NUMBERINGS),
+        "How the predicted classes are numbered. Default: index, but as a rule source for a results file.",
+    )
+    resize: str | None = one_of(None, RESIZES, "How images are resized for the model, as in convert.")
+    size: tuple[int, int] | None = option(
+        None, size, "The model's input size, in pixels: one number, or width x height.", "N|WxH"
+    )
+    align: str | None = _as_in_convert("align")
+    round: str | None = one_of(
+        None, ("floor", "nearest", "ceil"), "How a scaled side is rounded to whole pixels. Default: floor."
+    )
+    stride: int | None = option(
+        None, integer(1, 1024), "Pad a letterboxed image only up to a multiple of N, and not to the full size.", "N"
+    )
+    stride_pad: float | None = option(
+        None, number(0, 8), "With --stride, add at least this many strides of padding. Default: 0.", "F"
+    )
+    rect_batch: int | None = option(
+        None, integer(1), "With --stride, pad N images of similar shape alike, as Ultralytics does. Default: 1.", "N"
+    )
+    crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
+    no_upscale: bool | None = _as_in_convert("no_upscale")
+    fill: float | None = _as_in_convert("fill")
+    interpolation: str | None = one_of(
+        None,
+        (*INTERPOLATIONS, "opencv-linear", "opencv-area", "align-corners"),
+        "The resampling filter: one of Pillow's, one of OpenCV's, or Darknet's. Default: bilinear.",
+    )
+    input_scale: float | None = option(
+        None, number(1e-6), "The value of a white pixel in the model's input, such as 255. Default: 1.", "V"
+    )
+    normalize: str | None = one_of(None, ("imagenet", "vgg"), "The normalisation that the model expects of its input.")
+    mean: tuple[float, ...] | None = _as_in_convert("mean")
+    std: tuple[float, ...] | None = _as_in_convert("std")
+    bgr: bool | None = _as_in_convert("bgr")
+    conf: float | None = option(None, number(0, 1), "Keep detections that score this or more. Default: 0.001.", "P")
+    iou: float | None = option(
+        None, number(0, 1), "NMS removes a box whose IoU with a better one is above this. Default: 0.6.", "P"
+    )
+    max_det: int | None = option(
+        None,
+        integer(1, MOST_DETECTIONS),
+        "Keep at most N detections for each image. Default: 100, or more in dense scenes.",
+        "N",
+    )
+    single_label: bool | None = option(None, switch, "Keep only the best class of each box.")
+    agnostic: bool | None = option(None, switch, "Let NMS remove overlapping boxes of different classes too.")
+    diou: float | None = option(
+        None,
+        number(0, 10),
+        "Use DIoU-NMS with this exponent, or plain IoU with 0. Default: 0, unless the cfg asks for diounms.",
+        "BETA",
+    )
+    raw: bool = option(False, switch, "Also save the model's output tensors, in raw/.")
+    max_dropped: str | None = _as_in_convert("max_dropped")
+    device: str | None = option(
+        None,
+        text,
+        "The device that runs the model and decodes its outputs. Default: cuda if there is a GPU.",
+        "cpu|cuda|cuda:N",
+    )
+    batch_size: int | None = option(
+        None, integer(1, 65_536), "The number of images in a batch. Default: 16 for a model, 32 for saved outputs.", "N"
+    )
+    workers: int | None = option(
+        None,
+        integer(1, 1024),
+        "The number of local threads or processes. Default: one for each core; at most 8 for saved outputs.",
+        "N",
+    )
+    accelerator: str = option(
+        "type:nvidia-l4;count:1;install-nvidia-driver:latest",
+        text,
+        "The GPU to ask a cluster for, as a Beam resource hint. Default: one NVIDIA L4.",
+        "HINT",
+    )
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        return cls(**parse_values(cls, given))
+
+    def __post_init__(self) -> None:
+        if not self.out:
+            raise InputError("There is nowhere to write the results. Add --out DIR.")
+        if self.device and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise InputError(f"--device can't be {self.device!r}: expected cpu, cuda or cuda:N.")
+        if self.cfg and (self.anchors or self.anchor_masks or self.head not in (None, "yolov3")):
+            raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
+        if not self.cfg and (self.head in ANCHOR_HEADS) != bool(self.anchors):
+            raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
+
+    def with_defaults(self, **values: Any) -> Self:
+        """With these values for the settings that have none yet."""
+        return dataclasses.replace(self, **{name: item for name, item in values.items() if getattr(self, name) is None})
+
+    @property
+    def fit(self) -> "Fit | None":
+        from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
+
+        Settings(resize=self.resize, size=self.size)  # these two go together, as in a conversion
+        if (self.stride and self.resize != "letterbox") or ((self.stride_pad or self.rect_batch) and not self.stride):
+            raise InputError("--stride-pad and --rect-batch need --stride, which needs --resize letterbox. Add them.")
+        return Fit(**self._set(Fit._fields)) if self.resize else None
+
+    @property
+    def processes(self) -> int:
+        from loky import cpu_count
+
+        return self.workers or min(cpu_count(), _MOST_PROCESSES)
+
+    @property
+    def resource_hints(self) -> dict[str, str]:
+        hint = self.accelerator
+        if "machine_type:" not in hint and (count := re.search(r"type:nvidia-l4;count:(\d+)", hint)):
+            hint = hint.replace(count[0], f"{count[0]};machine_type:g2-standard-{_G2_CORES.get(count[1], 4)}")
+        return {} if self.device == "cpu" else {"accelerator": hint}
+
+    @property
+    def nms_rules(self) -> dict[str, Any]:
+        return self._set(NMS_RULES)
+
+    def _set(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class _TruthSettings:
+    truth: str | None = option(
+        None, path, "The ground truth, in any format that convert reads. Default: the source of --dataset.", "SOURCE"
+    )
+    images: str | None = _as_in_convert("images")
+    source_format: str | None = _as_in_convert("source_format")
+    columns: tuple[tuple[str, str], ...] = _as_in_convert("columns", ())
+    box_format: str | None = _as_in_convert("box_format")
+    only: str | None = option(
+        None, path, "Score only the images that this file lists, with one id on each line.", "FILE"
+    )
+    subset: bool | None = option(
+        None, switch, "Score only the images that have outputs. --no-subset says that nothing was found in the others."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
+    boxes: str = one_of(
+        "source",
+        ("source", "resized", "fractions"),
+        "Whether a results file's boxes are in source pixels, resized pixels or fractions. Default: source.",
+    )
+
+    def __post_init__(self) -> None:
+        PredictionSettings.__post_init__(self)
+        if not (self.truth or self.dataset):
+            raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
+        if self.boxes != "source" and self.iou_type != "bbox":
+            raise InputError(f"--boxes {self.boxes} moves only boxes. Leave it out, or leave out --iou-type.")
+        ScoringSettings.__post_init__(self)
