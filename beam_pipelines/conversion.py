@@ -9,10 +9,9 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipelines.runtime import runners
-from beam_pipelines.stages.committing import Commit
 from beam_pipelines.stages.planning import PlanBatches
 from beam_pipelines.stages.reading import ReadBatches
-from beam_pipelines.stages.writing import WriteShards
+from beam_pipelines.stages.writing import Commit, WriteShards
 from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_unfit
 from transforms_lib.conversion.commit.manifest import unpacked_in

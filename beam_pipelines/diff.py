@@ -7,8 +7,8 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.runtime import runners
+from beam_pipelines.stages.batches import Summing
 from beam_pipelines.stages.parallel import ParallelFlatMap
-from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
 from transforms_lib.dataset.diff import Changes, Comparison, compare, read_piece
 

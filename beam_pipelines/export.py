@@ -7,13 +7,11 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipelines.runtime import progress, runners
+from beam_pipelines.stages.batches import Summing
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
-from beam_pipelines.stages.sums import Summing
 from transforms_lib import storage
-from transforms_lib.export.claim import EXPORT_STATE, check_output, claim_output, refuse_unfit
-from transforms_lib.export.commit import finish, located
-from transforms_lib.export.job import ExportJob, Piece
-from transforms_lib.export.records import Tally, contested, wanted_names, write_piece
+from transforms_lib.export.job import EXPORT_STATE, ExportJob, Piece, check_output, claim_output, refuse_unfit
+from transforms_lib.export.write import Tally, contested, finish, located, wanted_names, write_piece
 
 
 def build(job: ExportJob, pipeline: beam.Pipeline) -> beam.PCollection:

@@ -10,19 +10,19 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from beam_pipelines.cli.sample import sample as sample
+    from beam_pipelines.cli.writing import sample as sample
     from beam_pipelines.conversion import convert as convert
     from beam_pipelines.diff import diff as diff
     from beam_pipelines.evaluation import evaluate as evaluate
     from beam_pipelines.export import export as export
     from beam_pipelines.prediction import predict as predict
     from beam_pipelines.runtime.runners import pipeline as pipeline
-    from beam_pipelines.stages.committing import Commit as Commit
     from beam_pipelines.stages.parallel import ParallelFlatMap as ParallelFlatMap
     from beam_pipelines.stages.parallel import ParallelMap as ParallelMap
     from beam_pipelines.stages.planning import PlanShards as PlanShards
     from beam_pipelines.stages.reading import ReadSamples as ReadSamples
     from beam_pipelines.stages.records import ReadRecords as ReadRecords
+    from beam_pipelines.stages.writing import Commit as Commit
     from beam_pipelines.stages.writing import WriteShards as WriteShards
     from transforms_lib import storage as storage
     from transforms_lib.augment.compose import Compose as Compose
@@ -57,20 +57,20 @@ if TYPE_CHECKING:
     from transforms_lib.errors import ShardwrightError as ShardwrightError
     from transforms_lib.errors import StorageError as StorageError
     from transforms_lib.errors import TooManyDroppedError as TooManyDroppedError
-    from transforms_lib.evaluation.analysis.comparing import compare as compare
+    from transforms_lib.evaluation.analysis.comparison import compare as compare
     from transforms_lib.evaluation.metrics.coco import score_coco as score_coco
-    from transforms_lib.evaluation.metrics.voc import score_voc as score_voc
+    from transforms_lib.evaluation.metrics.ranking import score_voc as score_voc
     from transforms_lib.evaluation.tables import Detections as Detections
     from transforms_lib.evaluation.tables import Truth as Truth
     from transforms_lib.evaluator import Evaluator as Evaluator
     from transforms_lib.loaders import tfdata as tfdata
-    from transforms_lib.loaders.pytorch import Loader as Loader
-    from transforms_lib.loaders.pytorch import MapDataset as MapDataset
     from transforms_lib.loaders.pytorch import Options as Options
     from transforms_lib.loaders.pytorch import caption_loader as caption_loader
     from transforms_lib.loaders.pytorch import classification_loader as classification_loader
     from transforms_lib.loaders.pytorch import detection_loader as detection_loader
     from transforms_lib.loaders.pytorch import image_captions_loader as image_captions_loader
+    from transforms_lib.loaders.pytorch.loader import Loader as Loader
+    from transforms_lib.loaders.pytorch.map_dataset import MapDataset as MapDataset
     from transforms_lib.records import Object as Object
     from transforms_lib.records import Sample as Sample
     from transforms_lib.reports.inspection import inspect as inspect
@@ -82,7 +82,7 @@ if TYPE_CHECKING:
     from transforms_lib.sources.bases.table import Table as Table
     from transforms_lib.sources.catalog import Catalog as Catalog
     from transforms_lib.sources.catalog import Category as Category
-    from transforms_lib.sources.files.part import Part as Part
+    from transforms_lib.sources.files.listing import Part as Part
     from transforms_lib.text.tokenizer import tokenize as tokenize
     from transforms_lib.text.vocabulary import Vocabulary as Vocabulary
 else:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.making import put
 from transforms_lib import storage
-from transforms_lib.storage import Branch, File
+from transforms_lib.storage.base import Branch, File
 from transforms_lib.storage.objects import ObjectStore
 
 ROUNDS = 5

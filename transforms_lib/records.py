@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 Action = Literal["repaired", "dropped_object", "dropped_image"]
 ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the type of a list's items], or a struct's

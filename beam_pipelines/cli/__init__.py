@@ -13,7 +13,13 @@ import click
 from beam_pipelines.cli.common import PIPELINE_OPTIONS, keep_stdout_for_json, print_json, printable
 from transforms_lib.errors import ShardwrightError
 
-_COMMANDS = ("convert", "inspect", "verify", "diff", "export", "predict", "evaluate", "compare", "sample")
+_COMMANDS = {  # and the module of each
+    "convert": "writing",
+    **dict.fromkeys(("inspect", "verify", "diff"), "checking"),
+    "export": "writing",
+    **dict.fromkeys(("predict", "evaluate", "compare"), "models"),
+    "sample": "writing",
+}
 
 
 class _Commands(click.Group):
@@ -21,7 +27,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        module = _COMMANDS.get(cmd_name)
+        return getattr(importlib.import_module(f"{__name__}.{module}"), f"{cmd_name}_command") if module else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)

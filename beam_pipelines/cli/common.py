@@ -1,13 +1,18 @@
-"""What the commands share: flags from declared settings, and output that keeps users' text as text."""
+"""What the commands share: flags from declared settings, a quick start, and output that keeps users' text as text."""
 
+import contextlib
+import importlib
 import json
+import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import click
 
+from beam_pipelines.runtime import progress
 from transforms_lib.settings.options import flag, opposite, options_of
 
 PIPELINE_OPTIONS = "pipeline_options"
@@ -15,6 +20,10 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udff
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 no_wait_option = click.option("--no-wait", is_flag=True, help="On a cluster, return once the job is submitted.")
+# Beam loads a connector for each of these that is installed, which doubles its time. It requires none of them.
+_UNUSED_CLOUDS = ("boto3", "botocore", "google.cloud", "google.auth", "google.api_core", "apitools")
+_UNUSED_LOCALLY = ("pandas", "pyarrow", "bson", *_UNUSED_CLOUDS)
+_UNUSED_BY_INFERENCE = ("apache_beam.ml.inference.model_manager",)  # it loads SciPy
 
 
 class GroupedCommand(click.Command):
@@ -125,3 +134,39 @@ def print_ledger(ledger: Iterable[dict[str, Any]]) -> None:
         say(f"  For example {item['example']}")
         if item["remedy"]:
             say(f"  Remedy: {item['remedy']}")
+
+
+@contextlib.contextmanager
+def starting(pipeline_options: list[str], worker_count: int | None, worker_module: str | None) -> Iterator[None]:
+    """Show progress and, for a plain local run, have the workers load their module while this process loads Beam."""
+    from transforms_lib.parallel import workers
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(progress.shown())
+        if worker_module and not pipeline_options:
+            stack.enter_context(workers.running(worker_count)).warm_up(worker_module)
+        if not pipeline_options:
+            stack.enter_context(_hidden(_UNUSED_BY_INFERENCE))
+        _load_beam(hiding=() if pipeline_options else _UNUSED_LOCALLY)
+        yield
+
+
+def _load_beam(hiding: tuple[str, ...]) -> None:
+    logging.disable(logging.WARNING)  # it warns of the BigQuery client that it lacks
+    try:
+        with _hidden(hiding):
+            importlib.import_module("apache_beam")
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _hidden(modules: tuple[str, ...]) -> Iterator[None]:
+    """Only a command may hide packages: in a user's process, their own pipeline might want them."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -1,22 +1,76 @@
-"""Our own steps take batches of samples, which in a local run only the worker processes ever open.
+"""Steps over batches of samples, which in a local run only the worker processes open, and sums in any order.
+
+Our shuffles take them already packed, since a runner decodes and encodes a value at each step of a shuffle.
 
 A user's pipeline sees single samples. The functions given here live in `transforms_lib`, so no worker loads Beam.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
-from beam_pipelines.stages.sums import Merging
 from transforms_lib.parallel.parcels import changed_batch, each_changed, of_batch, samples_in, total_of, weight_of
-from transforms_lib.records import Sample
+from transforms_lib.records import Sample, checked
 
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(Sample).decode
 KEYED = beam.typehints.KV[int, Any]
+
+
+class SampleCoder(beam.coders.Coder):
+    def encode(self, value: Sample) -> bytes:
+        return pack(checked(value))
+
+    def decode(self, encoded: bytes) -> Sample:
+        return unpack(encoded)
+
+    def to_type_hint(self) -> type:
+        return Sample
+
+
+beam.coders.registry.register_coder(Sample, SampleCoder)
+
+
+@dataclasses.dataclass
+class Summing(beam.CombineFn):
+    """Into a total that has `add`, for an element and any further arguments, and `merge`, for another total."""
+
+    new_total: Callable[[], Any]
+    arguments: tuple[Any, ...] = ()
+
+    def create_accumulator(self) -> Any:
+        return self.new_total()
+
+    def add_input(self, total: Any, element: Any) -> Any:
+        total.add(element, *self.arguments)
+        return total
+
+    def merge_accumulators(self, totals: Any) -> Any:
+        merged = self.new_total()
+        for total in totals:
+            merged.merge(total)
+        return merged
+
+    def extract_output(self, total: Any) -> Any:
+        return total
+
+
+class Merging(Summing):
+    """Of elements that are totals themselves."""
+
+    def add_input(self, total: Any, element: Any) -> Any:
+        total.merge(element)
+        return total
+
+
+def unite(sets: Iterable[Any]) -> Any:
+    return set().union(*sets)
 
 
 def map_samples(change: Callable[..., Sample], *arguments: Any) -> beam.PTransform:

@@ -13,7 +13,7 @@ from beam_pipelines.stages.batches import KEYED, Meet, gather, map_batches
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
-from transforms_lib.conversion.write.trials import Trials
+from transforms_lib.conversion.write.record import Trials
 from transforms_lib.selection import duplicates, hashes, keepers
 from transforms_lib.selection.hashes import Hasher
 from transforms_lib.settings.conversion import Settings

@@ -8,11 +8,10 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batches import BatchSamples, UnbatchSamples
+from beam_pipelines.stages.batches import BatchSamples, Summing, UnbatchSamples
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.reuse import KeepIds
-from beam_pipelines.stages.sums import Summing
 from transforms_lib.conversion.reuse.kept_ids import unknown_digest
 from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan

@@ -13,8 +13,8 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages import coders  # noqa: F401  (registers the coder of Sample)
-from transforms_lib.parallel import batches, workers
+from beam_pipelines.stages import batches  # noqa: F401  (registers the coder of Sample)
+from transforms_lib.parallel import workers
 from transforms_lib.parallel.process import Portable, by_value
 
 
@@ -68,14 +68,14 @@ class _InBatches(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._pool, self._size = workers.current(), 1
-        self._task: batches.Task | None = None
+        self._task: workers.Task | None = None
         self._sent: Portable | None = None
         self._held: list[Held] = []
-        self._under_way: collections.deque[tuple[list[Held], Future[batches.Done]]] = collections.deque()
+        self._under_way: collections.deque[tuple[list[Held], Future[workers.Done]]] = collections.deque()
 
     def process(self, element, _time=beam.DoFn.TimestampParam, *args, **kwargs):  # type: ignore[no-untyped-def]
         # Beam would match annotations with the user's arguments.
-        self._task = self._task or batches.Task(self._fn, args, kwargs, self._flat)
+        self._task = self._task or workers.Task(self._fn, args, kwargs, self._flat)
         self._held.append((element, _time))
         if len(self._held) < self._size:
             return None
@@ -87,7 +87,7 @@ class _InBatches(beam.DoFn):
             self._send(self._task)
         yield from self._collect(leave=0)
 
-    def _send(self, task: batches.Task) -> None:
+    def _send(self, task: workers.Task) -> None:
         self._sent = self._sent or Portable(task)
         held, self._held = self._held, []
         self._under_way.append((held, self._pool.submit(self._sent, by_value([element for element, _ in held]))))

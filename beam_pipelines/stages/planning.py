@@ -9,15 +9,14 @@ from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batches import BatchSamples
+from beam_pipelines.stages.batches import BatchSamples, Merging
 from beam_pipelines.stages.duplicates import SaveHashes
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reuse import FindPreviousShards
-from beam_pipelines.stages.shaping import Shape, is_screened_early
-from beam_pipelines.stages.sums import Merging
+from beam_pipelines.stages.selection import Shape, is_screened_early
 from transforms_lib.conversion.commit.claim import claim_output
 from transforms_lib.conversion.job import Job
-from transforms_lib.conversion.plan import clashes
+from transforms_lib.conversion.plan import layout
 from transforms_lib.conversion.plan.passes import Addressed, Prepared, address, prepare
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey, make_plan
 from transforms_lib.conversion.plan.statistics import DatasetStatistics
@@ -109,9 +108,9 @@ def _shard(key: ShardKey, sent: Iterable[Any]) -> PlannedShard:
     return PlannedShard(*key, list(parcels), sum(weights))
 
 
-def _clashing(_: str, holders: Iterable[clashes.Holder]) -> list[clashes.Holder]:
-    return clashes.yielding(holders)
+def _clashing(_: str, holders: Iterable[layout.Holder]) -> list[layout.Holder]:
+    return layout.yielding(holders)
 
 
-def _with_clashes(plan: Plan, clashing: list[clashes.Holder]) -> Plan:
-    return dataclasses.replace(plan, clashing_ids=clashes.by_split(clashing))
+def _with_clashes(plan: Plan, clashing: list[layout.Holder]) -> Plan:
+    return dataclasses.replace(plan, clashing_ids=layout.by_split(clashing))

@@ -12,7 +12,7 @@ from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.reuse import kept_ids
 from transforms_lib.conversion.reuse.earlier import Earlier
-from transforms_lib.conversion.write.previous import PreviousShards
+from transforms_lib.conversion.write.adoption import PreviousShards
 
 
 @dataclasses.dataclass(eq=False)

@@ -11,10 +11,10 @@ from apache_beam.pvalue import AsSingleton, PBegin
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.batches import unite
 from beam_pipelines.stages.ground_truth import TruthParts
-from beam_pipelines.stages.listing import ListFiles
 from beam_pipelines.stages.parallel import ParallelFlatMap
-from beam_pipelines.stages.sums import unite
+from beam_pipelines.stages.shares import ListFiles
 from transforms_lib import storage
 from transforms_lib.evaluation import output_files
 from transforms_lib.evaluation.output_files import DecodedBatch, ImageNames, InputSizes, OutputFile

@@ -1,20 +1,22 @@
-"""Planned shards to files. All the work on pixels happens here, after the last shuffle."""
+"""Planned shards to files, and their receipts to the manifest. All the work on pixels happens here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsSingleton
+from apache_beam.pvalue import AsList, AsSingleton
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.runtime.locality import is_in_one_process
+from transforms_lib.conversion.commit.manifest import commit, count_repeats, grouped_digests
+from transforms_lib.conversion.commit.summary import Summary, summarise_plan
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard
 from transforms_lib.conversion.reuse.receipts import ShardDone
 from transforms_lib.conversion.write.adoption import find_done
 from transforms_lib.conversion.write.local import write_shards
-from transforms_lib.conversion.write.shard import ShardWriter
+from transforms_lib.conversion.write.shard_writer import ShardWriter
 from transforms_lib.parallel import workers
 
 METRICS = "shardwright"
@@ -73,3 +75,36 @@ def _count(done: ShardDone) -> None:
     }
     for name, value in totals.items():
         Metrics.counter(METRICS, name).inc(value)
+
+
+class Commit(beam.PTransform):
+    """From Written, write the ledger and the manifest. The result holds one element: what `convert` returns."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, written: Any) -> beam.PCollection:
+        shards, plan = written
+        repeated = (
+            shards
+            | "Digests" >> beam.FlatMap(_digests, self._job, AsSingleton(plan))
+            | "GroupDigests" >> beam.GroupByKey()
+            | "FindRepeats" >> beam.MapTuple(_repeats_in)
+        )
+        return plan | "Commit" >> beam.Map(_commit, self._job, AsList(shards), AsList(repeated))
+
+
+def _digests(shard: ShardDone, job: Job, plan: Plan) -> Iterator[tuple[str, tuple[str, str]]]:
+    if plan.folder and len(plan.layouts) > 1:
+        yield from grouped_digests(shard.receipt, plan.folder, job.output)
+
+
+def _repeats_in(_: str, digests: Iterable[tuple[str, str]]) -> int:
+    return count_repeats(digests)
+
+
+def _commit(plan: Plan, job: Job, shards: list[ShardDone], repeated: list[int]) -> Summary:
+    if job.settings.dry_run:
+        return summarise_plan(job, plan, reusable=sum(bool(shard.receipt.files) for shard in shards))
+    return commit(job, plan, shards, sum(repeated))

@@ -13,8 +13,9 @@ from pycocotools import mask as coco_mask
 from scripts.benchmark import checking, growing
 from scripts.benchmark.bench import OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.racing import race
-from transforms_lib.images import masks, runs
+from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.images.masks import map_runs
 
 _LARGE = 4000, 3000
 
@@ -51,7 +52,7 @@ def _timed(way: Callable[[Any, Geometry], str], polygons: list[Any], geometry: G
 
 def _as_runs(polygons: Any, geometry: Geometry) -> str:
     lengths, _ = masks.trace(json.dumps(polygons).encode(), geometry.source)
-    return masks.rle_of(runs.map_runs(lengths, geometry), geometry.canvas)["counts"]
+    return masks.rle_of(map_runs(lengths, geometry), geometry.canvas)["counts"]
 
 
 def _as_pixels(polygons: Any, geometry: Geometry) -> str:

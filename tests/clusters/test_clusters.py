@@ -14,8 +14,8 @@ from apache_beam.runners import create_runner
 from packaging.requirements import Requirement
 
 from beam_pipelines.runtime import clusters, runners
+from beam_pipelines.runtime.clusters import write_wheel
 from beam_pipelines.runtime.outcome import innermost_cause
-from beam_pipelines.runtime.worker_package import write_wheel
 from shardwright import InputError, evaluate
 from tests.making import put
 from transforms_lib import storage

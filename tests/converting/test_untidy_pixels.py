@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from shardwright import InputError, Settings, ShardwrightError
 from tests.making import SIZE, Result, coco, encoded, image_entry, picture
-from transforms_lib.conversion.write.corrections import is_corrected
+from transforms_lib.conversion.write.adoption import is_corrected
 from transforms_lib.dataset.manifest import LedgerLine
 
 COLOR = np.asarray(picture()).astype(np.float64)

@@ -12,7 +12,7 @@ from beam_pipelines import cli
 from shardwright import InputError, ShardwrightError, StorageError
 from tests.making import Result, checksums, encoded, numbered_coco, picture, put
 from transforms_lib import storage
-from transforms_lib.export import job, names, records
+from transforms_lib.export import job, target, write
 from transforms_lib.records import Annotation
 
 TARGETS = ["coco", "voc", "yolo"]
@@ -77,7 +77,7 @@ def test_awkward_names_stay_inside_and_apart(awkward, tmp_path, to):
 @given(st.text(), st.text())
 def test_any_text_gives_one_plain_name(image_id, file_name):
     about = Annotation(image_id, file_name, 1, 1, 1, 1, (1, 1), (0, 0), 1, 1, [], [], [])
-    stem = names.wanted_name("train", about).stem
+    stem = target.wanted_name("train", about).stem
 
     assert 0 < len(stem.encode()) < 220 and stem[0] not in ".-" and stem.split() == [stem]
     assert not set(stem) & set('/\\:*?"<>|@\0')
@@ -93,12 +93,12 @@ def test_any_text_gives_one_plain_name(image_id, file_name):
     ],
 )
 def test_splits_take_the_names_that_tools_look_for(splits, roles):
-    assert names.split_roles(splits) == roles
+    assert target.split_roles(splits) == roles
 
 
 @pytest.mark.parametrize("to", TARGETS)
 def test_a_stopped_export_is_no_dataset_and_can_be_run_again(stored, tmp_path, monkeypatch, to):
-    expected, out, real = export(stored, tmp_path / "whole", to), tmp_path / "out", records._image
+    expected, out, real = export(stored, tmp_path / "whole", to), tmp_path / "out", write._image
     calls = iter(range(4))
 
     def failing(*arguments):
@@ -107,7 +107,7 @@ def test_a_stopped_export_is_no_dataset_and_can_be_run_again(stored, tmp_path, m
         return real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(records, "_image", failing)
+        patch.setattr(write, "_image", failing)
         export(stored, out, to)
     assert list(out.rglob("*.jpg"))
     assert not [*out.glob("data.yaml"), *out.glob("annotations/*.json"), *out.glob("ImageSets")]

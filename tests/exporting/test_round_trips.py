@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 from shardwright import InputError, export
 from tests.making import SIZE, Result, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
-from transforms_lib.export import outlines
+from transforms_lib.export import yolo
 
 POINTS = ["nose", "left_eye", "right_eye"]
 CATEGORIES = [{"id": 3, "name": "person", "keypoints": POINTS}, {"id": 7, "name": "no"}, {"id": 9, "name": "<a&b>: é"}]
@@ -163,7 +163,7 @@ def test_yolo_pose_says_how_keypoints_flip(stored, tmp_path):
 
 @given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=24), elements=st.integers(0, 1)).filter(np.any))
 def test_any_mask_is_one_polygon_of_the_same_pixels(mask):
-    polygon = outlines.joined(outlines.rings_of(mask)).ravel().astype(float).tolist()
+    polygon = yolo.joined(yolo.rings_of(mask)).ravel().astype(float).tolist()
 
     np.testing.assert_array_equal(coco_mask.decode(coco_mask.frPyObjects([polygon], *mask.shape))[..., 0], mask)
 

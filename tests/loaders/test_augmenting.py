@@ -33,7 +33,7 @@ from tests.loaders.painted import HEIGHT, IMAGES, WIDTH, assert_in_step
 from tests.making import annotation, coco, encoded, image_entry, picture
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.loaders.pytorch.decoding import decode_through
+from transforms_lib.loaders.pytorch.images import decode_through
 from transforms_lib.records import Annotation, EncodedRecord
 
 TO_FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]

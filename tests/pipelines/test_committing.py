@@ -9,12 +9,12 @@ import threading
 import filelock
 import pytest
 
-from beam_pipelines.stages import committing
+from beam_pipelines.stages import writing
 from shardwright import ShardwrightError, convert, open_dataset, verify
 from tests.making import Result, checksums, coco, image_entry, numbered_coco, put
 from transforms_lib import storage
 from transforms_lib.conversion.commit import manifest, swap
-from transforms_lib.conversion.write import shard as writing
+from transforms_lib.conversion.write import shard_writer
 from transforms_lib.storage.local import LocalStore
 
 OLD = {"shards": 2, "format": "tfrecord", "workers": 1}
@@ -52,7 +52,7 @@ def halted(monkeypatch, *arguments, **settings):
     """Run a conversion up to its commit, and give what that would be called with."""
     calls = []
     with monkeypatch.context() as patch:
-        patch.setattr(committing, "commit", lambda *given: calls.append(given) or {})
+        patch.setattr(writing, "commit", lambda *given: calls.append(given) or {})
         convert(*arguments, **settings)
     return calls[0]
 
@@ -187,9 +187,9 @@ def test_a_file_system_needs_neither_locks_nor_syncing(source, out, monkeypatch,
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (writing, "render_chunk"),
-        (writing.ShardWriter, "issue"),
-        (committing, "grouped_digests"),
+        (shard_writer, "render_chunk"),
+        (shard_writer.ShardWriter, "issue"),
+        (writing, "grouped_digests"),
         (manifest, "_manifest"),
         (swap, "_record"),
         (swap, "tidy"),

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from shardwright import evaluate
 from tests.browser import browser, browser_page  # noqa: F401
 from tests.detection.cases import judged, run_pycocotools
-from transforms_lib.reports.evaluation import pictures
+from transforms_lib.reports import score_pictures
 
 NAMES = ["<script>alert(1)</script>", 'it\'s "x"', "../x", "[bold]", "</text><img src=x onerror=alert(1)>"]
 
@@ -104,7 +104,7 @@ def test_names_stay_text_and_boxes_lie_where_they_should(browser_page, tmp_path,
     (tmp_path / "truth.json").write_text(json.dumps(document))
     results = [objects[0] | {"score": 0.8}, objects[4] | {"score": 0.9, "category_id": 2}]
     (tmp_path / "<b>.json").write_text(json.dumps(results))
-    monkeypatch.setattr(pictures, "MOST_BOXES", 4)
+    monkeypatch.setattr(score_pictures, "MOST_BOXES", 4)
     evaluate(tmp_path / "<b>.json", truth=tmp_path / "truth.json", out=tmp_path / "out", workers=1)
     page.goto((tmp_path / "out/report.html").as_uri())
 

@@ -9,7 +9,7 @@ from shardwright import InputError, ShardwrightError, StorageError, convert, ope
 from tests.making import Result, numbered_coco, shard_checksums
 from tests.stores import PAGE
 from transforms_lib import storage
-from transforms_lib.conversion.write import shard
+from transforms_lib.conversion.write import shard_writer
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 2, "workers": 1}
 
@@ -94,7 +94,7 @@ def test_again_reuse_and_overwrite_move_no_pixels(uploaded, bucket, proxy):
 def test_two_runs_cannot_mix(source, bucket, monkeypatch):
     """The first is held just before its first shard, while a second is refused and a third takes over."""
     held, released, failures = threading.Event(), threading.Event(), []
-    finish = shard.ShardWriter.finish
+    finish = shard_writer.ShardWriter.finish
 
     def waiting(writer, *arguments):
         if writer.job.settings.seed == 1:
@@ -107,7 +107,7 @@ def test_two_runs_cannot_mix(source, bucket, monkeypatch):
             convert(source, bucket, seed=1, **SETTINGS)
         failures.append(str(caught.value))
 
-    monkeypatch.setattr(shard.ShardWriter, "finish", waiting)
+    monkeypatch.setattr(shard_writer.ShardWriter, "finish", waiting)
     first = threading.Thread(target=first_run)
     first.start()
     try:

@@ -11,7 +11,7 @@ from shardwright import convert
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, numbered_coco, put, voc, voc_xml
 from transforms_lib import storage
 from transforms_lib.conversion.plan import sizes
-from transforms_lib.conversion.write import shard as writing
+from transforms_lib.conversion.write import shard_writer
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def disturbed(monkeypatch, tmp_path):
     """A conversion during which these files are away, or with `cut` half written. Then they are as they were."""
 
     def run(source, files, cut=False, **settings):
-        finish, away = writing.ShardWriter.finish, tmp_path / "away"
+        finish, away = shard_writer.ShardWriter.finish, tmp_path / "away"
         away.mkdir()
 
         def late(*given):
@@ -30,7 +30,7 @@ def disturbed(monkeypatch, tmp_path):
             return finish(*given)
 
         with monkeypatch.context() as patch:
-            patch.setattr(writing.ShardWriter, "finish", late)
+            patch.setattr(shard_writer.ShardWriter, "finish", late)
             result = Result(source, **settings)
         for file in files:
             os.replace(away / file.name, file)

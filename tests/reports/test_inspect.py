@@ -2,8 +2,8 @@
 
 import json
 import shutil
-import statistics
 from collections import Counter
+from statistics import median_low
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from beam_pipelines.cli import run
 from shardwright import inspect
 from tests import making
 from transforms_lib import storage
-from transforms_lib.reports.inspection import sampling
+from transforms_lib.reports.inspection import statistics
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]"]
 SPLIT = "val2017"
@@ -35,7 +35,7 @@ def test_classes_and_box_sizes_are_those_of_the_annotations(summary, data):
     assert counts == {item["name"]: len(truth.getAnnIds(catIds=label)) for label, item in truth.cats.items()}
     sizes = np.sqrt([item["bbox"][2] * item["bbox"][3] for item in truth.anns.values()])
     small, medium, large = np.histogram(sizes, [0, 32, 96, np.inf])[0]
-    spread = {"min": int(min(sizes)), "median": int(statistics.median_low(sizes)), "max": int(max(sizes))}
+    spread = {"min": int(min(sizes)), "median": int(median_low(sizes)), "max": int(max(sizes))}
     expected = {"count": 624, **spread, "small": small, "medium": medium, "large": large}
     assert summary["splits"][SPLIT]["box_sizes"] == expected
     assert summary["basis"] == {"records": "exact", "pixels": "exact"}
@@ -46,7 +46,7 @@ def test_caption_lengths_count_nltks_tokens(summary, data):
 
     captions = COCO(data / f"coco/annotations/captions_{SPLIT}.json").anns.values()
     lengths = [len(NLTKWordTokenizer().tokenize(item["caption"].lower())) for item in captions]
-    expected = {"count": 395, "min": min(lengths), "median": statistics.median_low(lengths), "max": max(lengths)}
+    expected = {"count": 395, "min": min(lengths), "median": median_low(lengths), "max": max(lengths)}
     assert summary["splits"][SPLIT]["caption_lengths"] == expected
 
 
@@ -98,7 +98,7 @@ def test_it_names_repeats_across_splits_and_classes_that_a_split_lacks(folders):
 
 
 def test_a_sample_makes_no_claim_that_a_split_lacks_a_class(folders, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_RECORDS", 2)
+    monkeypatch.setattr(statistics, "MOST_RECORDS", 2)
     summary = inspect(folders)
     assert len(summary["warnings"]) == len(summary["repeats"]) == 1
 
@@ -106,8 +106,8 @@ def test_a_sample_makes_no_claim_that_a_split_lacks_a_class(folders, monkeypatch
 def test_a_large_split_is_sampled_from_every_shard_and_says_so(converted, tmp_path, monkeypatch):
     large = {"resize": "stretch", "size": 200, "encoding": "raw"}  # beside the blocks that reads are checked in
     folder = converted(making.numbered_coco(tmp_path, 300), shards=4, format="webdataset", **large)
-    monkeypatch.setattr(sampling, "MOST_RECORDS", 60)
-    monkeypatch.setattr(sampling, "MOST_DECODED", 7)
+    monkeypatch.setattr(statistics, "MOST_RECORDS", 60)
+    monkeypatch.setattr(statistics, "MOST_DECODED", 7)
     fetched, read = Counter(), storage.read
 
     def counting_read(path, *span):
@@ -127,7 +127,7 @@ def test_a_large_split_is_sampled_from_every_shard_and_says_so(converted, tmp_pa
     assert shares == pytest.approx([0.2] * 4, abs=0.06)
     whole = inspect(folder, read_all=True)
     assert whole["basis"] == {"records": "exact", "pixels": "exact"} and whole["classes"][0]["counts"] == {"train": 300}
-    monkeypatch.setattr(sampling, "MOST_BYTES", 1)
+    monkeypatch.setattr(statistics, "MOST_BYTES", 1)
     assert inspect(folder)["splits"]["train"]["records_sampled"] == 50
 
 

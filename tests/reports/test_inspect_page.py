@@ -14,8 +14,8 @@ from pycocotools.coco import COCO
 from shardwright import inspect
 from tests import making
 from tests.browser import browser, browser_page  # noqa: F401
-from transforms_lib.dataset import ledger
-from transforms_lib.reports.inspection import sampling
+from transforms_lib.dataset import manifest
+from transforms_lib.reports.inspection import statistics
 
 NAMES = ["<script>", 'it\'s "x"', "../x", "[bold]", "</title></svg><img src=x onerror=alert(1)>"]
 
@@ -201,7 +201,7 @@ def test_a_long_ledger_is_cut_by_reason_and_filters(show, converted, tmp_path, m
     empty = making.annotation(2, id=500, bbox=[5, 5, 0, 0])
     source = making.coco(tmp_path / "source", list(map(making.image_entry, (1, 2, 3))), [*clipped, empty])
     (source / "3.jpg").unlink()
-    monkeypatch.setattr(ledger, "_BLOCK", 1000)
+    monkeypatch.setattr(manifest, "_BLOCK", 1000)
     page = show(converted(source, max_dropped="100%"))
 
     assert "box_clipped\trepaired\t500" in page.locator("#reasons").inner_text()
@@ -218,8 +218,8 @@ def test_a_long_ledger_is_cut_by_reason_and_filters(show, converted, tmp_path, m
 
 
 def test_each_section_says_whether_it_is_from_a_sample(show, converted, sample, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_RECORDS", 10)
-    monkeypatch.setattr(sampling, "MOST_DECODED", 2)
+    monkeypatch.setattr(statistics, "MOST_RECORDS", 10)
+    monkeypatch.setattr(statistics, "MOST_DECODED", 2)
     page = show(converted(sample, masks=True))
     bases = page.locator("section").evaluate_all(
         "all => all.map(one => [one.id, one.querySelector('.basis').innerText])"

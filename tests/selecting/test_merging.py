@@ -19,8 +19,8 @@ from tests.making import (
     voc_object,
     voc_xml,
 )
+from transforms_lib.selection.class_names import near_matches
 from transforms_lib.selection.merge import name_sources
-from transforms_lib.selection.names import near_matches
 from transforms_lib.sources.splits import meaning_of
 
 

@@ -13,8 +13,8 @@ from shardwright import InputError, Object, Sample, open_dataset
 from tests.converting.samples import ledger_of, sample_of, write
 from tests.making import checksums
 from transforms_lib.conversion.fields import FieldKinds
-from transforms_lib.dataset.field_types import restore_fields, store_fields
 from transforms_lib.dataset.manifest import Contents
+from transforms_lib.dataset.schema import restore_fields, store_fields
 from transforms_lib.settings.conversion import FORMATS
 
 ODD = "a/b.c é 猫"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shardwright import InputError, convert, open_dataset
 from tests.making import annotation, coco, image_entry, put
-from transforms_lib.dataset import checksums
+from transforms_lib.dataset import snapshot
 from transforms_lib.settings.conversion import FORMATS
 
 SETTINGS = {"format": list(FORMATS), "shards": 3, "workers": 1}
@@ -38,7 +38,7 @@ def out(versions, tmp_path):
 
 def forget_checksums(path):
     """As a dataset of format 1's first release is, or a copy without the state folder."""
-    shutil.rmtree(path / checksums.CHECKSUMS)
+    shutil.rmtree(path / snapshot.CHECKSUMS)
 
 
 def flip(path, position):
@@ -47,16 +47,16 @@ def flip(path, position):
     path.write_bytes(content)
 
 
-@given(st.integers(0, 5 * checksums.BLOCK), st.lists(st.integers(0, 5).map(lambda n: n * 8192) | st.integers(0, 90000)))
+@given(st.integers(0, 5 * snapshot.BLOCK), st.lists(st.integers(0, 5).map(lambda n: n * 8192) | st.integers(0, 90000)))
 def test_the_sums_do_not_depend_on_the_pieces(size, cuts):
-    data, sums = np.random.default_rng(size).bytes(size), checksums.BlockSums()
+    data, sums = np.random.default_rng(size).bytes(size), snapshot.BlockSums()
     for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), size], strict=True):
         sums.update(data[start:end])
-    assert sums.to_bytes()[:-4] == checksums.block_sums(data)
+    assert sums.to_bytes()[:-4] == snapshot.block_sums(data)
 
 
 def test_a_sum_is_crc32c():
-    assert checksums.block_sums(b"123456789").hex() == "e3069283"  # its check value in RFC 3720's polynomial
+    assert snapshot.block_sums(b"123456789").hex() == "e3069283"  # its check value in RFC 3720's polynomial
 
 
 @each_format
@@ -93,7 +93,7 @@ def test_the_small_files_are_checked(out, name):
 
 
 def test_damaged_checksums_cost_no_record(out):
-    for path in (out / checksums.CHECKSUMS).iterdir():
+    for path in (out / snapshot.CHECKSUMS).iterdir():
         flip(path, 0)
     assert len(list(open_dataset(out))) == 12
 

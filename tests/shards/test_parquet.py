@@ -15,8 +15,8 @@ from shardwright import InputError, convert, inspect, open_dataset, verify
 from tests.converting.samples import sample_of, write
 from tests.making import checksums, encoded, picture, put, shard_checksums
 from transforms_lib import storage
-from transforms_lib.dataset.checksums import BLOCK
 from transforms_lib.dataset.formats import parquet
+from transforms_lib.dataset.snapshot import BLOCK
 from transforms_lib.settings.conversion import FORMATS
 
 SETTINGS = {"format": list(FORMATS), "masks": True, "shards": 2}

@@ -12,12 +12,12 @@ import pytest
 from shardwright import InputError, tokenize
 from tests.making import Result, encoded, put
 from transforms_lib.conversion.plan.layout import SplitLayout
-from transforms_lib.storage import streams
+from transforms_lib.storage import base
 
 
 @pytest.fixture(autouse=True)
 def low_limit(monkeypatch):
-    monkeypatch.setattr(streams, "ANY_RATIO_BYTES", 4 << 20)
+    monkeypatch.setattr(base, "ANY_RATIO_BYTES", 4 << 20)
 
 
 @pytest.mark.parametrize("holds_images", [False, True])

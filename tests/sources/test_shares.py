@@ -12,7 +12,7 @@ from shardwright import Catalog, InputError, ReadSamples, Settings, Sidecar
 from tests.making import annotation, coco, image_entry, put, voc_xml
 from tests.sources.tangles import tangle
 from transforms_lib.sources import reading, shares
-from transforms_lib.sources.files import part
+from transforms_lib.sources.files import listing
 from transforms_lib.sources.files.listing import Origin
 
 collected = []
@@ -51,7 +51,7 @@ def readable_tangle(seed, folder):
 def test_shares_give_what_the_whole_gives(tmp_path, monkeypatch, as_on_a_cluster, seed):
     source, settings, whole = readable_tangle(seed, tmp_path)
     as_on_a_cluster()
-    monkeypatch.setattr(part, "PIECE_BYTES", 10)
+    monkeypatch.setattr(listing, "PIECE_BYTES", 10)
     assert encoded(read_in_shares(source, settings)) == encoded(whole)
 
 
@@ -98,7 +98,7 @@ def test_no_step_is_handed_much_of_a_large_source(tmp_path, monkeypatch, make):
     make(tmp_path, count)
     monkeypatch.setattr(shares, "FILES_A_BATCH", 100)
     monkeypatch.setattr(reading, "FILES_A_SHARE", 100)
-    monkeypatch.setattr(part, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(listing, "PIECE_BYTES", 1000)
     listings, join, find, read = Origin.listings, reading.Reading.join, reading.Reading.find, Sidecar.read
 
     def counting_listings(origin, files, *rest):

@@ -26,7 +26,7 @@ from tests.sources.tabled import (
 from tests.sources.test_table_properties import with_a_value_replaced
 from transforms_lib.conversion.repairs import screen
 from transforms_lib.images import masks
-from transforms_lib.sources.parsers.regions import painted
+from transforms_lib.sources.parsers.shapes import painted
 
 BOX = '<box label="cat" xtl="17" ytl="19" xbr="47" ybr="29" {}/>'
 STROKE = np.pad(np.ones((10, 64), int), ((20, HEIGHT - 30), (10, WIDTH - 74)))

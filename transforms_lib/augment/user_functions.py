@@ -1,19 +1,148 @@
-"""A user's own functions as transforms. What they return is checked, since a label left behind spoils a model."""
+"""A user's own functions as transforms. Each is watched, since a label that it leaves behind would spoil a model.
 
+A glance at what it returned clears most calls. Where that leaves doubt, the function is run again with the same
+random draws, on the image with a patch painted in two ways, to see where the difference comes out.
+"""
+
+import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from transforms_lib.augment import targets
-from transforms_lib.augment.base import Transform, size_of
+from transforms_lib.augment.base import Transform, channels_last, size_of
 from transforms_lib.augment.targets import Target
-from transforms_lib.augment.watching import Watch, looks_moved
+from transforms_lib.images.geometry import Size
 
+States = tuple[Any, Any, Any]
+Box = tuple[int, int, int, int]
+Trial = Callable[[Any, Box], Any]  # from a painted image and its patch to the function's image, or None
+
+_GLANCE = 48  # samples along a side
+_ALIKE = 0.99  # correlation
+_TRIALS = 48  # after which a function that has never moved anything is trusted
+_SMALLEST_SIDE = 16
+_PATCHES = (2, 1), (5, 4)  # in eighths of the sides: on no axis of symmetry. All must move.
 _REMEDY = "Use the transforms of shardwright, torchvision's v2 or albumentations, or a function of (image, target)."
+
+
+def states() -> States:
+    torch = sys.modules.get("torch")
+    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+
+
+def restore(saved: States) -> None:
+    random.setstate(saved[0])
+    np.random.set_state(saved[1])
+    if saved[2] is not None:
+        sys.modules["torch"].set_rng_state(saved[2])
+
+
+@contextmanager
+def borrowed() -> Iterator[None]:
+    """Whatever is drawn within, they are handed back as they were."""
+    saved = states()
+    try:
+        yield
+    finally:
+        restore(saved)
+
+
+@contextmanager
+def seeded(entropy: tuple[int, ...]) -> Iterator[None]:
+    with borrowed():
+        seeds = np.random.SeedSequence(entropy).generate_state(3).tolist()
+        random.seed(seeds[0])
+        np.random.seed(seeds[1])
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seeds[2])
+        yield
+
+
+class Before(NamedTuple):
+    image: Any
+    size: Size
+    glance: np.ndarray
+    draws: States | None  # None once the function is trusted
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._trials_left = _TRIALS
+
+    def before(self, image: Any) -> Before:
+        return Before(image, size_of(image), _glance(image), states() if self._trials_left else None)
+
+    def sees_move(self, before: Before, after: Any, trial: Trial) -> bool:
+        if before.draws is None or min(before.size) < _SMALLEST_SIDE or not looks_moved(before, after):
+            return False
+        self._trials_left -= 1
+        with borrowed(), contextlib.suppress(Exception):  # a function may refuse what it was not made for
+            return all(_moves(before, before.draws, trial, corner) for corner in _PATCHES)
+        return False
+
+
+def _moves(before: Before, draws: States, trial: Trial, corner: tuple[int, int]) -> bool:
+    x, y = corner
+    patch, results = _eighths(before.size, x, y, 1), []
+    # On a plain surround, a filter spreads the patch evenly whatever the image shows.
+    plain = _painted(before.image, _eighths(before.size, x - 1, y - 1, 3), 0)
+    for level in (0, 0, 0.47):  # the second call tells a function that has a generator of its own
+        restore(draws)
+        results.append(_grey(trial(_painted(plain, patch, level), patch)))
+    return np.array_equal(results[0], results[1]) and _lies_elsewhere(np.abs(results[2] - results[0]), patch)
+
+
+def _eighths(size: Size, x: int, y: int, side: int) -> Box:
+    return size[0] * x // 8, size[1] * y // 8, size[0] * (x + side) // 8, size[1] * (y + side) // 8
+
+
+def looks_moved(before: Before, after: Any) -> bool:
+    one, other = before.glance, _glance(after)
+    return abs(one @ other) < _ALIKE * np.sqrt((one @ one) * (other @ other))
+
+
+def _glance(image: Any) -> np.ndarray:
+    if isinstance(image, Image.Image):
+        samples = _grey(image.resize((_GLANCE, _GLANCE), Image.Resampling.NEAREST))
+    else:
+        columns, rows = (((np.arange(_GLANCE) + 0.5) * side / _GLANCE).astype(int) for side in size_of(image))
+        samples = np.atleast_3d(channels_last(image)[np.ix_(rows, columns)]).mean(axis=2, dtype=float)
+    return samples.ravel() - samples.mean()
+
+
+def _grey(image: Any) -> np.ndarray:
+    return np.atleast_3d(channels_last(image)).mean(axis=2, dtype=float)
+
+
+def _painted(image: Any, patch: Box, level: float) -> Any:
+    """Not white, which solarising would turn black."""
+    painted, (left, top, right, bottom) = copy.deepcopy(image), patch
+    if isinstance(image, Image.Image):
+        painted.paste((round(level * 255),) * len(image.getbands()), patch)
+    else:
+        pixels = channels_last(painted)
+        pixels[top:bottom, left:right] = level if pixels.dtype.kind == "f" else round(level * 255)
+    return painted
+
+
+def _lies_elsewhere(difference: np.ndarray, patch: Box) -> bool:
+    """A blur spreads the patch evenly, an eraser hides part of it, and a new contrast shows all over the image."""
+    left, top, right, bottom = patch
+    rows, columns = np.nonzero(difference > difference.max() / 2)
+    if not len(rows) or (np.ptp(rows) + 1) * (np.ptp(columns) + 1) > difference.size / 6:
+        return False
+    outside = (columns < left - 1) | (columns > right) | (rows < top - 1) | (rows > bottom)
+    shift = np.hypot(columns.mean() - (left + right - 1) / 2, rows.mean() - (top + bottom - 1) / 2)
+    return outside.mean() > 0.15 and shift > 1.5 and len(rows) > (right - left) * (bottom - top) / 8
 
 
 class _Function(Transform):

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from transforms_lib.dataset.field_types import JSON, item_type, list_of
 from transforms_lib.dataset.manifest import Contents
+from transforms_lib.dataset.schema import JSON, item_type, list_of
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Sample, builtin
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.conversion.repairs import screen
-from transforms_lib.conversion.reuse.earlier import Earlier, lasting_sides
-from transforms_lib.conversion.reuse.parents import find_reused
+from transforms_lib.conversion.reuse.earlier import Earlier, find_reused, lasting_sides
 from transforms_lib.conversion.step import Step, StepFunction
 from transforms_lib.dataset.manifest import VOCABULARY, Decisions, Manifest, find_manifest
 from transforms_lib.errors import InputError

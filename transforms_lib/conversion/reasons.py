@@ -1,8 +1,10 @@
-"""Every reason that the ledger gives, and what a user can do about it."""
+"""Every reason that the ledger gives, what a user can do about it, and which drops are tried again."""
 
 from collections.abc import Iterable
 
-from transforms_lib.dataset.manifest import ReasonCount
+from transforms_lib import storage
+from transforms_lib.dataset.manifest import LedgerLine, ReasonCount
+from transforms_lib.records import Sample
 from transforms_lib.selection.filters import FILTERED
 
 REMEDIES = {
@@ -66,6 +68,7 @@ REMEDIES = {
 }
 # The drops that `max_dropped` does not count.
 ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen", "box_too_small", "cropped_away", "ignore_region", "low_score"}
+MISSING = "missing_image"
 
 
 def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:
@@ -76,3 +79,24 @@ def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:
         total.count += item.count
         total.example = min(total.example, item.example)
     return sorted(merged.values(), key=lambda item: (-item.count, item.action, item.reason))
+
+
+def was_listed(file: storage.File | None) -> bool:
+    """A link to nothing has no stamp."""
+    return bool(file and file.stamp)
+
+
+def changed_file(sample: Sample) -> str | None:
+    """One of the sample's files that no longer has the length that it was listed with."""
+    for file in (sample.image, sample.class_mask):
+        if file and file.stamp and file == storage.File(file.path, file.size, file.stamp):  # and not a part of one
+            now = storage.stat(file.path)
+            if now is None or now.size != file.size:
+                return "image" if file is sample.image else "class mask"
+    return None
+
+
+def has_vanished(samples: Iterable[Sample], ledger: Iterable[LedgerLine]) -> bool:
+    """Whether a shard's ledger misses an image that this run has listed."""
+    missing = {line.id for line in ledger if line.reason == MISSING}
+    return any(sample.id in missing and not sample.dropped and was_listed(sample.image) for sample in samples)

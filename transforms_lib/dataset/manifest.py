@@ -1,6 +1,6 @@
 """manifest.json, whose presence means that a dataset is whole, and the small files that it names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -18,6 +18,7 @@ MANIFEST = "manifest.json"
 LEDGER = "ledger.jsonl"
 VOCABULARY = Vocabulary.file_name
 KEPT_IDS = "ids/kept.json"
+_BLOCK = 4 << 20
 
 
 class ClassInfo(msgspec.Struct, frozen=True):
@@ -248,3 +249,21 @@ def read_manifest_file(path: str) -> Manifest:
         return msgspec.json.decode(content, type=Manifest)
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged, or is not shardwright's ({error}). Check the path.") from None
+
+
+_DECODER = msgspec.json.Decoder(LedgerLine)
+
+
+def read_ledger(folder: str, reasons: Collection[str]) -> Iterator[LedgerLine]:
+    """The lines with these reasons. The caller may take reasons out as it reads, and reading ends with the last."""
+    path, rest = storage.join(folder, LEDGER), b""
+    try:
+        for block in storage.blocks(path, _BLOCK) if reasons else ():
+            lines, _, rest = (rest + block).rpartition(b"\n")
+            # Searching the bytes is far quicker than parsing them, and a long ledger is mostly one reason.
+            if any(f'"{reason}"'.encode() in lines for reason in reasons):
+                yield from (line for line in _DECODER.decode_lines(lines) if line.reason in reasons)
+            if not reasons:
+                return
+    except (FileNotFoundError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}). Run `shardwright verify`.") from None

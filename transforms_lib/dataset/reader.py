@@ -4,23 +4,26 @@ import bisect
 import hashlib
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from transforms_lib import storage
-from transforms_lib.dataset.field_types import restore_fields
 from transforms_lib.dataset.formats.base import Format, Reader, damaged
 from transforms_lib.dataset.manifest import ShardIds
 from transforms_lib.dataset.record import Record
+from transforms_lib.dataset.schema import restore_fields
 from transforms_lib.dataset.snapshot import CheckedShard, Snapshot
-from transforms_lib.errors import InputError
-from transforms_lib.settings.conversion import FORMATS
+from transforms_lib.errors import InputError, TooManyDroppedError
+from transforms_lib.settings.conversion import FORMATS, Settings
+from transforms_lib.sources.catalog import some_of
 from transforms_lib.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from transforms_lib.dataset.record import Record
 
 
 def open_dataset(
@@ -170,3 +173,31 @@ def _choose(what: str, wanted: str | None, present: list[str], path: str) -> str
         problem = f"has several {what}s" if wanted is None else f"has no {what} {wanted!r}"
         raise InputError(f"{path} {problem}. Choose one of: {', '.join(present)}.")
     return wanted
+
+
+class Unreadable(NamedTuple):
+    id: str
+    cause: str
+
+
+def read_past_damage(dataset: "Dataset", positions: range) -> Iterator["Record | Unreadable"]:
+    done = 0
+    try:
+        for record in dataset.read(positions):
+            done += 1
+            yield record
+    except InputError as error:
+        if len(positions) == 1 and not done:
+            yield Unreadable(dataset.ids.id[positions[0]], str(error))
+        else:
+            yield from (item for at in positions[done:] for item in read_past_damage(dataset, range(at, at + 1)))
+
+
+def warn_of_unreadable(unreadable: Collection[Unreadable], images: int, max_dropped: str | None) -> list[str]:
+    if not unreadable:
+        return []
+    first, ids = min(unreadable), some_of(sorted(item.id for item in unreadable), 10)
+    problem = f"{len(unreadable):,} images can't be read: {ids}. Of {first.id}: {first.cause.rstrip('.')}."
+    if len(unreadable) == images or len(unreadable) > Settings(max_dropped=max_dropped).drops_allowed(images):
+        raise TooManyDroppedError(f"{problem} Convert the dataset again, or raise --max-dropped.")
+    return [f"{problem} They are left out."]

@@ -1,11 +1,88 @@
-"""The Arrow types of a dataset's records, from the declarations in `records.py` and the user's own fields."""
+"""The types of a dataset's records and of the user's own fields, and the order in which they are stored.
+
+A type is bool, int, float or str, a list of one of those such as `list[int]`, or json, which is stored as text.
+
+Whatever is not named here follows the rest, in the order of its declaration.
+"""
 
 import typing
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-from transforms_lib.dataset.field_types import arrow_type
+import msgspec
+
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.records import Annotation, ArrowType, Stored, StoredObject
+
+JSON = "json"
+_ARROW_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "str": "string", JSON: "string"}
+_NUMBERS = {"int": int, "float": float}
+T = TypeVar("T")
+
+
+def list_of(kind: str) -> str:
+    return f"list[{kind}]"
+
+
+def item_type(kind: str) -> str:
+    """That of a list's items; any other type is its own."""
+    return kind.removeprefix("list[").removesuffix("]")
+
+
+def arrow_type(kind: str) -> ArrowType:
+    return _ARROW_TYPES.get(kind) or [_ARROW_TYPES[item_type(kind)]]
+
+
+def store_fields(annotation: Annotation, contents: Contents) -> None:
+    """Give the image and each object exactly the dataset's fields, in its types, with None for those they lack."""
+    annotation.fields = _stored(annotation.fields, contents.fields)
+    for item in annotation.objects:
+        if item.fields or contents.object_fields:
+            item.fields = _stored(item.fields, contents.object_fields)
+
+
+def _stored(values: dict[str, Any], types: Any) -> dict[str, Any]:
+    return {name: _stored_value(values.get(name), kind) for name, kind in (types or {}).items()}
+
+
+def _stored_value(value: Any, kind: str) -> Any:
+    if value is not None and kind == JSON:
+        return msgspec.json.encode(value, order="deterministic").decode()
+    if value is not None and (number := _NUMBERS.get(item_type(kind))):
+        return list(map(number, value)) if isinstance(value, list) else number(value)
+    return value
+
+
+def restore_fields(annotation: Annotation, contents: Contents) -> None:
+    """Parse the fields that are stored as JSON."""
+    for types, owners in ((contents.fields, [annotation]), (contents.object_fields, annotation.objects)):
+        for name, kind in (types or {}).items():
+            for owner in owners if kind == JSON else ():
+                owner.fields[name] = msgspec.json.decode(owner.fields[name] or "null")
+
+
+def _keys(prefix: str, names: str) -> list[str]:
+    return [prefix + name for name in names.split()]
+
+
+def _features(of_objects: str) -> list[str]:
+    return [
+        *_keys("image/", "encoded format filename key/sha256 id source_id height width source_width source_height"),
+        *_keys("image/", "content_width content_height scale offset"),
+        *_keys("image/object/bbox/", "xmin ymin xmax ymax"),
+        *_keys("image/object/", f"{of_objects} class/text view mask"),
+        *_keys("image/object/keypoint/", "x y visibility num"),
+        *_keys("image/", "caption caption/tokens caption/lengths class/label class/text segmentation/class/encoded"),
+    ]
+
+
+IN_EXAMPLE = _features("is_crowd difficult truncated area class/label")
+IN_TFDS = _features("area class/label is_crowd difficult truncated")
+IN_WEBDATASET_CARD = ["id", "file_name", "scale", "offset"]
+
+
+def in_order(items: dict[str, T], order: Sequence[str]) -> dict[str, T]:
+    return {key: items[key] for key in order if key in items} | items
 
 
 def _declared(struct: type) -> dict[str, Stored]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from transforms_lib.detection.coding import pairwise_iou
+from transforms_lib.detection.predictions import pairwise_iou
 
 BLOCK = 128  # candidates compared at once, which keeps the cost linear in their number
 

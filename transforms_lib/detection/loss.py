@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.utils.rnn import pad_sequence
 
-from transforms_lib.detection.coding import BoxCoding, Size, corners, pairwise_iou
+from transforms_lib.detection.predictions import BoxCoding, Size, corners, pairwise_iou
 
 
 class YoloLoss(NamedTuple):

@@ -9,8 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from transforms_lib.detection.coding import BoxCoding, Size, grid_table, unchanged
-from transforms_lib.detection.predictions import Predictions
+from transforms_lib.detection.predictions import BoxCoding, Predictions, Size, grid_table, unchanged
 from transforms_lib.detection.yolo_layer import YoloHead
 
 _YOLOX_STRIDES = (8, 16, 32)

@@ -15,10 +15,9 @@ import torch
 from torch import Tensor
 
 from transforms_lib.detection import greedy
-from transforms_lib.detection.coding import Size
 from transforms_lib.detection.greedy import Rules
 from transforms_lib.detection.models import DecodedModel, Model
-from transforms_lib.detection.predictions import Predictions
+from transforms_lib.detection.predictions import Predictions, Size
 from transforms_lib.detection.yolo_layer import as_size
 
 _FIRST_CANDIDATES_PER_SURVIVOR = 3

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from transforms_lib.detection.coding import Size
 from transforms_lib.detection.models import shapes_of
-from transforms_lib.detection.predictions import Predictions
+from transforms_lib.detection.predictions import Predictions, Size
 
 
 @dataclasses.dataclass(frozen=True)

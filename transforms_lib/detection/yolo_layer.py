@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transforms_lib.detection.coding import BoxCoding, Size, doubled_sigmoid_squared, grid_table
 from transforms_lib.detection.loss import YoloLoss, darknet_loss
+from transforms_lib.detection.predictions import BoxCoding, Size, doubled_sigmoid_squared, grid_table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from transforms_lib.detection.models import AnchorModel, DecodedModel, Model, Yo
 from transforms_lib.detection.nms_free import DetrModel, EndToEndModel, RtDetrModel, ends_in_classes, logits_and_boxes
 from transforms_lib.detection.yolo_layer import YoloHead
 from transforms_lib.errors import InputError
-from transforms_lib.prediction.coco_classes import COCO_IDS
+from transforms_lib.prediction.classes import COCO_IDS
 from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings
 
 _MOST_CLASSES = 100_000  # where only a column of class numbers says how many there are

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from transforms_lib.dataset.reader import Unreadable, warn_of_unreadable
 from transforms_lib.detection import grids
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.output_files import DecodedBatch, find_images, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.prediction.postprocess import RawDetections, RunEvidence, in_order, padded_fits, usual_fits
 from transforms_lib.prediction.protocols import protocol_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib.evaluation.metrics.matching import best_of_each_image, outcomes
-from transforms_lib.evaluation.metrics.voc import score_voc
+from transforms_lib.evaluation.metrics.ranking import score_voc
 from transforms_lib.evaluation.tables import Detections, Truth
 from transforms_lib.prediction.classes import NO_CLASS
 from transforms_lib.prediction.postprocess import RawDetections

@@ -9,13 +9,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from transforms_lib.conversion.placing import TOO_SMALL, place_objects
-from transforms_lib.conversion.repairs import screen
-from transforms_lib.dataset.ledger import read_ledger
-from transforms_lib.dataset.manifest import Contents, LedgerLine
+from transforms_lib.conversion.repairs import TOO_SMALL, place_objects, screen
+from transforms_lib.dataset.manifest import Contents, LedgerLine, read_ledger
+from transforms_lib.dataset.reader import Unreadable, read_past_damage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
-from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject

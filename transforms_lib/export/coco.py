@@ -8,8 +8,7 @@ import msgspec
 
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
-from transforms_lib.export.names import Name
-from transforms_lib.export.target import Entry, Indexes, Lines, Target
+from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 

@@ -1,10 +1,13 @@
-"""One export: what is read, where it goes, and the pieces into which the work is cut."""
+"""One export: what is read, who may write to its folder, and how a whole one is told from one that was stopped."""
 
+import contextlib
 import dataclasses
 import pkgutil
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
+
+import msgspec
 
 from transforms_lib import storage
 from transforms_lib.conversion.fingerprints import digest
@@ -12,14 +15,17 @@ from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
-from transforms_lib.export.names import folded
-from transforms_lib.export.target import Target
+from transforms_lib.export.target import Target, folded
 from transforms_lib.settings.export import TARGETS, ExportSettings
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
 from transforms_lib.sources.splits import safe_split
-from transforms_lib.storage.output_folder import OutputFolder
+from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
 
 RECORDS_A_PIECE = 200
+EXPORT_STATE = f"{STATE}-export"
+SCRATCH = f"{EXPORT_STATE}/scratch"
+FINISHED = f"{EXPORT_STATE}/finished.json"
+_FILES_LISTED = 10_000
 
 
 class Piece(NamedTuple):
@@ -71,3 +77,92 @@ class ExportJob:
 
     def path(self, name: str) -> str:
         return storage.join(self.output, name)
+
+
+class Finished(msgspec.Struct):
+    fingerprint: str
+    files: int
+    bytes: int
+    summary: dict[str, Any]
+
+
+def refuse_unfit(job: ExportJob) -> None:
+    if storage.lies_in(job.output, job.dataset):
+        raise _unfit(job, "lies in the dataset")
+    job.folder.refuse_if_file()
+
+
+def check_output(job: ExportJob) -> dict[str, Any] | None:
+    """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
+    if finished := read_finished(job):
+        if finished.fingerprint != job.fingerprint:
+            raise _unfit(job, "holds another export")
+        if (finished.files, finished.bytes) != count_files(job):
+            raise _unfit(job, "holds this export, but files were added, changed or removed since")
+        tidy(job)
+        return finished.summary
+    resuming = _is_claimed(job)
+    ours = _kinds_of_file(job) if resuming else set()
+    indexes = job.target.indexes(lambda *_: iter(())) if resuming else {}
+    for name, _ in _files(job):
+        if name not in indexes and (posixpath.dirname(name), posixpath.splitext(name)[1]) not in ours:
+            raise _unfit(job, f"holds files that are not this export's, such as {name}")
+    return None
+
+
+def claim_output(job: ExportJob) -> None:
+    while not _is_claimed(job):
+        with contextlib.suppress(FileExistsError):
+            job.folder.write_claim(Claim(job.fingerprint), exclusive=True)
+
+
+def _unfit(job: ExportJob, cause: str) -> InputError:
+    return InputError(f"OUT {job.output} {cause}. Choose a new or empty folder.")
+
+
+def _is_claimed(job: ExportJob) -> bool:
+    """Raises if it is so by another export."""
+    if not storage.stat(job.path(job.folder.claim_name)):
+        return False
+    if (claim := job.folder.find_claim()) is None or claim.plan != job.fingerprint:
+        raise _unfit(job, "is claimed by another export, which has not finished")
+    return True
+
+
+def _kinds_of_file(job: ExportJob) -> set[tuple[str, str]]:
+    """Each as a folder and an extension."""
+    images = {(job.target.image_folder(split), job.image_extension) for split in job.splits}
+    return images.union(*(job.target.label_folders(split).items() for split in job.splits))
+
+
+def _files(job: ExportJob) -> Iterator[tuple[str, int]]:
+    """The name and size of each, less our state and the system's litter, without holding them all."""
+    start = len(storage.join(job.output, ""))
+    for file in storage.explore(storage.Branch(job.output), _FILES_LISTED, wholly=True):
+        if isinstance(file, storage.File):
+            name = file.path[start:]
+            if not name.startswith((f"{STATE}/", f"{EXPORT_STATE}/")) and not storage.is_system_file(name):
+                yield name, file.size
+
+
+def count_files(job: ExportJob, but: Collection[str] = ()) -> tuple[int, int]:
+    """How many there are, and their bytes."""
+    count = total = 0
+    for name, size in _files(job):
+        if name not in but:
+            count, total = count + 1, total + size
+    return count, total
+
+
+def read_finished(job: ExportJob) -> Finished | None:
+    return job.folder.find(FINISHED, Finished)
+
+
+def lines_path(piece: Piece) -> str:
+    """Where a piece leaves its lines for the indexes."""
+    return f"{SCRATCH}/{piece.split}-{piece.start}.msgpack"
+
+
+def tidy(job: ExportJob) -> None:
+    job.folder.remove_claim()
+    storage.clear(job.path(SCRATCH))

@@ -1,18 +1,116 @@
-"""What a layout provides: the files of one record, and those that speak of a whole split."""
+"""What a layout provides: a record's files under safe names, a split's indexes, and a count of what it can't hold."""
 
 import collections
 import dataclasses
+import re
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from typing import ClassVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
-from transforms_lib.export.names import Name, split_roles
+from transforms_lib.records import Annotation, source_id
 from transforms_lib.settings.export import ExportSettings
+from transforms_lib.sources.files.finding import base_name
+from transforms_lib.sources.files.listing import is_image, stem_of
+from transforms_lib.sources.splits import is_training, meaning_of, split_named_in
 
+_LONGEST_STEM = 200  # bytes, of the 255 that file systems allow
+_UNUSUAL = re.compile(r"[^\w.()+-]")
+# Windows' devices, and the text files in which YOLO's tools look for classes and splits.
+_RESERVED = re.compile(
+    r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|classes|class_names|labels|(?:train|val|valid|validation|test|eval|holdout)(?:20\d\d)?",
+    re.IGNORECASE,
+)
+MESSAGES = {
+    "captions": "{count} captions are left out. Only --to coco holds them.",
+    "image_labels": "The classes of {count} whole images are left out, since {title} labels only objects.",
+    "class_masks": "{count} class masks are left out. Only --to voc holds them.",
+    "masks": "{count} objects lose their masks. --to coco holds them, and so does --to yolo --task segment.",
+    "keypoints": "{count} objects lose their keypoints. --to coco holds them, and so does --to yolo --task pose.",
+    "flags": "{count} objects lose `difficult`, `truncated` or `pose`. Only --to voc holds those.",
+    "fields": "{count} values of your own fields are left out. --to coco holds those not named like its own keys.",
+    "float_pixels": "{count} images are stored as floats. Their normalisation is undone, and they have 8 bits.",
+    "lossless_pixels": "{count} images become JPEG files of quality 100, since {title} has no others.",
+    "crowds": "{count} crowds are left out, since YOLO would take each for one object.",
+    "crowds_as_difficult": "{count} crowds are marked `difficult`, which is as near as VOC comes.",
+    "background": "{count} objects of the background class are left out, since YOLO has no number for it.",
+    "masks_joined": "{count} masks have holes or several parts. Each is one polygon, joined by seams of no width.",
+    "masks_empty": "{count} objects have an empty mask, so the polygon is their box.",
+    "boxes_moved": "{count} boxes are over a pixel from their masks' bounds, and YOLO takes a box from its polygon.",
+    "unused_classes": "{count} classes have no objects, so VOC does not name them. Convert with --classes DATASET.",
+    "control_characters": "{count} objects have control characters in their text, which XML forbids. Each is now _.",
+    "renamed": "{count} images share a name or a number with another, so their file names end in @ and a number.",
+}
 Lines = Callable[[str, str], Iterator[bytes]]  # of one split and list, in the order of the records
 Indexes = dict[str, Iterable[bytes]]  # each file's content, in parts, by its path
+
+
+class Name(NamedTuple):
+    split: str
+    stem: str
+    number: int  # COCO's image id
+
+
+def wanted_name(split: str, annotation: Annotation) -> Name:
+    """After the image's own file, with the number that the loaders give it."""
+    name = base_name(annotation.file_name) or annotation.id
+    stem = _UNUSUAL.sub(_spelt_safely, unicodedata.normalize("NFC", stem_of(name) if is_image(name) else name))
+    stem = stem.encode()[:_LONGEST_STEM].decode(errors="ignore")
+    return Name(split, f"_{stem}" if stem[:1] in ".-" or _RESERVED.fullmatch(stem) else stem, source_id(annotation.id))
+
+
+def _spelt_safely(character: re.Match[str]) -> str:
+    """Many scripts write their vowels as marks."""
+    return character[0] if unicodedata.category(character[0]).startswith("M") else "_"
+
+
+def own_name(split: str, annotation: Annotation, position: int) -> Name:
+    """For an image whose wanted name is another's too. No wanted name has an `@`."""
+    _, stem, number = wanted_name(split, annotation)
+    is_padded = annotation.id != str(number) and annotation.id.isdigit()  # 007 gives way to 7
+    return Name(split, f"{stem}@{position}", source_id(f"@{annotation.id}") if is_padded else number)
+
+
+def folded(name: str) -> str:
+    """The same for names that macOS or Windows takes for one."""
+    return unicodedata.normalize("NFKC", name.upper().casefold())
+
+
+def split_roles(splits: Iterable[str]) -> dict[str, str]:
+    """The split that serves as `train`, `val` and `test`, which are all that YOLO's and VOC's tools look for."""
+    names = sorted(splits, key=lambda name: (len(name), name))  # train before trainval
+    roles: dict[str, str] = {}
+    for name in names:
+        usual = "train" if is_training(name) else split_named_in(name) or ""
+        if meaning_of(usual) in ("train", "val", "test"):
+            roles.setdefault(usual if usual == "train" else "test" if usual.startswith("test") else "val", name)
+    roles |= {name: name for name in names if name in roles}
+    return {role: roles[role] for role in ("train", "val", "test") if role in roles} or {"train": names[0]}
+
+
+def losses_in(record: Record, held: Collection[str]) -> dict[str, int]:
+    """How much the record has of each kind of label that is not among those `held`."""
+    about = record.annotation
+    present = {
+        "captions": len(about.captions),
+        "image_labels": int(bool(record.image_labels)),
+        "class_masks": int(bool(record.encoded.class_mask)),
+        "masks": sum(bool(item.mask) for item in about.objects),
+        "keypoints": sum(any(item.keypoints or ()) for item in about.objects),
+        "flags": sum(item.difficult or item.truncated or item.pose != "Unspecified" for item in about.objects),
+        "fields": _stated(about.fields) + sum(_stated(item.fields) for item in about.objects),
+    }
+    return {kind: count for kind, count in present.items() if kind not in held}
+
+
+def _stated(fields: dict[str, object]) -> int:
+    return sum(value is not None for value in fields.values())
+
+
+def explain(losses: Mapping[str, int], title: str) -> list[str]:
+    return [MESSAGES[kind].format(count=f"{count:,}", title=title) for kind, count in losses.items()]
 
 
 @dataclasses.dataclass

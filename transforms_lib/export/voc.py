@@ -10,11 +10,10 @@ from lxml import etree
 from PIL import Image
 
 from transforms_lib.dataset.record import Record
-from transforms_lib.export.names import Name
-from transforms_lib.export.target import Entry, Indexes, Lines, Target
+from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.class_masks import VOC_COLORS
 from transforms_lib.records import StoredObject
-from transforms_lib.sources.formats.voc.lists import OTHER_SPLITS
+from transforms_lib.sources.formats.voc.layout import OTHER_SPLITS
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import cv2
 import numpy as np
 import yaml
 
@@ -10,15 +11,43 @@ from transforms_lib.augment.targets import mirrored_order, tell_sides
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
-from transforms_lib.export import outlines
-from transforms_lib.export.names import Name
-from transforms_lib.export.target import Entry, Indexes, Lines, Target
+from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.masks import decode_rle
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.parsers.shapes import corners
 
+_POINTS_COMPARED = 64  # of each ring, in looking for a short seam
 _NEEDS = {"segment": "masks", "pose": "keypoints", "detect": None}  # the first that a dataset has is its default
+
+
+def rings_of(mask: np.ndarray) -> list[np.ndarray]:
+    """The outline (N, 2) of each part and each hole, along the edges of the pixels."""
+    left, top, width, height = cv2.boundingRect(mask)
+    # OpenCV joins the centres of the outermost pixels. At twice the size, each of those is nearest to one corner.
+    doubled = mask[top : top + height, left : left + width].repeat(2, axis=0).repeat(2, axis=1)
+    contours = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0] if width else ()
+    rings = ((contour[:, 0] + 1) // 2 + (left, top) for contour in contours)
+    return [ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)] for ring in rings]
+
+
+def joined(rings: list[np.ndarray]) -> np.ndarray:
+    """Out along one side of each ring and back along the other, so that each seam is walked twice and has no area."""
+    outward, back, entrance = [], [], 0
+    for ring, following in itertools.pairwise(rings):
+        ring = np.roll(ring, -entrance, axis=0)
+        way_out, entrance = _nearest(ring, following)
+        outward.append(ring[: way_out + 1])
+        back += [ring[:1], ring[way_out:]]
+    last = np.roll(rings[-1], -entrance, axis=0)
+    return np.concatenate([*outward, last, last[:1], *reversed(back)])[:-1]
+
+
+def _nearest(one: np.ndarray, other: np.ndarray) -> tuple[int, int]:
+    step, other_step = (1 + len(ring) // _POINTS_COMPARED for ring in (one, other))
+    distances = np.abs(one[::step, None] - other[None, ::other_step]).sum(axis=2)
+    row, column = divmod(int(distances.argmin()), distances.shape[1])
+    return row * step, column * other_step
 
 
 class Yolo(Target):
@@ -90,11 +119,11 @@ class Yolo(Target):
 
 
 def _polygon(item: StoredObject, entry: Entry) -> np.ndarray:
-    rings = outlines.rings_of(decode_rle(item.mask))
+    rings = rings_of(decode_rle(item.mask))
     if not rings:
         entry.losses["masks_empty"] += 1
         return np.array(corners(tuple(item.box)))  # type: ignore[arg-type]
-    polygon = outlines.joined(rings)
+    polygon = joined(rings)
     entry.losses["masks_joined"] += len(rings) > 1
     entry.losses["boxes_moved"] += bool(np.abs(np.r_[polygon.min(axis=0), polygon.max(axis=0)] - item.box).max() > 1)
     return polygon

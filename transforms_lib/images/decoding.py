@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
-from transforms_lib.images import deep_color, jpeg, opening, png
+from transforms_lib.images import jpeg, opening
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.to_rgb import Flattening, is_deep_grey, with_transparency
 from transforms_lib.settings.conversion import Settings
@@ -36,7 +36,7 @@ class SourceImage:
     def __init__(self, data: bytes, max_pixels: int, flattening: Flattening | None = None) -> None:
         if not data:
             raise UnusableImageError("corrupt_image", "is an empty file")
-        self._data, self._max_pixels = png.without_large_metadata(data), max_pixels
+        self._data, self._max_pixels = opening.without_large_metadata(data), max_pixels
         self._flattening = flattening or Flattening()
         untagged_size = jpeg.untagged_size(data)
         refuse_if_larger(untagged_size or self._image.size, max_pixels)
@@ -82,7 +82,7 @@ class SourceImage:
     @property
     def is_deep(self) -> bool:
         """Whether it has over 8 bits a channel."""
-        return not self._is_plain_jpeg and (deep_color.is_deep(self._image, self._data) or is_deep_grey(self._image))
+        return not self._is_plain_jpeg and (opening.is_deep(self._image, self._data) or is_deep_grey(self._image))
 
     @property
     def may_be_transparent(self) -> bool:
@@ -91,8 +91,8 @@ class SourceImage:
     def extremes(self) -> tuple[float, float, bool]:
         """The least and the greatest finite value of an image that `is_deep`, and whether they are floats."""
         with _decoder_errors():
-            is_color = deep_color.is_deep(self._image, self._data)
-            values = deep_color.decode(self._data) if is_color else self._grey_values(self.as_stored())
+            is_color = opening.is_deep(self._image, self._data)
+            values = opening.decode(self._data) if is_color else self._grey_values(self.as_stored())
         values = values[..., :3] if values.ndim == 3 else values
         finite = values[np.isfinite(values)]
         return (float(finite.min()), float(finite.max()), values.dtype.kind == "f") if finite.size else (0, 0, True)
@@ -107,8 +107,8 @@ class SourceImage:
         return np.asarray(image).view(np.uint32) if image.mode == "I" and is_unsigned else np.asarray(image)
 
     def _in_8_bits(self) -> Image.Image:
-        if deep_color.is_deep(self._image, self._data):
-            return self._scaled_color(deep_color.decode(self._data))
+        if opening.is_deep(self._image, self._data):
+            return self._scaled_color(opening.decode(self._data))
         image = self.as_stored()
         if not is_deep_grey(image):
             return image
@@ -119,7 +119,7 @@ class SourceImage:
         return scaled
 
     def _scaled_color(self, values: np.ndarray) -> Image.Image:
-        if self._flattening.pixel_range or isinstance(self._image, deep_color.DeepTiff):
+        if self._flattening.pixel_range or isinstance(self._image, opening.DeepTiff):
             return self._unturned(self._flattening.scaled(values))
         self._flattening.check_range(values[..., :3])
         return self.as_stored()
@@ -152,7 +152,7 @@ class SourceImage:
                 self.as_stored()  # Pillow has the last word on a file that only draws a warning
             tagged = self.orientation != 1 or self.format == "MPO"
             return jpeg.without_metadata(self._data) if tagged else self._data
-        if encoding == "png" and self.format == "PNG" and self.orientation == 1 and png.is_8_bit_rgb(self._data):
+        if encoding == "png" and self.format == "PNG" and self.orientation == 1 and opening.is_8_bit_rgb(self._data):
             if not trust:
                 self.as_stored()
             return None if "transparency" in self._image.info else self._data

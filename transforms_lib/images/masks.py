@@ -1,18 +1,66 @@
 """COCO's polygons and run-length masks. pycocotools trusts its input, so all of it is checked first."""
 
+import functools
 from typing import Any
 
 import cv2
 import hotcoco
 import msgspec
 import numpy as np
+from PIL import Image
 from pycocotools import mask as coco_mask
 
-from transforms_lib.images import runs
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.geometry import Geometry, Size
 
+_LONGEST_NUMBER = 8  # characters
 MAX_COORDINATE = 1_000_000
 MAX_OUTLINE = 2_000_000  # pixels round all of an object's polygons; drawing needs memory in proportion
+
+
+def unpack(counts: str) -> np.ndarray:
+    """COCO's string: five bits a character, signed, and from the fourth run on relative to the run two back."""
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    lengths = np.diff(ends, prepend=-1)
+    if not len(ends) or codes.min() < 0 or codes.max() > 63 or lengths.max() > _LONGEST_NUMBER:
+        raise ValueError("its RLE string is damaged")
+    runs = np.add.reduceat((codes[: ends[-1] + 1] & 31) << 5 * _places(lengths), ends - lengths + 1)
+    runs -= (codes[ends] & 16) << 5 * lengths - 4
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
+
+
+def map_runs(runs: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """The runs of the mask that `resizing.map_mask` gives. An edge is a place at which the mask's value changes."""
+    (left, top, right, bottom), (x, y) = geometry.content, geometry.offset
+    (width, height), (canvas_width, canvas_height) = geometry.source, geometry.canvas
+    column_starts = height * _nearest(width, geometry.scaled[0])[left - x : right - x]
+    rows = _nearest(height, geometry.scaled[1])[top - y : bottom - y]
+    edges = runs.cumsum()
+    first, end = np.searchsorted(edges, column_starts, "right"), np.searchsorted(edges, column_starts + height)
+    new_starts = canvas_height * np.arange(left, right) + top
+    within = end - first
+    edge_rows = edges[first.repeat(within) + _places(within)] - column_starts.repeat(within)
+    moved = (
+        new_starts[first % 2 == 1],  # of columns that begin in the mask
+        new_starts.repeat(within) + np.searchsorted(rows, edge_rows),
+        new_starts[end % 2 == 1] + len(rows),
+    )
+    places, counts = np.unique(np.concatenate(moved), return_counts=True)  # two edges in one place are none
+    area = canvas_width * canvas_height
+    return np.diff(places[(counts % 2 == 1) & (places < area)], prepend=0, append=area)
+
+
+@functools.lru_cache(maxsize=16)
+def _nearest(side: int, scaled: int) -> np.ndarray:
+    """The pixel from which Pillow takes each of the scaled ones."""
+    numbers = Image.fromarray(np.arange(side, dtype=np.int32)[None])
+    return np.asarray(numbers.resize((scaled, 1), Image.Resampling.NEAREST), np.int64)[0]
+
+
+def _places(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2 and so on within each of several groups of these lengths."""
+    return np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
 
 
 class BadMaskError(ValueError):
@@ -45,7 +93,7 @@ def trace(segmentation: bytes, size: Size) -> tuple[np.ndarray, int]:
         return _runs(shape), 0
     polygons, left_out = shape
     parts = coco_mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width)
-    return runs.unpack(coco_mask.merge(parts)["counts"].decode()), left_out
+    return unpack(coco_mask.merge(parts)["counts"].decode()), left_out
 
 
 def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float, float, float]:
@@ -105,7 +153,7 @@ def _flat_polygons(nested: list[Any]) -> list[list[float]]:
 def _runs(rle: _Rle) -> np.ndarray:
     height, width = rle.size
     try:
-        lengths = runs.unpack(rle.counts) if isinstance(rle.counts, str) else np.array(rle.counts, np.int64)
+        lengths = unpack(rle.counts) if isinstance(rle.counts, str) else np.array(rle.counts, np.int64)
     except (ValueError, OverflowError):
         raise BadMaskError("its RLE string is damaged") from None
     area = height * width

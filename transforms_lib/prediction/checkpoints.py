@@ -8,9 +8,8 @@ import msgspec
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.dataset.reader import open_dataset
+from transforms_lib.dataset.reader import Unreadable, open_dataset
 from transforms_lib.evaluation.output_files import DecodedBatch
-from transforms_lib.evaluation.unreadable import Unreadable
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.plan import PredictionPlan

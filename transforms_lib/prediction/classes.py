@@ -1,4 +1,4 @@
-"""How the ground truth's classes, its category ids and the model's channels correspond."""
+"""COCO's 80 classes by category id, as many detectors number them whatever they are scored on."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,12 +8,22 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.prediction.coco_classes import COCO_IDS, COCO_NAMES
 from transforms_lib.selection.classes import ClassTable, Use, build_classes, loose_name
 from transforms_lib.settings.prediction import QUERY_HEADS
 from transforms_lib.sources.catalog import Catalog, some_of
 from transforms_lib.sources.parsers.values import to_name
 
+_IN_ORDER = """
+    person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, , stop sign,
+    parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, , backpack, umbrella, , ,
+    handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard,
+    surfboard, tennis racket, bottle, , wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange,
+    broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, , dining table, , , toilet, , tv,
+    laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, , book, clock, vase,
+    scissors, teddy bear, hair drier, toothbrush
+"""
+COCO_NAMES = {number: name.strip() for number, name in enumerate(_IN_ORDER.split(","), 1) if name.strip()}
+COCO_IDS = max(COCO_NAMES) + 1  # the channels of a model that has one for each id, used or not
 NO_CLASS = -1
 NO_NAME = "N/A"  # for a model's channel that stands for no class
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from transforms_lib.detection.coding import Size
 from transforms_lib.detection.nms import UnusableValues, detect
+from transforms_lib.detection.predictions import Size
 from transforms_lib.detection.saved_outputs import SavedImage, read_outputs
 from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.errors import InputError, ShardwrightError

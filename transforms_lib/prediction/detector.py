@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from loky import cpu_count
 
+from transforms_lib.dataset.reader import Unreadable
 from transforms_lib.detection.output_writer import OutputWriter
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.evaluation.output_files import DecodedBatch
-from transforms_lib.evaluation.unreadable import Unreadable
 from transforms_lib.images.geometry import Size
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
 from transforms_lib.prediction.decoding import Decoder, choose_device, out_of_memory

@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from transforms_lib.dataset.reader import open_dataset
+from transforms_lib.dataset.reader import Unreadable, open_dataset, read_past_damage
 from transforms_lib.dataset.record import Record
-from transforms_lib.evaluation.unreadable import Unreadable, read_past_damage
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.resizing import grey_level, resize

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.dataset.manifest import Manifest, load_manifest
-from transforms_lib.dataset.reader import open_dataset
+from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unreadable
 from transforms_lib.evaluation.output_files import DecodedBatch, table_of
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.results_file import as_json_ids, encode_results
 from transforms_lib.evaluation.tables import Detections
-from transforms_lib.evaluation.unreadable import Unreadable, warn_of_unreadable
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, share_a_class
 from transforms_lib.prediction.plan import PredictionPlan, box_classes

@@ -10,7 +10,7 @@ from transforms_lib.dataset.manifest import ClassInfo, find_manifest, read_manif
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.class_names import VOC_NAMES, read_class_names
 
 # Darknet's coco.names has VOC's words for these classes.

@@ -10,9 +10,15 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.files.archives import folder_within, is_zip, lone_zip, refuse_packed
-from transforms_lib.sources.files.listing import UNFINISHED_EXPORT, Listings, Origin, folder_of_images, undecodable_name
+from transforms_lib.sources.files.listing import (
+    UNFINISHED_EXPORT,
+    Listings,
+    Origin,
+    Part,
+    folder_of_images,
+    undecodable_name,
+)
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.formats.folder import ClassFolders
 from transforms_lib.sources.unread_labels import refuse_known_layout, refuse_signs_of_labels
 

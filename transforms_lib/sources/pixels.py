@@ -10,7 +10,8 @@ from transforms_lib.images.decoding import SourceImage, read_headers
 from transforms_lib.images.to_rgb import DIM, GROUNDS, WHITE, Range, hides
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.storage import File, content
+from transforms_lib.storage import content
+from transforms_lib.storage.base import File
 
 _WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits
 _FULL_RANGES = ((0, 1), (0, 65535))  # which an image has where nothing is decided

@@ -28,14 +28,13 @@ from transforms_lib.sources.bases.source import Row, Source
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, merge_catalogs
 from transforms_lib.sources.decisions import decide, refuse_doubtful
 from transforms_lib.sources.detection import Detected
-from transforms_lib.sources.files.listing import Listings, undecodable_name
+from transforms_lib.sources.files.listing import Listings, Part, undecodable_name
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.shapes import drop_object
 from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import is_training, refuse_unknown_splits
 from transforms_lib.sources.survey import Survey
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 FILES_A_SHARE = 8000
 _LABEL_BYTES_A_SHARE, _SHARD_BYTES_A_SHARE = 8 << 20, 512 << 20

@@ -15,11 +15,10 @@ from transforms_lib.sources import decisions
 from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.detection import Detected, detect, folders_to_list, locate
-from transforms_lib.sources.files.listing import Listings, Origin, converted_folders
+from transforms_lib.sources.files.listing import Listings, Origin, Part, converted_folders
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.reading import Reading, Request
-from transforms_lib.storage import Branch, File
+from transforms_lib.storage.base import Branch, File
 
 FILES_A_BATCH = 10_000
 _PARCELS_OF_ROWS_HELD = 10  # so that each share gets a parcel worth its trip

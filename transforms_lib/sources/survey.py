@@ -5,12 +5,13 @@ import collections
 import dataclasses
 import operator
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, extension
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 LARGEST_FRACTION = 1.5  # with room for a box that is over the edge
 UNSIZED = "unsized"
@@ -115,3 +116,23 @@ def weigh_boxes(counts: Counts, objects: list[Object], width: int, height: int) 
 
 def _is_near(area: float, other: float) -> bool:
     return abs(area - other) <= 0.01 * area + 0.5
+
+
+def box_traits(sample: Sample, known: Collection[str]) -> tuple[str, ...]:
+    """To add to those that are known of its source."""
+    if not sample.objects or sample.normalized or "pixel boxes" in known:
+        return ()
+    return ("boxes" if all(_within_one(item.box) for item in sample.objects if item.box) else "pixel boxes",)
+
+
+def refuse_normalised(source: str, traits: Collection[str]) -> None:
+    if "boxes" in traits and "pixel boxes" not in traits:
+        raise InputError(
+            f"Every box in {source} lies within 0-1, so they look normalised, and pixels are expected. "
+            "Multiply them by each image's width and height, or export them again."
+        )
+
+
+def _within_one(box: tuple[float, float, float, float]) -> bool:
+    """As corner and size, since a normalised COCO box may end past 1, and with room for a box over the edge."""
+    return max(box[0], box[1], box[2] - box[0], box[3] - box[1]) <= 1.01

@@ -8,9 +8,8 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.folders import is_named_for_masks
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, is_documentation, stem_of
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Part, is_documentation, stem_of
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import split_of
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".txt", ".csv", ".tsv", ".token")

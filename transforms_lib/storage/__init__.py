@@ -22,14 +22,22 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
-from transforms_lib.storage.base import Branch, DamagedError, File, Store
+from transforms_lib.storage.base import (
+    Branch,
+    DamagedError,
+    File,
+    PathLike,
+    Store,
+    join,
+    open_stream,
+    scheme,
+    unpacking_limit,
+)
+from transforms_lib.storage.base import absolute as absolute
+from transforms_lib.storage.base import is_below as is_below
+from transforms_lib.storage.base import is_system_file as is_system_file
+from transforms_lib.storage.base import lies_in as lies_in
 from transforms_lib.storage.objects import ObjectStore
-from transforms_lib.storage.paths import PathLike, join, scheme
-from transforms_lib.storage.paths import absolute as absolute
-from transforms_lib.storage.paths import is_below as is_below
-from transforms_lib.storage.paths import is_system_file as is_system_file
-from transforms_lib.storage.paths import lies_in as lies_in
-from transforms_lib.storage.streams import open_stream, unpacking_limit
 
 if TYPE_CHECKING:
     from transforms_lib.storage.zip import Archive

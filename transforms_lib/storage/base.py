@@ -1,5 +1,9 @@
-"""What every store offers."""
+"""What every store offers: paths, files, retries and streams, with the limit on what may be unpacked."""
 
+import io
+import os
+import posixpath
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,12 +13,49 @@ from typing import IO, Any, NamedTuple, TypeVar
 import msgspec
 import tenacity
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, TooLargeError
 
+PathLike = str | os.PathLike[str]
+
+_SYSTEM_FILE = re.compile(r"/(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 T = TypeVar("T")
 
 ATTEMPTS = 7  # with the waits below, about 13 seconds in all
 _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
+MAX_RATIO = 200  # of unpacked to packed bytes
+ANY_RATIO_BYTES = 256 << 20  # up to which any ratio is allowed
+
+Read = Callable[[str, int, int], bytes]  # path, start, length
+
+
+def scheme(path: str) -> str:
+    head, separator, _ = path.partition("://")
+    return head if separator and "/" not in head else ""
+
+
+def absolute(path: PathLike) -> str:
+    """The one spelling of a path, which means the same in every process."""
+    path = os.fspath(path)
+    return path.rstrip("/") if scheme(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def lies_in(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or is below it, even by way of a link."""
+    return is_below(*(name if scheme(name) else os.path.realpath(name) for name in (path, folder)))
+
+
+def is_below(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or is below it, as the two are spelt."""
+    return join(path, "").startswith(join(folder, ""))
+
+
+def is_system_file(name: str) -> bool:
+    """Whether an operating system leaves this in any folder that is looked at."""
+    return bool(_SYSTEM_FILE.search("/" + name))
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
 
 
 class DamagedError(InputError):
@@ -93,3 +134,45 @@ class Store(ABC):
     def draft(self, path: str, scratch: str | None) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as file:
             yield file
+
+
+def open_stream(file: File, read: Read, buffer_size: int) -> IO[bytes]:
+    return io.BufferedReader(_Ranges(file, read), buffer_size)
+
+
+def unpacking_limit(packed: int, among: int = 1) -> int:
+    """For one of several files that were packed together."""
+    return max(ANY_RATIO_BYTES // among, MAX_RATIO * packed)
+
+
+def refuse_bomb(file: File, unpacked: int, limit: int) -> None:
+    if unpacked > limit:
+        raise TooLargeError(
+            f"{file.path} unpacks to over {MAX_RATIO} times its size, which is the limit. "
+            "If it is a real dataset, unpack it yourself."
+        )
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, file: File, read: Read) -> None:
+        self._file, self._read, self._position = file, read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("it points before its own start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._file.size - self._position)
+        data = self._read(self._file.path, self._position, length) if length > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

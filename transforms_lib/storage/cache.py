@@ -15,7 +15,7 @@ import google_crc32c
 from filelock import FileLock
 
 from transforms_lib.errors import InputError
-from transforms_lib.storage.paths import PathLike, absolute, scheme
+from transforms_lib.storage.base import PathLike, absolute, scheme
 
 BLOCK = 1 << 20
 _LOCKS = 256  # so that readers of one block wait for one request, and those of others seldom do

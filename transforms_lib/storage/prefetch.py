@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from transforms_lib.storage.base import File
-from transforms_lib.storage.paths import scheme
+from transforms_lib.storage.base import File, scheme
 
 T = TypeVar("T")
 R = TypeVar("R")

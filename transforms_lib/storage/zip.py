@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 import deflate
 
 from transforms_lib.errors import InputError
-from transforms_lib.storage.base import DamagedError, File
-from transforms_lib.storage.streams import Read, open_stream, refuse_bomb, unpacking_limit
+from transforms_lib.storage.base import DamagedError, File, Read, open_stream, refuse_bomb, unpacking_limit
 
 MAX_DIRECTORY_BYTES = 512 << 20  # the list of members, which holds about four million
 MAX_WHOLE_BYTES = 4 << 30  # of a member that is read in one piece

@@ -5,7 +5,7 @@ import pytest
 from shardwright import InputError
 from tests.making import coco, encoded, put, voc_xml
 from tests.sources.containers.writers import JPEGS, Read, parquet, tar
-from transforms_lib.storage import streams
+from transforms_lib.storage import base
 
 A, B, C = JPEGS[:3]
 
@@ -148,7 +148,7 @@ def test_a_damaged_header_costs_its_neighbours_and_a_bad_member_its_record(tmp_p
 
 
 def test_a_bomb_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "ANY_RATIO_BYTES", 1 << 20)
+    monkeypatch.setattr(base, "ANY_RATIO_BYTES", 1 << 20)
     shard = tar(tmp_path / "s.tgz", {"a.jpg": A, "a.cls": "1", "b.jpg": A, "b.npy": bytes(8 << 20)}, "w:gz")
 
     with pytest.raises(InputError, match="200 times its size"):

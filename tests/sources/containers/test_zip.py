@@ -9,7 +9,7 @@ from shardwright import InputError
 from tests.making import Result, numbered_coco, put, voc, voc_xml
 from tests.sources.containers.writers import JPEGS, Read, tfrecord, zip_of
 from transforms_lib import storage
-from transforms_lib.storage import streams
+from transforms_lib.storage import base
 from transforms_lib.storage import zip as zip_files
 
 A, B = JPEGS[:2]
@@ -107,7 +107,7 @@ def with_password(data):
     ],
 )
 def test_refusals(tmp_path, monkeypatch, members, method, change, message):
-    monkeypatch.setattr(streams, "ANY_RATIO_BYTES", 1 << 20)
+    monkeypatch.setattr(base, "ANY_RATIO_BYTES", 1 << 20)
     monkeypatch.setattr(zip_files, "MAX_DIRECTORY_BYTES", 1000)
     archive = written(tmp_path / "a.zip", members, method)
     put(archive, change(archive.read_bytes()))

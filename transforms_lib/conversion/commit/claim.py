@@ -6,12 +6,12 @@ import os
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.conversion.commit import state, swap
-from transforms_lib.conversion.commit.state import Finished
+from transforms_lib.conversion.commit import swap
+from transforms_lib.conversion.commit.swap import Finished
 from transforms_lib.conversion.fingerprints import Identity, digest
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
-from transforms_lib.conversion.write.corrections import has_lost_alpha
+from transforms_lib.conversion.write.adoption import has_lost_alpha
 from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
 from transforms_lib.errors import InputError
 from transforms_lib.sources.catalog import some_of
@@ -55,7 +55,7 @@ def claim_output(job: Job, plan: Plan) -> None:
     refuse_unfit(job)
     old, earlier, staging = _settled_manifest(job.output), job.folder.find_claim(), ""
     if storage.stat(storage.join(job.output, MANIFEST)):
-        finished = state.find_finished(job.output)
+        finished = swap.find_finished(job.output)
         is_same = finished is not None and not finished.identity.differences(plan.identity)
         is_sound = finished and old and is_same and not old.staging and _is_untouched(job.output, finished)
         if (
@@ -70,7 +70,7 @@ def claim_output(job: Job, plan: Plan) -> None:
             or (finished and (finished.plan == plan.fingerprint or _is_upgrade(job, old, finished, plan.identity)))
         ):
             _require_overwrite(job, finished, plan.identity)
-        staging = state.STAGING + digest([plan.fingerprint, finished and finished.folder])
+        staging = swap.STAGING + digest([plan.fingerprint, finished and finished.folder])
         plan.warnings += _renumbering(job.output, old, plan) if old else []
     elif earlier and earlier.plan != plan.fingerprint and may_be_running(earlier, job) and not job.settings.overwrite:
         raise _busy(job.output)

@@ -1,13 +1,14 @@
 """Check the receipts against the plan, and make the dataset exist by writing its manifest last."""
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import tenacity
 
 from transforms_lib import storage
-from transforms_lib.conversion.commit import state, swap
+from transforms_lib.conversion.commit import swap
 from transforms_lib.conversion.commit.claim import may_be_running
 from transforms_lib.conversion.commit.summary import Summary, summarise_dataset
 from transforms_lib.conversion.fields import FieldKinds
@@ -15,10 +16,10 @@ from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.checks import Losses, why_unbelievable
 from transforms_lib.conversion.plan.plan import Plan, ShardKey
 from transforms_lib.conversion.reasons import merge_reasons
-from transforms_lib.conversion.reuse.receipts import Receipt, ShardDone, receipt_path
-from transforms_lib.conversion.write.shard_files import ShardFiles
+from transforms_lib.conversion.reuse.receipts import IDS, Receipt, ShardDone, receipt_path
+from transforms_lib.conversion.write.shard_writer import ShardFiles
 from transforms_lib.dataset.formats.base import Format
-from transforms_lib.dataset.manifest import KEPT_IDS, LEDGER, Contents, FileEntry, Manifest, SourceInfo, Split
+from transforms_lib.dataset.manifest import KEPT_IDS, LEDGER, Contents, FileEntry, Manifest, ShardIds, SourceInfo, Split
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
@@ -51,7 +52,7 @@ def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summa
     shards = {(shard.receipt.split, shard.receipt.number): shard for shard in done if shard.plan == plan.fingerprint}
     if plan.folder and not _is_published(job, plan):
         shards = _publish(job, plan, plan.folder, shards, repeated)
-    manifest, finished = swap.settle(job.output), state.find_finished(job.output)
+    manifest, finished = swap.settle(job.output), swap.find_finished(job.output)
     if not (manifest and finished) or manifest.staging:
         raise job.folder.removed()
     claim = job.folder.read_claim()
@@ -92,7 +93,7 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
     manifest.files += _write_metadata(plan, folder, manifest)
     names = [*(file.path for file in manifest.all_files), *(receipt_path(*key) for key in plan.keys)]
-    finished = state.Finished(plan.fingerprint, plan.identity, dict.fromkeys(names, ""), _staging(job, folder))
+    finished = swap.Finished(plan.fingerprint, plan.identity, dict.fromkeys(names, ""), _staging(job, folder))
     swap.publish(job.output, manifest, finished)
     return shards
 
@@ -177,3 +178,29 @@ def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEnt
 def _write(folder: str, name: str, pieces: Iterable[bytes]) -> FileEntry:
     written = OutputFolder(folder).write(name, pieces)
     return FileEntry(name, written.size, written.sha256)
+
+
+def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    """(group, (split, digests)) for the images of one shard."""
+    if IDS not in receipt.files:
+        return
+    name = receipt.files[IDS].path
+    with OutputFolder(output).noticing_removal():
+        try:
+            content = storage.read(storage.join(folder, name))
+        except FileNotFoundError:  # a runner repeats this step after the commit has moved the file
+            content = storage.read(storage.join(output, name))
+    ids = msgspec.json.decode(content, type=ShardIds)
+    groups = collections.defaultdict(list)
+    for digest in ids.digest:
+        groups[digest[:2]].append(digest)
+    for group, digests in groups.items():
+        yield group, (receipt.split, " ".join(digests))
+
+
+def count_repeats(group: Iterable[tuple[str, str]]) -> int:
+    splits = collections.defaultdict(set)
+    for split, digests in group:
+        for digest in digests.split():
+            splits[digest].add(split)
+    return sum(len(holders) > 1 for holders in splits.values())

@@ -1,4 +1,4 @@
-"""Make written files the dataset. Any step may be repeated, overlap another attempt, or be the last before a kill.
+"""Make written files the dataset, and record what it was made from. Any step may be repeated or cut off by a kill.
 
 A replacement takes over in one write, of a manifest that lists its files where they were built. They are then copied
 to their own names, and a second manifest lists those. So the manifest is never removed, and what it lists is whole.
@@ -7,22 +7,41 @@ to their own names, and a second manifest lists those. So the manifest is never 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.conversion.commit import state
-from transforms_lib.conversion.commit.state import Finished
-from transforms_lib.dataset.checksums import CHECKSUMS, checksums_path
+from transforms_lib.conversion.fingerprints import Identity
 from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
+from transforms_lib.dataset.snapshot import CHECKSUMS, checksums_path
 from transforms_lib.storage import folders
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, copy_file, is_draft
 
+FINISHED = f"{STATE}/finished.json"
+STAGING = f"{STATE}/next-"
 _PARALLEL_REQUESTS = 16
-_PASSING_STATE = (state.STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
+_PASSING_STATE = (STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
+
+
+class Finished(msgspec.Struct):
+    """What the dataset in the output was made from."""
+
+    plan: str
+    identity: Identity
+    stamps: dict[str, str]
+    folder: str = ""  # as in its claim. Each replacement has another, so this tells whether one has been committed
+
+
+def find_finished(output: str) -> Finished | None:
+    return OutputFolder(output).find(FINISHED, Finished)
+
+
+def write_finished(folder: str, finished: Finished) -> None:
+    OutputFolder(folder).commit(FINISHED, msgspec.json.encode(finished))
 
 
 def is_published(root: str, plan: str, staging: str) -> bool:
-    finished = state.find_finished(root)
+    finished = find_finished(root)
     is_ours = finished is not None and (finished.plan, finished.folder) == (plan, staging)
     return is_ours and storage.stat(storage.join(root, MANIFEST)) is not None
 
@@ -31,7 +50,7 @@ def publish(root: str, manifest: Manifest, finished: Finished) -> None:
     """`finished` names the files, which are in its folder, and has no stamps yet. `settle` must follow."""
     if finished.folder:
         folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.stamps])
-        state.write_finished(storage.join(root, finished.folder), finished)
+        write_finished(storage.join(root, finished.folder), finished)
     else:
         _record(root, finished, OutputFolder(root).check_claim(finished.plan))
     content = manifest.staged(finished.folder).to_json()
@@ -46,7 +65,7 @@ def settle(root: str) -> Manifest | None:
     if not (manifest and manifest.staging):
         return manifest
     folder, claim = storage.join(root, manifest.staging), OutputFolder(root).find_claim()
-    staged, finished = state.find_finished(folder), state.find_finished(root)
+    staged, finished = find_finished(folder), find_finished(root)
     if not (finished and finished.folder == manifest.staging):
         if not (staged and claim):
             return manifest
@@ -67,7 +86,7 @@ def _record(root: str, finished: Finished, claim: Claim) -> None:
     folders.remove_emptied(root, claim.files)
     folders.sync_names(root, finished.stamps)
     OutputFolder(root).check_claim(claim.plan)
-    state.write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
+    write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
 
 
 def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> None:

@@ -1,4 +1,4 @@
-"""Which shard a sample goes to, and where in it.
+"""Which shard a sample goes to, where in it, and under which WebDataset key.
 
 A sample's rank follows a seeded hash of its id. Counts for each bucket of hashes give every bucket's
 first rank, so no worker sorts a whole split: a bucket goes to each shard that its ranks reach, and
@@ -6,6 +6,7 @@ the shard keeps its own.
 """
 
 import bisect
+import collections
 import hashlib
 import itertools
 import math
@@ -16,6 +17,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 import numpy as np
 
+from transforms_lib.dataset.formats.webdataset import record_key
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 
@@ -23,6 +25,7 @@ SHARD_BYTES = 190_000_000  # at most, by estimate; so a split of two shards or m
 BUCKETS = 1 << 16
 _ASIDE_GROUP = 50_000
 _TYPED_FROM = 3  # readers that guess types look at no fewer records than this
+Holder = tuple[str, str]  # split, id
 
 
 def order_key(image_id: str, seed: int) -> bytes:
@@ -110,3 +113,26 @@ def _lead_with_full_records(samples: list[Sample]) -> list[Sample]:
         if first >= _TYPED_FROM:
             samples.insert(0, samples.pop(first))
     return samples
+
+
+def nested_prefixes(splits: Iterable[str]) -> tuple[str, ...]:
+    """How the keys start that more than one of these splits could have."""
+    prefixes = [f"{name}_" for name in splits]
+    return tuple(one for one in prefixes if any(one != other and one.startswith(other) for other in prefixes))
+
+
+def contested_key(sample: Sample, prefixes: tuple[str, ...]) -> str | None:
+    key = record_key(sample.split, sample.id)
+    return key if key.startswith(prefixes) and not sample.dropped else None
+
+
+def yielding(holders: Iterable[Holder]) -> list[Holder]:
+    """Of those that want one key, all but the one whose split has the shortest name."""
+    return sorted(set(holders))[1:]
+
+
+def by_split(holders: Iterable[Holder]) -> dict[str, frozenset[str]]:
+    ids = collections.defaultdict(set)
+    for split, image_id in holders:
+        ids[split].add(image_id)
+    return {split: frozenset(members) for split, members in ids.items()}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from transforms_lib.conversion.job import Job
-from transforms_lib.conversion.plan import clashes
+from transforms_lib.conversion.plan import layout
 from transforms_lib.conversion.plan.plan import Plan, ShardKey
 from transforms_lib.conversion.plan.statistics import DatasetStatistics
 from transforms_lib.parallel.parcels import SAMPLES, Batch, Parcel, samples_in
@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
 
 class Addressed(NamedTuple):
     parcels: list[tuple[ShardKey, tuple[int, Parcel]]]  # each with its weight
-    keys: list[tuple[str, clashes.Holder]]  # WebDataset's, where another split could have one too
+    keys: list[tuple[str, layout.Holder]]  # WebDataset's, where another split could have one too
 
 
 def prepare(batch: Batch, job: Job, is_screened: bool) -> Prepared:
@@ -53,7 +53,7 @@ def address(parcel: Parcel, plan: Plan) -> Addressed:
         numbered = plan.numbered(sample)
         for number in plan.layouts[sample.split].destinations(sample):
             shards[sample.split, number].append(numbered)
-        if plan.contested_prefixes and (key := clashes.contested_key(sample, plan.contested_prefixes)):
+        if plan.contested_prefixes and (key := layout.contested_key(sample, plan.contested_prefixes)):
             keys.append((key, (sample.split, sample.id)))
     return Addressed([(key, (_weight(shards[key]), own)) for key, own in SAMPLES.pack_each(shards).items()], keys)
 

@@ -11,15 +11,15 @@ from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.conversion.fingerprints import encode_sample
 from transforms_lib.conversion.plan.layout import bucket_of
 from transforms_lib.conversion.plan.sizes import Probe, Unsized, stored_bytes
-from transforms_lib.conversion.vanishing import MISSING, was_listed
+from transforms_lib.conversion.reasons import MISSING, was_listed
 from transforms_lib.dataset.manifest import Contents, ReasonCount
 from transforms_lib.records import Sample
-from transforms_lib.selection.box_units import box_traits
 from transforms_lib.selection.classes import Use, uses_in
 from transforms_lib.selection.filters import FILTERED
 from transforms_lib.selection.strata import classes_in
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.splits import is_training
+from transforms_lib.sources.survey import box_traits
 
 _SEGMENTATION = operator.attrgetter("segmentation")
 

@@ -1,6 +1,10 @@
-"""What an earlier run has left: which records each of its shards holds, and whether a shard is still good."""
+"""Find the shards of an earlier run that are still good, and tell each sample which of them holds it."""
 
+import collections
 import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -8,14 +12,52 @@ from msgspec.structs import replace
 from transforms_lib import storage
 from transforms_lib.conversion.fingerprints import digest, encode_sample
 from transforms_lib.conversion.job import Job
-from transforms_lib.conversion.plan.plan import Plan, PlannedShard
+from transforms_lib.conversion.plan.layout import bucket_of
+from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey
+from transforms_lib.conversion.reasons import has_vanished
 from transforms_lib.conversion.reuse.receipts import IDS, Receipt, find_receipt, shard_paths
 from transforms_lib.conversion.step import step_key, step_recipe
-from transforms_lib.conversion.vanishing import has_vanished
-from transforms_lib.conversion.write.corrections import is_corrected
-from transforms_lib.dataset.manifest import ShardIds
-from transforms_lib.errors import InputError
+from transforms_lib.dataset.manifest import LedgerLine, ReasonCount, ShardIds
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.images.decoding import SourceImage
+from transforms_lib.parallel.parcels import SAMPLES, Batch, Packer, Parcel, has_fields, pack_samples, samples_in
 from transforms_lib.records import Sample
+from transforms_lib.settings.conversion import Settings
+
+_UNOPENED = re.compile(r"(?:is not an image|needs shardwright's `heic` extra)$")
+# No run gives these words any more.
+_CORRECTED = {
+    "corrupt_image": re.compile(r"does not decode \([^()]*MAX_TEXT_(?:CHUNK|MEMORY)\)$"),
+    "empty_mask": re.compile(r"got `array` - at `\$\[\d+\]\[\d+\]`\)$"),
+}
+_RECORDS_A_GROUP = 5000
+_MOST_GROUPS = 4096
+_IDS = Packer(str)
+
+Met = tuple[ShardKey | None, Parcel]  # an old shard and some of its ids, or None and some samples
+
+
+def has_lost_alpha(ledger: Iterable[LedgerLine | ReasonCount], settings: Settings) -> bool:
+    return settings.background is None and any(line.reason == "alpha_dropped" for line in ledger)
+
+
+def is_corrected(samples: Iterable[Sample], ledger: Sequence[LedgerLine], settings: Settings) -> bool:
+    if has_lost_alpha(ledger, settings):
+        return True
+    if any(line.reason in _CORRECTED and _CORRECTED[line.reason].search(line.detail) for line in ledger):
+        return True
+    unopened = {line.id for line in ledger if line.action == "dropped_image" and _UNOPENED.search(line.detail)}
+    return any(
+        _opens(sample.image, settings.max_pixels) for sample in samples if sample.id in unopened and sample.image
+    )
+
+
+def _opens(file: storage.File, max_pixels: int) -> bool:
+    """As HEIC does once its extra is installed."""
+    try:
+        return bool(SourceImage(storage.content(file), max_pixels))
+    except (UnusableImageError, FileNotFoundError):
+        return False
 
 
 def old_members(job: Job, split: str, number: int) -> list[str]:
@@ -66,3 +108,33 @@ def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] 
         if not is_corrected(samples, receipt.ledger, job.settings) and receipt.is_at(origin):
             return origin, receipt
     return None
+
+
+class PreviousShards(NamedTuple):
+    job: Job
+
+    def deal_members(self, shard: ShardKey) -> list[tuple[int, Met]]:
+        groups, count = collections.defaultdict(list), self._groups
+        for image_id in old_members(self.job, *shard):
+            groups[bucket_of(image_id, 0) % count].append(image_id)
+        return [(group, (shard, parcel)) for group, parcel in _IDS.pack_each(groups).items()]
+
+    def deal_samples(self, batch: Batch) -> list[tuple[int, Met]]:
+        samples, groups, count = samples_in(batch), collections.defaultdict(list), self._groups
+        for sample in samples:
+            groups[bucket_of(sample.id, 0) % count].append(sample)
+        parcels = SAMPLES.pack_each(groups, verbatim=has_fields(samples))
+        return [(group, (None, parcel)) for group, parcel in parcels.items()]
+
+    def tell(self, met: list[Met]) -> Iterator[Parcel]:
+        """A group's samples, each with its `previous_shard`."""
+        previous = {(shard[0], member): shard[1] for shard, ids in met if shard for member in _IDS.unpack(ids)}
+        samples = list(SAMPLES.unpack_all(parcel for shard, parcel in met if not shard))
+        for sample in samples:
+            sample.previous_shard = previous.get((sample.split, sample.id))
+        return pack_samples(samples)
+
+    @property
+    def _groups(self) -> int:
+        records = sum(split.read for split in self.job.old.splits.values()) if self.job.old else 0
+        return min(1 + records // _RECORDS_A_GROUP, _MOST_GROUPS)

@@ -7,16 +7,14 @@ from typing import Any
 import msgspec
 
 from transforms_lib.conversion.fields import FieldKinds
-from transforms_lib.conversion.placing import count_cut
-from transforms_lib.conversion.reasons import ASKED_FOR
-from transforms_lib.conversion.repairs import NO_OBJECTS, is_empty
+from transforms_lib.conversion.reasons import ASKED_FOR, MISSING, changed_file
+from transforms_lib.conversion.repairs import NO_OBJECTS, count_cut, is_empty
 from transforms_lib.conversion.step import step_key, step_recipe
-from transforms_lib.conversion.vanishing import MISSING, changed_file
 from transforms_lib.conversion.write.record import EncodedImage, Renderer
-from transforms_lib.dataset.checksums import image_digest
-from transforms_lib.dataset.field_types import store_fields
 from transforms_lib.dataset.formats.base import Format, format_class
 from transforms_lib.dataset.manifest import Contents, Counts, LedgerLine, ShardIds
+from transforms_lib.dataset.schema import store_fields
+from transforms_lib.dataset.snapshot import image_digest
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.records import EncodedRecord, Note, Sample
 from transforms_lib.settings.conversion import Settings

@@ -13,7 +13,7 @@ from transforms_lib.conversion.commit.manifest import unpacked_in
 from transforms_lib.conversion.plan.plan import PlannedShard
 from transforms_lib.conversion.reuse.receipts import ShardDone
 from transforms_lib.conversion.write.chunks import Chunk
-from transforms_lib.conversion.write.shard import Heading, ShardWriter
+from transforms_lib.conversion.write.shard_writer import Heading, ShardWriter
 from transforms_lib.parallel import parcels, process
 from transforms_lib.parallel.parcels import SAMPLES, Packer, Parcel
 from transforms_lib.parallel.process import Portable

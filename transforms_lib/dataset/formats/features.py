@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
-from transforms_lib.dataset.field_types import arrow_type
 from transforms_lib.dataset.formats.example import Kind
 from transforms_lib.dataset.manifest import Contents
-from transforms_lib.dataset.released_order import IN_EXAMPLE, in_order
-from transforms_lib.dataset.schema import IMAGE_FIELDS, OBJECT_FIELDS
+from transforms_lib.dataset.schema import IMAGE_FIELDS, IN_EXAMPLE, OBJECT_FIELDS, arrow_type, in_order
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.records import Annotation, EncodedRecord, Stored, StoredObject, source_id

@@ -8,7 +8,7 @@ from google.protobuf import text_encoding
 
 from transforms_lib.dataset.formats import features
 from transforms_lib.dataset.manifest import ClassInfo, Manifest
-from transforms_lib.dataset.released_order import IN_TFDS, in_order
+from transforms_lib.dataset.schema import IN_TFDS, in_order
 from transforms_lib.images.encoding import DTYPES
 from transforms_lib.records import ArrowType
 

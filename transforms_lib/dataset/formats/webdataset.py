@@ -12,8 +12,7 @@ import numpy as np
 from transforms_lib.dataset.formats import stock_metadata
 from transforms_lib.dataset.formats.base import Format, Reader, Shard, Sink, Span, Writer
 from transforms_lib.dataset.manifest import Contents, Manifest
-from transforms_lib.dataset.released_order import IN_WEBDATASET_CARD, in_order
-from transforms_lib.dataset.schema import annotation_type
+from transforms_lib.dataset.schema import IN_WEBDATASET_CARD, annotation_type, in_order
 from transforms_lib.images.encoding import DTYPES
 from transforms_lib.records import Annotation, ArrowType, EncodedRecord
 

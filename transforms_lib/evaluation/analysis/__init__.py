@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from transforms_lib.evaluation.analysis import listings, outcomes_file, thresholds
-from transforms_lib.evaluation.analysis.error_types import error_costs
-from transforms_lib.evaluation.analysis.matches import Matches, Rules
-from transforms_lib.evaluation.analysis.suspects import find_suspects
-from transforms_lib.evaluation.metrics.coco import SCORED_DET, score_coco
-from transforms_lib.evaluation.metrics.lvis import counted_in_lvis, score_lvis
+from transforms_lib.evaluation.analysis import comparison, errors
+from transforms_lib.evaluation.analysis.errors import error_costs, find_suspects
+from transforms_lib.evaluation.analysis.matches import Matches, Rules, at_precision, best_f1
+from transforms_lib.evaluation.metrics.coco import SCORED_DET, counted_in_lvis, score_coco, score_lvis
 from transforms_lib.evaluation.metrics.matching import CONFIDENT, capped, groups, places
-from transforms_lib.evaluation.metrics.voc import score_voc
+from transforms_lib.evaluation.metrics.ranking import score_voc
 from transforms_lib.evaluation.tables import Detections, Scores, Truth
 from transforms_lib.prediction.protocols import LVIS_DETECTIONS
 from transforms_lib.settings.evaluation import ScoringSettings
@@ -38,9 +36,9 @@ class Analysis:
     def files(self) -> dict[str, bytes]:
         """What goes beside metrics.json, by name."""
         return {
-            "errors.csv": listings.errors_csv(self.matches, self.conf),
-            "suspects.csv": listings.suspects_csv(self.matches, find_suspects(self.matches, self.conf)),
-            outcomes_file.NAME: outcomes_file.encode(self.matches, self.scored, self.conf),
+            "errors.csv": errors.errors_csv(self.matches, self.conf),
+            "suspects.csv": errors.suspects_csv(self.matches, find_suspects(self.matches, self.conf)),
+            comparison.NAME: comparison.encode(self.matches, self.scored, self.conf),
         }
 
 
@@ -57,11 +55,11 @@ def analyse(
     truth = truth if rules.metric == "lvis" else dataclasses.replace(truth, exhaustive=None)
     counted, scores, warnings = _score(truth, detections, settings, rules)
     matches = Matches.of(truth, counted, rules)
-    points = {"best_f1": thresholds.best_f1(matches)}
+    points = {"best_f1": best_f1(matches)}
     if rules.metric != "lvis":
         warnings += _cap_warnings(matches, detections)
     if settings.at_precision is not None:
-        points["at_precision"] = reached = thresholds.at_precision(matches, settings.at_precision)
+        points["at_precision"] = reached = at_precision(matches, settings.at_precision)
         if not reached["recall"]:
             warnings.append(f"No threshold reaches a precision of {settings.at_precision:g}.")
     metrics = {

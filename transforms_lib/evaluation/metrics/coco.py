@@ -1,11 +1,28 @@
-"""COCO's figures, for boxes, masks and keypoints."""
+"""COCO's figures, and LVIS's, in which each image was checked for only some classes (Gupta et al., 2019)."""
+
+import contextlib
+import io
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from transforms_lib.evaluation.metrics import scorers
-from transforms_lib.evaluation.metrics.matching import capped, groups
-from transforms_lib.evaluation.tables import ClassScore, Detections, Scores, Truth
+from transforms_lib.evaluation.metrics.matching import (
+    IGNORED,
+    NO_OBJECT,
+    best_of_each_image,
+    capped,
+    excused,
+    groups,
+    match_coco,
+    places,
+    ranked,
+)
+from transforms_lib.evaluation.metrics.overlaps import find_overlaps
+from transforms_lib.evaluation.metrics.ranking import Ranking
+from transforms_lib.evaluation.tables import ClassScore, Detections, Scores, Truth, as_xywh
 
+IOUS = np.linspace(0.5, 0.95, 10).tolist()
+AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 SCORED_DET = {"bbox": 100, "segm": 100, "keypoints": 20}  # detections that count for an image and class
 _IOU_ROWS: dict[str, slice | int] = {"": slice(None), "50": 0, "75": 5}
@@ -13,6 +30,114 @@ _SIZES = {"s": 1, "m": 2, "l": 3}  # places in `scorers.AREAS`
 # hotcoco's tables take this much for each class, and for each detection and object of one image and class.
 _CLASS_BYTES, _PAIR_BYTES = 400_000, 8
 _FREE_BYTES, _ROW_BYTES = 100_000_000, 800
+
+
+class Accumulated(NamedTuple):
+    """With -1 where a class has no object of a size."""
+
+    aps: np.ndarray  # area × IoU × class, at the highest cap
+    recalls: np.ndarray  # area × cap × IoU × class
+    curves: np.ndarray  # class × recall, for any area at IoU 0.5
+
+
+def by_hotcoco(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    import hotcoco
+
+    if detections.iou_type != "bbox":
+        known, found = map(hotcoco.COCO, _documents(truth, detections))
+    else:
+        objects = truth.images + 1, truth.classes + 1, as_xywh(truth.boxes)
+        known = hotcoco.COCO.from_arrays(
+            *_images_and_categories(truth), *objects, area=truth.areas, iscrowd=truth.ignored
+        )
+        columns = [detections.images + 1, as_xywh(detections.boxes), detections.scores, detections.classes + 1]
+        found = known.load_res(np.column_stack(columns))
+    return _accumulate(hotcoco.COCOeval(known, found, detections.iou_type), truth, caps)
+
+
+def by_pycocotools(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        known, found = COCO(), COCO()  # not `loadRes`, which fails on an empty list
+        known.dataset, found.dataset = _documents(truth, detections)
+        known.createIndex()
+        found.createIndex()
+        return _accumulate(COCOeval(known, found, detections.iou_type), truth, caps)
+
+
+def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    """Slower than hotcoco on usual data, but it holds only the pairs that overlap, and little for each class."""
+    detections = ranked(detections)
+    overlaps = find_overlaps(truth, detections, IOUS[0])
+    overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
+    areas, place, count = areas_of(detections), places(truth, detections), len(truth.class_names)
+    parts, never_false = [], excused(truth, detections)
+    for low, high in AREAS.values():
+        counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
+        objects = np.bincount(truth.classes[counted], minlength=count)
+        claimed = match_coco(truth, len(detections), overlaps, IOUS, counted)
+        claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas) | never_false)] = IGNORED
+        curves = Ranking(detections.classes, claimed).curves(objects)
+        hits = [[detections.classes[(own >= 0) & (place < cap)] for own in claimed] for cap in caps]
+        recalls = np.array([[np.bincount(classes, minlength=count) for classes in row] for row in hits]) / objects.clip(
+            1
+        )
+        parts.append((np.where(objects, curves.mean(-1), -1), np.where(objects, recalls, -1), curves[0].copy()))
+    aps, recalls, curves = map(np.array, zip(*parts, strict=True))
+    return Accumulated(aps, recalls, curves[0])
+
+
+def _accumulate(evaluation: Any, truth: Truth, caps: list[int]) -> Accumulated:
+    params = evaluation.params
+    params.maxDets, params.kpt_oks_sigmas = caps, np.array(truth.sigmas)
+    params.areaRng, params.areaRngLbl = list(AREAS.values()), list(AREAS)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precisions = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU × recall × class × area
+    recalls = np.asarray(evaluation.eval["recall"])  # IoU × class × area × cap
+    return Accumulated(
+        precisions.mean(1).transpose(2, 0, 1), recalls.transpose(2, 3, 0, 1), precisions[0, ..., 0].T.copy()
+    )
+
+
+def _images_and_categories(truth: Truth) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Numbered from 1, since the scorers take an id of 0 for "no match". An RLE carries its own size."""
+    images = [{"id": index + 1, "width": 0, "height": 0} for index in range(len(truth.image_ids))]
+    return images, [{"id": index + 1, "name": str(index)} for index in range(len(truth.class_names))]
+
+
+def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
+    images, categories = _images_and_categories(truth)
+    labelled = {} if truth.keypoints is None else {"num_keypoints": (truth.keypoints[..., 2] > 0).sum(1)}
+    known = _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int), **labelled)
+    found = _entries(
+        detections, area=areas_of(detections), score=detections.scores, iscrowd=np.zeros(len(detections), int)
+    )
+    return [{"images": images, "categories": categories, "annotations": entries} for entries in (known, found)]
+
+
+def areas_of(detections: Detections) -> np.ndarray:
+    from pycocotools import mask
+
+    if detections.masks is None:
+        return as_xywh(detections.boxes)[:, 2:].prod(1)
+    return np.array([float(mask.area(rle)) for rle in detections.masks])
+
+
+def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, Any]]:
+    columns = {
+        "id": np.arange(len(table.images)) + 1,
+        "image_id": table.images + 1,
+        "category_id": table.classes + 1,
+        "bbox": as_xywh(table.boxes),
+        **({} if table.masks is None else {"segmentation": table.masks}),
+        **({} if table.keypoints is None else {"keypoints": table.keypoints.reshape(-1, 3 * table.keypoints.shape[1])}),
+        **extra,
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def score_coco(
@@ -25,9 +150,9 @@ def score_coco(
     is_pose, most = detections.iou_type == "keypoints", scored_det or SCORED_DET[detections.iou_type]
     detections = capped(truth, detections, most)  # or hotcoco would first measure the overlaps of all
     caps = [most] if is_pose else [*(cap for cap in (1, 10, 100) if cap < most), most]
-    run = {"hotcoco": scorers.by_hotcoco, "pycocotools": scorers.by_pycocotools}[scorer]
+    run = {"hotcoco": by_hotcoco, "pycocotools": by_pycocotools}[scorer]
     if truth.exhaustive is not None or (scorer == "hotcoco" and _would_outgrow_the_data(truth, detections)):
-        run = scorers.by_overlaps
+        run = by_overlaps
     aps, recalls, curves = run(truth, detections, caps)
     sizes = {size: area for size, area in _SIZES.items() if not (is_pose and size == "s")}
     cells = {f"AP{iou}": aps[0, rows] for iou, rows in _IOU_ROWS.items()}
@@ -53,3 +178,19 @@ def _would_outgrow_the_data(truth: Truth, detections: Detections) -> bool:
     pairs = (known.searchsorted(found, side="right") - known.searchsorted(found)).sum()
     needed = _CLASS_BYTES * len(truth.class_names) + _PAIR_BYTES * pairs
     return bool(needed > _FREE_BYTES + _ROW_BYTES * (len(known) + len(found)))
+
+
+def counted_in_lvis(truth: Truth, detections: Detections, most: int) -> Detections:
+    """The best `most` of each image, less those that can be neither right nor wrong."""
+    detections = best_of_each_image(detections, most)
+    is_checked = ~excused(truth, detections) | np.isin(groups(truth, detections), groups(truth, truth))
+    return detections[is_checked & (areas_of(detections) > 0)]
+
+
+def score_lvis(truth: Truth, counted: Detections, most: int) -> Scores:
+    figures, per_class = score_coco(truth, counted, scored_det=most)
+    aps = {name: value for name, value in figures.items() if name.startswith("AP")}
+    for frequency in "rcf":
+        own = [score.ap for index, score in per_class.items() if truth.frequencies[index] == frequency]
+        aps[f"AP{frequency}"] = float(np.mean(own)) if own else -1.0
+    return Scores(aps | {name: figures[name] for name in (f"AR{most}", "ARs", "ARm", "ARl")}, per_class)

@@ -1,11 +1,12 @@
-"""From matched detections to precision curves and AP, for all classes at once."""
+"""From matched detections to precision curves and AP, and Pascal VOC's mAP."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from transforms_lib.evaluation.metrics.matching import IGNORED
-from transforms_lib.evaluation.tables import RECALLS, stable_order
+from transforms_lib.evaluation.metrics.matching import IGNORED, match_voc, ranked
+from transforms_lib.evaluation.metrics.overlaps import find_overlaps
+from transforms_lib.evaluation.tables import RECALLS, ClassScore, Detections, Scores, Truth, stable_order
 
 TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
 RECALL_POINTS = {
@@ -82,3 +83,24 @@ class Ranking:
 def mean_ap(aps: np.ndarray, counts: np.ndarray) -> float:
     """Over all IoUs, and the classes whose count is not 0."""
     return float(aps[:, counts > 0].mean()) if counts.any() else 0.0
+
+
+def score_voc(
+    truth: Truth,
+    detections: Detections,
+    iou: float = 0.5,
+    *,
+    eleven_point: bool = False,
+    recall_points: np.ndarray = TENTHS,
+) -> Scores:
+    """`mAP` over the classes that have an object that counts: all-point, or at VOC2007's `recall_points`.
+
+    Widths are inclusive (xmax - xmin + 1), and a match needs an IoU of `iou` or more.
+    """
+    detections, objects = ranked(detections), truth.objects_per_class()
+    overlaps = find_overlaps(truth, detections, iou, voc=True)
+    claimed = match_voc(truth, len(detections), overlaps.where(overlaps.of_same_class(truth, detections)), iou)
+    ranking = Ranking(detections.classes, claimed)
+    aps, [curves] = ranking.aps(objects, recall_points if eleven_point else None), ranking.curves(objects)
+    per_class = {index: ClassScore(float(aps[0, index]), curves[index]) for index in np.flatnonzero(objects).tolist()}
+    return Scores({"mAP": mean_ap(aps, objects)}, per_class)

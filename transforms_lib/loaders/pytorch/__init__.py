@@ -6,10 +6,10 @@ All four take the keyword arguments of `Options`.
 from typing import Any
 
 from transforms_lib.loaders.pytorch import kinds
+from transforms_lib.loaders.pytorch.kinds import Options
 from transforms_lib.loaders.pytorch.loader import Loader, Recipe
 from transforms_lib.loaders.pytorch.map_dataset import MapDataset
-from transforms_lib.loaders.pytorch.options import Options
-from transforms_lib.storage import PathLike
+from transforms_lib.storage.base import PathLike
 
 __all__ = [
     "Loader",

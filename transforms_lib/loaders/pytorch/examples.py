@@ -11,19 +11,16 @@ import numpy as np
 import torch
 
 from transforms_lib import storage
-from transforms_lib.augment import generators
+from transforms_lib.augment import user_functions
 from transforms_lib.augment.compose import Compose
-from transforms_lib.augment.mosaic import TILES, mosaic
+from transforms_lib.augment.geometric import TILES, mosaic
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.pytorch.images import ImageSteps
-from transforms_lib.loaders.pytorch.kinds import Kind
-from transforms_lib.loaders.pytorch.memory import Ring
-from transforms_lib.loaders.pytorch.options import Options
-from transforms_lib.loaders.pytorch.stacking import stack
-from transforms_lib.loaders.pytorch.tensors import on_device
+from transforms_lib.loaders.pytorch.kinds import Kind, Options
+from transforms_lib.loaders.pytorch.tensors import Ring, on_device, stack
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
@@ -66,7 +63,7 @@ class Examples(torch.utils.data.Dataset):
                 labels.append(rest)
                 yield pixels
 
-        with generators.seeded(request.entropy):
+        with user_functions.seeded(request.entropy):
             stacked = stack(images(), len(request.items), self.kind.has_target, self._ring.empty)
         return stacked, *self.kind.collate(*zip(*labels, strict=True))
 

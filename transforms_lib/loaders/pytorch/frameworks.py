@@ -1,4 +1,4 @@
-"""The parts of a DataLoader that frameworks reach for.
+"""The parts of a DataLoader that frameworks reach for, and the ranks of torch.distributed.
 
 Lightning tells the `sampler` each epoch, and builds the loader again with a sampler that has this rank's place among
 those that read different data. Accelerate builds a loader of its own from `dataset`, `batch_sampler` and `collate_fn`,
@@ -12,14 +12,14 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from torch import distributed
 from torch.utils.data import DistributedSampler, Sampler
 
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.loaders.order import Share
+from transforms_lib.loaders.order import Schedule, Share
 from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
 from transforms_lib.loaders.pytorch.tensors import CPU
-from transforms_lib.loaders.schedule import Schedule
 
 _COUNTERS = ("accelerate.data_loader", "fabric.wrappers")
 
@@ -27,6 +27,26 @@ USE_MAP_DATASET = (
     "A loader gives whole batches, and its `dataset` gives stored records. "
     "Where a dataset of examples is wanted, as by Hugging Face's Trainer, use shardwright.MapDataset."
 )
+
+
+def rank_and_world(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
+    """As of now: Lightning joins the processes after the loaders are built."""
+    joined = distributed.is_available() and distributed.is_initialized()
+    if world_size is None:
+        world_size = distributed.get_world_size() if joined else 1
+    if rank is not None or world_size == 1:
+        return rank or 0, world_size
+    if not joined:
+        raise InputError(f"world_size={world_size} needs a rank. Pass rank=, or initialise torch.distributed.")
+    return distributed.get_rank(), world_size
+
+
+def from_all_ranks(value: Any) -> list[Any]:
+    """Every rank must call it."""
+    values = [value] * rank_and_world()[1]
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
 
 
 class Draw(int):

@@ -1,11 +1,13 @@
-"""What comes with the images in each kind of batch."""
+"""The options of a loader, and what comes with the images in each kind of batch."""
 
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from transforms_lib.augment import targets
 from transforms_lib.augment.compose import Compose
@@ -15,15 +17,41 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.loaders.captions import Caption, CaptionForm
-from transforms_lib.loaders.fields import Fields, column
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, size_before_crop
-from transforms_lib.loaders.labels import detection_numbering, numbering
-from transforms_lib.loaders.pytorch.options import Options
+from transforms_lib.loaders.labels import Caption, CaptionForm, Fields, column, detection_numbering, numbering
 from transforms_lib.records import source_id
+from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
 _TARGET_KEYS = (*targets.ARRAYS, *targets.BOOKKEEPING, targets.BOX_FORMAT, "id", "image_id", "im_info")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    train: bool | None = None  # by default, whether a word of the split's name starts with "train"
+    shuffle: bool | None = None  # as `train`
+    reshuffle: bool = True  # each whole pass moves on to the next epoch
+    seed: int = 0
+    transform: Any = "default"  # or None for none. It gets 8-bit RGB whatever the encoding
+    mosaic: float = 0  # the share of training images that are made of four
+    normalize: bool = True  # False gives RGB on the 0-1 scale
+    labels: str = "stored"  # or "index", or "index+1"
+    text: bool = False  # captions as they are stored, in the place of token ids
+    tokenizer: Any = None  # of Hugging Face, or its name or file
+    max_length: int | None = None  # in tokens
+    captions: str = "all"  # or "one" for each image, chosen anew each epoch
+    fields: Sequence[str] | str = ()  # the user's own, or "all"
+    drop_last: bool = False
+    device: torch.device | str | int | None = None
+    rank: int | None = None  # these two come from torch.distributed, if it is initialised when a pass starts
+    world_size: int | None = None
+    num_workers: int = 0
+    prefetch_factor: int | None = None  # these two go to torch's DataLoader
+    multiprocessing_context: Any = None
+    format: str | None = None
+    run_length: int = 8  # neighbouring records that a shuffle reads in one request
+    cache: PathLike | None = None  # a local folder for what is read from an object store
+    cache_size: float | str | None = None  # bytes, or as in "50GB"
 
 
 class Kind(ABC):

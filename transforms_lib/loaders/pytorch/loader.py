@@ -9,13 +9,12 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
 
 from transforms_lib.loaders import order
+from transforms_lib.loaders.order import Pass, Schedule
 from transforms_lib.loaders.pytorch import frameworks
 from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
-from transforms_lib.loaders.pytorch.kinds import Kind
-from transforms_lib.loaders.pytorch.options import Options
-from transforms_lib.loaders.pytorch.ranks import rank_and_world
-from transforms_lib.loaders.schedule import Pass, Schedule
-from transforms_lib.storage import PathLike
+from transforms_lib.loaders.pytorch.frameworks import rank_and_world
+from transforms_lib.loaders.pytorch.kinds import Kind, Options
+from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
 

@@ -9,11 +9,9 @@ from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import chosen_kind
 from transforms_lib.loaders.pytorch.examples import Batch, Example, Examples
-from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection
-from transforms_lib.loaders.pytorch.options import Options
-from transforms_lib.loaders.pytorch.stacking import channels_first
-from transforms_lib.loaders.pytorch.tensors import CPU, on_device
-from transforms_lib.storage import PathLike
+from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection, Options
+from transforms_lib.loaders.pytorch.tensors import CPU, channels_first, on_device
+from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
 _OF_LOADERS = {

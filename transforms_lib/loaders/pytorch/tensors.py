@@ -1,11 +1,110 @@
-"""Arrays and lists are cheap for a worker to send, so tensors are made at the end, on their device."""
+"""From arrays to a batch of tensors on their device, in memory that is used again."""
 
+import collections
+import contextlib
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 
+from transforms_lib.errors import InputError
+
+Shape = tuple[int, ...]
+
+_SPARE = 2  # buffers that wait to be used again
+Images = torch.Tensor | list[torch.Tensor]
 CPU = torch.device("cpu")
+
+
+class Recycler:
+    """Gives tensors whose memory comes back once nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        self._free: collections.deque[np.ndarray] = collections.deque(maxlen=_SPARE)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recycler, ()
+
+    def empty(self, shape: Shape, dtype: type[np.generic]) -> torch.Tensor:
+        size, buffer = math.prod(shape) * np.dtype(dtype).itemsize, None
+        with contextlib.suppress(IndexError):
+            buffer = self._free.pop()
+        if buffer is None or not size <= len(buffer) <= 2 * size:
+            # Not `torch.empty`: glibc fails to reuse its aligned blocks, and a worker grows by a gigabyte.
+            buffer = np.empty(size, np.uint8)
+        lent = buffer[:size].view(dtype).reshape(shape)  # which the tensor's storage keeps alive
+        weakref.finalize(lent, self._free.append, buffer)
+        return torch.from_numpy(lent)
+
+
+class Ring:
+    """The shared memory in which a worker sends 8-bit batches. The main process copies each as it normalises it.
+
+    A worker is never further ahead than its prefetching allows, so a slot is free again when its turn comes.
+    """
+
+    def __init__(self, prefetch_factor: int | None, workers: int) -> None:
+        self._length = (prefetch_factor or 2) + 2
+        self._slots: collections.deque[torch.Tensor] = collections.deque()
+        self._mapped: collections.deque[torch.Tensor] = collections.deque(maxlen=self._length * workers)
+        self._own = Recycler()
+
+    def empty(self, shape: Shape) -> torch.Tensor:
+        if torch.utils.data.get_worker_info() is None:
+            return self._own.empty(shape, np.uint8)
+        size = math.prod(shape)
+        slot = self._slots.popleft() if len(self._slots) == self._length else None
+        if slot is None or len(slot) < size:
+            slot = torch.empty(size, dtype=torch.uint8).share_memory_()
+        self._slots.append(slot)
+        return slot[:size].view(shape)
+
+    def keep_mapped(self, batch: Any) -> None:
+        """In the main process: torch maps a slot anew each time, unless a tensor of it is still alive."""
+        if isinstance(batch, torch.Tensor) and batch.dtype == torch.uint8 and batch.is_shared():
+            self._mapped.append(batch)
+
+
+def stack(images: Iterator[np.ndarray], count: int, may_differ: bool, empty: Callable[[Shape], torch.Tensor]) -> Images:
+    """One (B, C, H, W) tensor, or if they may and do differ in size, a list. `empty` gives the memory for 8 bits.
+
+    Where it can be, each image is copied as it comes, while it is still in the processor's cache.
+    """
+    held = list(images) if may_differ else [next(images)]
+    if len({(image.shape, image.dtype) for image in held}) > 1:
+        return list(map(channels_first, held))
+    first = held[0]
+    shape = count, first.shape[2], *first.shape[:2]
+    batch = empty(shape) if first.dtype == np.uint8 else torch.from_numpy(np.empty(shape, np.float32))
+    for image, planes in zip(itertools.chain(held, images), batch.numpy(), strict=True):
+        if image.shape != first.shape:
+            sizes = " and ".join(f"{width}x{height}" for height, width, _ in sorted([first.shape, image.shape]))
+            raise InputError(
+                f"Images of {sizes} can't share a batch. "
+                "Pass a transform such as Resize((224, 224)), or convert with --resize stretch or letterbox."
+            )
+        _copy(image, planes)
+    return batch
+
+
+def channels_first(image: np.ndarray) -> torch.Tensor:
+    planes = np.empty((image.shape[2], *image.shape[:2]), np.uint8 if image.dtype == np.uint8 else np.float32)
+    _copy(image, planes)
+    return torch.from_numpy(planes)
+
+
+def _copy(image: np.ndarray, planes: np.ndarray) -> None:
+    if (image.dtype == np.uint8) != (planes.dtype == np.uint8):
+        raise InputError("The transform returns 8 bits for some images and floats for others. Return one kind.")
+    if image.dtype == np.uint8:  # OpenCV reorders bytes ten times as fast as numpy, if they are contiguous
+        cv2.split(cv2.flip(image[:, ::-1], 1) if image.strides[1] < 0 else np.ascontiguousarray(image), list(planes))
+    else:
+        planes[:] = image.transpose(2, 0, 1)
 
 
 def on_device(part: Any, device: torch.device) -> Any:

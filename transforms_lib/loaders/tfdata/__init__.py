@@ -13,7 +13,7 @@ from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind
 from transforms_lib.loaders.tfdata import files, reading
 from transforms_lib.loaders.tfdata.images import ImageOps
 from transforms_lib.loaders.tfdata.kinds import KINDS
-from transforms_lib.storage import PathLike
+from transforms_lib.storage.base import PathLike
 
 __all__ = ["load"]
 

@@ -12,10 +12,8 @@ from transforms_lib.dataset.formats.features import Feature, schema
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID
-from transforms_lib.loaders.captions import stored_pad_id
-from transforms_lib.loaders.labels import detection_numbering, numbering
-from transforms_lib.loaders.tfdata.images import ImageOps
-from transforms_lib.loaders.tfdata.moves import Features, Move
+from transforms_lib.loaders.labels import detection_numbering, numbering, stored_pad_id
+from transforms_lib.loaders.tfdata.images import Features, ImageOps, Move
 
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _NO_LABEL = -1

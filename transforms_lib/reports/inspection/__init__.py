@@ -8,7 +8,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.prediction.results_folder import PAGE_START, starts_as
 from transforms_lib.reports.inspection.html import render_page
-from transforms_lib.reports.inspection.reading import Inspection
+from transforms_lib.reports.inspection.statistics import Inspection
 from transforms_lib.reports.inspection.summary import summarise
 from transforms_lib.storage.output_folder import OutputFolder
 

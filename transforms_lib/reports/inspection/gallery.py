@@ -1,5 +1,8 @@
-"""One record as a picture, with its boxes, masks and keypoints as layers over it."""
+"""One record as a picture, with its boxes, masks, keypoints and dropped objects as layers over it."""
 
+import itertools
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -14,16 +17,67 @@ from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import StoredObject
 from transforms_lib.reports import page
-from transforms_lib.reports.inspection.dropped import dropped_boxes
-from transforms_lib.reports.inspection.pixels import mask_shares, visible_image
-from transforms_lib.reports.inspection.poses import Pose, pose
+from transforms_lib.reports.page import mask_shares, visible_image
 
+_JOINTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+_COCO_ORDER = ["nose", *(f"{side}_{joint}" for joint in _JOINTS for side in ("left", "right"))]
+_CHAINS = [
+    *((f"left_{joint}", f"right_{joint}") for joint in ("eye", "shoulder", "hip")),
+    *(("nose", *(f"{side}_{joint}" for joint in _JOINTS[:5])) for side in ("left", "right")),
+    *(tuple(f"{side}_{joint}" for joint in ("shoulder", *_JOINTS[5:])) for side in ("left", "right")),
+]
+_NUMBER = r"(-?[\d.]+(?:e[+-]\d+)?)"
+_DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")  # as by `converting.screening.describe`
+_STATED_SIZE = re.compile(r"states (\d+)x(\d+)")
+_FARTHEST_FRACTION = 1.5
+_LEAST_SHARE = 0.03  # of the picture's longer side, so that a box with no area, or outside, can be seen
 MOST_OBJECTS = 100
 
 _CLEAR, _VOID_SHADE = len(page.PALETTE), len(page.PALETTE) + 1  # in a mask layer, after the class colours
 # A light fill inside a solid edge, so that a mask is plain to see and the pixels keep their colour.
 _FILLS = [*(f"{colour}38" for colour in page.PALETTE), "#00000000", "#ffffff99"]
 _EDGES = [*(f"{colour}ff" for colour in page.PALETTE), *_FILLS[_CLEAR:]]
+
+
+class Keypoint(NamedTuple):
+    x: float
+    y: float
+    visible: bool
+    name: str
+
+
+class Pose(NamedTuple):
+    points: list[Keypoint]  # those that are labelled
+    limbs: list[tuple[Keypoint, Keypoint]]
+
+
+def pose(values: list[float], names: list[str]) -> Pose:
+    """Seventeen keypoints with no names are taken for COCO's."""
+    triples = list(zip(values[0::3], values[1::3], values[2::3], strict=True))
+    names = names or (_COCO_ORDER if len(triples) == len(_COCO_ORDER) else [])
+    points = [
+        Keypoint(round(x, 1), round(y, 1), visibility > 1, names[number] if number < len(names) else str(number))
+        for number, (x, y, visibility) in enumerate(triples)
+        if visibility
+    ]
+    named = {re.sub(r"[ -]", "_", point.name.lower()): point for point in points}
+    limbs = (pair for chain in _CHAINS for pair in itertools.pairwise(chain))
+    return Pose(points, [(named[start], named[end]) for start, end in limbs if start in named and end in named])
+
+
+def dropped_boxes(notes: list[LedgerLine], geometry: Geometry) -> Iterator[page.Box]:
+    for line in notes:
+        if line.reason == "size_rescaled" and (stated := _STATED_SIZE.search(line.detail)):
+            geometry = geometry._replace(source=(int(stated[1]), int(stated[2])))
+    least = _LEAST_SHARE * max(geometry.canvas)
+    for line in notes:
+        if line.action == "dropped_object" and (described := _DESCRIBED.match(line.detail)):
+            corners = np.array(described.groups()[1:], float).reshape(2, 2)
+            are_fractions = 0 < corners.max() <= _FARTHEST_FRACTION  # as a source such as YOLO states them
+            low, high = np.sort(geometry.map_points(corners * geometry.source if are_fractions else corners), axis=0)
+            low = low.clip(0, np.subtract(geometry.canvas, least).clip(0))
+            high = np.minimum(np.maximum(high, low + least), geometry.canvas)
+            yield page.Box([*low.tolist(), *high.tolist()], f"dropped {described[1]}: {line.reason}", "dropped", {})
 
 
 class Exhibit(NamedTuple):

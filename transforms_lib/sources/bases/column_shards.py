@@ -12,8 +12,8 @@ from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns.class_names import ClassNames, Declared, NameFiles, is_names_file
 from transforms_lib.sources.columns.records import Entry, Found, RecordReader, spread, with_roles_of_shards
 from transforms_lib.sources.columns.roles import ROLES, is_named_for_splits, split_column
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images
 from transforms_lib.sources.parsers.delimited import plain
 

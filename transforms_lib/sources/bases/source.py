@@ -28,13 +28,12 @@ from transforms_lib.sources.files.finding import (
     name_key,
 )
 from transforms_lib.sources.files.folders import ImageFolders, id_of_path
-from transforms_lib.sources.files.listing import Listing, Listings, Origin, is_image
+from transforms_lib.sources.files.listing import Listing, Listings, Origin, Part, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import are_apart, safe_split
 from transforms_lib.sources.survey import Survey
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 
 class Strength(enum.IntEnum):

@@ -19,14 +19,14 @@ from transforms_lib.sources.files.folders import id_of_path
 from transforms_lib.sources.files.listing import (
     TEXT_EXTENSIONS,
     Listings,
+    Part,
     extension,
     folder_of_images,
     without_extension,
 )
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.splits import is_usual_split, split_of, words_in
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 _FILES_PEEKED = 30
 

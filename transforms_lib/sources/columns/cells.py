@@ -15,7 +15,7 @@ import msgspec
 
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.parsers.values import to_name, to_number
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 _DEEPEST = 32
 _THOUSANDS = re.compile(r"-?[1-9]\d?,\d{3}")  # or a decimal comma

@@ -10,8 +10,7 @@ from transforms_lib import storage
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.columns.cells import class_name
-from transforms_lib.sources.files.listing import Origin
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Origin, Part
 from transforms_lib.sources.parsers.class_names import load_yaml, names_given, names_in_yaml, read_class_names
 from transforms_lib.sources.parsers.documents import as_dict, as_list
 from transforms_lib.sources.parsers.values import to_name

@@ -15,12 +15,12 @@ from transforms_lib.sources.columns.cells import AmbiguousNumberError, as_field,
 from transforms_lib.sources.columns.class_names import ClassNames
 from transforms_lib.sources.columns.roles import ROLES, Columns, has_boxes
 from transforms_lib.sources.columns.rows import RowReader, Values
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import looks_like_image
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import meaning_of, safe_split
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 Entry = dict[str, Any]  # a record's members, features or columns
 

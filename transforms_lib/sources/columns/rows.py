@@ -18,8 +18,7 @@ from transforms_lib.sources.columns.class_names import ClassNames
 from transforms_lib.sources.columns.roles import ROLES, Columns, Whole, is_split, looks_like_labels, split_in
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.documents import as_list
-from transforms_lib.sources.parsers.regions import UNNAMED, name_region
-from transforms_lib.sources.parsers.shapes import drop_object, to_corners
+from transforms_lib.sources.parsers.shapes import UNNAMED, drop_object, name_region, to_corners
 from transforms_lib.sources.parsers.values import to_flag, to_number, to_side
 from transforms_lib.sources.survey import Survey
 

@@ -18,7 +18,7 @@ from transforms_lib.sources.files.folders import is_general, is_named_for_images
 from transforms_lib.sources.files.listing import extension, is_image, stem_of
 from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import split_named_in, stated_split, words_in
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"(?:[^?#]*/)?([\w-]+)(?:\.jpg|\.png)?", re.ASCII)

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from transforms_lib.sources.files.folders import IMAGE_ENDING, MASK_ENDING
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, extension, is_image
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, Part, extension, is_image
 
 _EXAMPLES_A_FOLDER = 12
 _STEMS_SAMPLED = 200

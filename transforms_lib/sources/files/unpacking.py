@@ -12,9 +12,8 @@ from typing import IO, Any, TypeVar
 
 from transforms_lib import storage
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.files.part import Part
-from transforms_lib.storage import File
-from transforms_lib.storage.streams import refuse_bomb
+from transforms_lib.sources.files.listing import Part
+from transforms_lib.storage.base import File, refuse_bomb
 
 PACK_BYTES = 64 << 20  # of unpacked images in one file
 _TRIAL_BYTES = 2 << 20  # that a dry run unpacks of each shard, to estimate the stored size by

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.dataset.checksums import BLOCK, SUM_BYTES, block_sums, find_sums
+from transforms_lib.dataset.snapshot import BLOCK, SUM_BYTES, block_sums, find_sums
 from transforms_lib.errors import InputError
 from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.splits import refuse_unknown_splits
 
@@ -85,9 +85,9 @@ class StoredDataset(Container):
     def read_shard(self, shard: Part, images: Images) -> Iterator[Sample | Catalog]:
         import google_crc32c
 
-        from transforms_lib.dataset.field_types import restore_fields
         from transforms_lib.dataset.formats.base import Format, Shard, damaged, read_file
         from transforms_lib.dataset.manifest import ShardIds
+        from transforms_lib.dataset.schema import restore_fields
 
         root, entry, stream = self.origin.root, self._entries[shard.name], Stream(shard.file)
         reader = Format.of(entry.format, self._manifest).reader(Shard(root, entry))

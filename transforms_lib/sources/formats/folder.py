@@ -10,9 +10,8 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Source, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.files.folders import ImageFolders, is_general
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_documentation, is_image
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Part, is_documentation, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split, meaning_of, split_named_in, stated_split
 

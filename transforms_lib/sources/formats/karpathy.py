@@ -8,7 +8,7 @@ from typing import Any
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.table import Table
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.documents import as_dict, as_list, load_json
 from transforms_lib.sources.parsers.shapes import drop_object
 from transforms_lib.sources.parsers.values import to_id

@@ -14,14 +14,14 @@ from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.catalog import Category
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import shapes
 from transforms_lib.sources.parsers.class_names import read_class_names
-from transforms_lib.sources.parsers.regions import Keypoint, flat_keypoints
+from transforms_lib.sources.parsers.shapes import Keypoint, flat_keypoints
 from transforms_lib.sources.parsers.values import to_name, to_side
 from transforms_lib.sources.survey import Survey
-from transforms_lib.storage import File
+from transforms_lib.storage.base import File
 
 _IGNORE = "__ignore__"
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')

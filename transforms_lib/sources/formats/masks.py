@@ -11,9 +11,8 @@ from transforms_lib.sources.bases.source import Evidence
 from transforms_lib.sources.catalog import Category
 from transforms_lib.sources.files.finding import name_key
 from transforms_lib.sources.files.folders import IMAGE_ENDING, MASK_ENDING, is_named_for_images, is_named_for_masks
-from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, is_image, stem_of
+from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Part, is_image, stem_of
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import mask_colors
 from transforms_lib.sources.parsers.class_names import names_given
 from transforms_lib.sources.splits import words_in

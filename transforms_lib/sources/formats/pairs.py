@@ -5,8 +5,8 @@ import re
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.sidecar import Sidecar
 from transforms_lib.sources.bases.source import Evidence, Strength
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 
 _LETTER = re.compile(rb"[A-Za-z\x80-\xff]")
 _COORDINATES = re.compile(rb"(?:(?<![\w.])-?\d[\d.e+-]*[ \t,;()\[\]]+){3}-?\d")  # as in labels of boxes

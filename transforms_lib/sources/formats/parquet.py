@@ -12,7 +12,7 @@ from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.columns.class_names import Declared
 from transforms_lib.sources.columns.records import Entry, Found
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import Images, looks_like_image
 from transforms_lib.sources.parsers.parquet import ParquetRows
 from transforms_lib.sources.parsers.values import to_name

@@ -11,9 +11,8 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.files.listing import extension, is_image
+from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json
@@ -92,7 +91,7 @@ class Via(Table):
                 yield sample
 
     def _add(self, region: _Region, sample: Sample, class_key: str | None, place: str) -> None:
-        from transforms_lib.sources.parsers.regions import UNNAMED, name_region
+        from transforms_lib.sources.parsers.shapes import UNNAMED, name_region
 
         if region.fault:
             drop_object(sample, "bad_line", f"{place} {region.fault}")
@@ -134,7 +133,7 @@ def _values(value: Any) -> list[str]:
 
 
 def _object(shape: dict[str, Any]) -> Object | None:
-    from transforms_lib.sources.parsers.regions import posed, traced
+    from transforms_lib.sources.parsers.shapes import posed, traced
 
     x, y, width, height, cx, cy, r, rx, ry = (
         to_number(shape.get(key)) for key in ("x", "y", "width", "height", "cx", "cy", "r", "rx", "ry")

@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.files.listing import extension
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, extension
 from transforms_lib.sources.parsers.values import to_name
 
 VOC_NAMES = (

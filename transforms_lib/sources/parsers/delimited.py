@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
-from transforms_lib.sources.files.listing import is_image
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, is_image
 from transforms_lib.sources.parsers.documents import refuse_if_larger
 
 LONGEST_LINE = 16 << 20

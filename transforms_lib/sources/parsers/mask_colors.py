@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.class_names import read_class_names
 from transforms_lib.sources.parsers.delimited import entries, find_header, lines_of, plain
 from transforms_lib.sources.parsers.values import to_name, to_number

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from transforms_lib import storage
-from transforms_lib.storage.streams import refuse_bomb
+from transforms_lib.storage.base import refuse_bomb
 
 _BYTES_A_VALUE = 8  # at the least, once it is written out
 

@@ -14,13 +14,18 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category, some_of
-from transforms_lib.sources.files.listing import Listing, Listings, extension
+from transforms_lib.sources.files.listing import PEEK_BYTES, Listing, Listings, Part, extension
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import PEEK_BYTES, Part
-from transforms_lib.sources.formats.coco import buckets, large_files, layout, panoptic
-from transforms_lib.sources.formats.coco.document import load
-from transforms_lib.sources.formats.coco.joining import join_files
-from transforms_lib.sources.formats.coco.samples import read_categories, read_samples
+from transforms_lib.sources.formats.coco import large_files, panoptic, samples
+from transforms_lib.sources.formats.coco.document import (
+    adds_keypoints,
+    dataset_folder,
+    is_official,
+    load,
+    official_files,
+    official_split,
+)
+from transforms_lib.sources.formats.coco.samples import join_files, read_categories, read_samples
 from transforms_lib.sources.survey import Counts, Survey
 
 _COCO_KEY = re.compile(rb'"(?:images|annotations)"\s*:\s*\[')
@@ -49,8 +54,8 @@ class Coco(Table):
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
         every = overview.examples(".json")
-        files = [part for part in every if overview.origin.only or not layout.dataset_folder(part.name)]
-        found = next((part for part in files if layout.is_official(part.name)), None)
+        files = [part for part in every if overview.origin.only or not dataset_folder(part.name)]
+        found = next((part for part in files if is_official(part.name)), None)
         if found := found or next(filter(cls.recognises, files[:_FILES_PEEKED]), None):
             return Evidence(found.name, Strength.DECISIVE)
         if deeper := next(filter(cls.recognises, every[:_FILES_PEEKED]), None):
@@ -59,7 +64,7 @@ class Coco(Table):
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return extension(part.name) == ".json" and (not layout.dataset_folder(part.name) or cls.recognises(part))
+        return extension(part.name) == ".json" and (not dataset_folder(part.name) or cls.recognises(part))
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
@@ -100,7 +105,7 @@ class Coco(Table):
             raise InputError(f"{self.origin.root} has no JSON file of COCO annotations. Give the file.")
         datasets = collections.defaultdict(list)
         for part in indexes:
-            datasets[layout.dataset_folder(part.name)].append(part)
+            datasets[dataset_folder(part.name)].append(part)
         found = self._annotations_among(datasets.pop("", []))
         if not found and len(datasets) > 1:
             raise InputError(
@@ -111,10 +116,10 @@ class Coco(Table):
         return [part for part in found if not panoptic.is_named_so(part.name)] or found or indexes[:1]
 
     def _annotations_among(self, files: list[Part]) -> list[Part]:
-        return layout.official_files(files, self.settings.split) or list(filter(self.recognises, files))
+        return official_files(files, self.settings.split) or list(filter(self.recognises, files))
 
     def split_of(self, name: str) -> str:
-        return layout.official_split(name) or self.split_in_path(name) or "train"
+        return official_split(name) or self.split_in_path(name) or "train"
 
     def parts(self) -> list[Part]:
         return [part for table in self.tables if self.wants(table.split) for part in self._parts_of(table)]
@@ -134,11 +139,11 @@ class Coco(Table):
         if brushed := sum(item.is_brushed_crowd for item in document.annotations or () if item.attributes):
             yield Catalog(survey=Survey({part.split: Counts({"brushed crowds": brushed})}))
         size = sum(table.file.size for table in self.tables if table.split == part.split)
-        yield from buckets.deal(part, document, 1 + size // large_files.PIECE_BYTES)
+        yield from samples.deal(part, document, 1 + size // large_files.PIECE_BYTES)
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
-        for bucket in buckets.gather(rows):
-            keep_ids = any(layout.adds_keypoints(part.name) for part, _ in bucket)
+        for bucket in samples.gather(rows):
+            keep_ids = any(adds_keypoints(part.name) for part, _ in bucket)
             images = collections.defaultdict(list)
             for part, document in bucket:
                 categories = self._categories.get(part.name) or read_categories(document, part.file.path)

@@ -12,7 +12,7 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.formats.coco.document import HAS_MASKS
 
 PIECE_BYTES = 8 << 20

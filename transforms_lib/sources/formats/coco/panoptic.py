@@ -11,8 +11,7 @@ from transforms_lib.records import Object
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.files.finding import ImageFinder, base_name
-from transforms_lib.sources.files.listing import stem_of
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, stem_of
 from transforms_lib.sources.parsers.values import to_number
 from transforms_lib.sources.splits import split_named_in
 
@@ -48,7 +47,7 @@ class SegmentMaps:
 
     def add_masks(self, name: Any, ids: list[Any], objects: list[Object]) -> None:
         """Without --masks, only to the objects that lack a box."""
-        from transforms_lib.sources.parsers.regions import painted
+        from transforms_lib.sources.parsers.shapes import painted
 
         self._has_segments = True
         wanted = [pair for pair in zip(ids, objects, strict=True) if self.settings.masks or pair[1].box is None]

@@ -1,20 +1,27 @@
-"""What one COCO file says of each image."""
+"""From COCO's files to one sample for each image. Annotations may lie anywhere, so they are first dealt by image id.
+
+Samples are made only once a bucket is whole, so that their cost does not depend on the file's order.
+"""
 
 import collections
 import itertools
 import math
 import operator
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
-from transforms_lib.sources.bases.image_rows import one_id_for_two_files
+from transforms_lib.sources.bases.image_rows import counted_twice, one_id_for_two_files
+from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Category
-from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.formats.coco.buckets import Dealt
-from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, segments_of
+from transforms_lib.sources.files.listing import Part
+from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, adds_keypoints, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
 from transforms_lib.sources.parsers.shapes import rotate_box, to_corners
 from transforms_lib.sources.parsers.values import to_flag, to_id, to_name, to_number, to_side
@@ -22,6 +29,41 @@ from transforms_lib.sources.parsers.values import to_flag, to_id, to_name, to_nu
 _NO_BOX = (math.nan,) * 4
 _UNDEFINED = Category("")
 _DIGIT = re.compile(rb"\d")
+
+
+class Dealt(Annotation, array_like=True, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw()  # empty where it was skipped
+
+
+_BUCKET = msgspec.json.Decoder(Document[Dealt])  # not MessagePack, which holds neither raw JSON nor every integer
+
+
+def deal(part: Part, document: Document[Any], count: int) -> Iterator[Row]:
+    buckets = collections.defaultdict[int, Document[Any]](lambda: Document([], [], document.categories))
+
+    def bucket(image_id: Any) -> Any:
+        return buckets[zlib.crc32(to_id(image_id).encode()) % count]
+
+    for image in document.images:
+        bucket(image.id).images.append(image)
+    for image_id, annotations in itertools.groupby(document.annotations or (), operator.attrgetter("image_id")):
+        bucket(image_id).annotations += map(msgspec.structs.astuple, annotations)
+    for number, own in buckets.items():
+        yield Row(part, 0, Sample(part.split, f"{part.split} {number}", "", None), entries=msgspec.json.encode(own))
+
+
+def gather(rows: Iterable[Row]) -> Iterator[list[tuple[Part, Document[Dealt]]]]:
+    """For each bucket, what each file has in it."""
+    ordered = sorted(rows, key=lambda row: (row.sample.id, row.part.name, row.part.start))
+    for _, bucket in itertools.groupby(ordered, lambda row: row.sample.id):
+        yield [_of_one_file(list(own)) for _, own in itertools.groupby(bucket, lambda row: row.part.name)]
+
+
+def _of_one_file(rows: list[Row]) -> tuple[Part, Document[Dealt]]:
+    pieces = [_BUCKET.decode(row.entries) for row in rows]
+    images = [image for piece in pieces for image in piece.images]
+    annotations = list(itertools.chain.from_iterable(piece.annotations or () for piece in pieces))
+    return rows[0].part, Document(images, annotations, pieces[0].categories)
 
 
 class Stated(NamedTuple):
@@ -152,3 +194,54 @@ def _keypoints(stated: Any) -> list[float] | None:
     if not stated:
         return None
     return list(map(to_number, stated)) if isinstance(stated, list) else [math.nan]
+
+
+def join_files(files: list[Stated]) -> Sample:
+    if len(files) == 1:
+        return files[0].sample
+    files = sorted(files, key=lambda file: adds_keypoints(file.part.name))
+    joined = replace(_listing(files).sample)
+    joined.captions = [caption for file in files for caption in file.sample.captions]
+    joined.objects = _objects(files)
+    joined.notes = [note for file in files if not adds_keypoints(file.part.name) for note in file.sample.notes]
+    for file in files:
+        joined.fields = file.sample.fields | joined.fields
+        joined.keypoint_names = file.sample.keypoint_names | joined.keypoint_names
+    return joined
+
+
+def _listing(files: list[Stated]) -> Stated:
+    """The first that lists the image, as opposed to only annotating it."""
+    first, *others = [file for file in files if file.sample.listed] or files
+    for other in others:
+        if other.sample.file_name != first.sample.file_name:
+            raise one_id_for_two_files(f"{first.part.file.path} and {other.part.file.path}", first.sample, other.sample)
+    return first
+
+
+def _objects(files: list[Stated]) -> list[Object]:
+    owners = [file for file in files if file.sample.objects and not adds_keypoints(file.part.name)]
+    if len(owners) > 1:
+        raise counted_twice(owners[0].part.file.path, owners[1].part.file.path, sample=owners[0].sample)
+    objects = [item for owner in owners for item in owner.sample.objects]
+    keys = [key for owner in owners for key in owner.object_keys]
+    for file in files:
+        if adds_keypoints(file.part.name):
+            objects += _add_keypoints(file, keys, objects)
+    return objects
+
+
+def _add_keypoints(posed: Stated, keys: list[str], objects: list[Object]) -> list[Object]:
+    """Give each object the keypoints of the posed object with its id, and return those that match none."""
+    waiting = collections.defaultdict(list)
+    for key, item in zip(keys, objects, strict=False):
+        waiting[key].append(item)
+    unmatched = []
+    for key, stated in zip(posed.object_keys, posed.sample.objects, strict=True):
+        if matches := waiting[key]:
+            # The box tells apart the objects of a repeated id. As text, since NaN equals nothing.
+            same = (place for place, item in enumerate(matches) if repr(item.box) == repr(stated.box))
+            matches.pop(next(same, 0) if len(matches) > 1 else 0).keypoints = stated.keypoints
+        else:
+            unmatched.append(stated)
+    return unmatched

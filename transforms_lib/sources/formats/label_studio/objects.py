@@ -11,8 +11,19 @@ from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.formats.label_studio.tasks import Result, Task
 from transforms_lib.sources.parsers.documents import as_list
-from transforms_lib.sources.parsers.regions import Keypoint, flat_keypoints, name_region, painted, posed
-from transforms_lib.sources.parsers.shapes import Point, drop_object, ellipse, outlined, rotate_box, turned
+from transforms_lib.sources.parsers.shapes import (
+    Keypoint,
+    Point,
+    drop_object,
+    ellipse,
+    flat_keypoints,
+    name_region,
+    outlined,
+    painted,
+    posed,
+    rotate_box,
+    turned,
+)
 from transforms_lib.sources.parsers.values import to_name, to_number, to_side
 
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.sources.catalog import some_of
-from transforms_lib.sources.files.listing import extension, is_image
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json

@@ -1,6 +1,7 @@
-"""Tables whose rows name image files and give their classes, boxes or captions."""
+"""Tables whose rows name image files and give their classes, boxes or captions, with the lists that come with them."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from transforms_lib.errors import InputError
@@ -11,16 +12,52 @@ from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Examples, some_of
 from transforms_lib.sources.columns.class_names import ClassNames, NameFiles, is_names_file
 from transforms_lib.sources.columns.roles import ROLES, Columns, is_named_for_splits
-from transforms_lib.sources.files.listing import Listings, Origin, extension
+from transforms_lib.sources.files.listing import Listings, Origin, Part, extension, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.formats.table import companions, recognising
-from transforms_lib.sources.formats.table.choosing import choose_tables
+from transforms_lib.sources.formats.table import evidence
+from transforms_lib.sources.formats.table.evidence import choose_tables
 from transforms_lib.sources.formats.table.files import entries_of, head_of
-from transforms_lib.sources.splits import is_training, meaning_of
+from transforms_lib.sources.parsers import delimited
+from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.splits import is_training, meaning_of, split_named_in
 
+_MACHINE_ID = re.compile(rb'^\W*/[mg]/\w+"?\s*[,;\t]', re.MULTILINE)
+_BARE_ID = re.compile(r"[\w/-]+")
 _MOST_TABLES_A_FOLDER = 1000  # of .txt and .json, past which they are a file for each image
 _SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".token")
+
+
+def split_lists(parts: Iterable[Part]) -> list[Part]:
+    return [part._replace(split=split) for part in parts if (split := _listed_split(part))]
+
+
+def _listed_split(part: Part) -> str | None:
+    """That of a file such as `Flickr_8k.devImages.txt`, which has one image on each line."""
+    split = split_named_in(posixpath.basename(part.name))
+    if extension(part.name) != ".txt" or not split:
+        return None
+    lines = list(filter(None, map(str.strip, part.peek().decode(errors="replace").splitlines()[:20])))
+    return split if lines and all(is_image(line) or _BARE_ID.fullmatch(line) for line in lines) else None
+
+
+def read_list(part: Part) -> Iterator[Sample]:
+    names = dict.fromkeys(filter(None, map(str.strip, delimited.lines_of(part))))
+    return (Sample(part.split, "", name, None) for name in names)
+
+
+def describes_classes(part: Part) -> bool:
+    return "class" in posixpath.basename(part.name).lower() and bool(_MACHINE_ID.search(part.peek()))
+
+
+def read_class_names(parts: Iterable[Part]) -> dict[str, str]:
+    """By machine id, such as /m/01g317."""
+    names = {}
+    for part in parts:
+        match = _MACHINE_ID.search(part.peek())
+        header = delimited.Header(match[0][-1:].decode() if match else ",", ("id", "name"), 0)
+        for _, values, _ in delimited.entries(delimited.lines_of(part), header, ends_in_prose=True):
+            names[values["id"]] = to_name(values.get("name") or values["id"])
+    return names
 
 
 class Rows(Table):
@@ -31,16 +68,16 @@ class Rows(Table):
 
     @classmethod
     def recognises(cls, table: Part) -> bool:
-        return recognising.may_be_table(table)
+        return evidence.may_be_table(table)
 
     @classmethod
     def detect(cls, overview: Overview) -> Evidence | None:
         best = None
         for table in cls.examples(overview):
-            strength = recognising.strength_of(table, overview)
+            strength = evidence.strength_of(table, overview)
             if strength == Strength.LABELS:
                 return Evidence(table.name)
-            if not strength and extension(table.name) in _SURELY_TABLES and recognising.may_be_table(table):
+            if not strength and extension(table.name) in _SURELY_TABLES and evidence.may_be_table(table):
                 strength = Strength.HINT
             if strength and (not best or strength > best.strength):
                 best = Evidence(table.name, strength)
@@ -63,7 +100,7 @@ class Rows(Table):
         files = [
             part for part in indexes if extension(part.name) in self.suffixes and not _is_one_of_many(part, overview)
         ]
-        self._class_files = list(filter(companions.describes_classes, files))
+        self._class_files = list(filter(describes_classes, files))
         only = overview.origin.only
         possible = (
             [only] if only else [part for part in files if part not in self._class_files and self.recognises(part)]
@@ -74,7 +111,7 @@ class Rows(Table):
         if len({meaning_of(table.split) for table in self.tables if table.split}) > 1:
             self._columns = {name: _without_chance_splits(own, settings) for name, own in self._columns.items()}
         is_divided = any(table.split or "split" in self._columns[table.name].roles for table in self.tables)
-        self._lists = [] if is_divided else companions.split_lists(part for part in files if part not in chosen)
+        self._lists = [] if is_divided else split_lists(part for part in files if part not in chosen)
         if self._lists or not all("id" in columns.roles for columns in chosen.values()):
             self._columns = {name: own.without("id") for name, own in self._columns.items()}  # so that their rows meet
         self.ids = "stated" if all("id" in own.roles for own in self._columns.values()) else "path"
@@ -82,14 +119,14 @@ class Rows(Table):
         if skipped:
             notices.append(f"Skipped tables: {some_of(skipped, 12)}. To read one, give it as SOURCE.")
         has_classes = any(own.has_classes or own.has_objects for own in chosen.values())
-        if not (only or has_classes) and recognising.class_folders(overview):
+        if not (only or has_classes) and evidence.class_folders(overview):
             notices.append("The folders' names were not read as classes. --source-format folder does that.")
         if not (only or settings.source_format):
-            self._training_folders = recognising.training_class_folders(overview)
+            self._training_folders = evidence.training_class_folders(overview)
 
     @staticmethod
     def _names_images(part: Part) -> bool:
-        return part.name.endswith(".txt") and recognising.may_be_table(part)
+        return part.name.endswith(".txt") and evidence.may_be_table(part)
 
     def conclude(self, catalog: Catalog) -> Catalog:
         if self._training_folders and not (self.settings.split or any(map(is_training, catalog.splits))):
@@ -106,9 +143,9 @@ class Rows(Table):
         from transforms_lib.sources.formats.table.samples import TableReader
 
         if part.name not in self._columns:
-            return companions.read_list(part)
+            return read_list(part)
         head = head_of(part.name, part.file, self.settings.columns)
-        names = ClassNames(self._name_files.declared_for(part), companions.read_class_names(self._class_files))
+        names = ClassNames(self._name_files.declared_for(part), read_class_names(self._class_files))
         reader = TableReader(part, head, self._columns[part.name], names, self.settings)
         return reader.read(entries_of(part, head))
 

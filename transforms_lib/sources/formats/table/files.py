@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from transforms_lib import storage
 from transforms_lib.errors import InputError, peeking
 from transforms_lib.sources.columns.roles import is_known
-from transforms_lib.sources.files.listing import extension, is_image
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import LONGEST_LINE, Entry, Header, plain
 from transforms_lib.sources.parsers.documents import decode_json, load_json

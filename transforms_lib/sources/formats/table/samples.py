@@ -15,8 +15,7 @@ from transforms_lib.sources.columns.cells import is_empty
 from transforms_lib.sources.columns.class_names import ClassNames
 from transforms_lib.sources.columns.roles import Columns, names_images
 from transforms_lib.sources.columns.rows import RowReader, Values
-from transforms_lib.sources.files.listing import is_image
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part, is_image
 from transforms_lib.sources.formats.table.files import Head
 from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.shapes import drop_object

@@ -14,13 +14,12 @@ from transforms_lib.sources.bases.sidecar import Lines, Member, Sidecar
 from transforms_lib.sources.bases.source import Evidence, Strength
 from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.files.folders import is_named_for_images
-from transforms_lib.sources.files.listing import Listing, Listings, extension, stem_of
+from transforms_lib.sources.files.listing import Listing, Listings, Part, extension, stem_of
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.pairing import Pairs, pair
-from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.formats.voc import lists
+from transforms_lib.sources.formats.voc import layout
 from transforms_lib.sources.formats.voc.annotation import read_annotation
-from transforms_lib.sources.formats.voc.layout import Collection, Layout, Xmls
+from transforms_lib.sources.formats.voc.layout import Layout, Xmls, Year
 from transforms_lib.sources.parsers import mask_colors
 from transforms_lib.sources.parsers.class_names import VOC_NAMES
 from transforms_lib.sources.splits import is_training, split_named_in
@@ -48,7 +47,7 @@ class Voc(Sidecar):
 
     @classmethod
     def is_index(cls, part: Part) -> bool:
-        return lists.is_list(part.name) or mask_colors.is_table(part.name) or part.name.endswith(_MASK_NAMES)
+        return layout.is_list(part.name) or mask_colors.is_table(part.name) or part.name.endswith(_MASK_NAMES)
 
     def __init__(self, overview: Overview, indexes: list[Part], settings: Settings) -> None:
         super().__init__(overview, indexes, settings)
@@ -84,7 +83,7 @@ class Voc(Sidecar):
         read_annotation(label, sample, with_fields=bool(self.settings.fields))
 
     def key(self, name: str) -> str:
-        return lists.line_key(name) if self.lists else super().key(name)
+        return layout.line_key(name) if self.lists else super().key(name)
 
     def is_label(self, name: str) -> bool:
         return extension(name) == ".xml" and self._layout.holds(name)
@@ -105,13 +104,13 @@ class Voc(Sidecar):
         in_split = not split or self._split_folder(year, image_folder) in (split, None)
         return in_split and self._may_hold(year, image_folder)
 
-    def _image_folder(self, year: Collection) -> str:
+    def _image_folder(self, year: Year) -> str:
         return "" if self.origin.images else year.folder
 
-    def _may_hold(self, year: Collection, image: str) -> bool:
+    def _may_hold(self, year: Year, image: str) -> bool:
         return image.startswith(self._image_folder(year))
 
-    def _split_folder(self, year: Collection, image: str) -> str | None:
+    def _split_folder(self, year: Year, image: str) -> str | None:
         named = map(split_named_in, image.removeprefix(self._image_folder(year)).split("/")[:-1])
         return next((split for split in named if split in year.split_folders), None)
 
@@ -180,12 +179,12 @@ def _indices_and_names(overview: Overview) -> Iterator[tuple[int, str]]:
             yield indices.pop(), names.pop()
 
 
-def _members(year: Collection, split: str, xmls: Xmls, lines: Lines) -> dict[str, str | None]:
+def _members(year: Year, split: str, xmls: Xmls, lines: Lines) -> dict[str, str | None]:
     """Each id of the split, with its XML if it has one."""
     if split not in year.lists:
         return {} if year.uses_lists else {key[1]: name for key, name in xmls.items() if (key[0] or "train") == split}
     by_id = {spell(image_id): name for spell in (posixpath.basename, str) for (_, image_id), name in xmls.items()}
     by_id |= {f"{folder}/{image_id}": name for (folder, image_id), name in xmls.items() if folder}
-    ids = lists.ids_in(lines.get(year.lists[split], ()), by_id)
-    others = {image_id for part in year.lists_within(split) for image_id in lists.ids_in(lines.get(part, ()), by_id)}
+    ids = layout.ids_in(lines.get(year.lists[split], ()), by_id)
+    others = {image_id for part in year.lists_within(split) for image_id in layout.ids_in(lines.get(part, ()), by_id)}
     return {image_id: xmls.get((split, image_id)) or by_id.get(image_id) for image_id in ids if image_id not in others}

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from transforms_lib.records import Object, Sample
-from transforms_lib.sources.files.part import Part
-from transforms_lib.sources.parsers.markup import children_of, parse_xml, tag_of, text_of
+from transforms_lib.sources.files.listing import Part
+from transforms_lib.sources.parsers.documents import children_of, parse_xml, tag_of, text_of
 from transforms_lib.sources.parsers.shapes import rotate_box
 from transforms_lib.sources.parsers.values import to_flag, to_name, to_number, to_side, to_value
 

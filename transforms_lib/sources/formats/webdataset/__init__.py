@@ -17,10 +17,10 @@ from transforms_lib.errors import InputError
 from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.columns.cells import Unread
 from transforms_lib.sources.columns.records import Entry, Found
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar
-from transforms_lib.sources.formats.webdataset.grouping import MAX_TEXT_BYTES, Group, Shape, groups, is_about_the_shard
+from transforms_lib.sources.formats.webdataset.tar import MAX_TEXT_BYTES, Group, Shape, groups, is_about_the_shard
 
 _RECORDS_PEEKED = 16
 _RECORDS_TO_TELL = 2000  # after which a tar of a folder need not be read to its end

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.files.listing import Origin, extension
-from transforms_lib.sources.files.part import Part
+from transforms_lib.sources.files.listing import Origin, Part, extension
 from transforms_lib.sources.parsers.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
 from transforms_lib.sources.splits import safe_split
 

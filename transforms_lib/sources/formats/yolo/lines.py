@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.files.part import PEEK_BYTES, Part
+from transforms_lib.sources.files.listing import PEEK_BYTES, Part
 from transforms_lib.sources.formats.yolo.config import Config
 from transforms_lib.sources.parsers.shapes import drop_object, outlined, to_corners
 from transforms_lib.storage.prefetch import map_ahead

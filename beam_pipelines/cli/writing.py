@@ -1,0 +1,137 @@
+"""The commands that write a dataset: convert, export and sample."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from beam_pipelines.cli import common
+from beam_pipelines.cli.common import starting
+from transforms_lib.settings.config import Config
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.export import ExportSettings
+
+_GROUPS = {
+    "The options that matter first": "resize size format holdout dry_run",
+    "Choosing images and classes": "split stratify group_by rename classes limit only exclude min_size min_box "
+    "max_words drop_empty dedupe",
+    "Labels": "masks fields conf crowds keep_unannotated tokenizer vocab min_count",
+    "Reading a source": "images source_format columns box_format",
+    "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
+    "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
+}
+
+
+@click.command(
+    "convert",
+    cls=common.GroupedCommand,
+    groups=_GROUPS,
+    others="Running",
+    epilog="Whatever follows -- goes to Beam as pipeline options.",
+)
+@click.argument("paths", nargs=-1, metavar="SOURCE... OUTPUT")
+@common.settings_options(Settings)
+@common.no_wait_option
+@common.json_option
+def convert_command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) -> None:
+    """Convert a dataset to shards for training.
+
+    SOURCE is a dataset's folder, its file of labels or a zip. It may be COCO, Pascal VOC, YOLO, a labelling tool's
+    export, a table, class folders, shards and more, and its format is recognised from its files. Several sources are
+    merged. OUTPUT is the folder to write.
+
+    \b
+      shardwright convert coco out --resize letterbox --size 512 --holdout dev=0.1
+    """
+    flags = common.given(flags)
+    settings, options = Settings.of(**flags), common.pipeline_options()
+    config = Config.read(settings.config)
+    has_output = len(paths) > 1 or (paths and config.sources)  # a lone path is what the file lacks, or else the output
+    source, output = config.completed(*((paths[:-1] or None, paths[-1]) if has_output else (paths or None, None)))
+    worker_module = "transforms_lib.conversion." + ("plan.passes" if settings.dry_run else "write.local")
+    with starting([*config.pipeline_options, *options], settings.workers, worker_module):
+        from beam_pipelines.conversion import convert
+
+        summary = convert(source, output, pipeline_options=options, wait=not no_wait, **flags)
+    common.print_result(summary, as_json, _print_plan if settings.dry_run else _print_dataset)
+
+
+def _print_plan(summary: dict[str, Any]) -> None:
+    from rich.filesize import decimal
+
+    splits, shards = summary["splits"], summary["shards_planned"]
+    rows = ((name, split["read"], split["objects"], shards[name]) for name, split in splits.items())
+    common.print_table(("split", "images", "objects", "shards"), rows)
+    _print_joined(summary)
+    common.print_ledger(summary["ledger"])
+    for source, decided in summary["decisions"].items():
+        common.say(f"{source or 'The source'} is read with these decisions:", bold=True)
+        for question, answer in decided.items():
+            common.say(f"  {question.replace('_', ' ')}: {answer if isinstance(answer, str) else json.dumps(answer)}")
+    reuse = f", and {summary['shards_reused']:,} shard files would be reused" if "parent" in summary else ""
+    size = f"It would take about {decimal(summary['estimated_bytes'])}{reuse}."
+    common.say(f"{summary['source_format']} with {summary['classes']:,} classes. {size} Nothing was written.")
+
+
+def _print_dataset(summary: dict[str, Any]) -> None:
+    columns = ("read", "written", "dropped", "objects", "objects_dropped", "captions")
+    rows = ([name, *(split[column] for column in columns)] for name, split in summary["splits"].items())
+    common.print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
+    _print_joined(summary)
+    common.print_ledger(summary["ledger"])
+    common.say(
+        f"{summary['shards_written']:,} shards written and {summary['shards_reused']:,} reused: {summary['output']}"
+    )
+
+
+def _print_joined(summary: dict[str, Any]) -> None:
+    if joined := summary.get("classes_joined"):
+        common.say(f"{len(joined):,} classes were joined:", bold=True)
+        for name, members in joined.items():
+            common.say(f"  {name}: {', '.join(members)}")
+
+
+@click.command("export", epilog="Whatever follows -- goes to Beam as pipeline options.")
+@click.argument("dataset")
+@click.argument("out")
+@common.settings_options(ExportSettings)
+@common.no_wait_option
+@common.json_option
+def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+    """Write a converted dataset as COCO, YOLO or Pascal VOC.
+
+    OUT must be a new or empty folder. Warnings count the labels that the layout can't hold.
+    """
+    flags = common.given(flags)
+    settings, options = ExportSettings.of(**flags), common.pipeline_options()
+    with starting(options, settings.workers, "transforms_lib.export.write"):
+        from beam_pipelines.export import export
+
+        summary = export(dataset, out, pipeline_options=options, wait=not no_wait, **flags)
+    common.print_result(summary, as_json, _print_export)
+
+
+def _print_export(summary: dict[str, Any]) -> None:
+    rows = ((name, split["images"], split["objects"]) for name, split in summary["splits"].items())
+    common.print_table(("split", "images", "objects"), rows)
+    common.say(f"Exported as {summary['to']}: {summary['output']}")
+
+
+def sample(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """Draw a small COCO dataset in `folder`, and return what `shardwright sample --json` prints."""
+    from transforms_lib.export.drawn_sample import draw_sample
+
+    return draw_sample(folder)
+
+
+@click.command("sample")
+@click.argument("folder", metavar="DIR")
+@common.json_option
+def sample_command(folder: str, as_json: bool) -> None:
+    """Draw a small COCO dataset in DIR, to try things on."""
+    drawn = sample(folder)
+    if as_json:
+        common.print_json(drawn)
+    else:
+        common.say(f"Drew {drawn['images']} images with {drawn['objects']} objects in {drawn['path']}")

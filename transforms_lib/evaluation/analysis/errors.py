@@ -1,0 +1,175 @@
+"""The error types of TIDE (Bolya et al., 2020) and their cost, the suspect labels, and the CSV files that list them.
+
+hotcoco has them too, but it gives no type for a single detection, and follows an earlier TIDE on crowds.
+"""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transforms_lib.evaluation.analysis.matches import BACKGROUND_IOU, Matches
+from transforms_lib.evaluation.metrics.matching import IGNORED
+from transforms_lib.evaluation.metrics.overlaps import find_overlaps
+from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
+from transforms_lib.evaluation.tables import Truth, as_xywh
+
+MEANINGS = {
+    "Cls": "wrong class",
+    "Loc": "poor fit",
+    "Both": "wrong class and poor fit",
+    "Dupe": "duplicate",
+    "Bkg": "background",
+    "Miss": "not detected",
+}
+CLS, LOC, BOTH, DUPE, BKG, MISS = range(len(MEANINGS))
+NO_ERROR = -1
+MOST_SUSPECTS = 1000
+_SURE = 0.5  # a score that is worth a look, however high the best threshold lies
+_SAME_THING_IOU = 0.5
+_BOX = ("x", "y", "width", "height")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_CAUSES = np.array([*MEANINGS.values(), "low score"], object)
+_LOW_SCORE = len(MEANINGS)
+
+
+class ErrorTypes(NamedTuple):
+    """For each detection. One that is ignored has a type too, since mending it may find an object."""
+
+    types: np.ndarray
+    objects: np.ndarray  # that which gives it its type, or -1
+    ious: np.ndarray
+    mended_by: np.ndarray  # for each object, the best detection of it that has only a wrong class or a poor fit, or -1
+
+
+def error_types(matches: Matches) -> ErrorTypes:
+    own, other, iou = matches.of_own_class, matches.of_other_class, matches.rules.iou
+    tests = {  # in TIDE's order
+        NO_ERROR: matches.claimed >= 0,
+        LOC: (own.ious >= BACKGROUND_IOU) & (own.ious <= iou),
+        CLS: (other.objects >= 0) & (other.ious >= iou),
+        DUPE: (own.objects >= 0) & (own.ious >= iou),
+        BOTH: other.ious > BACKGROUND_IOU,
+    }
+    types = np.select(list(tests.values()), list(tests), BKG)
+    objects, ious = (np.where((types == CLS) | (types == BOTH), *pair) for pair in zip(other, own, strict=True))
+    return ErrorTypes(types, objects, ious, matches.best_for_each_object(objects, (types == CLS) | (types == LOC)))
+
+
+def error_costs(matches: Matches) -> dict[str, float]:
+    """For each type, how much higher AP would be at the IoU of a match if its errors alone were mended."""
+    truth, errors, ap = matches.truth, error_types(matches), matches.ap()
+    unfound, objects = truth.counted & np.isneginf(matches.found_with), truth.objects_per_class()
+    menders = errors.mended_by[unfound & (errors.mended_by >= 0)]
+    unseen = np.bincount(truth.classes[unfound & (errors.mended_by < 0)], minlength=len(objects))
+    costs = {}
+    for kind, name in enumerate(MEANINGS):
+        rows = menders[errors.types[menders] == kind]
+        claimed, classes = np.where(errors.types == kind, IGNORED, matches.claimed), matches.detections.classes.copy()
+        claimed[rows], classes[rows] = errors.objects[rows], truth.classes[errors.objects[rows]]
+        left = objects - unseen if kind == MISS else objects
+        aps = Ranking(classes, claimed).aps(left, RECALL_POINTS[matches.rules.metric])
+        # As in TIDE, a class that is left with only false detections stays in the mean.
+        tried = np.bincount(classes[claimed != IGNORED], minlength=len(objects))
+        costs[name] = max(mean_ap(aps, objects * (left + tried)) - ap, 0.0)
+    return costs
+
+
+class Suspects(NamedTuple):
+    """The highest score first."""
+
+    detections: np.ndarray
+    objects: np.ndarray  # that whose class is in doubt, or -1 where a label seems to be absent
+
+
+def find_suspects(matches: Matches, conf: float) -> Suspects:
+    """The false detections that no label explains."""
+    own, other, found_with = matches.of_own_class, matches.of_other_class, np.append(matches.found_with, np.inf)
+    on_other = (other.objects >= 0) & (other.ious >= matches.rules.iou)
+    is_duplicate = own.ious >= matches.rules.iou
+    is_second_guess = on_other & (found_with[other.objects] >= matches.detections.scores)
+    is_poor_fit = ~on_other & (found_with[own.objects] < conf)
+    unexplained = matches.false(min(conf, _SURE)) & ~(is_duplicate | is_second_guess | is_poor_fit)
+    rows = np.flatnonzero(unexplained)[: 4 * MOST_SUSPECTS]
+    rows = rows[~_repeats(matches, rows)][:MOST_SUSPECTS]
+    return Suspects(rows, np.where(on_other, other.objects, -1)[rows])
+
+
+def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:
+    """Which of these detections lie on an earlier one."""
+    found, truth, none = matches.detections[rows], matches.truth, np.zeros(len(rows), bool)
+    boxes = Truth(truth.image_ids, truth.class_names, found.images, found.classes, found.boxes, none, none)
+    later, earlier, _ = find_overlaps(boxes, found, _SAME_THING_IOU, voc=True)
+    return np.isin(np.arange(len(rows)), later[earlier < later])
+
+
+def errors_csv(matches: Matches, conf: float) -> bytes:
+    """The false detections, the surest first, and then the missed objects."""
+    truth, found, errors = matches.truth, matches.detections, error_types(matches)
+    ids, names = _as_text(truth.image_ids), _as_text([*truth.class_names, ""])
+    rows = np.flatnonzero(matches.false(conf))
+    other = np.where(np.isin(errors.types[rows], (CLS, BOTH)), errors.objects[rows], -1)
+    false = _rows(
+        ids[found.images[rows]],
+        np.full(len(rows), "false"),
+        _CAUSES[errors.types[rows]],
+        names[found.classes[rows]],
+        found.scores[rows],
+        *_sides(found.boxes[rows]),
+        names[np.append(truth.classes, -1)[other]],
+    )
+    objects = np.flatnonzero(matches.missed(conf))
+    # The cause is a detection that was kept, if any came close. Otherwise it may be one that was not.
+    close, low = errors.mended_by[objects], matches.found_with[objects]
+    scores, classes, types = (np.append(column, -1)[close] for column in (found.scores, found.classes, errors.types))
+    causes = (close >= 0) & (scores >= conf), np.isfinite(low)
+    missed = _rows(
+        ids[truth.images[objects]],
+        np.full(len(objects), "missed"),
+        _CAUSES[np.select(causes, [types, _LOW_SCORE], MISS)],
+        names[truth.classes[objects]],
+        np.select(causes, [scores.astype(object), low.astype(object)], np.array(None)),
+        *_sides(truth.boxes[objects]),
+        names[np.where(causes[0] & (types == CLS), classes, -1)],
+    )
+    return _encode(
+        ("image_id", "error", "cause", "class", "score", *_BOX, "other_class"), itertools.chain(false, missed)
+    )
+
+
+def suspects_csv(matches: Matches, suspects: Suspects) -> bytes:
+    """The box is the label's where there is one, and otherwise the detection's."""
+    truth, found, labelled = matches.truth, matches.detections[suspects.detections], suspects.objects >= 0
+    names, boxes = _as_text([*truth.class_names, ""]), found.boxes.copy()
+    boxes[labelled] = truth.boxes[suspects.objects[labelled]]
+    rows = _rows(
+        _as_text(truth.image_ids)[found.images],
+        np.where(labelled, "wrong label", "missing label"),
+        names[np.append(truth.classes, -1)[suspects.objects]],
+        names[found.classes],
+        found.scores,
+        *_sides(boxes),
+    )
+    return _encode(("image_id", "problem", "label", "detected", "score", *_BOX), rows)
+
+
+def _as_text(values: list[str]) -> np.ndarray:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return np.array([f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in values], object)
+
+
+def _sides(boxes: np.ndarray) -> np.ndarray:
+    return as_xywh(boxes).astype(float).round(2).T
+
+
+def _rows(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
+def _encode(header: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(itertools.chain([header], rows))
+    return text.getvalue().encode(errors="backslashreplace")
