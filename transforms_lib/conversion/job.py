@@ -56,16 +56,16 @@ class Job:
             reused = storage.join(reused, old.staging)
         if reused and old and old.contents.captions and not old.special_token_ids:
             vocabulary = vocabulary or storage.join(reused, VOCABULARY)
-        if old and old.settings.get("stratify") and settings.holdout:  # or its images would change sides
+        if old and old.made_with.stratify and settings.holdout:  # or its images would change sides
             settings = dataclasses.replace(settings, stratify=True)
         chosen = read_chosen_classes(settings.classes) if settings.classes else None
         words = Vocabulary.load(vocabulary) if vocabulary else None
         words = words if settings.tokenizer == NLTK else Subwords.load(settings.tokenizer)
         own = paths if len(paths) > 1 else next(iter(paths), None)
-        if old and settings.min_count > old.settings["min_count"] and words and not settings.vocab:
+        if old and settings.min_count > old.made_with.min_count and words and not settings.vocab:
             raise InputError(
                 f"The words of the dataset to reuse keep their ids, so --min-count can't rise from "
-                f"{old.settings['min_count']} to {settings.min_count}. Keep it, or convert without --reuse."
+                f"{old.made_with.min_count} to {settings.min_count}. Keep it, or convert without --reuse."
             )
         job = cls(
             own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
@@ -128,6 +128,6 @@ class Job:
     @property
     def old_shard_counts(self) -> dict[str, int]:
         """Of the shards that keep their records, which none does where --shards has changed."""
-        if not self.old or self.settings.shards not in (None, self.old.settings["shards"]):
+        if not self.old or self.settings.shards not in (None, self.old.made_with.shards):
             return {}
         return {name: self.old.shard_count(name) for name in self.old.splits}

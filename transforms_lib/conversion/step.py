@@ -4,12 +4,11 @@ import copy
 import dataclasses
 import functools
 import hashlib
-import io
+import pickle
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import msgspec
 from msgspec.structs import replace
 from PIL import Image
@@ -19,12 +18,11 @@ from transforms_lib.conversion.fields import clean_fields
 from transforms_lib.conversion.fingerprints import digest, encode_sample
 from transforms_lib.dataset.manifest import StepInfo
 from transforms_lib.errors import InputError
+from transforms_lib.parallel.process import by_value
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
 
 StepFunction = Callable[[Image.Image, Sample], Sample]
-
-_CACHED_FUNCTION = type(functools.cache(len))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +37,8 @@ class Step:
             return None
         if not callable(function):
             raise InputError(f"step can't be {function!r}. Give a function of an image and a sample.")
-        buffer = io.BytesIO()
         try:
-            _Pickler(buffer).dump(function)
+            pickled = by_value(function)
         except Exception as error:  # an object's own way of pickling may raise anything
             raise InputError(
                 f"The step can't be sent to the workers: {error}. "
@@ -49,7 +46,7 @@ class Step:
             ) from error
         helpers = helpers_digest(function)
         info = StepInfo(code_digest(function), None if version is None else str(version), helpers)
-        return cls(info, buffer.getvalue(), helpers)
+        return cls(info, pickled, helpers)
 
     def following(self, earlier: StepInfo | None, its_helpers: str | None) -> "Step":
         """A stored dataset may not say what its helpers were. They are then taken to be the same."""
@@ -109,16 +106,4 @@ def _changes(before: Sample, after: Sample) -> list[str]:
 
 @functools.lru_cache(4)
 def _load(pickled: bytes) -> StepFunction:
-    return cloudpickle.loads(pickled)
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """A cached function pickles as its name alone, which a worker can't find in `__main__`."""
-        if isinstance(value, _CACHED_FUNCTION) and (value.__module__ == "__main__" or "<" in value.__qualname__):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
-    return functools.lru_cache(**parameters)(function)
+    return pickle.loads(pickled)

@@ -72,7 +72,7 @@ class Comparison(NamedTuple):
         """In a format that both have, if there is one."""
         paths = storage.absolute(old), storage.absolute(new)
         manifests = list(map(load_manifest, paths))
-        stored = [[name for name in FORMATS if name in manifest.settings["format"]] for manifest in manifests]
+        stored = [[name for name in FORMATS if name in manifest.made_with.format] for manifest in manifests]
         common = [name for name in stored[0] if name in stored[1]]
         return cls(*map(Side, paths, manifests, ((common or own)[0] for own in stored)))
 

@@ -10,6 +10,7 @@ from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.records import Action, FilteredObject
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -162,13 +163,17 @@ class Manifest(msgspec.Struct, kw_only=True):
     staging: str | UnsetType = UNSET  # while a replacement's files are swapped in: the folder that all paths lie in
 
     @property
+    def made_with(self) -> Settings:
+        return Settings.from_recorded(self.settings)
+
+    @property
     def all_files(self) -> list[FileEntry]:
         return [*(shard for split in self.splits.values() for shard in split.shards), *self.files]
 
     @property
     def follows_source(self) -> bool:
         """Whether its source, read again, gives the same ids, splits and class names."""
-        return not self.sources and not self.settings.keys() & {"rename", "stratify"}
+        return not (self.sources or self.made_with.rename or self.made_with.stratify)
 
     @property
     def source_paths(self) -> dict[str, str]:
@@ -181,7 +186,7 @@ class Manifest(msgspec.Struct, kw_only=True):
         if self.decisions is not UNSET:
             return self.decisions
         formats = {name: each.format for name, each in (self.sources or {}).items()} or {"": self.source_format or ""}
-        masks, box_format = None if self.settings.get("masks") else False, self.settings.get("box_format")
+        masks, box_format = None if self.made_with.masks else False, self.made_with.box_format
         return {name: Decisions(format, box_format=box_format, masks=masks) for name, format in formats.items()}
 
     def has_settings(self, values: dict[str, Any]) -> bool:

@@ -57,7 +57,7 @@ class Dataset(Sequence[Record]):
         self.snapshot = Snapshot(path)
         self.manifest = self.snapshot.manifest
         self.split = _choose("split", split, list(self.manifest.splits), path)
-        stored = [name for name in FORMATS if name in self.manifest.settings["format"]]
+        stored = [name for name in FORMATS if name in self.manifest.made_with.format]
         self.format = _choose("format", format or stored[0], stored, path)
         self.shards = [shard for shard in self.manifest.splits[self.split].shards if shard.format == self.format]
         self.starts = [0, *itertools.accumulate(shard.records for shard in self.shards)]  # and the end
@@ -180,7 +180,7 @@ class Unreadable(NamedTuple):
     cause: str
 
 
-def read_past_damage(dataset: "Dataset", positions: range) -> Iterator["Record | Unreadable"]:
+def read_past_damage(dataset: Dataset, positions: range) -> Iterator[Record | Unreadable]:
     done = 0
     try:
         for record in dataset.read(positions):

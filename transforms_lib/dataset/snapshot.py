@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import google_crc32c
@@ -25,7 +24,6 @@ from transforms_lib.storage.output_folder import STATE
 CHECKSUMS = f"{STATE}/checksums"
 BLOCK = 16 << 10
 SUM_BYTES = 4
-_PARALLEL_REQUESTS = 16
 
 
 class BlockSums:
@@ -119,8 +117,7 @@ class Snapshot:
 
     def require(self, names: Sequence[str], lengths: bool = True) -> None:
         """Raise now for a file that is missing or of the wrong length, and not part of the way through an epoch."""
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            found = list(threads.map(lambda name: storage.stat(self.path(name)), names))
+        found = storage.in_threads(lambda name: storage.stat(self.path(name)), names)
         for name, file in zip(names, found, strict=True):
             if file is None:
                 raise self.fault(name, "it is missing")

@@ -1,8 +1,8 @@
 """Check every file of a dataset against its manifest."""
 
+import functools
 import hashlib
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
@@ -30,12 +30,12 @@ def verify(path: storage.PathLike) -> dict[str, Any]:
     manifest = load_manifest(root)
     present = storage.listing(root)
     expected = manifest.all_files
-    with ThreadPoolExecutor(_PARALLEL_FILES) as threads:
-        damaged = list(filter(None, threads.map(lambda entry: _check(entry, present.get(entry.path)), expected)))
-        unsound = {problem.path for problem in damaged}
-        shards = [entry for entry in expected if isinstance(entry, ShardEntry)]
-        countable = [shard for shard in shards if not unsound & {shard.path, shard.index}]
-        miscounted = list(filter(None, threads.map(lambda shard: _count(root, shard, manifest), countable)))
+    in_threads = functools.partial(storage.in_threads, threads=_PARALLEL_FILES)
+    damaged = list(filter(None, in_threads(lambda entry: _check(entry, present.get(entry.path)), expected)))
+    unsound = {problem.path for problem in damaged}
+    shards = [entry for entry in expected if isinstance(entry, ShardEntry)]
+    countable = [shard for shard in shards if not unsound & {shard.path, shard.index}]
+    miscounted = list(filter(None, in_threads(lambda shard: _count(root, shard, manifest), countable)))
     known = {MANIFEST, *(entry.path for entry in expected)}
     if manifest.staging:  # then the others are the old dataset's, or copies under way
         known.update(present)
@@ -83,7 +83,7 @@ def _count(root: str, shard: ShardEntry, manifest: Manifest) -> Problem | None:
 def _check_totals(manifest: Manifest) -> list[Problem]:
     problems = []
     for name, split in manifest.splits.items():
-        for format in manifest.settings["format"]:
+        for format in manifest.made_with.format:
             records = sum(shard.records for shard in split.shards if shard.format == format)
             if not records == split.written == split.read - split.dropped:
                 counts = f"{split.read:,} read, {split.dropped:,} dropped and {split.written:,} written"

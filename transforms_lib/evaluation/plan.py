@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.earlier import Earlier
@@ -66,7 +66,7 @@ class EvaluationPlan:
         manifest = load_manifest(settings.dataset) if settings.dataset else None
         room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
-        if not model and not (manifest and fit_of(manifest.settings)):
+        if not model and not (manifest and _stored_fit(manifest)):
             settings = with_protocols_fit(settings)
         if is_json(outputs) and not model:
             warnings = _idle_for_results(settings)
@@ -161,10 +161,10 @@ def chosen_split(manifest: Manifest, settings: PredictionSettings) -> str:
 
 
 def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
-    path, converted, split = plan.settings.dataset, manifest.settings, chosen_split(manifest, plan.settings)
+    path, converted, split = plan.settings.dataset, manifest.made_with, chosen_split(manifest, plan.settings)
     if not manifest.classes:
         raise InputError(f"{path} has no classes, so it has no boxes to score against. Check --dataset.")
-    fit = fit_of(converted)
+    fit = _stored_fit(manifest)
     if fit and plan.fit and fit != plan.fit:
         raise InputError(
             f"{path} was resized in another way than --resize and --size say. Leave them out; if a loader "
@@ -173,13 +173,13 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     dataset = StoredSplit(
         manifest.source_format,
         tuple(manifest.classes),
-        shards=len(manifest.splits[split].shards) // len(converted["format"]),
+        shards=len(manifest.splits[split].shards) // len(converted.format),
         images=manifest.splits[split].written,
-        rescaled=converted["size_mismatch"] == "rescale",
+        rescaled=converted.size_mismatch == "rescale",
         names=frozenset(item.name for item in manifest.classes),
         folder=storage.join(str(path), manifest.staging or "").rstrip("/"),
         contents=manifest.contents,
-        min_box=converted.get("min_box"),
+        min_box=converted.min_box,
         losses=tuple(_losses(manifest, plan.settings)),
         lack=_lack(manifest, plan.settings),
     )
@@ -194,12 +194,9 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     return _with_records_as_truth(plan, manifest)
 
 
-def fit_of(converted: dict[str, Any]) -> Fit | None:
-    if not (converted["resize"] or converted["crop"]):
-        return None
-    size = tuple(converted["size"]) if converted["size"] else None
-    fit = Fit(converted["resize"], size, converted["align"], converted["round"], converted["crop"])
-    return fit._replace(no_upscale=converted.get("no_upscale", False))
+def _stored_fit(manifest: Manifest) -> Fit | None:
+    converted = manifest.made_with
+    return Fit.of(converted) if converted.resize or converted.crop else None
 
 
 def _exists(source: str) -> bool:
@@ -208,18 +205,18 @@ def _exists(source: str) -> bool:
 
 def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     """Read as the conversion read it, so that it gives the same images, ids and boxes."""
-    converted, source = manifest.settings, plan.source or str(manifest.source)
+    converted, source = manifest.made_with, plan.source or str(manifest.source)
     reading = dataclasses.replace(
         plan.reading,
-        split=() if is_json(source) else tuple(converted["split"] if converted["holdout"] else plan.reading.split),
-        images=plan.reading.images or (None if plan.source else converted.get("images")),
+        split=() if is_json(source) else tuple(converted.split if converted.holdout else plan.reading.split),
+        images=plan.reading.images or (None if plan.source else converted.images),
         source_format=plan.reading.source_format or (None if plan.source else manifest.source_format),
-        crowds=converted.get("crowds"),
-        conf=converted.get("conf"),
-        keep_unannotated=converted["keep_unannotated"],
-        classes=converted["classes"],  # which names the classes of a source that only numbers them
-        columns=plan.reading.columns or tuple(map(tuple, converted.get("columns", ()))),
-        box_format=plan.reading.box_format or converted.get("box_format"),
+        crowds=converted.crowds,
+        conf=converted.conf,
+        keep_unannotated=converted.keep_unannotated,
+        classes=converted.classes,  # which names the classes of a source that only numbers them
+        columns=plan.reading.columns or converted.columns,
+        box_format=plan.reading.box_format or converted.box_format,
     )
     assert plan.dataset
     earlier = Earlier.of(plan.dataset.folder, manifest, {"": source})
@@ -227,9 +224,9 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
 
 
 def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
-    if manifest.settings["crop"]:
+    if manifest.made_with.crop:
         yield "objects are cut to the crop"
-    if settings.iou_type == "segm" and manifest.settings["resize"]:
+    if settings.iou_type == "segm" and manifest.made_with.resize:
         yield "masks have only the detail of the resized images"
 
 

@@ -73,7 +73,7 @@ class ExportJob:
 
     @property
     def image_extension(self) -> str:
-        return ".jpg" if self.target.manifest.settings["encoding"] == "jpeg" or self.target.needs_jpeg else ".png"
+        return ".jpg" if self.target.manifest.made_with.encoding == "jpeg" or self.target.needs_jpeg else ".png"
 
     def path(self, name: str) -> str:
         return storage.join(self.output, name)

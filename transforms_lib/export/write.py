@@ -7,7 +7,6 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -24,7 +23,7 @@ from transforms_lib.export.target import Entry, explain, losses_in
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.storage import folders
 
-_PARALLEL_UPLOADS, _BYTES_WAITING = 16, 8 << 20
+_UPLOADS, _BYTES_WAITING = 16, 8 << 20
 Place = tuple[Piece, int]  # and the record's position
 
 
@@ -91,10 +90,9 @@ def write_piece(work: tuple[Piece, Collection[int]], job: ExportJob) -> Tally:
 
 def _store(files: dict[str, bytes], job: ExportJob) -> None:
     write = functools.partial(storage.write, scratch=job.path(SCRATCH))
-    with ThreadPoolExecutor(_PARALLEL_UPLOADS if storage.scheme(job.output) else 1) as threads:
-        list(threads.map(write, map(job.path, files), files.values()))
-    with ThreadPoolExecutor(_PARALLEL_UPLOADS) as threads:  # together, so that they share the journal's commits
-        list(threads.map(folders.sync, map(job.path, files)))
+    paths = list(map(job.path, files))
+    storage.in_threads(write, paths, files.values(), threads=_UPLOADS if storage.scheme(job.output) else 1)
+    storage.in_threads(folders.sync, paths)  # together, so that they share the journal's commits
     folders.sync_names(job.output, files)
 
 

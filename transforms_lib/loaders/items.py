@@ -8,7 +8,7 @@ import numpy as np
 from transforms_lib.dataset.manifest import Manifest, ShardIds
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.geometry import Fit, Size
 from transforms_lib.sources.splits import is_training
 
 Items = np.ndarray  # int64 (N, 2): the position of a record, and the number of one of its captions (else 0)
@@ -77,10 +77,7 @@ def size_before_crop(manifest: Manifest) -> Size | None:
 
 def stored_size(manifest: Manifest) -> Size | None:
     """Width and height, where all images share them."""
-    settings = manifest.settings
-    if settings["crop"]:
-        return settings["crop"], settings["crop"]
-    return (settings["size"][0], settings["size"][1]) if settings["resize"] in ("stretch", "letterbox") else None
+    return Fit.of(manifest.made_with).fixed_size
 
 
 def _whole(records: np.ndarray) -> Items:

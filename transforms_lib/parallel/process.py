@@ -32,6 +32,7 @@ R = TypeVar("R")
 Listener = Callable[[Any], object]
 
 _REPLY_PIPE_BYTES = 256 << 10
+_CACHED_FUNCTION = type(functools.cache(len))
 
 
 class Portable:
@@ -61,8 +62,18 @@ def by_value(value: object) -> bytes:
         # cloudpickle would erase the file's name, which a traceback needs.
         dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
 
+        def reducer_override(self, value: Any) -> Any:
+            """A cached function pickles as its name alone, which a worker can't find in `__main__`."""
+            if isinstance(value, _CACHED_FUNCTION) and (value.__module__ == "__main__" or "<" in value.__qualname__):
+                return _cached, (value.__wrapped__, value.cache_parameters())
+            return super().reducer_override(value)
+
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _reduce_code(code: types.CodeType) -> tuple[Callable[[bytes], Any], tuple[bytes]]:

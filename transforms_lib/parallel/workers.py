@@ -108,6 +108,13 @@ _IN_PLACE = Workers()
 _started: contextvars.ContextVar[Workers | None] = contextvars.ContextVar("workers", default=None)
 
 
+def cpu_count() -> int:
+    """Unlike the standard library's, it heeds a container's quota, past which more workers only cost memory."""
+    import loky
+
+    return loky.cpu_count()
+
+
 def current() -> Workers:
     """Those of the run that this thread is in. A local run takes all its steps in the thread that started it."""
     return _started.get() or _IN_PLACE
@@ -119,10 +126,7 @@ def running(count: int | None = None) -> Iterator[Workers]:
     if started := _started.get():
         yield started
         return
-    if count is None:
-        from loky import cpu_count  # which heeds affinity and a container's quota
-
-        count = cpu_count()
+    count = count or cpu_count()
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, parcels.spilling_to(scratch):
         workers = _Processes(count, scratch) if count > 1 else Workers()
         token = _started.set(workers)

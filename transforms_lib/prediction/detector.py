@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import torch
-from loky import cpu_count
 
 from transforms_lib.dataset.reader import Unreadable
 from transforms_lib.detection.output_writer import OutputWriter
@@ -22,6 +21,7 @@ from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.evaluation.output_files import DecodedBatch
 from transforms_lib.images.geometry import Size
+from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
 from transforms_lib.prediction.decoding import Decoder, choose_device, out_of_memory
 from transforms_lib.prediction.images import FittedImage, Images

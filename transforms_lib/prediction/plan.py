@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import Manifest, load_manifest
@@ -15,6 +14,7 @@ from transforms_lib.prediction.classes import COCO_IDS, read_channel_names
 from transforms_lib.prediction.models.base import Description, Model, show
 from transforms_lib.prediction.protocols import Scenes, protocol_of, room_of, with_nms_rules, with_protocols_fit
 from transforms_lib.prediction.results_folder import DETECTIONS, NAMES, ResultsFolder
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.options import flag, options_of
 from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings, PredictionSettings
 
@@ -55,21 +55,21 @@ def _head_by_shape(about: Description, classes: int | None) -> str | None:
     return None
 
 
-def with_fit(settings: EvaluationSettings, about: Description, converted: dict[str, Any]) -> EvaluationSettings:
+def with_fit(settings: EvaluationSettings, about: Description, converted: Settings) -> EvaluationSettings:
     """`converted` has the settings of the dataset. With no fit at all, the model gets the images at their size."""
     if about.preprocesses:
         return settings
     fixed, protocol = about.input.size, protocol_of(settings)
     settings = settings.with_defaults(size=fixed or about.size)
-    if settings.cfg and (settings.resize or not converted["resize"]):
+    if settings.cfg and (settings.resize or not converted.resize):
         settings = settings.with_defaults(size=Cfg(settings.cfg).input_size)
     settings = with_protocols_fit(settings)
     if protocol.rect_batch and not fixed and settings.resize == "letterbox" and not settings.stride:
         stride = about.stride or _STRIDE
         settings = settings.with_defaults(stride=stride, stride_pad=_STRIDE_PAD, rect_batch=protocol.rect_batch)
-    if converted["resize"] == "letterbox" and not converted["crop"]:
-        as_stored = {name: converted.get(name) for name in ("resize", "align", "round", "fill", "no_upscale")}
-        settings = settings.with_defaults(size=tuple(converted["size"]), **as_stored)
+    if converted.resize == "letterbox" and not converted.crop:
+        as_stored = {name: getattr(converted, name) for name in ("resize", "align", "round", "fill", "no_upscale")}
+        settings = settings.with_defaults(size=converted.size, **as_stored)
     if settings.size:
         settings = settings.with_defaults(resize="stretch" if settings.head in QUERY_HEADS else "letterbox")
     if fixed and settings.fit and settings.fit.fixed_size != fixed:
@@ -106,7 +106,7 @@ class PredictionPlan:
             raise InputError(
                 f"Nothing says what kind of outputs {model.name} gives{shapes}. Give --head NAME, or --cfg FILE."
             )
-        settings = with_fit(settings, about, manifest.settings)
+        settings = with_fit(settings, about, manifest.made_with)
         split, room = manifest.splits[str(settings.split)], room_of(told)
         scenes = Scenes(split.most_objects, any(each.federated for each in manifest.decided.values()))
         settings = dataclasses.replace(settings, max_det=scenes.max_det(settings.max_det, room))
@@ -152,8 +152,8 @@ def _assumed(given: EvaluationSettings, settings: EvaluationSettings) -> Iterato
 
 
 def _warnings(settings: EvaluationSettings, about: Description, manifest: Manifest) -> Iterator[str]:
-    stored, fit = manifest.settings["size"], settings.fit
-    if stored and fit and fit.size and max(stored) < max(fit.size) and manifest.settings["resize"] != "shortest":
+    stored, fit = manifest.made_with.size, settings.fit
+    if stored and fit and fit.size and max(stored) < max(fit.size) and manifest.made_with.resize != "shortest":
         yield (
             f"{settings.dataset} has its images at {stored[0]}x{stored[1]}, so they are enlarged for the model, and "
             "lack detail that it could use. Convert them with no --resize."

@@ -28,7 +28,7 @@ def scoring_plan(plan: PredictionPlan) -> EvaluationPlan | None:
         return None
     scoring = EvaluationPlan.of(plan.name, plan.settings, plan.model)
     # The source is read only for its category ids, which the labels still are unless `--classes` chose others.
-    return scoring if manifest.settings["classes"] else dataclasses.replace(scoring, source=None)
+    return scoring if manifest.made_with.classes else dataclasses.replace(scoring, source=None)
 
 
 def finish(
@@ -86,7 +86,7 @@ def finish(
 
 def _numbering(scoring: EvaluationPlan | None, manifest: Manifest) -> str:
     """What the category ids are, as `--numbering` names it."""
-    renumbered = manifest.settings["classes"] or manifest.sources or manifest.settings.get("rename")
+    renumbered = manifest.made_with.classes or manifest.sources or manifest.made_with.rename
     return "index" if not scoring else "dataset" if renumbered and not scoring.source else "source"
 
 

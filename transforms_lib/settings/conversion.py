@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
@@ -310,6 +311,13 @@ class Settings:
         preset = parse_values(cls, PRESETS.get((from_file | flags).get("preset", ""), {}))
         return cls(**_override(_override(preset, from_file), flags))
 
+    @classmethod
+    def from_recorded(cls, values: Mapping[str, Any]) -> "Settings":
+        """The reverse of `recorded`. The values are not checked again, as a release has accepted them."""
+        settings = object.__new__(cls)  # whose defaults are the class's own attributes
+        vars(settings).update({name: _as_tuples(value) for name, value in values.items()})
+        return settings
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "format", tuple(sorted(self.format)))
         if not self.format:
@@ -379,6 +387,10 @@ class Settings:
         if self.max_dropped.endswith("%"):
             return images_read * float(self.max_dropped[:-1]) / 100
         return int(self.max_dropped)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def _override(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,16 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from transforms_lib import storage
 from transforms_lib.parallel import workers
-from transforms_lib.parallel.parcels import SAMPLES, Packer, Parcel, changed_batch, each_changed, has_fields, weight_of
+from transforms_lib.parallel.parcels import (
+    SAMPLES,
+    Packer,
+    Parcel,
+    by_weight,
+    changed_batch,
+    each_changed,
+    has_fields,
+    weight_of,
+)
 from transforms_lib.parallel.process import Portable
 from transforms_lib.records import Sample
 from transforms_lib.sources import decisions
@@ -93,30 +102,20 @@ def _opened(mail: Iterable[Mail], reading: Reading) -> tuple[list[Row], Listings
     return list(_ROWS.unpack_all(parcels["rows"])), reading.source.origin.listings(_FILES.unpack_all(parcels["files"]))
 
 
+def _weight(item: Row | Sample | Catalog) -> float:
+    if isinstance(item, Sample):
+        return weight_of(item)
+    return weight_of(item.sample) / _PARCELS_OF_ROWS_HELD if isinstance(item, Row) else 0
+
+
 def _outputs(items: Iterable[Row | Sample | Catalog], reading: Reading, next_step: str) -> Outputs:
-    outputs, rows, samples = Outputs([], [], []), list[Row](), list[Sample]()
-    held = 0.0
-
-    def send() -> None:
+    outputs = Outputs([], [], [])
+    for batch in by_weight(items, _weight):
+        outputs.catalogs.extend(item for item in batch if isinstance(item, Catalog))
+        rows = [item for item in batch if isinstance(item, Row)]
         outputs.rows.extend(_sent("rows", _ROWS, rows, reading, next_step, has_fields(row.sample for row in rows)))
-        if samples:
+        if samples := [item for item in batch if isinstance(item, Sample)]:
             outputs.samples.append(SAMPLES.pack(samples, verbatim=has_fields(samples)))
-        rows.clear()
-        samples.clear()
-
-    for item in items:
-        if isinstance(item, Catalog):
-            outputs.catalogs.append(item)
-        elif isinstance(item, Row):
-            rows.append(item)
-            held += weight_of(item.sample) / _PARCELS_OF_ROWS_HELD
-        else:
-            samples.append(item)
-            held += weight_of(item)
-        if held >= 1:
-            send()
-            held = 0
-    send()
     return outputs
 
 

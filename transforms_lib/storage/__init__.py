@@ -9,6 +9,7 @@ A zip file is also a folder to read from, as in `data.zip/images/1.jpg`.
 import base64
 import functools
 import importlib
+import io
 import itertools
 import json
 import operator
@@ -17,9 +18,10 @@ import re
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
 from transforms_lib.storage.base import (
@@ -110,14 +112,29 @@ def _embedded(document: bytes, key: str) -> bytes:
 
 
 def read_text(path: str, start: int = 0, length: int | None = None) -> str:
-    """A text file that the user named, in any Unicode encoding."""
+    """A text file that the user named."""
     try:
-        data = read(path, start, length)
-        return data.decode(json.detect_encoding(data))
+        return as_text(read(path, start, length))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from None
+
+
+def open_text(data: bytes, errors: str = "strict", newline: str | None = None) -> IO[str]:
+    """In any Unicode encoding, since Excel and PowerShell write UTF-16 and byte order marks."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors, newline)
+
+
+def as_text(data: bytes, errors: str = "strict") -> str:
+    """With its line ends as they are."""
+    return open_text(data, errors, "").read()
+
+
+def in_threads(function: Callable[..., T], *columns: Iterable[Any], threads: int = 16) -> list[T]:
+    """`map`, for calls that mostly wait for a store or a disk."""
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, *columns))
 
 
 def stat(path: str) -> File | None:

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import tenacity
@@ -24,8 +23,7 @@ from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedEr
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
 
-_PARALLEL_REQUESTS = 16
-_PARALLEL_RETYPES = 4
+_RETYPES = 4  # at once
 _ATTEMPTS = 3
 
 Shards = dict[ShardKey, ShardDone]
@@ -81,9 +79,8 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
     files, contents = ShardFiles(job, plan, folder), plan.contents
     if job.step:
         contents = _with_step_fields(job, contents, shards.values(), claim)
-        with ThreadPoolExecutor(_PARALLEL_RETYPES) as threads:
-            retyped = threads.map(lambda shard: files.retype(shard, contents), shards.values())
-            shards = dict(zip(shards, retyped, strict=True))
+        retyped = storage.in_threads(lambda shard: files.retype(shard, contents), shards.values(), threads=_RETYPES)
+        shards = dict(zip(shards, retyped, strict=True))
     receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
     losses = Losses()
@@ -114,10 +111,9 @@ def _checked_receipts(plan: Plan, folder: str, shards: Shards) -> list[Receipt]:
         raise ShardwrightError(f"Shard {lacking[0][1]} of split {lacking[0][0]!r} was not written. Run again.")
     receipts = [shards[key].receipt for key in plan.keys]
     files = [file for receipt in receipts for file in receipt.files.values()]
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-        present = threads.map(lambda file: file.is_at(storage.join(folder, file.path)), files)
-        if changed := [file.path for file, same in zip(files, present, strict=True) if not same]:
-            raise ShardwrightError(f"Something else changed {changed[0]} in {folder} during this run. Run again.")
+    present = storage.in_threads(lambda file: file.is_at(storage.join(folder, file.path)), files)
+    if changed := [file.path for file, same in zip(files, present, strict=True) if not same]:
+        raise ShardwrightError(f"Something else changed {changed[0]} in {folder} during this run. Run again.")
     return receipts
 
 

@@ -5,7 +5,6 @@ to their own names, and a second manifest lists those. So the manifest is never 
 """
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +18,6 @@ from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, cop
 
 FINISHED = f"{STATE}/finished.json"
 STAGING = f"{STATE}/next-"
-_PARALLEL_REQUESTS = 16
 _PASSING_STATE = (STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
 
 
@@ -70,8 +68,7 @@ def settle(root: str) -> Manifest | None:
         if not (staged and claim):
             return manifest
         origins, paths = ([storage.join(base, name) for name in staged.stamps] for base in (folder, root))
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-            list(threads.map(copy_file, origins, paths))
+        storage.in_threads(copy_file, origins, paths)
         _record(root, staged, claim)
     OutputFolder(root).commit(MANIFEST, manifest.settled().to_json())
     return manifest.settled()
@@ -103,5 +100,4 @@ def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> Non
 
 
 def _delete(root: str, names: Iterable[str]) -> None:
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-        list(threads.map(storage.delete, [storage.join(root, name) for name in names]))
+    storage.in_threads(storage.delete, [storage.join(root, name) for name in names])

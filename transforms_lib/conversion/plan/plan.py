@@ -41,7 +41,6 @@ from transforms_lib.selection.classes import ClassTable, build_classes, mask_mea
 from transforms_lib.selection.holdout import splits_to_carve
 from transforms_lib.selection.merge import source_of
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.settings.parsers import NLTK
 from transforms_lib.sources.catalog import Catalog, Category, some_of
 from transforms_lib.sources.splits import safe_split
 from transforms_lib.sources.survey import refuse_normalised
@@ -67,7 +66,7 @@ def cautions(job: Job, catalog: Catalog, statistics: DatasetStatistics, splits: 
         yield "The source has masks, which are left out. Carry them with --masks."
     if settings.reuse and not job.old:
         yield f"There is no finished dataset in {settings.reuse} to reuse, so this is a full run."
-    if job.old and job.old.contents.captions and job.old.settings.get("tokenizer", NLTK) != settings.tokenizer:
+    if job.old and job.old.contents.captions and job.old.made_with.tokenizer != settings.tokenizer:
         yield f"{job.reused} was made with another --tokenizer, so its token ids may not be kept."
     if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
         yield f"{lacking:,} images were not found. See --images."

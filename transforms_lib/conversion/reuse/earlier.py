@@ -92,7 +92,7 @@ class Earlier:
         return cls(
             folder,
             {split: manifest.shard_count(split) for split in manifest.splits},
-            tuple(name for name, _ in manifest.settings.get("holdout", ())),
+            tuple(name for name, _ in manifest.made_with.holdout),
             names,
             tuple(filter(None, sources)),
             {name: manifest.decided[old] for name, old in names.items() if old in manifest.decided},
@@ -160,16 +160,16 @@ def _counterparts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> dict[st
 
 def lasting_sides(old: Manifest, settings: Settings, is_reused: bool) -> tuple[str, ...]:
     """Those that images keep. Raises InputError where --reuse could follow a setting only by moving trained images."""
-    then, now = dict(old.settings.get("holdout", ())), dict(settings.holdout)
-    is_same_kind = old.settings.get("group_by") == settings.group_by
-    if now and then == now and is_same_kind and (is_reused or old.settings.get("stratify", False) == settings.stratify):
+    then, now = dict(old.made_with.holdout), dict(settings.holdout)
+    is_same_kind = old.made_with.group_by == settings.group_by
+    if now and then == now and is_same_kind and (is_reused or old.made_with.stratify == settings.stratify):
         return (TRAINING, *now)
     if not (now and is_reused):
         return ()
     if is_same_kind and all(share <= then.get(name, 0) for name, share in now.items()):
         return (TRAINING,)
     was = " ".join(f"--holdout {name}={share:g}" for name, share in then.items()) or "no --holdout"
-    was += f" --group-by {old.settings['group_by']}" if "group_by" in old.settings else ""
+    was += f" --group-by {old.made_with.group_by}" if old.made_with.group_by else ""
     raise InputError(
         f"The dataset to reuse was made with {was}, so this holdout would take images that were trained on. "
         "Keep its settings, or convert without --reuse and train anew."

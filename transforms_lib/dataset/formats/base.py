@@ -42,7 +42,7 @@ class Format(ABC):
 
     @staticmethod
     def of(name: str, manifest: Manifest) -> "Format":
-        return format_class(name)(manifest.contents, manifest.settings["encoding"])
+        return format_class(name)(manifest.contents, manifest.made_with.encoding)
 
     @staticmethod
     @abstractmethod

@@ -60,7 +60,7 @@ def tfds_info(manifest: Manifest) -> bytes:
 def tfds_features(manifest: Manifest) -> bytes:
     schema = in_order(features.schema(manifest.contents), IN_TFDS)
     described = {key: _tfds_tensor(key, feature) for key, feature in schema.items()}
-    if manifest.settings["encoding"] not in DTYPES:
+    if manifest.made_with.encoding not in DTYPES:
         image = {"dtype": "uint8", "shape": {"dimensions": ["-1", "-1", "3"]}}
         described["image/encoded"] = {"pythonClassName": f"{_TFDS_FEATURES}.image_feature.Image", "image": image}
     return _json(

@@ -4,7 +4,6 @@ import collections
 import itertools
 import random
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,6 +103,5 @@ def _read(dataset: Dataset, positions: list[int]) -> dict[int, Record]:
     if not storage.scheme(dataset.path):
         return dict(zip(positions, dataset.read(positions), strict=True))
     runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        fetched = pool.map(lambda run: list(dataset.read(run.tolist())), runs)
-        return dict(zip(positions, itertools.chain.from_iterable(fetched), strict=True))
+    fetched = storage.in_threads(lambda run: list(dataset.read(run.tolist())), runs, threads=_REQUESTS_AT_ONCE)
+    return dict(zip(positions, itertools.chain.from_iterable(fetched), strict=True))

@@ -119,7 +119,7 @@ class ImageSteps:
         refuse_unscaled_normalize(given)
         self._stored = manifest.normalization
         self._wanted = self._stored if normalize else Normalization()
-        stores_floats = manifest.settings["encoding"] in FLOAT_ENCODINGS
+        stores_floats = manifest.made_with.encoding in FLOAT_ENCODINGS
         self._keeps_floats = stores_floats and not steps and self._wanted == self._stored
         self._takes_arrays = all(isinstance(step, Geometric | RandomHorizontalFlip) for step in steps)
         self._normalizes_floats = leaves_unit_floats(given) and self._wanted != Normalization()

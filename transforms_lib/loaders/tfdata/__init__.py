@@ -63,7 +63,7 @@ def load(
 
 
 def _open(path: PathLike, split: str | None) -> Dataset:
-    if "tfrecord" not in open_dataset(path, split).manifest.settings["format"]:
+    if "tfrecord" not in open_dataset(path, split).manifest.made_with.format:
         raise InputError(f"{path} has no TFRecord shards, which tf.data needs. Convert with --format tfrecord.")
     return open_dataset(path, split, format="tfrecord")
 

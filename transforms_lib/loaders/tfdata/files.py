@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorflow as tf
@@ -61,8 +60,7 @@ def _fetch(dataset: Dataset, shards: dict[str, ShardEntry], folder: str) -> None
                 f"{free / 1e6:,.0f} MB. Pass local_copy=DIR on a larger disk, or mount the bucket."
             )
     logging.getLogger(__name__).warning("Copying %s MB of %s to %s.", f"{size / 1e6:,.0f}", dataset.path, folder)
-    with ThreadPoolExecutor(_FETCHED_AT_ONCE) as threads:
-        list(threads.map(functools.partial(_copy, dataset.snapshot), shards.values(), shards))
+    storage.in_threads(functools.partial(_copy, dataset.snapshot), shards.values(), shards, threads=_FETCHED_AT_ONCE)
 
 
 def _copy(snapshot: Snapshot, shard: ShardEntry, path: str) -> None:

@@ -111,7 +111,7 @@ def _areas(corners: tf.Tensor) -> tf.Tensor:
 
 class ImageOps:
     def __init__(self, manifest: Manifest, normalize: bool, resize: Size | None, crop: Size | None, flip: bool) -> None:
-        self._encoding = manifest.settings["encoding"]
+        self._encoding = manifest.made_with.encoding
         self._stored = manifest.normalization
         self._wanted = self._stored if normalize else Normalization()
         self._resize, self._crop, self.flips = resize, crop, flip

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from transforms_lib import storage
 from transforms_lib.dataset.manifest import LedgerLine, Manifest, read_ledger
 from transforms_lib.reports import page
 from transforms_lib.reports.inspection import gallery
@@ -176,8 +176,7 @@ def render_page(inspection: Inspection, summary: dict[str, Any]) -> str:
         return gallery.exhibit(inspection.datasets[place.split], place.position, own, side)
 
     places = list({*shown, *noted, *repeated})
-    with ThreadPoolExecutor(PARALLEL_READS) as threads:
-        exhibits = dict(zip(places, threads.map(draw, places), strict=True))
+    exhibits = dict(zip(places, storage.in_threads(draw, places, threads=PARALLEL_READS), strict=True))
     classes = sorted(summary["classes"], key=lambda item: -sum(item["counts"].values()))
     return page.render(
         "inspection.html",

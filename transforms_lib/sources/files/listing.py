@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import operator
 import posixpath
 import re
@@ -46,9 +45,8 @@ class Part(NamedTuple):
         return storage.read(self.file.path, self.start, self.length)
 
     def text(self) -> str:
-        data = self.read()
         try:
-            return data.decode(json.detect_encoding(data))
+            return storage.as_text(self.read())
         except UnicodeDecodeError as error:
             raise InputError(f"{self.name} is not Unicode text ({error}). Save it as UTF-8.") from None
 

@@ -52,7 +52,7 @@ class StoredDataset(Container):
             (split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards
         ]
         lacking: list[str] = []
-        for name in (name for name in FORMATS if name in manifest.settings.get("format", ())):
+        for name in (name for name in FORMATS if name in manifest.made_with.format):
             own = {entry.path: (split, entry) for split, entry in entries if entry.format == name}
             lacking = [
                 path for _, entry in own.values() for path in (entry.path, entry.index, entry.ids) if path not in listed

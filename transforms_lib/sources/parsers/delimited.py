@@ -2,13 +2,12 @@
 
 import collections
 import csv
-import io
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.files.listing import Part, is_image
 from transforms_lib.sources.parsers.documents import refuse_if_larger
@@ -40,8 +39,7 @@ def plain(name: str) -> str:
 
 def lines_of(part: Part) -> Iterator[str]:
     refuse_if_larger(part)
-    data = part.read()
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data))
+    text = storage.open_text(part.read())
     try:
         for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
             if len(line) == LONGEST_LINE:

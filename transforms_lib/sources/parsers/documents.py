@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from lxml import etree
 
+from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.files.listing import Part
 
@@ -53,7 +54,7 @@ def decode_json(data: bytes, place: str, decode: Callable[[bytes], T] = msgspec.
 
 
 def _why_not_json(data: bytes, error: Exception) -> str:
-    text = data.decode(json.detect_encoding(data), "replace").rstrip()
+    text = storage.as_text(data, "replace").rstrip()
     if not text:
         return "is empty. Export or download it again."
     is_open = text.lstrip().startswith(("{", "[")) and not text.endswith(("}", "]"))

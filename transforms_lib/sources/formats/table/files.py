@@ -55,7 +55,7 @@ def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = 
     is_json = suffix in (".json", *_JSON_LINES)
     if is_json and len(data) < file.size and data.count(b"\n") < 2:
         data = storage.read(file.path, 0, LONGEST_LINE)
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    text = storage.open_text(data, "replace").read()
     if is_json and re.match(r"\s*\[\s*\{", text):
         return Head(list(itertools.islice(_first_items(text), _HEAD_ROWS)), is_json_list=True)
     lines = list(io.StringIO(text))[: None if len(data) == file.size else -1]

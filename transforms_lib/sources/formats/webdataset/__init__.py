@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from transforms_lib import errors
+from transforms_lib import errors, storage
 from transforms_lib.errors import InputError
 from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.columns.cells import Unread
@@ -98,7 +98,7 @@ def _unzipped(suffix: str, content: bytes) -> bytes:
 def _value(suffix: str, content: bytes) -> Any:
     is_json = suffix.endswith(("json", "jsn"))
     try:
-        text = content.decode(json.detect_encoding(content)).strip()
+        text = storage.as_text(content).strip()
         if is_json:
             return _parse_json(text)
     except (ValueError, RecursionError) as error:
