@@ -7,6 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import runners
 from beam_pipelines.stages.planning import PlanBatches
@@ -14,15 +15,14 @@ from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.writing import Commit, WriteShards
 from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_unfit
-from transforms_lib.conversion.commit.manifest import unpacked_in
 from transforms_lib.conversion.commit.summary import Summary
-from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.job import Job, unpacked_in
 from transforms_lib.selection.merge import Sources
 from transforms_lib.settings.config import Config
 from transforms_lib.storage.output_folder import STATE, delete_drafts
 
 
-def build(job: Job, pipeline: beam.Pipeline) -> beam.PCollection:
+def build(job: Job, pipeline: beam.Pipeline) -> PCollection[Summary]:
     scratch = None if job.settings.dry_run else unpacked_in(job.output)
     read = ReadBatches(
         job.source, job.settings, earlier=job.earlier.decisions if job.earlier else None, scratch=scratch

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import runners
 from beam_pipelines.stages.batches import Summing
@@ -13,7 +14,7 @@ from transforms_lib import storage
 from transforms_lib.dataset.diff import Changes, Comparison, compare, read_piece
 
 
-def build(comparison: Comparison, with_ids: bool, pipeline: beam.Pipeline) -> beam.PCollection:
+def build(comparison: Comparison, with_ids: bool, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
     return (
         pipeline
         | "Pieces" >> beam.Create(comparison.pieces()).with_output_types(Any)

@@ -4,12 +4,14 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import clusters, runners
-from beam_pipelines.stages.batches import pack, unpack
+from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.coder import pack, unpack
 from beam_pipelines.stages.ground_truth import ReadGroundTruth, TruthParts
 from beam_pipelines.stages.saved_outputs import DecodeOutputs
 from transforms_lib import storage
@@ -21,24 +23,27 @@ from transforms_lib.evaluation.results_file import read_results
 from transforms_lib.evaluation.scores import score
 from transforms_lib.prediction.checkpoints import clear_pieces, decoded_in
 from transforms_lib.prediction.models import is_model, open_model
-from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.prediction.results_folder import SCORES
 from transforms_lib.records import Sample
 from transforms_lib.reports.scores import scores_folder, write_scores
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.evaluation import EvaluationSettings
+
+if TYPE_CHECKING:
+    from transforms_lib.prediction.models.base import Model
 
 Tagged = tuple[str, Any]  # an element, after the name of its collection
 
 
 @dataclasses.dataclass(eq=False)
-class Score(beam.PTransform):
+class Score(Stage):
     """From DecodedBatches, of which a results file has none, to the metrics and the files of `--out`."""
 
     plan: EvaluationPlan
     truth: TruthParts
 
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+    def expand(self, batches: PCollection[DecodedBatch]) -> PCollection[dict[str, Any]]:
         inputs = self.truth._asdict() | {"samples": self.truth.samples | "Pack" >> beam.Map(_pack), "batches": batches}
         tagged = [items | f"Tag {name}" >> beam.Map(_tag, name) for name, items in inputs.items()]
         in_one_worker = tagged | "Join" >> beam.Flatten() | "Gather" >> beam.GroupByKey()
@@ -67,14 +72,14 @@ def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]
     return evaluation.metrics()
 
 
-def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> beam.PCollection:
+def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
     truth = pipeline | ReadGroundTruth(plan)
     return pipeline | DecodeOutputs(plan, truth) | Score(plan, truth)
 
 
 def build_with_model(
-    model: Model, run: PredictionPlan, plan: EvaluationPlan, pipeline: beam.Pipeline
-) -> beam.PCollection:
+    model: "Model", run: PredictionPlan, plan: EvaluationPlan, pipeline: beam.Pipeline
+) -> PCollection[dict[str, Any]]:
     from beam_pipelines.stages.inference import RunModel  # Beam's RunInference is slow to load
 
     truth = pipeline | ReadGroundTruth(plan)
@@ -98,7 +103,7 @@ def evaluate(
     if is_model(outputs):
         model = open_model(outputs)
         run = PredictionPlan.of(model, given)
-        plan = EvaluationPlan.of(model.name, run.settings, run.model)
+        plan = EvaluationPlan.of(model.name, dataclasses.replace(given, **vars(run.settings)), run.model)
         job, paths = functools.partial(build_with_model, model, run, plan), (*run.paths, *plan.paths)
         extras = clusters.extras_for(model.extra, given.device)
     else:

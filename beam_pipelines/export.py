@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import progress, runners
+from beam_pipelines.stages.base import Spread
 from beam_pipelines.stages.batches import Summing
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib import storage
@@ -14,8 +16,8 @@ from transforms_lib.export.job import EXPORT_STATE, ExportJob, Piece, check_outp
 from transforms_lib.export.write import Tally, contested, finish, located, wanted_names, write_piece
 
 
-def build(job: ExportJob, pipeline: beam.Pipeline) -> beam.PCollection:
-    pieces = pipeline | beam.Impulse() | "Cut" >> beam.FlatMap(_pieces, job) | "Spread" >> beam.Reshuffle()
+def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+    pieces = pipeline | beam.Impulse() | "Cut" >> beam.FlatMap(_pieces, job) | Spread()
     to_rename = (
         pieces
         | "WantedNames" >> ParallelFlatMap(wanted_names, job)

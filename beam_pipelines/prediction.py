@@ -4,28 +4,28 @@ import functools
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsIter
+from apache_beam.pvalue import AsIter, PCollection
 
 from beam_pipelines.runtime import clusters, runners
-from beam_pipelines.stages.ground_truth import ReadClasses
 from beam_pipelines.stages.inference import RunModel
-from transforms_lib.evaluation.plan import EvaluationPlan
+from beam_pipelines.stages.reading import ReadBatches
 from transforms_lib.prediction.checkpoints import clear_pieces
 from transforms_lib.prediction.models import open_model
 from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.plan import PredictionPlan
-from transforms_lib.prediction.results import finish, scoring_plan
+from transforms_lib.prediction.results import finish
 from transforms_lib.settings.prediction import PredictionSettings
+from transforms_lib.sources.catalog import Catalog
 
 
-def build(
-    model: Model, plan: PredictionPlan, scoring: EvaluationPlan | None, pipeline: beam.Pipeline
-) -> beam.PCollection:
-    classes = pipeline | (ReadClasses(scoring) if scoring else "NoClasses" >> beam.Create([None]))
+def build(model: Model, plan: PredictionPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+    if source := plan.source:
+        _, catalog = pipeline | ReadBatches(source.path, source.settings, earlier=source.decisions, is_truth=True)
+    else:
+        catalog = pipeline | "NoCatalog" >> beam.Create([Catalog()])
+    classes = catalog | "MapClasses" >> beam.Map(plan.map_classes)
     pieces = classes | RunModel(model, plan)
-    return (
-        classes | "Finish" >> beam.Map(finish, AsIter(pieces), plan, scoring) | "Clear" >> beam.Map(clear_pieces, plan)
-    )
+    return classes | "Finish" >> beam.Map(finish, AsIter(pieces), plan) | "Clear" >> beam.Map(clear_pieces, plan)
 
 
 def predict(
@@ -40,13 +40,14 @@ def predict(
     options = runners.parse_options(pipeline_options)
     given, opened = clusters.with_device(PredictionSettings.of(**settings), options), open_model(model)
     plan = PredictionPlan.of(opened, given)
-    scoring = scoring_plan(plan)
-    clusters.refuse_local_paths(options, [*plan.paths, *(scoring.paths if scoring and scoring.source else ())])
+    clusters.refuse_local_paths(
+        options, [*plan.paths, *((plan.source.path, plan.source.settings.images) if plan.source else ())]
+    )
     if runners.is_local(options):  # a launcher need have no access to a cluster's store, and the job checks too
         plan.folder.refuse_unfit(plan.files)
     with plan.folder.locked(wait):
         return runners.run(
-            functools.partial(build, opened, plan, scoring),
+            functools.partial(build, opened, plan),
             options,
             state_folder=given.out,
             workers=given.processes,

@@ -5,4 +5,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 install_everything
 
 cd "$root"
-PATH=$venv/bin:$PATH exec python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+# The tests start hundreds of processes, and each would compile the source anew where Python may not write bytecode.
+"$venv/bin/python" -m compileall -q shardwright beam_pipelines transforms_lib
+# One process more than there are cores, since many tests wait for a server or a retry.
+PATH=$venv/bin:$PATH exec python -m pytest --numprocesses $(($(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 \
+  --dist loadfile "$@"

@@ -41,15 +41,16 @@ if TYPE_CHECKING:
     from transforms_lib.dataset.record import Record as Record
     from transforms_lib.dataset.verify import verify as verify
     from transforms_lib.detection.darknet import read_darknet_cfg as read_darknet_cfg
-    from transforms_lib.detection.models import AnchorModel as AnchorModel
-    from transforms_lib.detection.models import DecodedModel as DecodedModel
-    from transforms_lib.detection.models import Yolov8Model as Yolov8Model
-    from transforms_lib.detection.models import YoloxModel as YoloxModel
+    from transforms_lib.detection.detections import Detections as Detections
+    from transforms_lib.detection.heads.anchors import AnchorModel as AnchorModel
+    from transforms_lib.detection.heads.decoded import DecodedModel as DecodedModel
+    from transforms_lib.detection.heads.detr import DetrModel as DetrModel
+    from transforms_lib.detection.heads.end2end import EndToEndModel as EndToEndModel
+    from transforms_lib.detection.heads.rtdetr import RtDetrModel as RtDetrModel
+    from transforms_lib.detection.heads.yolov8 import Yolov8Model as Yolov8Model
+    from transforms_lib.detection.heads.yolox import YoloxModel as YoloxModel
     from transforms_lib.detection.nms import detect as detect
     from transforms_lib.detection.nms import nms as nms
-    from transforms_lib.detection.nms_free import DetrModel as DetrModel
-    from transforms_lib.detection.nms_free import EndToEndModel as EndToEndModel
-    from transforms_lib.detection.nms_free import RtDetrModel as RtDetrModel
     from transforms_lib.detection.output_writer import OutputWriter as OutputWriter
     from transforms_lib.detection.yolo_layer import YoloHead as YoloHead
     from transforms_lib.errors import InputError as InputError
@@ -60,7 +61,6 @@ if TYPE_CHECKING:
     from transforms_lib.evaluation.analysis.comparison import compare as compare
     from transforms_lib.evaluation.metrics.coco import score_coco as score_coco
     from transforms_lib.evaluation.metrics.ranking import score_voc as score_voc
-    from transforms_lib.evaluation.tables import Detections as Detections
     from transforms_lib.evaluation.tables import Truth as Truth
     from transforms_lib.evaluator import Evaluator as Evaluator
     from transforms_lib.loaders import tfdata as tfdata

@@ -11,7 +11,7 @@ import pytest
 @pytest.fixture(scope="session", autouse=True)
 def quicker_pipelines():
     from apache_beam.runners.worker import statecache
-    from apache_beam.transforms import core
+    from apache_beam.transforms import core, userstate
 
     inspected, known = core.get_function_args_defaults, {}
 
@@ -23,8 +23,17 @@ def quicker_pipelines():
             known[function.__func__] = inspected(function)
         return tuple(map(list, known[function.__func__]))
 
+    read_specs, specs = userstate.get_dofn_specs, {}
+
+    def once_for_each_dofn(dofn):
+        key = type(dofn), getattr(dofn.process, "__code__", None)
+        if key not in specs:
+            specs[key] = read_specs(dofn)
+        return specs[key]
+
     gc.freeze()  # or each collection walks all that torch and TensorFlow have loaded
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(core, "get_function_args_defaults", once_for_each_method)  # asked 6,000 times a conversion
         patch.setattr(statecache, "get_deep_size", sys.getsizeof)  # which lists every module for each side input
+        patch.setattr(userstate, "get_dofn_specs", once_for_each_dofn)
         yield

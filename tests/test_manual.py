@@ -19,9 +19,8 @@ import shardwright
 from beam_pipelines import cli
 from scripts.reference import reference
 from shardwright import Settings
-from transforms_lib.settings.evaluation import ComparisonSettings
+from transforms_lib.settings.evaluation import ComparisonSettings, EvaluationSettings
 from transforms_lib.settings.options import options_of
-from transforms_lib.settings.prediction import EvaluationSettings
 from transforms_lib.settings.registry import SOURCES
 
 ROOT = Path(__file__).parents[1]

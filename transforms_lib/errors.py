@@ -1,7 +1,7 @@
 """The errors that a user is meant to read, each with the exit code that the command gives it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -59,3 +59,10 @@ class UnusableImageError(Exception):
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
+
+
+def some_of(names: Iterable[str], shown: int = 3, count: int | None = None) -> str:
+    """For a message: the first few, and how many more there are, of `count` where `names` are not all."""
+    listed = tuple(names)
+    more = max(count or 0, len(listed)) - len(listed[:shown])
+    return ", ".join(listed[:shown]) + f" and {more:,} more" * bool(more)

@@ -10,8 +10,8 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
 from transforms_lib.errors import ScoreTooLowError
 from transforms_lib.prediction.models import is_model
-from transforms_lib.settings.evaluation import ComparisonSettings
-from transforms_lib.settings.prediction import EvaluationSettings, PredictionSettings, is_json
+from transforms_lib.settings.evaluation import ComparisonSettings, EvaluationSettings
+from transforms_lib.settings.prediction import PredictionSettings, is_json
 
 MODEL_GROUPS = {
     "Reading the model's outputs": "cfg anchors anchor_masks names numbering",
@@ -24,7 +24,7 @@ _THRESHOLDS = {"best_f1": "best F1", "at_precision": "at precision"}
 _AT_A_THRESHOLD = ("precision", "recall", "f1")
 _GROUPS = {
     "The options that matter first": "dataset truth split out head protocol",
-    "Scoring": "metric iou_type boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas scorer",
+    "Scoring": "metric iou_type boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas",
     "Reading the ground truth": "images source_format columns box_format",
 }
 _LISTED = 5

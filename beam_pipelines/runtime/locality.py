@@ -1,4 +1,4 @@
-"""Whether a pipeline's steps all run in this process."""
+"""A pipeline whose steps all run in this process."""
 
 import uuid
 import weakref
@@ -24,7 +24,3 @@ _pickled: weakref.WeakValueDictionary[str, ByReference] = weakref.WeakValueDicti
 
 def _unpickled(key: str) -> ByReference:
     return _pickled[key]
-
-
-def is_in_one_process(pvalue: Any) -> bool:
-    return isinstance(pvalue.pipeline, InProcessPipeline)

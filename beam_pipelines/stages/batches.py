@@ -7,34 +7,31 @@ A user's pipeline sees single samples. The functions given here live in `transfo
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import apache_beam as beam
-import msgspec
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
+from beam_pipelines.stages.base import Stage
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
-from transforms_lib.parallel.parcels import changed_batch, each_changed, of_batch, samples_in, total_of, weight_of
-from transforms_lib.records import Sample, checked
+from transforms_lib.parallel.parcels import (
+    Batch,
+    changed_batch,
+    each_changed,
+    of_batch,
+    samples_in,
+    total_of,
+    weight_of,
+)
+from transforms_lib.records import Sample
+from transforms_lib.sources.catalog import Catalog
 
-pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(Sample).decode
 KEYED = beam.typehints.KV[int, Any]
-
-
-class SampleCoder(beam.coders.Coder):
-    def encode(self, value: Sample) -> bytes:
-        return pack(checked(value))
-
-    def decode(self, encoded: bytes) -> Sample:
-        return unpack(encoded)
-
-    def to_type_hint(self) -> type:
-        return Sample
-
-
-beam.coders.registry.register_coder(Sample, SampleCoder)
+Batches: TypeAlias = PCollection[Batch]
+SourceBatches: TypeAlias = tuple[Batches, PCollection[Catalog]]
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -73,6 +70,10 @@ def unite(sets: Iterable[Any]) -> Any:
     return set().union(*sets)
 
 
+def listed_values(group: tuple[int, Iterable[T]]) -> list[T]:
+    return list(group[1])
+
+
 def map_samples(change: Callable[..., Sample], *arguments: Any) -> beam.PTransform:
     """From batches to batches, with each sample replaced by `change(sample, *arguments)`."""
     return map_batches(each_changed, change, *arguments)
@@ -88,42 +89,42 @@ def gather(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.PTra
     return ParallelFlatMap(of_batch, function, *arguments).with_output_types(Any)
 
 
-class SumSamples(beam.PTransform):
+class SumSamples(Stage):
     """From batches to one total, which has `add` for a sample and `merge` for another total."""
 
     def __init__(self, new_total: Callable[[], Any]) -> None:
         super().__init__()
         self._new_total = new_total
 
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+    def expand(self, batches: Batches) -> PCollection:
         totals = batches | "Each" >> ParallelMap(of_batch, total_of, self._new_total).with_output_types(Any)
         return totals | "All" >> beam.CombineGlobally(Merging(self._new_total))
 
 
-class Meet(beam.PTransform):
+class Meet(Stage):
     """From two collections of keyed values to each key with the values of both.
 
     The first is grouped by itself beforehand. Beam's in-memory runner holds a Flatten back until all that reads the
     same input has run, so it would wait for ever for a step that needs what comes of this one.
     """
 
-    def expand(self, both: Any) -> beam.PCollection:
+    def expand(self, both: tuple[PCollection[tuple[int, T]], ...]) -> PCollection[tuple[int, Iterable[T]]]:
         first, second = both
         apart = first | "Alone" >> beam.GroupByKey() | "Ungroup" >> beam.FlatMap(_ungrouped).with_output_types(KEYED)
         return (apart, second) | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey()
 
 
-def _ungrouped(group: Any) -> Any:
+def _ungrouped(group: tuple[int, Iterable[T]]) -> Iterator[tuple[int, T]]:
     return ((group[0], value) for value in group[1])
 
 
-class UnbatchSamples(beam.PTransform):
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+class UnbatchSamples(Stage):
+    def expand(self, batches: Batches) -> PCollection[Sample]:
         return batches | beam.FlatMap(lambda batch: samples_in(batch)).with_output_types(Sample)
 
 
-class BatchSamples(beam.PTransform):
-    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+class BatchSamples(Stage):
+    def expand(self, samples: PCollection[Sample]) -> Batches:
         return samples | beam.ParDo(_Gather()).with_output_types(beam.typehints.Any)
 
 

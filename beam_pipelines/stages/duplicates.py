@@ -1,43 +1,43 @@
 """Finds the images that are copies of each other, and keeps one of each. No pixels are shuffled."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
-from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages.batches import KEYED, Meet, gather, map_batches
+from beam_pipelines.stages.base import Spread, Stage, share_count
+from beam_pipelines.stages.batches import KEYED, Batches, Meet, gather, listed_values, map_batches
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
-from transforms_lib.conversion.write.record import Trials
+from transforms_lib.conversion.reuse.earlier import Earlier
+from transforms_lib.conversion.write.trials import Trials
 from transforms_lib.selection import duplicates, hashes, keepers
+from transforms_lib.selection.duplicates import Copies
 from transforms_lib.selection.hashes import Hasher
 from transforms_lib.settings.conversion import Settings
-
-SHARES = 64  # of the keys, on a cluster
 
 Parcels = tuple[int, Iterable[bytes]]
 
 
 class Found(NamedTuple):
-    hashed: beam.PCollection  # of batches of candidates, for SaveHashes
-    copies: beam.PCollection  # of one Copies
+    hashed: PCollection[bytes]  # batches of candidates, for SaveHashes
+    copies: PCollection[Copies]  # one
 
 
 @dataclasses.dataclass(eq=False)
-class FindCopies(beam.PTransform):
+class FindCopies(Stage):
     """From batches of samples to a Found. Without `dedupe` it looks only at the splits that are `carved`."""
 
     job: Job
-    carved: beam.PCollection | None
+    carved: "PCollection[list[str]] | None"
 
-    def expand(self, source: beam.PCollection) -> Any:
+    def expand(self, source: Batches) -> Found:
         hasher, settings, earlier = self.job.hasher, self.job.settings, self.job.earlier
-        shares = 1 if is_in_one_process(source) else SHARES
+        shares = share_count(source)
         carved = () if self.carved is None else AsSingleton(self.carved)
         deal = gather(hasher.deal_candidates, None if settings.dedupe else carved)
         candidates = source | "Candidates" >> deal.with_output_types(KEYED)
@@ -46,9 +46,7 @@ class FindCopies(beam.PTransform):
             members = pieces | "Members" >> beam.FlatMap(_members, earlier).with_output_types(KEYED)
         buckets = (candidates, members) | Meet() if earlier else candidates | "Buckets" >> beam.GroupByKey()
         batches = buckets | "Recall" >> beam.FlatMapTuple(hasher.recall)
-        if shares > 1:
-            batches |= "Spread" >> beam.Reshuffle()
-        keyed = batches | "Keys" >> ParallelMap(hasher.with_keys).with_output_types(bytes)
+        keyed = batches | Spread() | "Keys" >> ParallelMap(hasher.with_keys).with_output_types(bytes)
         suspects = AsSingleton(
             keyed
             | "DealKeys" >> beam.FlatMap(duplicates.deal_keys, shares)
@@ -69,48 +67,44 @@ class FindCopies(beam.PTransform):
 
 
 @dataclasses.dataclass(eq=False)
-class Deduplicate(beam.PTransform):
+class Deduplicate(Stage):
     """From batches of samples to the same, with all but one of each picture dropped."""
 
     job: Job
-    copies: beam.PCollection
+    copies: PCollection[Copies]
 
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+    def expand(self, batches: Batches) -> Batches:
         copies = AsSingleton(self.copies)
         dealt = batches | "Deal" >> gather(keepers.deal_copies, copies).with_output_types(KEYED)
-        met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(_listed)
+        met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(listed_values)
         keep = ParallelFlatMap(keepers.keep_one, copies, Trials(self.job).is_usable).with_output_types(Any)
         others = batches | "Others" >> map_batches(keepers.without_copies, copies)
         return (met | "Keep" >> keep, others) | beam.Flatten()
 
 
-def _members(piece: Any, earlier: Any) -> Any:
+def _members(piece: tuple[str, int], earlier: Earlier) -> list[tuple[int, hashes.Dealt]]:
     return hashes.deal_members(stored.member for stored in earlier.stored(piece))
 
 
-def _listed(group: Any) -> Any:
-    return list(group[1])
-
-
-def _suspects_in(_: int, parcels: Iterable[bytes]) -> Any:
+def _suspects_in(_: int, parcels: Iterable[bytes]) -> np.ndarray:
     return duplicates.find_suspects(parcels)
 
 
-def _links_in(share: Parcels, shares: int, carved: Any, settings: Settings) -> bytes:
+def _links_in(share: Parcels, shares: int, carved: Collection[str], settings: Settings) -> bytes:
     return duplicates.find_links(*share, shares, carved, settings)
 
 
-def _unite(numbers: Iterable[Any]) -> Any:
+def _unite(numbers: Iterable[np.ndarray]) -> np.ndarray:
     return np.unique(np.concatenate([np.empty(0, np.uint64), *numbers]))
 
 
 @dataclasses.dataclass(eq=False)
-class SaveHashes(beam.PTransform):
+class SaveHashes(Stage):
     """From batches of hashes and the plan that has claimed the output to that plan, once they are saved there."""
 
     hasher: Hasher
 
-    def expand(self, given: Any) -> beam.PCollection:
+    def expand(self, given: tuple[PCollection[bytes], PCollection[Plan]]) -> PCollection[Plan]:
         hashed, plan = given
         groups = hashed | "Key" >> beam.Map(_by_group) | "Groups" >> beam.GroupByKey()
         saved = groups | "Save" >> beam.FlatMap(_save, self.hasher, AsSingleton(plan))

@@ -2,22 +2,23 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, PBegin
+from apache_beam.pvalue import AsSingleton, PBegin, PCollection
 
 from beam_pipelines.runtime import progress
+from beam_pipelines.stages.base import Stage
 from beam_pipelines.stages.batches import BatchSamples, Summing, UnbatchSamples
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.reuse import KeepIds
 from transforms_lib.conversion.reuse.kept_ids import unknown_digest
-from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, with_sizes
+from transforms_lib.evaluation.ground_truth import TruthCounts, ids_elsewhere, is_covered, with_sizes
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.stored_truth import StoredShard, read_stored
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.prediction.classes import ClassMapping, map_classes
+from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.protocols import Scenes
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
@@ -28,21 +29,19 @@ _MANY_RECORDS = 5000  # fewer are read before a process has started
 class TruthParts(NamedTuple):
     """The ground truth, still spread over the workers."""
 
-    samples: beam.PCollection  # of Sample
-    geometries: beam.PCollection  # of an id and its Geometry, for each image of the dataset
-    annotations: beam.PCollection  # of those of each StoredShard
-    catalog: beam.PCollection  # of one Catalog
-    classes: beam.PCollection  # of one ClassMapping
-    scenes: beam.PCollection  # of one Scenes
+    samples: PCollection[Sample]
+    geometries: PCollection[tuple[str, Geometry]]  # by id, for each image of the dataset
+    annotations: PCollection[bytes]  # of each StoredShard
+    catalog: PCollection[Catalog]  # this and the next two have one element
+    classes: PCollection[ClassMapping]
+    scenes: PCollection[Scenes]
 
 
 @dataclasses.dataclass(eq=False)
-class ReadGroundTruth(beam.PTransform):
-    """Gives TruthParts."""
-
+class ReadGroundTruth(Stage):
     plan: EvaluationPlan
 
-    def expand(self, begin: PBegin) -> Any:  # Beam warns of any hint that is not a PCollection
+    def expand(self, begin: PBegin) -> TruthParts:
         plan, dataset = self.plan, self.plan.dataset
         shards = begin | "Shards" >> beam.Create(range(dataset.shards if dataset else 0))
         map_shards = ParallelMap if dataset and dataset.images >= _MANY_RECORDS else beam.Map
@@ -67,12 +66,12 @@ class ReadGroundTruth(beam.PTransform):
 
 
 @dataclasses.dataclass(eq=False)
-class _ReadTruth(beam.PTransform):
+class _ReadTruth(Stage):
     """Gives the source's samples that are scored, under the dataset's ids, and its catalog."""
 
     plan: EvaluationPlan
 
-    def expand(self, begin: PBegin) -> Any:
+    def expand(self, begin: PBegin) -> tuple[PCollection[Sample], PCollection[Catalog]]:
         plan, converted = self.plan, self.plan.converted
         source = begin | ReadBatches(plan.source, plan.reading, earlier=plan.decisions, is_truth=True)
         if converted and (converted.has_former_ids or converted.has_kept_ids):
@@ -81,24 +80,8 @@ class _ReadTruth(beam.PTransform):
         samples = batches | UnbatchSamples()
         if converted and converted.held_out:
             elsewhere = begin | "Plan" >> beam.Create([plan]) | "Elsewhere" >> beam.Map(ids_elsewhere)
-            samples |= "Split" >> beam.Filter(_is_covered, plan, AsSingleton(elsewhere))
+            samples |= "Split" >> beam.Filter(is_covered, plan, AsSingleton(elsewhere))
         return samples, catalog
-
-
-@dataclasses.dataclass(eq=False)
-class ReadClasses(beam.PTransform):
-    """Gives the ClassMapping alone, of a dataset that need have no objects."""
-
-    plan: EvaluationPlan
-
-    def expand(self, begin: PBegin) -> beam.PCollection:
-        plan = self.plan
-        catalog = (
-            (begin | ReadBatches(plan.source, plan.reading, earlier=plan.decisions, is_truth=True))[1]
-            if plan.source
-            else begin | beam.Create([Catalog()])
-        )
-        return catalog | "MapClasses" >> beam.Map(lambda found: map_classes(plan, found, ()))
 
 
 def _samples(stored: StoredShard) -> Iterator[Sample]:
@@ -117,13 +100,9 @@ def _scenes(catalog: Catalog, counts: TruthCounts) -> Scenes:
     return Scenes(counts.most_objects, catalog.is_federated)
 
 
-def _is_covered(sample: Sample, plan: EvaluationPlan, elsewhere: Any) -> bool:
-    return plan.covers(sample.split) and sample.id not in elsewhere
-
-
 def _map_classes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> ClassMapping:
     counts.check(plan, catalog)
-    classes = map_classes(plan, catalog, counts.classes)
+    classes = plan.map_classes(catalog, counts.classes)
     if not (plan.is_results_file or plan.model):
         progress.current().start(plan.dataset.images if plan.dataset else counts.images)
     return classes

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.ml.inference.base import ModelHandler, RunInference
+from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.runtime.locality import ByReference, is_in_one_process
+from beam_pipelines.runtime.locality import ByReference
+from beam_pipelines.stages.base import ByRunner, Spread, Stage
 from transforms_lib.prediction.checkpoints import Piece, cut_pieces
+from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.plan import PredictionPlan
 
@@ -21,20 +24,19 @@ _PIECES_A_CALL, _PIECES_A_LOCAL_CALL = 32, 1024
 
 
 @dataclasses.dataclass(eq=False)
-class RunModel(beam.PTransform):
+class RunModel(Stage):
     """Once its input has its one element, gives each Piece of the dataset, whose detections are then in a file."""
 
     model: Model
     plan: PredictionPlan
 
-    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+    def expand(self, ready: PCollection[ClassMapping | None]) -> PCollection[Piece]:
         pieces = ready | "Cut" >> beam.FlatMap(_pieces, self.plan)
-        if is_in_one_process(ready):
-            return pieces | RunInference(_LocalHandler(self.model, self.plan, _PIECES_A_LOCAL_CALL))
-        return pieces | "Spread" >> beam.Reshuffle() | RunInference(_Handler(self.model, self.plan, _PIECES_A_CALL))
+        local = RunInference(_LocalHandler(self.model, self.plan, _PIECES_A_LOCAL_CALL))
+        return pieces | Spread() | ByRunner(local, RunInference(_Handler(self.model, self.plan, _PIECES_A_CALL)))
 
 
-def _pieces(_: Any, plan: PredictionPlan) -> Iterator[Piece]:
+def _pieces(_: ClassMapping | None, plan: PredictionPlan) -> Iterator[Piece]:
     pieces = cut_pieces(plan)
     progress.current().start(plan.images)
     return pieces

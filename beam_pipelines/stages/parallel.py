@@ -7,13 +7,14 @@ from concurrent.futures import Future
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.ptransform import label_from_callable
 from apache_beam.transforms.window import GlobalWindows, TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages import batches  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages import coder  # noqa: F401  (registers the coder of Sample)
+from beam_pipelines.stages.base import has_worker_processes
 from transforms_lib.parallel import workers
 from transforms_lib.parallel.process import Portable, by_value
 
@@ -31,13 +32,16 @@ class ParallelMap(beam.PTransform):
         super().__init__(f"{type(self).__name__}({label_from_callable(fn)})")
         self._fn, self._args, self._kwargs = fn, args, kwargs
 
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+    def expand(self, elements: PCollection) -> PCollection:
         step = (beam.FlatMap if self._flat else beam.Map)(_as_function(self._fn), *self._args, **self._kwargs)
         hints = (each.get_type_hints().simple_output_type(self.label) for each in (self, step))
         declared = next((hint for hint in hints if hint not in (None, beam.typehints.Any)), None)
         output_type = declared or step.infer_output_type(elements.element_type)
-        has_workers = is_in_one_process(elements) and workers.current().count > 1
-        if has_workers and elements.windowing.is_default() and not _asks_for_dofn_parameters(self._fn):
+        if (
+            has_worker_processes(elements)
+            and elements.windowing.is_default()
+            and not _asks_for_dofn_parameters(self._fn)
+        ):
             step = beam.ParDo(_InBatches(self._fn, self._flat), *self._args, **self._kwargs)
         return elements | "Apply" >> step.with_output_types(output_type)
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
+from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.batches import BatchSamples, Merging
+from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.batches import Batches, BatchSamples, Merging
 from beam_pipelines.stages.duplicates import SaveHashes
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reuse import FindPreviousShards
@@ -20,26 +21,26 @@ from transforms_lib.conversion.plan import layout
 from transforms_lib.conversion.plan.passes import Addressed, Prepared, address, prepare
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey, make_plan
 from transforms_lib.conversion.plan.statistics import DatasetStatistics
-from transforms_lib.parallel.parcels import SAMPLES
-from transforms_lib.records import checked
+from transforms_lib.parallel.parcels import SAMPLES, Parcel
+from transforms_lib.records import Sample, checked
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 _SENT = KV[KV[str, int], Any]  # a shard, and a parcel of its samples with their weight
 
 
 class Planned(NamedTuple):
-    shards: beam.PCollection  # of PlannedShard
-    plan: beam.PCollection  # of one Plan
+    shards: PCollection[PlannedShard]
+    plan: PCollection[Plan]  # one
 
 
-class PlanBatches(beam.PTransform):
+class PlanBatches(Stage):
     """PlanShards, for batches of samples."""
 
-    def __init__(self, job: Job, catalog: beam.PCollection | None = None) -> None:
+    def __init__(self, job: Job, catalog: PCollection[Catalog] | None = None) -> None:
         super().__init__()
         self._job, self._catalog = job, catalog
 
-    def expand(self, batches: beam.PCollection) -> Any:
+    def expand(self, batches: Batches) -> Planned:
         job, start = self._job, batches.pipeline | "Start" >> beam.Impulse()
         catalogs = start | "NoCatalog" >> beam.Map(_no_catalog) if self._catalog is None else self._catalog
         batches, catalogs, *hashes = (batches, catalogs) | Shape(job)
@@ -70,7 +71,7 @@ class PlanShards(PlanBatches):
     The job's renames, filters and `holdout` apply here. Gives a Planned.
     """
 
-    def expand(self, samples: beam.PCollection) -> Any:
+    def expand(self, samples: PCollection[Sample]) -> Planned:
         return super().expand(samples | "Check" >> beam.Map(checked) | BatchSamples())
 
 
@@ -93,7 +94,7 @@ def _plan(_: bytes, job: Job, catalogs: list[Catalog], totals: list[DatasetStati
     return plan
 
 
-def _open_shards(plan: Plan) -> list[Any]:
+def _open_shards(plan: Plan) -> list[tuple[ShardKey, tuple[int, Parcel]]]:
     """So that a shard whose every record has been removed is still written."""
     return [(key, (0, SAMPLES.pack([]))) for key in plan.keys] if plan.has_shards else []
 
@@ -103,7 +104,7 @@ def _send(addressed: Addressed) -> Iterator[Any]:
     yield from (TaggedOutput("keys", key) for key in addressed.keys)
 
 
-def _shard(key: ShardKey, sent: Iterable[Any]) -> PlannedShard:
+def _shard(key: ShardKey, sent: Iterable[tuple[int, Parcel]]) -> PlannedShard:
     weights, parcels = zip(*sent, strict=True)
     return PlannedShard(*key, list(parcels), sum(weights))
 

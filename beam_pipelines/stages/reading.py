@@ -1,21 +1,17 @@
 """A source to Samples: annotations only, and no pixels."""
 
-import tempfile
-import uuid
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions
-from apache_beam.pvalue import TaggedOutput
+from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
 
-from beam_pipelines.runtime.locality import is_in_one_process
-from beam_pipelines.stages.batches import UnbatchSamples, map_batches
+from beam_pipelines.stages.base import ByRunner, Stage, temporary_folder
+from beam_pipelines.stages.batches import SourceBatches, UnbatchSamples, map_batches
 from beam_pipelines.stages.shares import ReadInShares
-from transforms_lib import storage
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
+from transforms_lib.records import Sample
 from transforms_lib.selection import merge
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
@@ -24,11 +20,11 @@ from transforms_lib.sources.shares import read_here
 
 
 class SourceSamples(NamedTuple):
-    samples: beam.PCollection  # of Sample, as the annotations state them
-    catalog: beam.PCollection  # of a Catalog for each source
+    samples: PCollection[Sample]  # as the annotations state them
+    catalog: PCollection[Catalog]  # one for each source
 
 
-class ReadBatches(beam.PTransform):
+class ReadBatches(Stage):
     """As ReadSamples, but it gives batches of samples."""
 
     def __init__(
@@ -46,14 +42,14 @@ class ReadBatches(beam.PTransform):
         self._paths, self._settings = merge.source_paths(source), settings or Settings()
         self._earlier, self._scratch, self._is_truth = earlier or {}, scratch, is_truth
 
-    def expand(self, begin: Any) -> Any:  # Beam warns of any hint that is not a PCollection
-        scratch = self._scratch or _temporary_folder(begin)
+    def expand(self, begin: PBegin) -> SourceBatches:
+        scratch = self._scratch or temporary_folder(begin)
         if len(self._paths) > 1:
             return self._merge(begin, scratch)
         request = Request(self._paths[0], self._settings, self._earlier.get(""), scratch, is_truth=self._is_truth)
-        return begin | "Request" >> beam.Create([request], reshuffle=False) | _ReadSource()
+        return begin | "Request" >> beam.Create([request], reshuffle=False) | _read_source()
 
-    def _merge(self, begin: Any, scratch: str) -> Any:
+    def _merge(self, begin: PBegin, scratch: str) -> SourceBatches:
         parcels, catalogs, wanted = [], [], self._settings.split
         for number, (name, path) in enumerate(merge.name_sources(self._paths).items(), 1):
             request = Request(path, self._settings, self._earlier.get(name), scratch)
@@ -61,7 +57,7 @@ class ReadBatches(beam.PTransform):
                 begin
                 | f"Request{number}" >> beam.Create([request], reshuffle=False)
                 | f"Locate{number}" >> beam.Map(merge.apart_from, self._paths)
-                | f"Source{number}" >> _ReadSource()
+                | f"Source{number}" >> _read_source()
             )
             parcels.append(own | f"Name{number}" >> map_batches(merge.merged_samples, name, wanted))
             catalogs.append(catalog | f"NameCatalog{number}" >> beam.Map(_named, name))
@@ -82,34 +78,24 @@ class ReadSamples(ReadBatches):
         """With the path, so that one pipeline can read several sources."""
         return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
 
-    def expand(self, begin: Any) -> Any:
+    def expand(self, begin: PBegin) -> SourceSamples:
         batches, catalog = super().expand(begin)
         return SourceSamples(batches | UnbatchSamples(), catalog)
 
 
-class _ReadSource(beam.PTransform):
-    """From one Request to parcels of Samples, and the one Catalog."""
+def _read_source() -> Stage:
+    return ByRunner(_ReadHere(), ReadInShares())
 
-    def expand(self, request: beam.PCollection) -> Any:
-        if not is_in_one_process(request):
-            return request | ReadInShares()
+
+class _ReadHere(Stage):
+    def expand(self, request: PCollection[Request]) -> SourceBatches:
         read = request | "Read" >> beam.FlatMap(_read_here).with_outputs("catalog", main="parcels")
         return read.parcels, read.catalog
 
 
-def _named(catalog: Any, name: str) -> Any:
+def _named(catalog: Catalog, name: str) -> tuple[str, Catalog]:
     return name, catalog
 
 
-def _temporary_folder(begin: Any) -> str:
-    """Made only if something is unpacked. A local one goes with the pipeline; a cluster's job may outlive that."""
-    name = f"shardwright-unpacked-{uuid.uuid4().hex}"
-    if not is_in_one_process(begin) and (shared := begin.pipeline.options.view_as(GoogleCloudOptions).temp_location):
-        return storage.join(shared, name)
-    folder = storage.join(tempfile.gettempdir(), name)
-    weakref.finalize(begin.pipeline, storage.clear, folder)
-    return folder
-
-
-def _read_here(request: Any) -> Iterator[Any]:
+def _read_here(request: Request) -> Iterator[Any]:
     return (TaggedOutput("catalog", item) if isinstance(item, Catalog) else item for item in read_here(request))

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton
+from apache_beam.pvalue import AsSingleton, PBegin, PCollection
 
-from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.base import Spread, Stage
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
@@ -17,18 +16,16 @@ RECORDS_A_PIECE = 1_000
 Piece = tuple[str, int, int]  # a split, and a start and a stop within one of its shards
 
 
-class ReadRecords(beam.PTransform):
+class ReadRecords(Stage):
     """The records that `open_dataset` gives, still encoded. With no `split`, of every one: see `record.split`."""
 
     def __init__(self, path: storage.PathLike, split: str | None = None, format: str | None = None) -> None:
         super().__init__()
         self._path, self._split, self._format = storage.absolute(path), split, format
 
-    def expand(self, begin: Any) -> beam.PCollection:
+    def expand(self, begin: PBegin) -> PCollection[Record]:
         splits = begin | "Start" >> beam.Impulse() | "Open" >> beam.Map(_open, self._path, self._split, self._format)
-        pieces = splits | "Cut" >> beam.FlatMap(_pieces, RECORDS_A_PIECE)
-        if not is_in_one_process(begin):
-            pieces = pieces | "Spread" >> beam.Reshuffle()
+        pieces = splits | "Cut" >> beam.FlatMap(_pieces, RECORDS_A_PIECE) | Spread()
         return pieces | "Read" >> beam.FlatMap(_read, AsSingleton(splits))
 
 

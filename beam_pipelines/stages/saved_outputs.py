@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, PBegin
+from apache_beam.pvalue import AsSingleton, PBegin, PCollection
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.base import Spread, Stage, has_worker_processes
 from beam_pipelines.stages.batches import unite
 from beam_pipelines.stages.ground_truth import TruthParts
 from beam_pipelines.stages.parallel import ParallelFlatMap
 from beam_pipelines.stages.shares import ListFiles
 from transforms_lib import storage
 from transforms_lib.evaluation import output_files
-from transforms_lib.evaluation.output_files import DecodedBatch, ImageNames, InputSizes, OutputFile
+from transforms_lib.evaluation.image_names import ImageNames, InputSizes, kind_of_names
+from transforms_lib.evaluation.output_files import OutputFile
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.images.geometry import Size
-from transforms_lib.parallel import workers
 from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
-from transforms_lib.settings.prediction import QUERY_HEADS
 
 _QUICKER_IN_PLACE_BYTES = 128 << 20  # less is decoded before a new process has loaded torch
 
@@ -33,30 +33,30 @@ SizedImage = tuple[tuple[str, str], Size | None]  # an id and a file name, and t
 
 
 @dataclasses.dataclass(eq=False)
-class DecodeOutputs(beam.PTransform):
+class DecodeOutputs(Stage):
     """Gives a DecodedBatch for each batch of the plan's outputs, and nothing for a results file."""
 
     plan: EvaluationPlan
     truth: TruthParts
 
-    def expand(self, begin: PBegin) -> beam.PCollection:
+    def expand(self, begin: PBegin) -> PCollection[DecodedBatch]:
         plan = self.plan
         if plan.is_results_file:
             return begin | "Nothing" >> beam.Create([])
-        in_processes = is_in_one_process(begin) and workers.current().count > 1 and _is_worth_processes(plan.outputs)
+        in_processes = has_worker_processes(begin) and _is_worth_processes(plan.outputs)
         flat_map = ParallelFlatMap if in_processes else beam.FlatMap
         path = begin | "Path" >> beam.Create([plan.outputs])
         files = (path | "Lone" >> beam.Map(_lone_file), path | ListFiles()) | "Join" >> beam.Flatten()
         groups = files | "Group" >> beam.FlatMap(output_files.group_outputs, plan.outputs, plan.settings.batch_size)
-        if plan.fit and not plan.fit.fixed_size and plan.settings.head not in QUERY_HEADS:
-            names = groups | "SpreadNames" >> _Spread() | "ReadNames" >> flat_map(output_files.read_names)
+        if plan.fit and not plan.fit.fixed_size and not plan.settings.has_fractions:
+            names = groups | "SpreadNames" >> Spread() | "ReadNames" >> flat_map(output_files.read_names)
             groups = groups | _AddInputSizes(plan, self.truth, names)
         channels = self.truth.classes | "Channels" >> beam.Map(_count_channels)
         decode = flat_map(
             output_files.decode, plan, AsSingleton(channels), AsSingleton(self.truth.scenes), in_processes
         )
         decode = decode.with_resource_hints(**plan.settings.resource_hints)
-        return groups | _Spread() | "Decode" >> decode | "Count" >> beam.Map(_counted)
+        return groups | Spread() | "Decode" >> decode | "Count" >> beam.Map(_counted)
 
 
 def _is_worth_processes(folder: str) -> bool:
@@ -79,28 +79,19 @@ def _counted(batch: DecodedBatch) -> DecodedBatch:
     return batch
 
 
-class _Spread(beam.PTransform):
-    """Groups over a cluster's workers."""
-
-    def expand(self, groups: beam.PCollection) -> beam.PCollection:
-        if is_in_one_process(groups):
-            return groups
-        return groups | beam.Map(_keyed) | beam.GroupByKey() | beam.Values() | "Each" >> beam.FlatMap()
-
-
 def _keyed(group: Group) -> tuple[str, Group]:
     return output_files.group_key(group), group
 
 
 @dataclasses.dataclass(eq=False)
-class _AddInputSizes(beam.PTransform):
+class _AddInputSizes(Stage):
     """Where images reach the network at different sizes, tells each group its own: a join with the truth, by name."""
 
     plan: EvaluationPlan
     truth: TruthParts
-    names: beam.PCollection  # of what `outputs.read_names` gives
+    names: PCollection[tuple[str, tuple[str, str]]]  # as `output_files.read_names` gives them
 
-    def expand(self, groups: beam.PCollection) -> beam.PCollection:
+    def expand(self, groups: PCollection[Group]) -> PCollection[Group]:
         by_id = (self.truth.samples | "ById" >> beam.Map(_by_id), self.truth.geometries) | beam.CoGroupByKey()
         images = by_id | "Sizes" >> beam.FlatMap(_sized_images, self.plan)
         sizes = (self.names, images) | "ByName" >> beam.CoGroupByKey() | "Match" >> beam.FlatMap(_match)
@@ -134,6 +125,6 @@ def _ruled_out(_: str, sizes: InputSizes) -> set[int]:
 
 def _with_sizes(joined: Joined, ruled_out: set[int]) -> Group:
     _, ([group], options) = joined
-    kind = output_files.kind_of_names(ruled_out)
+    kind = kind_of_names(ruled_out)
     sizes = {each.name: each.by_kind[kind] for each in options}
     return [file._replace(sizes=sizes) for file in group]

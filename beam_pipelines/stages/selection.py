@@ -3,30 +3,31 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsIter, AsList, AsSingleton
+from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 
-from beam_pipelines.stages.batches import SumSamples, gather, map_batches, map_samples
+from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.batches import Batches, SourceBatches, SumSamples, gather, map_batches, map_samples
 from beam_pipelines.stages.duplicates import Deduplicate, FindCopies, Found
 from beam_pipelines.stages.reuse import KeepIds
 from transforms_lib.conversion.job import Job
-from transforms_lib.conversion.write.record import Trials
+from transforms_lib.conversion.write.trials import Trials
 from transforms_lib.selection import class_names, filters, holdout, sides
+from transforms_lib.selection.duplicates import Copies
 from transforms_lib.selection.filters import without_long_captions, without_small_images
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 
 @dataclasses.dataclass(eq=False)
-class JoinClasses(beam.PTransform):
+class JoinClasses(Stage):
     """From batches of samples and their sources' catalogs to the same with the new names, and one catalog."""
 
     sources: Sequence[str]  # their names, where there are several
     settings: Settings
 
-    def expand(self, source: Any) -> Any:
+    def expand(self, source: SourceBatches) -> SourceBatches:
         batches, catalogs = source
         usages = batches | "Usage" >> SumSamples(functools.partial(class_names.Usages, self.sources))
         join = beam.Map(class_names.join_classes, AsSingleton(usages), self.settings)
@@ -35,12 +36,12 @@ class JoinClasses(beam.PTransform):
 
 
 @dataclasses.dataclass(eq=False)
-class ChooseIds(beam.PTransform):
+class ChooseIds(Stage):
     """From batches and catalogs to the same by `--only` and `--exclude`, with a notice of ids that match none."""
 
     settings: Settings
 
-    def expand(self, source: Any) -> Any:
+    def expand(self, source: SourceBatches) -> SourceBatches:
         batches, catalogs = source
         lists = filters.IdLists.read(self.settings)
         matched = batches | "Matched" >> gather(lists.matched) | beam.combiners.ToSet()
@@ -49,39 +50,39 @@ class ChooseIds(beam.PTransform):
 
 
 @dataclasses.dataclass(eq=False)
-class Limit(beam.PTransform):
+class Limit(Stage):
     limit: str
 
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+    def expand(self, batches: Batches) -> Batches:
         queues = batches | "Queue" >> SumSamples(filters.Queues)
         last_turns = queues | "LastTurns" >> beam.Map(filters.Queues.last_turns, self.limit)
         return batches | "Cut" >> map_samples(filters.within_limit, AsSingleton(last_turns))
 
 
 @dataclasses.dataclass(eq=False)
-class ChooseCarved(beam.PTransform):
+class ChooseCarved(Stage):
     """From batches of samples and their catalogs to one list: the splits that the holdout takes from."""
 
     fractions: holdout.Holdout
 
-    def expand(self, source: Any) -> beam.PCollection:
+    def expand(self, source: SourceBatches) -> PCollection[list[str]]:
         batches, catalogs = source
         splits = batches | "Splits" >> gather(holdout.splits_in) | beam.combiners.ToSet()
         return splits | "Choose" >> beam.Map(_to_carve, AsList(catalogs), self.fractions)
 
 
 @dataclasses.dataclass(eq=False)
-class HoldOut(beam.PTransform):
+class HoldOut(Stage):
     """From batches of samples and their catalogs to the same with the splits carved out."""
 
     settings: Settings
-    carved: beam.PCollection
+    carved: PCollection[list[str]]
     found: Found
     has_history: bool  # whether any image has had a side
 
-    def expand(self, source: Any) -> Any:
+    def expand(self, source: SourceBatches) -> SourceBatches:
         (batches, catalogs), settings, carved = source, self.settings, AsSingleton(self.carved)
-        members, pins = list[Any](), list[Any]()
+        members, pins = list[bytes](), list[bytes]()
         if settings.stratify or settings.group_by:
             members = AsIter(batches | "Members" >> gather(sides.members_in, carved, settings))
         if self.has_history:
@@ -93,15 +94,17 @@ class HoldOut(beam.PTransform):
         return batches | "Carve" >> map_samples(holdout.carve, AsSingleton(chosen)), catalog
 
 
-def _to_carve(splits: Any, catalogs: Any, fractions: Any) -> Any:
+def _to_carve(splits: set[str], catalogs: list[Catalog], fractions: holdout.Holdout) -> list[str]:
     return holdout.splits_to_carve(splits.union(*(catalog.splits for catalog in catalogs)), fractions)
 
 
-def _sides(carved: Any, members: Any, pins: Any, copies: Any, settings: Any) -> Any:
+def _sides(
+    carved: list[str], members: Iterable[bytes], pins: Iterable[bytes], copies: Copies, settings: Settings
+) -> holdout.Sides:
     return holdout.Sides(carved, sides.choose_sides(members, pins, copies, settings), settings)
 
 
-def _catalog(_: Any, catalogs: Iterable[Any], fractions: Any) -> Any:
+def _catalog(_: list[str], catalogs: list[Catalog], fractions: holdout.Holdout) -> Catalog:
     return merge_catalogs([*catalogs, Catalog(splits=[name for name, _ in fractions])])
 
 
@@ -111,7 +114,7 @@ def is_screened_early(settings: Settings) -> bool:
 
 
 @dataclasses.dataclass(eq=False)
-class Shape(beam.PTransform):
+class Shape(Stage):
     """From batches and catalogs to the same, and any hashes to save. A setting that is off adds no step.
 
     Filters come before the search for copies, so that the one kept is not then dropped. The holdout divides the rest.
@@ -120,7 +123,7 @@ class Shape(beam.PTransform):
 
     job: Job
 
-    def expand(self, source: Any) -> Any:
+    def expand(self, source: SourceBatches) -> tuple[PCollection, ...]:
         job, settings, hashes = self.job, self.job.settings, []
         if (earlier := job.earlier) and (earlier.has_former_ids or earlier.has_kept_ids):
             source |= KeepIds(earlier, Trials(job).digest_of)
@@ -137,7 +140,7 @@ class Shape(beam.PTransform):
         if settings.min_size:
             batches |= "DropSmallImages" >> map_batches(without_small_images, settings)
         if settings.dedupe or settings.holdout:
-            found = Found(*batches | FindCopies(job, carved))
+            found = batches | FindCopies(job, carved)
             hashes = [found.hashed]
         if settings.dedupe:
             batches |= Deduplicate(job, found.copies)

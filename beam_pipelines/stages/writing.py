@@ -1,14 +1,15 @@
 """Planned shards to files, and their receipts to the manifest. All the work on pixels happens here."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.runtime.locality import is_in_one_process
+from beam_pipelines.stages.base import ByRunner, Stage
+from beam_pipelines.stages.planning import Planned
 from transforms_lib.conversion.commit.manifest import commit, count_repeats, grouped_digests
 from transforms_lib.conversion.commit.summary import Summary, summarise_plan
 from transforms_lib.conversion.job import Job
@@ -23,22 +24,22 @@ METRICS = "shardwright"
 
 
 class Written(NamedTuple):
-    shards: beam.PCollection  # of ShardDone
-    plan: beam.PCollection
+    shards: PCollection[ShardDone]
+    plan: PCollection[Plan]
 
 
-class WriteShards(beam.PTransform):
+class WriteShards(Stage):
     """Planned to Written: write each shard in every format, or adopt it where a receipt shows that it is done."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
-    def expand(self, planned: Any) -> Any:
+    def expand(self, planned: Planned) -> Written:
         shards, plan = planned
         if self._job.settings.dry_run:
             return Written(shards | "Foresee" >> beam.FlatMap(_foresee, self._job, AsSingleton(plan)), plan)
-        work = shards | "Together" >> (beam.combiners.ToList() if is_in_one_process(plan) else beam.Map(_alone))
+        work = shards | "Together" >> ByRunner(beam.combiners.ToList(), beam.Map(_alone))
         return Written(work | "Write" >> beam.FlatMap(_write, self._job, AsSingleton(plan)), plan)
 
 
@@ -77,14 +78,14 @@ def _count(done: ShardDone) -> None:
         Metrics.counter(METRICS, name).inc(value)
 
 
-class Commit(beam.PTransform):
+class Commit(Stage):
     """From Written, write the ledger and the manifest. The result holds one element: what `convert` returns."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
-    def expand(self, written: Any) -> beam.PCollection:
+    def expand(self, written: Written) -> PCollection[Summary]:
         shards, plan = written
         repeated = (
             shards

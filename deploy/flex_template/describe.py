@@ -8,8 +8,9 @@ import sys
 from typing import Any, NamedTuple
 
 from shardwright import Settings
+from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import Option, options_of
-from transforms_lib.settings.prediction import EvaluationSettings, PredictionSettings
+from transforms_lib.settings.prediction import PredictionSettings
 
 # Dataflow picks its own workers, and a launch has to end in a job that no one waits for.
 _LOCAL_SETTINGS = ("workers", "dry_run", "fail_under")

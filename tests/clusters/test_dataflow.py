@@ -110,8 +110,9 @@ def test_staged_package_finishes_the_job_in_a_clean_environment(run, dataflow, c
     assert not dataflow.fetch("job", tmp_path).exists()
 
     worker = tmp_path / "worker/bin"
-    subprocess.run([sys.executable, "-m", "venv", worker.parent], check=True)
-    subprocess.run([worker / "pip", "install", "--quiet", "--no-compile", wheel], check=True)
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--seed", "--python", sys.executable, worker.parent], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", worker.parent, wheel], check=True)
     run(worker / "python", "-I", HERE / "run_staged_graph.py", graph, env=dataflow.env)
 
     run("shardwright", "convert", source, tmp_path / "local", "--preset", "captions", env=dataflow.env)

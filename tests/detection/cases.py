@@ -9,6 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 from shardwright import Detections, Truth
 
+FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
+
 
 def tables(objects, found):
     """From rows of (image, class, box, ignored) and of (image, class, box, score)."""

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from shardwright import Detections, InputError, Truth, score_coco, score_voc
-from tests.detection.cases import random_case, stock_pycocotools, tables
+from tests.detection.cases import FIGURES, random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
-from transforms_lib.evaluation.metrics import coco, overlaps
+from transforms_lib.evaluation.metrics import coco, overlaps, ranking
 from transforms_lib.evaluation.metrics.matching import outcomes
 from transforms_lib.settings.evaluation import ScoringSettings
 
@@ -55,13 +55,14 @@ def test_voc_figures_with_difficult_objects(data, ignore, expected):
     truth, detections = tables(objects, found)
 
     all_point = score_voc(truth, detections)
-    eleven_point = score_voc(truth, detections, eleven_point=True, recall_points=np.arange(11) * 0.1)
+    with mock.patch.object(ranking, "TENTHS", np.arange(11) * 0.1):  # as the tool that gave the figures has them
+        eleven_point = score_voc(truth, detections, eleven_point=True)
 
     assert (all_point.figures["mAP"], eleven_point.figures["mAP"]) == pytest.approx(expected, abs=1e-6)
 
 
 def by_each_scorer(truth, detections, **settings):
-    yield from (score_coco(truth, detections, scorer, **settings) for scorer in ("hotcoco", "pycocotools"))
+    yield score_coco(truth, detections, **settings)
     with mock.patch.object(coco, "_FREE_BYTES", -np.inf), mock.patch.object(overlaps, "_PAIRS_AT_ONCE", 50):
         yield score_coco(truth, detections, **settings)
 
@@ -75,7 +76,7 @@ def test_every_scorer_equals_pycocotools_with_crowds_ties_and_empty_images(seed)
     assert 0 < expected.stats[0] < 1
 
     for scores in by_each_scorer(truth, detections):
-        assert tuple(scores.figures) == coco.FIGURES
+        assert tuple(scores.figures) == FIGURES
         np.testing.assert_allclose(list(scores.figures.values()), expected.stats, atol=1e-9)
         actual = {index: score.ap for index, score in scores.per_class.items()}
         assert actual == pytest.approx({index: ap for index, ap in enumerate(precisions.mean((0, 1))) if ap >= 0})

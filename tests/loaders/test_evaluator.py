@@ -26,9 +26,8 @@ from shardwright import (
     detection_loader,
     evaluate,
 )
+from tests.detection.cases import FIGURES
 from tests.loaders.guessing import guesses
-
-FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 
 
 def filled(loader, **settings):

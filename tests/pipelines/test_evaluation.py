@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from shardwright import InputError, OutputWriter, convert, evaluate
-from transforms_lib.evaluation.metrics.coco import FIGURES
+from tests.detection.cases import FIGURES
 
 FIT = {"resize": "letterbox", "size": 320, "round": "nearest"}
 ANCHORS = "12, 18,  37, 49,  52,132, 115, 73, 119,199, 242,238"
@@ -64,7 +64,7 @@ def variant(reference):
     [
         {},
         {"batch_size": 1, "workers": 1},
-        {"batch_size": 7, "scorer": "pycocotools"},
+        {"batch_size": 7},
         NO_CFG,
         NO_CFG | {"anchor_masks": "3,4,5/0,1,2"},
         pytest.param({"device": "cuda"}, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -139,10 +139,9 @@ def test_the_written_files_serve_pycocotools_and_a_second_run(run, data, tmp_pat
     ],
     ids=["cocoapi boxes", "cocoapi masks", "padilla"],
 )
-@pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
-def test_published_coco_figures(data, tmp_path, results, truth, iou_type, published, scorer):
+def test_published_coco_figures(data, tmp_path, results, truth, iou_type, published):
     folder = data / "eval"
-    metrics = evaluate(folder / results, truth=folder / truth, iou_type=iou_type, scorer=scorer, out=tmp_path)
+    metrics = evaluate(folder / results, truth=folder / truth, iou_type=iou_type, out=tmp_path)
     assert [metrics[name] * 1e6 for name in FIGURES] == pytest.approx(list(map(int, published.split())), abs=1)
 
 

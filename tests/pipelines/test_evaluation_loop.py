@@ -16,7 +16,7 @@ from beam_pipelines import evaluation
 from shardwright import InputError, Letterbox, OutputWriter, RandomHorizontalFlip, convert, detection_loader, evaluate
 from tests.making import CORNERS, coco, image_entry
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.evaluation import EvaluationSettings
 
 
 def perfect_heads(targets, side, classes):

@@ -29,9 +29,9 @@ from shardwright import (
     evaluate,
     pipeline,
 )
+from tests.detection.cases import FIGURES
 from tests.making import BOX, SIZE, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
 from transforms_lib import storage
-from transforms_lib.evaluation.metrics.coco import FIGURES
 from transforms_lib.records import Note
 from transforms_lib.settings.conversion import FORMATS
 

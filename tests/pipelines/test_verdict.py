@@ -29,7 +29,7 @@ def posed_results(truth, path, with_boxes=False):
     return put(path, json.dumps(results))
 
 
-@pytest.mark.parametrize("way", ["hotcoco", "pycocotools", "by overlaps", "with boxes", "whole source"])
+@pytest.mark.parametrize("way", ["hotcoco", "by overlaps", "with boxes", "whole source"])
 def test_keypoint_figures_equal_pycocotools(data, tmp_path, monkeypatch, way):
     truth = data / "coco/annotations/person_keypoints_val2017.json"
     results = posed_results(COCO(truth), tmp_path / "results.json", with_boxes=way == "with boxes")
@@ -37,9 +37,8 @@ def test_keypoint_figures_equal_pycocotools(data, tmp_path, monkeypatch, way):
     if way == "by overlaps":
         monkeypatch.setattr(coco_metrics, "_FREE_BYTES", -np.inf)
     settings = {"truth": data / "coco", "split": "val2017"} if way == "whole source" else {"truth": truth}
-    scorer = "pycocotools" if way == "pycocotools" else None
 
-    metrics = evaluate(results, iou_type="keypoints", scorer=scorer, out=tmp_path / "out", workers=1, **settings)
+    metrics = evaluate(results, iou_type="keypoints", out=tmp_path / "out", workers=1, **settings)
 
     assert 0.1 < expected.stats[0] < 0.9 and list(metrics["per_class"]) == ["person"]
     assert [warning.split(":")[0] for warning in metrics["warnings"]] == ["The score is cut"]  # at COCO's 20

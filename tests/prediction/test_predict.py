@@ -16,7 +16,7 @@ from tests.prediction.patches import find_patch
 from transforms_lib import storage
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.models import function
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.evaluation import EvaluationSettings
 
 PATCH = {"head": "end2end", "resize": "letterbox", "size": 256}
 STORED = [

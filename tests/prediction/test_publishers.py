@@ -15,7 +15,7 @@ from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.models import open_model
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.protocols import PROTOCOLS
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.evaluation import EvaluationSettings
 
 FLOAT = onnx.TensorProto.FLOAT
 ULTRALYTICS = {"task": "detect", "stride": 32, "imgsz": [64, 64], "names": {0: "cat", 1: "dog"}}

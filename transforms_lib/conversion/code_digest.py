@@ -18,6 +18,33 @@ from typing import Any
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _ATOMS = (type(None), type(...), bool, int, float, complex, str)
 _CONSTANTS = (int, float, str, bytes, tuple, frozenset, type)
+# Stored digests know a library's function by its module. These public names keep theirs, wherever they are moved.
+_MODULES_IN_DIGESTS = {
+    "beam_pipelines.cli.sample": "sample",
+    "beam_pipelines.diffing": "diff",
+    "beam_pipelines.exporting": "export",
+    "beam_pipelines.stages.committing": "Commit",
+    "beam_pipelines.stages.stored": "ReadRecords",
+    "transforms_lib.converting.job": "Job",
+    "transforms_lib.detection.heads": "YoloHead",
+    "transforms_lib.detection.models": "AnchorModel DecodedModel Yolov8Model YoloxModel",
+    "transforms_lib.detection.nms_free": "DetrModel EndToEndModel RtDetrModel",
+    "transforms_lib.detection.suppression": "detect nms",
+    "transforms_lib.evaluation.analysis.comparing": "compare",
+    "transforms_lib.evaluation.metrics.tables": "Detections Truth",
+    "transforms_lib.evaluation.metrics.voc": "score_voc",
+    "transforms_lib.images.transforms.base": "Transform",
+    "transforms_lib.images.transforms.compose": "Compose",
+    "transforms_lib.images.transforms.geometric": (
+        "CenterCrop Geometric Letterbox RandomCrop RandomHorizontalFlip RandomResizedCrop Resize"
+    ),
+    "transforms_lib.images.transforms.values": "Normalize ToRGB ToTensor",
+    "transforms_lib.settings": "Settings",
+    "transforms_lib.shards.dataset": "Dataset open_dataset",
+    "transforms_lib.shards.record": "Record",
+    "transforms_lib.shards.verifying": "verify",
+}
+_OURS = ("transforms_lib", "beam_pipelines")
 
 
 def code_digest(function: object) -> str:
@@ -93,7 +120,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         with contextlib.suppress(ValueError):  # an empty one
             yield cell.cell_contents
     if _is_library(function.__module__):
-        yield function.__module__, function.__qualname__
+        yield _module_in_digests(function), function.__qualname__
         return
     yield function.__code__, function.__defaults__, function.__kwdefaults__
     for name in sorted(set(_names(function.__code__)) & function.__globals__.keys()):
@@ -101,6 +128,12 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         # Workers get copies of the globals of `__main__`. Those of a module may be caches that running it fills.
         if function.__module__ == "__main__" or isinstance(value, _CONSTANTS) or inspect.isroutine(value):
             yield name, value
+
+
+def _module_in_digests(function: types.FunctionType) -> str:
+    name, is_ours = function.__qualname__.partition(".")[0], (function.__module__ or "").startswith(_OURS)
+    listed = (module for module, names in _MODULES_IN_DIGESTS.items() if is_ours and name in names.split())
+    return next(listed, function.__module__)
 
 
 def _class_parts(kind: type) -> Iterator[Any]:
@@ -132,7 +165,7 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 def _is_library(module: str) -> bool:
     package = (module or "").partition(".")[0]
-    if package in sys.stdlib_module_names or package in ("transforms_lib", "beam_pipelines"):
+    if package in sys.stdlib_module_names or package in _OURS:
         return True
     path = getattr(sys.modules.get(module), "__file__", None) or ""
     return module != "__main__" and path.startswith(_LIBRARY_FOLDERS)

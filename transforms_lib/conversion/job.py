@@ -10,7 +10,12 @@ from transforms_lib import storage
 from transforms_lib.conversion.repairs import screen
 from transforms_lib.conversion.reuse.earlier import Earlier, find_reused, lasting_sides
 from transforms_lib.conversion.step import Step, StepFunction
-from transforms_lib.dataset.manifest import VOCABULARY, Decisions, Manifest, find_manifest
+from transforms_lib.dataset.manifest import (
+    VOCABULARY,
+    Decisions,
+    Manifest,
+    find_manifest,
+)
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.selection.classes import ChosenClasses, read_chosen_classes
@@ -18,7 +23,7 @@ from transforms_lib.selection.hashes import Hasher
 from transforms_lib.selection.merge import Sources, name_sources, source_paths
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.parsers import NLTK
-from transforms_lib.storage.output_folder import OutputFolder
+from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -131,3 +136,8 @@ class Job:
         if not self.old or self.settings.shards not in (None, self.old.made_with.shards):
             return {}
         return {name: self.old.shard_count(name) for name in self.old.splits}
+
+
+def unpacked_in(output: str) -> str:
+    """Where a run keeps the images that it unpacked from containers, until every shard is written."""
+    return storage.join(output, STATE, "unpacked")

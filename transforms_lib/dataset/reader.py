@@ -15,9 +15,8 @@ from transforms_lib.dataset.manifest import ShardIds
 from transforms_lib.dataset.record import Record
 from transforms_lib.dataset.schema import restore_fields
 from transforms_lib.dataset.snapshot import CheckedShard, Snapshot
-from transforms_lib.errors import InputError, TooManyDroppedError
+from transforms_lib.errors import InputError, TooManyDroppedError, some_of
 from transforms_lib.settings.conversion import FORMATS, Settings
-from transforms_lib.sources.catalog import some_of
 from transforms_lib.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.utils.rnn import pad_sequence
 
-from transforms_lib.detection.predictions import BoxCoding, Size, corners, pairwise_iou
+from transforms_lib.detection.predictions import BoxCoding, corners, pairwise_iou
+from transforms_lib.images.geometry import Size
 
 
 class YoloLoss(NamedTuple):

@@ -16,9 +16,11 @@ from torch import Tensor
 
 from transforms_lib.detection import greedy
 from transforms_lib.detection.greedy import Rules
-from transforms_lib.detection.models import DecodedModel, Model
-from transforms_lib.detection.predictions import Predictions, Size
+from transforms_lib.detection.heads import Head
+from transforms_lib.detection.heads.decoded import DecodedModel
+from transforms_lib.detection.predictions import Predictions
 from transforms_lib.detection.yolo_layer import as_size
+from transforms_lib.images.geometry import Size
 
 _FIRST_CANDIDATES_PER_SURVIVOR = 3
 _FIRST_ROUNDS = 8  # real detections seldom form a longer chain of boxes that suppress one another
@@ -56,7 +58,7 @@ def nms(decoded: Tensor, **rules: float) -> Kept:
 
 
 @torch.no_grad()
-def detect(model: Model, outputs: Sequence[Tensor], input_size: int | Size, **rules: float) -> Kept:
+def detect(model: Head, outputs: Sequence[Tensor], input_size: int | Size, **rules: float) -> Kept:
     """Decoding and `nms` in one, and faster: only the boxes that can matter are decoded."""
     return _suppress(model.predictions(outputs, as_size(input_size)), Rules(**rules))  # type: ignore[arg-type]
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from transforms_lib.images.geometry import Size
+
 Activation = Callable[[Tensor], Tensor]
-Size = tuple[int, int]  # width, height
 # Half precision and quantised exports overshoot the range of a probability a little.
 _PROBABILITY_SLACK = 0.01
 

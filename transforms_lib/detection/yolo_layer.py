@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from transforms_lib.detection.loss import YoloLoss, darknet_loss
-from transforms_lib.detection.predictions import BoxCoding, Size, doubled_sigmoid_squared, grid_table
+from transforms_lib.detection.predictions import BoxCoding, doubled_sigmoid_squared, grid_table
+from transforms_lib.images.geometry import Size
 
 
 @dataclasses.dataclass(frozen=True)

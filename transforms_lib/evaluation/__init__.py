@@ -1,6 +1,6 @@
-"""`evaluate` as plain functions. `settings` give a `plan`, and three steps follow it.
+"""Scoring detections, as plain functions. The settings give a `plan`, and three steps follow it.
 
-1. `ground_truth`: from a source or from stored records, with the mapping of `classes`.
-2. `detections`: from a `results_file`, or from the files of `outputs` by way of `decoding`.
-3. `scores`: by the `metrics`, with a `setup_check`.
+1. `ground_truth` comes from a source, or from `stored_truth`.
+2. Detections come from a `results_file` or from `model_outputs`, and `setup_check` tries other ways to read them.
+3. `scores` are those of one of the `tasks`, with the arithmetic in `metrics` and the advice in `analysis`.
 """

@@ -1,30 +1,31 @@
-"""Step 1: the images that are scored and their objects, in source pixels."""
+"""The images that are scored and their objects, in source pixels."""
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from transforms_lib.errors import InputError
-from transforms_lib.evaluation.keypoints import with_keypoints
+from transforms_lib.conversion.reuse import kept_ids
+from transforms_lib.detection.detections import as_xywh
+from transforms_lib.errors import InputError, some_of
+from transforms_lib.evaluation.image_names import find_images
 from transforms_lib.evaluation.metrics.matching import groups
-from transforms_lib.evaluation.output_files import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.stored_truth import as_converted
-from transforms_lib.evaluation.tables import Truth, as_xywh
-from transforms_lib.images import masks
+from transforms_lib.evaluation.stored_truth import as_converted, read_stored
+from transforms_lib.evaluation.tables import Truth
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
 from transforms_lib.records import Object, Sample
 from transforms_lib.selection.classes import Use, uses_in
 from transforms_lib.selection.filters import read_ids
-from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, some_of
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples
 from transforms_lib.sources.parsers.documents import as_list
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.shares import read_whole
 from transforms_lib.sources.splits import is_training
 
-_PERSON_IN_BOX = 0.53  # the share that the mask covers, by which Ultralytics and xtcocotools scale OKS
 _UNFOUND = ("missing_image", "ambiguous_image")  # faults that leave the annotations whole
 
 
@@ -126,7 +127,7 @@ def gather_ground_truth(
     warnings = [*plan.warnings, *of_source, *classes.warnings, *_left_out(plan, samples, usable)]
     scored = np.array(usable) & _listed(samples, plan.settings.only)
     table = _table(plan, classes, samples, scored.tolist())
-    if catalog.is_federated and plan.settings.iou_type != "keypoints":
+    if catalog.is_federated and "lvis" in plan.task.metrics:
         table = _federated(table, classes, catalog, samples)
     elif plan.settings.metric == "lvis":
         raise InputError(f"{plan.truth_path} has no {FEDERATED_FIELDS[0]}, as LVIS does. Leave out --metric lvis.")
@@ -138,7 +139,8 @@ def _listed(samples: Sequence[Sample], path: str | None) -> np.ndarray:
     """For each image, whether `--only` lists it."""
     if not path:
         return np.ones(len(samples), bool)
-    names = sorted(read_ids(path))
+    if not (names := sorted(read_ids(path))):
+        raise InputError(f"{path} lists no image. Put one id on each line.")
     return np.isin(np.arange(len(samples)), find_images(samples, [path] * len(names), names))
 
 
@@ -179,19 +181,16 @@ def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample
         raise _no_boxes(plan)
     boxes = np.array([item.box for _, item in kept], float)
     areas = np.array([item.area for _, item in kept], float)
-    of_box = _PERSON_IN_BOX if plan.settings.iou_type == "keypoints" else 1
-    rles = (as_rle(item.segmentation, samples[image], plan.truth_path) for image, item in kept)
     table = Truth(
         image_ids=[sample.id for sample in samples],
         class_names=classes.names,
         images=np.array([image for image, _ in kept]),
         classes=np.array([classes.of_label[classes.table.label_of(str(item.name), item.label)] for _, item in kept]),
         boxes=boxes,
-        areas=np.where(np.isfinite(areas), areas, of_box * as_xywh(boxes)[:, 2:].prod(1)),
+        areas=np.where(np.isfinite(areas), areas, plan.task.share_of_box * as_xywh(boxes)[:, 2:].prod(1)),
         ignored=np.array([item.crowd or item.difficult for _, item in kept]),
-        masks=np.array(list(rles)) if plan.reading.masks else None,
     )
-    return with_keypoints(plan, table, [item for _, item in kept]) if plan.settings.iou_type == "keypoints" else table
+    return plan.task.truth(table, [item for _, item in kept], samples, plan.settings, plan.truth_path)
 
 
 def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[bool]) -> Iterator[str]:
@@ -202,18 +201,6 @@ def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[
     if images := [sample.id for sample, counts in zip(samples, usable, strict=True) if not counts]:
         why = "were dropped in conversion, or added since" if plan.dataset else "have no readable annotation"
         yield f"Left out {len(images):,} images that {why}: {some_of(images)}."
-
-
-def as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, object]:
-    size: Size = image.width, image.height
-    try:
-        if not 0 < math.prod(size) < 1 << 28:
-            raise masks.BadMaskError(f"the image's size is given as {size[0]}x{size[1]}")
-        return masks.rle_of(masks.trace(segmentation or b"null", size)[0], size)
-    except masks.BadMaskError as error:
-        raise InputError(
-            f"{path}: a mask of image {image.id} can't be scored, as {error}. Correct it, or score boxes."
-        ) from None
 
 
 def _is_readable(sample: Sample) -> bool:
@@ -230,3 +217,33 @@ def _has_box(item: Object) -> bool:
 
 def _no_boxes(plan: EvaluationPlan) -> InputError:
     return InputError(f"{plan.truth_path} has no boxes to score against. Check --truth and --split.")
+
+
+def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:
+    """In this process, by the steps that `evaluate` spreads over its workers."""
+    assert plan.dataset
+    shards = [read_stored(shard, plan) for shard in range(plan.dataset.shards)]
+    stored = [pair for shard in shards for pair in shard.images]
+    samples, catalog = [sample for sample, _ in stored], Catalog(format=plan.dataset.source_format)
+    if plan.source:
+        samples, catalog = _read_source(plan, plan.source)
+    counts = TruthCounts()
+    for sample in samples:
+        counts.add(sample)
+    counts.check(plan, catalog)
+    geometries = {sample.id: geometry for sample, geometry in stored}
+    classes = plan.map_classes(catalog, counts.classes)
+    return gather_ground_truth(plan, classes, catalog, samples, geometries, [shard.annotations for shard in shards])
+
+
+def _read_source(plan: EvaluationPlan, source: str) -> tuple[list[Sample], Catalog]:
+    *read, catalog = read_whole(Request(source, plan.reading, plan.decisions.get(""), is_truth=True))
+    assert isinstance(catalog, Catalog)
+    samples, elsewhere = [item for item in read if isinstance(item, Sample)], ids_elsewhere(plan)
+    kept = kept_ids.find_here(samples, plan.converted) if plan.converted else {}
+    renamed = (kept_ids.with_kept_id(sample, kept) for sample in samples)
+    return [sample for sample in renamed if is_covered(sample, plan, elsewhere)], catalog
+
+
+def is_covered(sample: Sample, plan: EvaluationPlan, elsewhere: Collection[str]) -> bool:
+    return plan.covers(sample.split) and sample.id not in elsewhere

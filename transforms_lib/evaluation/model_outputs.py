@@ -1,28 +1,29 @@
-"""Step 2: what the model gave, decoded, joined to the ground truth's images. For a results file, see `results_file`."""
+"""What a model gave, decoded, joined to the ground truth's images."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from transforms_lib.dataset.reader import Unreadable, warn_of_unreadable
-from transforms_lib.detection import grids
-from transforms_lib.errors import InputError
+from transforms_lib.detection import shapes
+from transforms_lib.detection.detections import Detections
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.ground_truth import GroundTruth
-from transforms_lib.evaluation.output_files import DecodedBatch, find_images, table_of
+from transforms_lib.evaluation.image_names import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.setup_check import Candidate, in_order, padded_fits, usual_fits
 from transforms_lib.images.geometry import Fit, Geometry
-from transforms_lib.prediction.postprocess import RawDetections, RunEvidence, in_order, padded_fits, usual_fits
+from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import NUMBERINGS, SUFFIXES
-from transforms_lib.sources.catalog import some_of
 
 Geometries = dict[int, Geometry]  # by image
 
 
-def gather_decoded(
-    plan: EvaluationPlan, truth: GroundTruth, given: Sequence[DecodedBatch | Unreadable]
-) -> RawDetections:
+def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[DecodedBatch | Unreadable]) -> Candidate:
     unreadable = [item for item in given if isinstance(item, Unreadable)]
     warnings = warn_of_unreadable(unreadable, int(truth.usable.sum()), plan.settings.max_dropped)
     batches = [item for item in given if isinstance(item, DecodedBatch)]
@@ -50,16 +51,22 @@ def gather_decoded(
     if not plan.model:
         geometries, of_rows = _checked_by_rows(plan, fit, geometries, rows, place)
         warnings += of_rows
-    evidence, channels = RunEvidence.of(batch.rows for batch in batches), max(batch.channels for batch in batches)
-    return RawDetections(
-        in_order(table_of(batches, images), scored),
+    evidence, channels = RunEvidence.of(batches), max(batch.channels for batch in batches)
+    settings, starts = plan.settings, itertools.accumulate((len(batch.names) for batch in batches), initial=0)
+    parts = [
+        dataclasses.replace(batch.found, images=batch.found.images + start)
+        for batch, start in zip(batches, starts, strict=False)
+    ]
+    found = Detections.joined(parts)
+    is_stated = settings.boxes != "source" and not settings.has_fractions
+    are_fractions = settings.boxes == "fractions" if is_stated else evidence.are_fractions(settings)
+    classes = truth.classes.of_channels(channels, settings, evidence.confident)
+    return Candidate(
+        in_order(dataclasses.replace(found, images=np.array(images)[found.images]), scored),
         scored,
-        truth.classes.of_channels(channels, plan, evidence.confident),
-        geometries,
+        Postprocess(classes, geometries, are_fractions, protocol_of(settings)),
         device=",".join(sorted({batch.device for batch in batches})),
         warnings=(*warnings, *evidence.warnings(plan.model, plan.settings)),
-        are_fractions=evidence.are_fractions(plan.settings),
-        protocol=protocol_of(plan.settings),
         max_det=batches[0].max_det,
         other_classes={f"--numbering {kind}": truth.classes.of_numbers(range(channels), kind) for kind in NUMBERINGS},
         other_placings={flags: functools.partial(place, each) for flags, each in usual_fits(fit).items()}
@@ -93,15 +100,15 @@ def _checked_by_rows(
     place: Callable[[Fit, int], Geometry],
 ) -> tuple[Geometries, list[str]]:
     """A warning where the outputs are those of another input size. A protocol takes the letterbox that they show."""
-    of_grids = set(filter(grids.is_of_grids, set(rows.values())))
+    of_grids = set(filter(shapes.is_of_grids, set(rows.values())))
     checked = [image for image in geometries if rows[image] in of_grids]
-    odd = next((image for image in checked if not grids.anchors_for(rows[image], geometries[image].canvas)), None)
+    odd = next((image for image in checked if not shapes.anchors_for(rows[image], geometries[image].canvas)), None)
     if odd is None:
         return geometries, []
-    side = grids.square_for(rows[odd]) if len(of_grids) == 1 else None
+    side = shapes.square_for(rows[odd]) if len(of_grids) == 1 else None
     remedy = f"They are those of {side}x{side}. Check --size" if side else "Check --size, --resize and --stride"
     for flags, other in padded_fits(fit).items() if fit else ():
-        if all(grids.anchors_for(rows[image], place(other, image).canvas) for image in checked):
+        if all(shapes.anchors_for(rows[image], place(other, image).canvas) for image in checked):
             if protocol_of(plan.settings).rect_batch:
                 return {image: place(other, image) for image in geometries}, []
             remedy = f"They are those of Ultralytics' letterbox, which pads to a multiple of the stride. Give {flags}"

@@ -1,19 +1,26 @@
 """The settings of an evaluation, completed from the converted dataset where they name one."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.earlier import Earlier
 from transforms_lib.dataset.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
 from transforms_lib.errors import InputError
+from transforms_lib.evaluation.tasks import task_of
+from transforms_lib.evaluation.tasks.boxes import Boxes
 from transforms_lib.images.geometry import Fit, Geometry, Size
-from transforms_lib.prediction.protocols import room_of, with_nms_rules, with_protocols_fit
+from transforms_lib.prediction.classes import ClassMapping, RunModel, map_classes
+from transforms_lib.prediction.plan import chosen_split, has_source, reading_of
+from transforms_lib.prediction.protocols import fit_of, room_of, with_nms_rules, with_protocols_fit
 from transforms_lib.records import Sample
+from transforms_lib.selection.classes import Use
 from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag
-from transforms_lib.settings.prediction import QUERY_HEADS, EvaluationSettings, PredictionSettings, is_json
+from transforms_lib.settings.prediction import is_json
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.splits import is_training
 
 _SAVED_AT_ONCE = 32
@@ -35,16 +42,6 @@ class StoredSplit(NamedTuple):
     names: frozenset[str]  # of its classes
 
 
-class RunModel(NamedTuple):
-    """What scoring needs to know of a MODEL."""
-
-    names: tuple[str, ...] = ()  # of its channels, where it states them
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    room: int = 0  # as in `Protocol`
-    has_threshold: bool = False  # on scores, built in
-
-
 @dataclasses.dataclass(frozen=True)
 class EvaluationPlan:
     outputs: str  # a path, or the name of a MODEL
@@ -63,6 +60,11 @@ class EvaluationPlan:
     @classmethod
     def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
         """The settings of a `model` are complete already."""
+        task = task_of(settings.iou_type)
+        if settings.metric and settings.metric not in task.metrics:
+            raise InputError(
+                f"--metric {settings.metric} has no --iou-type {settings.iou_type}. Leave one of them out."
+            )
         manifest = load_manifest(settings.dataset) if settings.dataset else None
         room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
@@ -70,7 +72,7 @@ class EvaluationPlan:
             settings = with_protocols_fit(settings)
         if is_json(outputs) and not model:
             warnings = _idle_for_results(settings)
-        elif settings.iou_type != "bbox":
+        elif task.label:
             raise InputError(f"{outputs} can give only boxes. --iou-type {settings.iou_type} is for a results file.")
         elif not model:
             settings, notes = _for_saved_outputs(outputs, settings)
@@ -80,13 +82,17 @@ class EvaluationPlan:
             source_format=settings.source_format,
             columns=settings.columns,
             box_format=settings.box_format,
-            masks=settings.iou_type == "segm",
+            masks=task.label == "masks",
         )
-        fit = None if model else settings.fit
+        fit = None if model else fit_of(settings)
         plan = cls(
             outputs, settings, settings.truth, reading, settings.split, fit, None, warnings, notes, model, room=room
         )
         return _with_dataset(plan, manifest) if manifest else plan
+
+    @property
+    def task(self) -> Boxes:
+        return task_of(self.settings.iou_type)
 
     @property
     def is_results_file(self) -> bool:
@@ -111,7 +117,7 @@ class EvaluationPlan:
     def geometry(self, stated: Size, stored: Geometry | None) -> Geometry | None:
         """An image's way to the network by the fit. A dataset knows the size better than the source states it."""
         size = stored.source if stored else (0, 0) if self.dataset else stated
-        fit = self.fit or (Fit() if self.settings.head in QUERY_HEADS else None)  # fractions are of the image itself
+        fit = self.fit or (Fit() if self.settings.has_fractions else None)  # fractions are of the image itself
         return fit.geometry(size) if fit and all(size) else None
 
     def mapping_back(self, image: Sample, stored: Geometry | None, saved: Geometry | None = None) -> Geometry:
@@ -124,6 +130,11 @@ class EvaluationPlan:
                 "can't be mapped back. State its width and height, or give --images."
             )
         return geometry._replace(source=stated) if self.dataset and self.dataset.rescaled else geometry
+
+    def map_classes(self, catalog: Catalog, used: Collection[Use]) -> ClassMapping:
+        return map_classes(
+            catalog, used, self.dataset.classes if self.dataset else None, self.settings.names, self.model
+        )
 
     def covers(self, split: str) -> bool:
         """Whether a split that was read may have images of the one that is scored."""
@@ -150,14 +161,6 @@ def _for_saved_outputs(outputs: str, settings: EvaluationSettings) -> tuple[Eval
     if not (settings.cfg or settings.head):
         raise InputError(f"Nothing says what kind of outputs {outputs} holds. Give --cfg FILE or --head NAME.")
     return settings.with_defaults(batch_size=_SAVED_AT_ONCE), tuple(notes)
-
-
-def chosen_split(manifest: Manifest, settings: PredictionSettings) -> str:
-    split = settings.split or (next(iter(manifest.splits)) if len(manifest.splits) == 1 else "")
-    if split not in manifest.splits:
-        problem = f"has no split {split!r}" if split else "has several splits"
-        raise InputError(f"{settings.dataset} {problem}. Give --split one of: {', '.join(manifest.splits)}.")
-    return split
 
 
 def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
@@ -189,7 +192,7 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
     if not manifest.follows_source:
         return _with_records_as_truth(plan, manifest, is_shaped=True)
-    if plan.source or (manifest.source and _exists(manifest.source)):
+    if plan.source or has_source(manifest):
         return _with_source(plan, manifest)
     return _with_records_as_truth(plan, manifest)
 
@@ -199,24 +202,17 @@ def _stored_fit(manifest: Manifest) -> Fit | None:
     return Fit.of(converted) if converted.resize or converted.crop else None
 
 
-def _exists(source: str) -> bool:
-    return bool(storage.stat(source)) or any(storage.explore(storage.Branch(source), 1000, wholly=True))
-
-
 def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     """Read as the conversion read it, so that it gives the same images, ids and boxes."""
-    converted, source = manifest.made_with, plan.source or str(manifest.source)
+    converted, given, source = reading_of(manifest), plan.reading, plan.source or str(manifest.source)
     reading = dataclasses.replace(
-        plan.reading,
-        split=() if is_json(source) else tuple(converted.split if converted.holdout else plan.reading.split),
-        images=plan.reading.images or (None if plan.source else converted.images),
-        source_format=plan.reading.source_format or (None if plan.source else manifest.source_format),
-        crowds=converted.crowds,
-        conf=converted.conf,
-        keep_unannotated=converted.keep_unannotated,
-        classes=converted.classes,  # which names the classes of a source that only numbers them
-        columns=plan.reading.columns or converted.columns,
-        box_format=plan.reading.box_format or converted.box_format,
+        converted,
+        split=() if is_json(source) else converted.split if manifest.made_with.holdout else given.split,
+        images=given.images or (None if plan.source else converted.images),
+        source_format=given.source_format or (None if plan.source else converted.source_format),
+        columns=given.columns or converted.columns,
+        box_format=given.box_format or converted.box_format,
+        masks=given.masks,
     )
     assert plan.dataset
     earlier = Earlier.of(plan.dataset.folder, manifest, {"": source})
@@ -226,12 +222,12 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
 def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
     if manifest.made_with.crop:
         yield "objects are cut to the crop"
-    if settings.iou_type == "segm" and manifest.made_with.resize:
+    if task_of(settings.iou_type).label == "masks" and manifest.made_with.resize:
         yield "masks have only the detail of the resized images"
 
 
 def _lack(manifest: Manifest, settings: EvaluationSettings) -> str | None:
-    if settings.iou_type == "segm" and not manifest.contents.masks:
+    if task_of(settings.iou_type).label == "masks" and not manifest.contents.masks:
         return "its records have no masks. Convert with --masks"
     if settings.metric in (None, "lvis") and any(each.federated for each in manifest.decided.values()):
         return "its records do not say which classes LVIS checked in each image. For COCO's rules, give --metric coco"

@@ -3,27 +3,32 @@
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
-from transforms_lib.evaluation.ground_truth import GroundTruth, as_rle
-from transforms_lib.evaluation.keypoints import listed_keypoints, read_keypoints
+from transforms_lib.detection.coco_classes import COCO_NAMES
+from transforms_lib.detection.detections import Detections
+from transforms_lib.errors import InputError, some_of
+from transforms_lib.evaluation.ground_truth import GroundTruth
+from transforms_lib.evaluation.image_names import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.metrics.matching import best_of_each_image
-from transforms_lib.evaluation.output_files import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.setup_check import aps_by_classes, is_clearly_better
-from transforms_lib.evaluation.tables import Detections, as_xywh
-from transforms_lib.images import masks
+from transforms_lib.evaluation.setup_check import (
+    Candidate,
+    Placing,
+    aps_by_classes,
+    in_order,
+    is_clearly_better,
+    usual_fits,
+)
 from transforms_lib.images.geometry import Fit
-from transforms_lib.prediction.classes import COCO_NAMES, NO_CLASS, ClassMapping
-from transforms_lib.prediction.postprocess import Placing, RawDetections, in_order, usual_fits
+from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
+from transforms_lib.prediction.postprocess import Postprocess
+from transforms_lib.prediction.results import Result
 from transforms_lib.settings.options import MAX_SIDE
 from transforms_lib.settings.prediction import NUMBERINGS
-from transforms_lib.sources.catalog import some_of
 
 _OF_ULTRALYTICS = ("index-from-1", "coco", "source", "index", "dataset")  # the likeliest first
 _ENOUGH_OBJECTS = 10  # to tell a numbering from a model's mistakes
@@ -32,13 +37,13 @@ _NOT_FINITE = re.compile(r"[\[:,]\s*(NaN|-?Infinity)\s*[,}\]]")
 
 
 def with_numbering(
-    raw: RawDetections,
+    raw: Candidate,
     plan: EvaluationPlan,
     truth: GroundTruth,
     numbers: Sequence[int],
     stated: Collection[int],
     is_of_ultralytics: bool,
-) -> RawDetections:
+) -> Candidate:
     """`numbers` has the category id of each channel, and `stated` those that the file uses.
 
     The format says that they are the truth's ids. That is in doubt only where they can't be, where the truth has none
@@ -66,7 +71,7 @@ def with_numbering(
         if not settings.numbering and not of_larger_model.issuperset(unknown):
             raise InputError(f"{lacked} {_remedy(fitting)}. Or write the truth's own ids.")
         raw = dataclasses.replace(raw, warnings=(*raw.warnings, f"{lacked} Their detections are not scored."))
-    return dataclasses.replace(raw, class_of_channel=orders[kind])
+    return dataclasses.replace(raw, postprocess=dataclasses.replace(raw.postprocess, class_of_channel=orders[kind]))
 
 
 def _remedy(fitting: Collection[str]) -> str:
@@ -75,35 +80,25 @@ def _remedy(fitting: Collection[str]) -> str:
     return "If the model has more classes, say how they are numbered with --numbering and --names"
 
 
-class _Result(msgspec.Struct, gc=False, omit_defaults=True):
-    image_id: int | str
-    category_id: int
-    score: float
-    bbox: tuple[float, float, float, float] | None = None
-    segmentation: Any = None
-    keypoints: Any = None
-    file_name: Any = None  # Ultralytics adds it
-
-
 class _Image(msgspec.Struct):
     id: int | str
 
 
 class _Document(msgspec.Struct):
-    annotations: list[_Result]
+    annotations: list[Result]
     images: list[_Image] | None = None  # that the model ran on
 
 
-def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
+def read_results(plan: EvaluationPlan, truth: GroundTruth) -> Candidate:
     path, settings = plan.outputs, plan.settings
     document = _parse_results(path)
     results = document.annotations
     images = _images_of(results, truth, path)
-    rles = _masks(path, truth, results, images) if plan.reading.masks else None
-    keypoints = read_keypoints(path, truth.table, results)
+    owners = [truth.images[image] if truth.usable[image] else None for image in images] if plan.task.label else []
+    own = plan.task.from_results(results, owners, truth.table, path)
     numbers, channels = _channels(results, truth.classes)
     scored = truth.usable & (_seen(plan, truth, images, document.images) | (not settings.subset))
-    table = in_order(Detections(images, channels, *_boxes_and_scores(path, results), rles, keypoints), scored)
+    table = in_order(Detections(images, channels, *_boxes_and_scores(path, results), **own), scored)
     table = table if settings.conf is None else table[table.scores >= settings.conf]
     table = best_of_each_image(table, settings.max_det) if settings.max_det else table
     placings = _placings(plan, truth, table)
@@ -113,11 +108,11 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
             f"--boxes {settings.boxes} needs the size of every image, and `resized` also how each was resized. "
             "Give --dataset, or --images with --resize and --size."
         )
-    raw = RawDetections(
+    geometries = place and {image: place(image) for image in np.flatnonzero(scored).tolist()}
+    raw = Candidate(
         table,
         scored,
-        truth.classes.of_numbers(numbers, "source"),
-        place and {image: place(image) for image in np.flatnonzero(scored).tolist()},
+        Postprocess(truth.classes.of_numbers(numbers, "source"), geometries),
         max_det=settings.max_det,
         other_placings=placings,
         other_classes={f"--numbering {kind}": truth.classes.of_numbers(numbers, kind) for kind in NUMBERINGS},
@@ -127,16 +122,16 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> RawDetections:
     of_coverage = (
         ()
         if settings.subset and document.images
-        else _check_coverage(plan, truth, images, raw.class_of_channel[channels])
+        else _check_coverage(plan, truth, images, raw.postprocess.class_of_channel[channels])
     )
     return dataclasses.replace(raw, warnings=(*raw.warnings, *of_coverage))
 
 
-def _name_their_files(results: Sequence[_Result]) -> bool:
+def _name_their_files(results: Sequence[Result]) -> bool:
     return bool(results) and all(isinstance(result.file_name, str) for result in results)
 
 
-def _images_of(results: Sequence[_Result], truth: GroundTruth, path: str) -> np.ndarray:
+def _images_of(results: Sequence[Result], truth: GroundTruth, path: str) -> np.ndarray:
     """By their files' names where they give those, since a stem that is a number may be another image's id."""
     if _name_their_files(results):
         names = list(dict.fromkeys(result.file_name for result in results))
@@ -149,7 +144,7 @@ def _images_of(results: Sequence[_Result], truth: GroundTruth, path: str) -> np.
     return np.array([by_id[result.image_id] for result in results], int)
 
 
-def _channels(results: Sequence[_Result], classes: ClassMapping) -> tuple[list[int], np.ndarray]:
+def _channels(results: Sequence[Result], classes: ClassMapping) -> tuple[list[int], np.ndarray]:
     """The truth's category ids and then the file's others, and the position of each result's among them."""
     numbers = [*classes.category_ids, *sorted({result.category_id for result in results} - {*classes.category_ids})]
     channel_of = {number: channel for channel, number in enumerate(numbers)}
@@ -190,7 +185,7 @@ def _parse_results(path: str) -> _Document:
     """A list of results, or a whole COCO document whose annotations have scores."""
     text = storage.read_text(path)
     try:
-        content = msgspec.json.decode(text, type=list[_Result] | _Document, strict=False)
+        content = msgspec.json.decode(text, type=list[Result] | _Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         if found := _NOT_FINITE.search(text):
             raise InputError(
@@ -207,7 +202,7 @@ def _parse_results(path: str) -> _Document:
 def _placings(plan: EvaluationPlan, truth: GroundTruth, table: Detections) -> dict[str, Placing]:
     """The frames other than the source's that the boxes may be in, by their flags."""
     sizes = [(image.width, image.height) for image in truth.images]
-    if plan.settings.iou_type != "bbox" or not all(all(sizes[image]) for image in np.flatnonzero(truth.usable)):
+    if plan.task.label or not all(all(sizes[image]) for image in np.flatnonzero(truth.usable)):
         return {}
 
     def fitted(fit: Fit) -> Placing:
@@ -224,20 +219,7 @@ def _placings(plan: EvaluationPlan, truth: GroundTruth, table: Detections) -> di
     }
 
 
-def _masks(path: str, truth: GroundTruth, results: Sequence[_Result], images: np.ndarray) -> np.ndarray:
-    """Also gives each result its mask's bounds for a box. An image that is left out may have no size to draw in."""
-    rles = np.full(len(results), None)
-    for row, (result, image) in enumerate(zip(results, images, strict=True)):
-        x1 = y1 = x2 = y2 = 0.0
-        if truth.usable[image]:
-            segmentation = msgspec.json.encode(result.segmentation)
-            rles[row] = as_rle(segmentation, truth.images[image], path)
-            x1, y1, x2, y2 = masks.bounds(segmentation)
-        result.bbox = x1, y1, x2 - x1, y2 - y1
-    return rles
-
-
-def _boxes_and_scores(path: str, results: Sequence[_Result]) -> tuple[np.ndarray, np.ndarray]:
+def _boxes_and_scores(path: str, results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
     lacking = (np.nan,) * 4
     boxes = np.array([result.bbox or lacking for result in results], float).reshape(-1, 4)
     scores = np.array([result.score for result in results], float)
@@ -249,22 +231,3 @@ def _boxes_and_scores(path: str, results: Sequence[_Result]) -> tuple[np.ndarray
         )
     boxes[:, 2:] += boxes[:, :2]
     return boxes, scores
-
-
-def encode_results(detections: Detections, image_ids: Sequence[int | str], labels: Sequence[int]) -> bytes:
-    ids = np.array(image_ids, object)[detections.images].tolist()
-    categories = np.array(labels, object)[detections.classes].tolist()
-    # Tuples made from columns: half a million lists would keep the garbage collector busy for seconds.
-    boxes = zip(*as_xywh(detections.boxes).round(4).T.tolist(), strict=True)
-    masks = [None] * len(detections) if detections.masks is None else detections.masks
-    rows = ids, categories, detections.scores.tolist(), boxes, masks, listed_keypoints(detections)
-    return msgspec.json.encode(list(map(_Result, *rows)))
-
-
-def as_json_ids(ids: Sequence[str], source_format: str | None) -> Sequence[int | str]:
-    """Numbers, as pycocotools wants, if all can be. VOC's are names."""
-    return list(map(int, ids)) if source_format != "voc" and all(map(_is_plain_number, ids)) else ids
-
-
-def _is_plain_number(image_id: str) -> bool:
-    return image_id.isascii() and image_id.isdigit() and len(image_id) < 19 and str(int(image_id)) == image_id

@@ -1,4 +1,4 @@
-"""Step 3: from ground truth and detections to figures."""
+"""From ground truth and detections to figures."""
 
 import collections
 import dataclasses
@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from transforms_lib.errors import InputError
+from transforms_lib.detection.detections import Detections
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis import Analysis, analyse
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.results_file import as_json_ids, encode_results
-from transforms_lib.evaluation.setup_check import check_setup
-from transforms_lib.evaluation.tables import Detections, Truth
-from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
-from transforms_lib.prediction.postprocess import RawDetections
-from transforms_lib.sources.catalog import some_of
+from transforms_lib.evaluation.setup_check import Candidate, check_setup
+from transforms_lib.evaluation.tables import Truth
+from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.results import as_json_ids, encode_results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,15 +41,13 @@ class Evaluation:
         return encode_results(self.detections, ids, self.truth.classes.category_ids)
 
 
-def score(plan: EvaluationPlan, truth: GroundTruth, raw: RawDetections) -> Evaluation:
+def score(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate) -> Evaluation:
     if not raw.scored.any():
         raise InputError(f"{plan.outputs} covers none of the truth's images. Check --truth and --split.")
     settings, objects = plan.settings, truth.table.objects(raw.scored[truth.table.images])
-    found = dataclasses.replace(raw.in_source_pixels(), classes=raw.class_of_channel[raw.table.classes])
-    if not plan.is_results_file:  # rounded before scoring, so that detections.json gives the same figures again
-        found = dataclasses.replace(found, boxes=found.boxes.round(4), scores=found.scores.round(9))
-    found = found[found.classes != NO_CLASS]
-    is_voc = truth.source_format == "voc" and settings.iou_type == "bbox"
+    found = raw.postprocess(raw.found)
+    found = found if plan.is_results_file else found.rounded()
+    is_voc = truth.source_format == "voc" and "voc" in plan.task.metrics
     metric = settings.metric or ("voc" if is_voc else "coco" if objects.exhaustive is None else "lvis")
     named = dataclasses.replace(objects, class_names=_distinct_names(truth.classes))
     analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored)
@@ -68,9 +65,9 @@ def _distinct_names(classes: ClassMapping) -> list[str]:
     return [f"{name} ({number})" if counts[name] > 1 else name for name, number in numbered]
 
 
-def _cut_by_max_det(truth: Truth, raw: RawDetections) -> str | None:
+def _cut_by_max_det(truth: Truth, raw: Candidate) -> str | None:
     count = len(truth.image_ids)
-    objects, kept = (np.bincount(at, minlength=count) for at in (truth.images[truth.counted], raw.table.images))
+    objects, kept = (np.bincount(at, minlength=count) for at in (truth.images[truth.counted], raw.found.images))
     if not (raw.max_det and (full := np.flatnonzero((kept == raw.max_det) & (objects > raw.max_det)).tolist())):
         return None
     return (

@@ -12,12 +12,10 @@ from msgspec.structs import replace
 from transforms_lib.conversion.repairs import TOO_SMALL, place_objects, screen
 from transforms_lib.dataset.manifest import Contents, LedgerLine, read_ledger
 from transforms_lib.dataset.reader import Unreadable, read_past_damage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
-from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject
-from transforms_lib.sources.catalog import some_of
 
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 _SAME_PIXELS, _SAME_SHARE = 0.01, 1e-3
@@ -43,14 +41,14 @@ def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
         stored = record.annotation
         images.append((_as_sample(replace(stored, objects=[]) if plan.source else stored, plan), Geometry.of(stored)))
         if plan.checks_source:
-            objects = [_scored_parts(item, plan.settings.iou_type) for item in stored.objects]
+            objects = [_scored_parts(item, plan.task.label) for item in stored.objects]
             annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields={}))
     return StoredShard(images, msgspec.msgpack.encode(annotations))
 
 
-def _scored_parts(item: StoredObject, iou_type: str) -> StoredObject:
-    mask = item.mask if iou_type == "segm" else msgspec.UNSET
-    return replace(item, mask=mask, keypoints=item.keypoints if iou_type == "keypoints" else msgspec.UNSET, fields={})
+def _scored_parts(item: StoredObject, label: str | None) -> StoredObject:
+    mask = item.mask if label == "masks" else msgspec.UNSET
+    return replace(item, mask=mask, keypoints=item.keypoints if label == "keypoints" else msgspec.UNSET, fields={})
 
 
 def _as_sample(stored: Annotation, plan: EvaluationPlan) -> Sample:
@@ -64,16 +62,10 @@ def _in_source_pixels(stored: Annotation, geometry: Geometry, plan: EvaluationPl
     states_areas = plan.dataset and plan.dataset.source_format == "coco"
     for item, box in zip(stored.objects, boxes.tolist(), strict=True):
         area = round(item.area / math.prod(geometry.scale), _AREA_DECIMALS)
-        unmapped = Object(item.name, tuple(box), item.label, area, item.crowd, item.difficult)
-        if plan.settings.iou_type == "keypoints" and item.keypoints:
-            points = np.reshape(item.keypoints, (-1, 3)).astype(float)
-            points[:, :2] = ((points[:, :2] - geometry.offset) / geometry.scale).round(_BOX_DECIMALS)
-            unmapped.keypoints = points.ravel().tolist()
-            is_of_box = math.isclose(area, (box[2] - box[0]) * (box[3] - box[1]), rel_tol=_SAME_SHARE)
-            unmapped.area = None if is_of_box and not states_areas else area
-        if plan.settings.iou_type == "segm":
-            mask = geometry.unmap_mask(masks.decode_rle(item.mask))
-            unmapped.segmentation = msgspec.json.encode(masks.encode_rle(mask))
+        is_of_box = math.isclose(area, (box[2] - box[0]) * (box[3] - box[1]), rel_tol=_SAME_SHARE)
+        is_unstated = is_of_box and not states_areas and plan.task.share_of_box != 1
+        unmapped = Object(item.name, tuple(box), item.label, None if is_unstated else area, item.crowd, item.difficult)
+        plan.task.from_stored(unmapped, item, geometry)
         yield unmapped
 
 
@@ -101,7 +93,7 @@ def as_converted(
 def _unfiltered(sample: Sample, filtered: Filtered, plan: EvaluationPlan) -> Sample:
     lines = filtered.get(sample.id, [])
     objects = [Object(**msgspec.structs.asdict(line.object)) for line in lines if line.object]
-    if lines and (len(objects) < len(lines) or plan.settings.iou_type != "bbox"):
+    if lines and (len(objects) < len(lines) or plan.task.label):
         raise InputError(
             f"{plan.settings.dataset} lacks the objects that --min-box left out, which a model must find too. "
             "Give its source's labels as --truth, or if it was merged or renamed, convert it without --min-box."
@@ -119,10 +111,8 @@ def _gives(sample: Sample | None, stored: Annotation, filtered: Filtered, plan: 
         geometry = geometry._replace(source=(sample.width, sample.height))
     names = plan.dataset.names if plan.reading.classes else None
     objects = screen(replace(sample, notes=[]), names, drop_empty=False).in_pixels(*geometry.source).objects
-    contents, iou_type = plan.dataset.contents, plan.settings.iou_type
-    scored = Contents(
-        masks=contents.masks and iou_type == "segm", keypoints=contents.keypoints * (iou_type == "keypoints")
-    )
+    label = plan.task.label
+    scored = Contents(**{label: getattr(plan.dataset.contents, label)}) if label else Contents()
     placed = place_objects(objects, geometry, scored, notes, plan.dataset.min_box)
     too_small = [note.detail for note in notes if note.reason == TOO_SMALL]
     if len(placed) != len(stored.objects) or too_small != [line.detail for line in filtered.get(stored.id, ())]:

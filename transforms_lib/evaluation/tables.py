@@ -1,38 +1,19 @@
-"""Truth, detections and scores as parallel numpy arrays.
+"""Ground truth and scores as parallel numpy arrays.
 
 Images and classes are positions in `Truth.image_ids` and `Truth.class_names`, so no figure depends
 on anybody's ids. Boxes are n × 4 of x1, y1, x2, y2.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from transforms_lib.detection.detections import Rows, with_rows
 
 RECALLS = np.linspace(0, 1, 101)
 # How far COCO's annotators differed on each of a person's keypoints, as a share of the person's size.
 PERSON_SIGMAS = tuple(np.divide([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89], 1000).tolist())
-_COLUMNS = ("images", "classes", "boxes", "scores", "areas", "ignored", "masks", "keypoints")
-
-
-@dataclasses.dataclass(frozen=True)
-class Detections:
-    images: np.ndarray
-    classes: np.ndarray
-    boxes: np.ndarray
-    scores: np.ndarray
-    masks: np.ndarray | None = None  # COCO RLE dictionaries
-    keypoints: np.ndarray | None = None  # n × k × 3 of x, y and a value that is not used
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, rows: Any) -> "Detections":
-        return _with_rows(self, rows)
-
-    @property
-    def iou_type(self) -> str:
-        return "segm" if self.masks is not None else "keypoints" if self.keypoints is not None else "bbox"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +32,9 @@ class Truth:
     exhaustive: np.ndarray | None = None
     frequencies: tuple[str, ...] = ()
 
-    def objects(self, rows: Any) -> "Truth":
+    def objects(self, rows: Rows) -> "Truth":
         """The same images and classes with only these objects."""
-        return _with_rows(self, rows)
+        return with_rows(self, rows, ("images", "classes", "boxes", "areas", "ignored", "masks", "keypoints"))
 
     @property
     def counted(self) -> np.ndarray:
@@ -64,11 +45,6 @@ class Truth:
         return np.bincount(self.classes[self.counted], minlength=len(self.class_names))
 
 
-def _with_rows(table: Any, rows: Any) -> Any:
-    columns = {name: column[rows] for name, column in vars(table).items() if name in _COLUMNS and column is not None}
-    return dataclasses.replace(table, **columns)
-
-
 class ClassScore(NamedTuple):
     ap: float
     precisions: np.ndarray  # at each of RECALLS; for COCO, at IoU 0.5
@@ -77,10 +53,6 @@ class ClassScore(NamedTuple):
 class Scores(NamedTuple):
     figures: dict[str, float]
     per_class: dict[int, ClassScore]  # only the classes that have an object that counts
-
-
-def as_xywh(boxes: np.ndarray) -> np.ndarray:
-    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
 
 
 def rows_of_each(values: np.ndarray, count: int) -> list[np.ndarray]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.loaders import order
 from transforms_lib.loaders.items import Items
 
 _RUNS_MIXED = 4
@@ -103,7 +102,7 @@ class Schedule:
     _latest: Pass | None = None  # since the epoch was last set
 
     def order(self, seed: int, epoch: int) -> Items:
-        return order.shuffled(self.items, seed, epoch, self.run_length) if self.shuffle else self.items
+        return shuffled(self.items, seed, epoch, self.run_length) if self.shuffle else self.items
 
     def begin(self) -> Pass:
         self.move_on()
@@ -121,7 +120,7 @@ class Schedule:
             self.set_epoch(self.epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:
-        order.require_at_least(0, epoch=epoch)
+        require_at_least(0, epoch=epoch)
         if epoch != self.epoch:
             self.epoch, self._resume_at = int(epoch), 0
         self._position, self._latest = self._resume_at, None

@@ -1,4 +1,4 @@
-"""A piece is a batch of a dataset's records. Its detections are kept in a file, from which a stopped run resumes."""
+"""The detections of each piece of a dataset (a run of its records), in a file from which a stopped run resumes."""
 
 import posixpath
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.dataset.reader import Unreadable, open_dataset
-from transforms_lib.evaluation.output_files import DecodedBatch
+from transforms_lib.detection.detections import Detections
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.postprocess import DecodedBatch
 
 
 class Piece(NamedTuple):
@@ -44,7 +45,7 @@ def cut_pieces(plan: PredictionPlan) -> Iterator[Piece]:
 
 
 def write_piece(piece: Piece, result: PieceResult, plan: PredictionPlan) -> None:
-    batches = [batch._replace(counts=batch.counts.tolist(), rows=batch.rows.tobytes()) for batch in result.batches]  # type: ignore[arg-type]
+    batches = [batch._replace(found=_packed(batch.found)) for batch in result.batches]  # type: ignore[arg-type]
     storage.write(_path(piece, plan), msgspec.msgpack.encode(result._replace(batches=batches)))
 
 
@@ -65,13 +66,16 @@ def clear_pieces(result: dict[str, Any], plan: PredictionPlan) -> dict[str, Any]
     return result
 
 
+def _packed(found: Detections) -> bytes:
+    """A decoder's numbers have only 32 bits."""
+    return np.column_stack([found.images, found.classes, found.boxes, found.scores]).astype(np.float32).tobytes()
+
+
 def _as_batch(fields: list[Any]) -> DecodedBatch:
-    batch = DecodedBatch(*fields)
-    return batch._replace(
-        geometries=[Geometry(*map(tuple, parts)) for parts in batch.geometries],  # type: ignore[arg-type]
-        counts=np.array(batch.counts),
-        rows=np.frombuffer(batch.rows, np.float32).reshape(-1, 6),
-    )
+    paths, names, geometries, packed, *about = fields
+    rows = np.frombuffer(packed, np.float32).reshape(-1, 7).astype(float)
+    found = Detections(rows[:, 0].astype(int), rows[:, 1].astype(int), rows[:, 2:6], rows[:, 6])
+    return DecodedBatch(paths, names, [Geometry(*map(tuple, parts)) for parts in geometries], found, *about)
 
 
 def _path(piece: Piece, plan: PredictionPlan) -> str:

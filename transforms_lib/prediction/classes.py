@@ -1,4 +1,4 @@
-"""COCO's 80 classes by category id, as many detectors number them whatever they are scored on."""
+"""How a dataset's classes, its source's category ids and the model's channels correspond."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -6,26 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
-from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.dataset.manifest import ClassInfo
+from transforms_lib.detection.coco_classes import COCO_IDS, COCO_NAMES
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.selection.classes import ClassTable, Use, build_classes, loose_name
-from transforms_lib.settings.prediction import QUERY_HEADS
-from transforms_lib.sources.catalog import Catalog, some_of
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.settings.prediction import PredictionSettings
+from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.values import to_name
 
-_IN_ORDER = """
-    person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, , stop sign,
-    parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, , backpack, umbrella, , ,
-    handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard,
-    surfboard, tennis racket, bottle, , wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange,
-    broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, , dining table, , , toilet, , tv,
-    laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, , book, clock, vase,
-    scissors, teddy bear, hair drier, toothbrush
-"""
-COCO_NAMES = {number: name.strip() for number, name in enumerate(_IN_ORDER.split(","), 1) if name.strip()}
-COCO_IDS = max(COCO_NAMES) + 1  # the channels of a model that has one for each id, used or not
 NO_CLASS = -1
 NO_NAME = "N/A"  # for a model's channel that stands for no class
+
+
+class RunModel(NamedTuple):
+    """What scoring needs to know of a MODEL."""
+
+    name: str
+    names: tuple[str, ...] = ()  # of its channels, where it states them
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    room: int = 0  # as in `Protocol`
+    has_threshold: bool = False  # on scores, built in
 
 
 class ClassMapping(NamedTuple):
@@ -37,6 +38,7 @@ class ClassMapping(NamedTuple):
     of_label: dict[int, int]  # by the table's label; NO_CLASS for a background or an unused parent
     of_channel: np.ndarray  # NO_CLASS for a channel whose name the ground truth lacks
     warnings: list[str]
+    is_named: bool  # whether the channels have names
     left_out: frozenset[int] = frozenset()  # the source's category ids that the dataset lacks
 
     def numbered(self, numbering: str) -> dict[int, int]:
@@ -57,18 +59,25 @@ class ClassMapping(NamedTuple):
         class_of = self.numbered(numbering)
         return np.array([class_of.get(number, NO_CLASS) for number in numbers], int)
 
-    def of_channels(self, channels: int, plan: EvaluationPlan, confident: Mapping[int, int]) -> np.ndarray:
+    def of_channels(self, channels: int, settings: PredictionSettings, confident: Mapping[int, int]) -> np.ndarray:
         """The class of each channel of a model that has so many. `confident` counts the detections of each."""
-        named, numbering = bool(plan.settings.names or (plan.model and plan.model.names)), "index"
-        if plan.settings.head in QUERY_HEADS and channels == COCO_IDS != len(self.names) and not named:
+        numbering = "index"
+        if settings.has_fractions and channels == COCO_IDS != len(self.names) and not self.is_named:
             numbering = "coco"
         elif channels == len(self.of_channel) + 1 and confident.get(channels - 1, 0) > confident.get(0, 0):
             numbering = "index-from-1"  # RF-DETR has a column to spare: its last, or its first on Roboflow's data
-        return self.of_numbers(range(channels), plan.settings.numbering or numbering)
+        return self.of_numbers(range(channels), settings.numbering or numbering)
 
 
-def map_classes(plan: EvaluationPlan, catalog: Catalog, used: Collection[Use]) -> ClassMapping:
-    table = ClassTable(plan.dataset.classes) if plan.dataset else build_classes(catalog, used)
+def map_classes(
+    catalog: Catalog,
+    used: Collection[Use],
+    stored: Sequence[ClassInfo] | None,
+    path: str | None,
+    model: RunModel | None,
+) -> ClassMapping:
+    """`stored` are the classes of the dataset, if there is one, and `path` is `--names`."""
+    table = build_classes(catalog, used) if stored is None else ClassTable(stored)
     real = sorted((item for item in table.classes if item.index is not None), key=lambda item: item.index or 0)
     names = [item.name for item in real]
     own = build_classes(catalog, ()) if catalog.categories else table
@@ -76,7 +85,8 @@ def map_classes(plan: EvaluationPlan, catalog: Catalog, used: Collection[Use]) -
     category_ids = [own.label_of(item.name, item.label) if item.name in own_names else item.label for item in real]
     of_label = {item.label: NO_CLASS for item in table.classes} | {item.label: at for at, item in enumerate(real)}
     left_out = frozenset(item.label for item in own.classes).difference(category_ids)
-    return ClassMapping(table, names, category_ids, of_label, *_channels(plan, names), left_out)
+    is_named = bool(path or (model and model.names))
+    return ClassMapping(table, names, category_ids, of_label, *_channels(names, path, model), is_named, left_out)
 
 
 def read_channel_names(path: str) -> list[str]:
@@ -87,14 +97,14 @@ def share_a_class(names: Iterable[str], class_names: Sequence[str]) -> bool:
     return any(index != NO_CLASS for index in _match(names, class_names))
 
 
-def _channels(plan: EvaluationPlan, class_names: list[str]) -> tuple[np.ndarray, list[str]]:
+def _channels(class_names: list[str], path: str | None, model: RunModel | None) -> tuple[np.ndarray, list[str]]:
     """The class of each channel, by the names of `--names` or of the model, and warnings."""
-    path, in_order = plan.settings.names, np.arange(len(class_names))
-    names = read_channel_names(path) if path else plan.model.names if plan.model else ()
+    in_order = np.arange(len(class_names))
+    names = read_channel_names(path) if path else model.names if model else ()
     if not (path or names):
         return in_order, []
     if not share_a_class(names, class_names):
-        unshared = f"{path or plan.outputs} names none of the truth's classes ({some_of(class_names)})"
+        unshared = f"{path or (model and model.name)} names none of the truth's classes ({some_of(class_names)})"
         if not path and len(names) == len(class_names):
             return in_order, [f"{unshared}, so they are taken to be in its order. Otherwise give --names."]
         raise InputError(f"{unshared}. Give --names one name a line, in the order of the model's channels.")

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 from transforms_lib.dataset.reader import Unreadable
+from transforms_lib.detection.detections import Detections
 from transforms_lib.detection.output_writer import OutputWriter
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
-from transforms_lib.evaluation.output_files import DecodedBatch
 from transforms_lib.images.geometry import Size
 from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
@@ -27,9 +27,9 @@ from transforms_lib.prediction.decoding import Decoder, choose_device, out_of_me
 from transforms_lib.prediction.images import FittedImage, Images
 from transforms_lib.prediction.models.base import Model, first_line
 from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.postprocess import DecodedBatch
 
 _PIXELS_A_CALL = 1 << 25  # 400 MB of floats
-_OF_ONE_TENSOR = ("yolox", "yolov8", "decoded", "end2end")  # an export may have others after it
 _COMPARED_ROWS, _TOLERANCE = 10, 1e-3  # a GPU's results depend a little on the batch
 
 
@@ -84,7 +84,7 @@ class Detector:
                     yield from self._decoder.batches((output, size) for output in self._infer(some, size))
 
     def _infer(self, images: list[FittedImage], size: Size) -> list[SavedImage]:
-        name, most = self._plan.name, 1 if self._plan.settings.head in _OF_ONE_TENSOR else None
+        name, most = self._plan.name, self._plan.settings.head_spec.tensors
         try:
             outputs = self._network([image.pixels for image in images])
         except torch.OutOfMemoryError:
@@ -116,18 +116,22 @@ class Detector:
             return False
         with self._comparing:
             if kept.writer not in self._is_same:
-                self._is_same[kept.writer] = self._gives_again(piece, max(kept.batches, key=lambda it: it.counts.max()))
+                self._is_same[kept.writer] = self._gives_again(piece, max(kept.batches, key=lambda it: len(it.found)))
             return self._is_same[kept.writer]
 
     def _gives_again(self, piece: Piece, kept: DecodedBatch) -> bool:
-        fullest = int(kept.counts.argmax())
-        expected = np.split(kept.rows, kept.counts.cumsum())[fullest][:_COMPARED_ROWS]
+        fullest = int(np.bincount(kept.found.images, minlength=1).argmax())
+        expected = _best_rows(kept.found[kept.found.images == fullest])
         for image in self._images.read(range(piece.start, piece.stop), piece.canvases):
             if isinstance(image, FittedImage) and image.id == kept.names[fullest]:
                 size = image.geometry.canvas
-                found = self._decoder.decode(self._infer([image], size), size).rows[:_COMPARED_ROWS]
+                found = _best_rows(self._decoder.decode(self._infer([image], size), size).found)
                 return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)
         return False
+
+
+def _best_rows(found: Detections) -> np.ndarray:
+    return np.column_stack([found.boxes, found.scores, found.classes])[:_COMPARED_ROWS]
 
 
 def _unreadable(read: Sequence[FittedImage | Unreadable]) -> list[Unreadable]:

@@ -13,8 +13,9 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.resizing import grey_level, resize
+from transforms_lib.prediction.protocols import fit_of
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.prediction import PredictionSettings
 
 
 class FittedImage(NamedTuple):
@@ -24,10 +25,10 @@ class FittedImage(NamedTuple):
 
 
 class Images:
-    def __init__(self, settings: EvaluationSettings) -> None:
+    def __init__(self, settings: PredictionSettings) -> None:
         self._dataset = open_dataset(str(settings.dataset), settings.split)
         self._fit, self._interpolation = (
-            settings.fit or Fit(crop=settings.crop),
+            fit_of(settings) or Fit(crop=settings.crop),
             settings.interpolation or Settings.interpolation,
         )
         self._fill = grey_level(Settings.fill if settings.fill is None else settings.fill)

@@ -1,14 +1,18 @@
 """What a setting is where no flag gives it: by a publisher's protocol, by a cfg, by the kind of head, or by default."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from transforms_lib.detection.cfg import Cfg
-from transforms_lib.images.geometry import Geometry
-from transforms_lib.settings.prediction import MOST_DETECTIONS, QUERY_HEADS, EvaluationSettings
+from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.prediction import MOST_DETECTIONS, PredictionSettings
+from transforms_lib.settings.registry import head_spec
 
+_S = TypeVar("_S", bound=PredictionSettings)
 _DETECTIONS_AN_OBJECT = 3  # since a box may come with several classes, and some are false
 LVIS_DETECTIONS = 300  # that count in an image
 
@@ -86,15 +90,14 @@ PROTOCOLS = {
     "rfdetr": Protocol("rtdetr", {"max_det": 300}, {"resize": "stretch", "normalize": "imagenet"}, room=0),
 }
 _USUAL_NMS = {"conf": 0.001, "iou": 0.6, "max_det": 100}
-_NO_NMS = {"conf": 0.0, "iou": 1.0, "max_det": 300}
-_OF_HEAD = {"detr": _NO_NMS | {"single_label": True}, "rtdetr": _NO_NMS, "end2end": _NO_NMS}
+_NO_NMS = {"conf": 0.0, "max_det": 300}
 
 
-def protocol_of(settings: EvaluationSettings) -> Protocol:
+def protocol_of(settings: PredictionSettings) -> Protocol:
     return PROTOCOLS.get(str(settings.protocol), Protocol())
 
 
-def with_nms_rules(settings: EvaluationSettings) -> tuple[EvaluationSettings, list[str]]:
+def with_nms_rules(settings: _S) -> tuple[_S, list[str]]:
     """With the head and all its rules settled, and a note where Darknet itself would suppress other boxes."""
     protocol, notes = protocol_of(settings), []
     if not settings.cfg:
@@ -107,12 +110,12 @@ def with_nms_rules(settings: EvaluationSettings) -> tuple[EvaluationSettings, li
             f"The cfg's nms_kind={cfg.nms_kind} was taken as plain greedy NMS. Darknet itself then measures overlap "
             f"by DIoU: give --diou {cfg.diou} or --protocol darknet for that, or --diou 0 to keep to IoU."
         )
-    if without_nms := _OF_HEAD.get(str(settings.head)):
-        return settings.with_defaults(**without_nms | protocol.nms | {"iou": 1.0}), notes
+    if not (head := settings.head_spec).needs_nms:
+        return settings.with_defaults(**_NO_NMS | protocol.nms | {"iou": 1.0, "single_label": head.single_label}), notes
     return settings.with_defaults(**_USUAL_NMS | protocol.nms), notes
 
 
-def with_protocols_fit(settings: EvaluationSettings) -> EvaluationSettings:
+def with_protocols_fit(settings: _S) -> _S:
     if not settings.protocol:
         return settings
     protocol, cfg = protocol_of(settings), Cfg(settings.cfg) if settings.cfg else None
@@ -120,12 +123,21 @@ def with_protocols_fit(settings: EvaluationSettings) -> EvaluationSettings:
     fit = protocol.fit | ({"resize": "letterbox"} if cfg and cfg.letterboxes else {})
     if settings.mean or settings.std:
         fit.pop("normalize", None)
-    if (settings.head or protocol.head) in QUERY_HEADS:  # whose boxes need no size to be mapped back
+    if head_spec(settings.head or protocol.head).units == "fractions":  # whose boxes need no size to be mapped back
         fit["resize"] = "stretch" if settings.size else None
     return settings.with_defaults(**fit)
 
 
-def room_of(given: EvaluationSettings) -> int:
+def fit_of(settings: PredictionSettings) -> Fit | None:
+    Settings(resize=settings.resize, size=settings.size)  # these two go together, as in a conversion
+    stride, needs_stride = settings.stride, settings.stride_pad or settings.rect_batch
+    if (stride and settings.resize != "letterbox") or (needs_stride and not stride):
+        raise InputError("--stride-pad and --rect-batch need --stride, which needs --resize letterbox. Add them.")
+    given = {name: value for name in Fit._fields if (value := getattr(settings, name, None)) is not None}
+    return Fit(**given) if settings.resize else None
+
+
+def room_of(given: PredictionSettings) -> int:
     """`Protocol.room`, for settings that have no defaults yet."""
     return 0 if given.max_det else protocol_of(given).room
 

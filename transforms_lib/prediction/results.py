@@ -1,39 +1,33 @@
-"""The end of `predict`: its pieces are joined into detections.json, one at a time."""
+"""COCO's results format, and the end of `predict`, which joins its checkpoints into detections.json one at a time."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from transforms_lib.dataset.manifest import Manifest, load_manifest
+from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unreadable
-from transforms_lib.evaluation.output_files import DecodedBatch, table_of
-from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.results_file import as_json_ids, encode_results
-from transforms_lib.evaluation.tables import Detections
+from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.prediction.checkpoints import Piece, read_piece
-from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, share_a_class
-from transforms_lib.prediction.plan import PredictionPlan, box_classes
-from transforms_lib.prediction.postprocess import RawDetections, RunEvidence
+from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.plan import PredictionPlan
+from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.prediction.results_folder import DETECTIONS, NAMES
 
 
-def scoring_plan(plan: PredictionPlan) -> EvaluationPlan | None:
-    """That by which `evaluate` would read the detections. None for a dataset that has none of the model's classes."""
-    manifest = load_manifest(str(plan.settings.dataset))
-    classes, names = box_classes(manifest), plan.model.names
-    if not classes or (names and len(names) != len(classes) and not share_a_class(names, classes)):
-        return None
-    scoring = EvaluationPlan.of(plan.name, plan.settings, plan.model)
-    # The source is read only for its category ids, which the labels still are unless `--classes` chose others.
-    return scoring if manifest.made_with.classes else dataclasses.replace(scoring, source=None)
+class Result(msgspec.Struct, gc=False, omit_defaults=True):
+    image_id: int | str
+    category_id: int
+    score: float
+    bbox: tuple[float, float, float, float] | None = None
+    segmentation: Any = None
+    keypoints: Any = None
+    file_name: Any = None  # Ultralytics adds it
 
 
-def finish(
-    classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan, scoring: EvaluationPlan | None
-) -> dict[str, Any]:
+def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan) -> dict[str, Any]:
     """Write the files, and return what `shardwright predict --json` prints."""
     settings, pieces = plan.settings, sorted(pieces)
     dataset = open_dataset(str(settings.dataset), settings.split)
@@ -50,14 +44,14 @@ def finish(
     def results() -> Iterator[bytes]:
         yield b"["
         for batch in batches():
-            found, labels = _detections(batch, plan, evidence, scoring, classes)
+            found, labels = _detections(batch, plan, evidence, classes)
             devices.add(batch.device)
             if len(found):
                 yield b"," * bool(counts) + encode_results(found, [json_id[name] for name in batch.names], labels)[1:-1]
                 counts.append(len(found))
         yield b"]"
 
-    evidence = RunEvidence.of(batch.rows for batch in batches())
+    evidence = RunEvidence.of(batches())
     warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
     warnings += evidence.warnings(plan.model, settings)
     contents: dict[str, Iterable[bytes]] = {
@@ -65,7 +59,7 @@ def finish(
         DETECTIONS: results(),
     }
     plan.folder.replace({name: contents[name] for name in plan.files})
-    numbering = _numbering(scoring, dataset.manifest)
+    numbering = _numbering(plan, dataset.manifest)
     if numbering == "dataset":
         warnings.append(
             f"{settings.dataset} numbered its classes afresh, and its source is gone or no longer fits it, so the "
@@ -84,36 +78,42 @@ def finish(
     }
 
 
-def _numbering(scoring: EvaluationPlan | None, manifest: Manifest) -> str:
+def _numbering(plan: PredictionPlan, manifest: Manifest) -> str:
     """What the category ids are, as `--numbering` names it."""
     renumbered = manifest.made_with.classes or manifest.sources or manifest.made_with.rename
-    return "index" if not scoring else "dataset" if renumbered and not scoring.source else "source"
+    return "index" if not plan.classes else "dataset" if renumbered and not plan.source else "source"
 
 
 def _detections(
-    batch: DecodedBatch,
-    plan: PredictionPlan,
-    evidence: RunEvidence,
-    scoring: EvaluationPlan | None,
-    classes: ClassMapping | None,
+    batch: DecodedBatch, plan: PredictionPlan, evidence: RunEvidence, classes: ClassMapping | None
 ) -> tuple[Detections, Sequence[int]]:
     """In source pixels, and the category id of each class."""
-    images = range(len(batch.names))
-    of_channel = (
-        classes.of_channels(batch.channels, scoring, evidence.confident)
-        if classes and scoring
-        else np.arange(batch.channels)
-    )
+    settings, channels = plan.settings, range(batch.channels)
+    of_channel = classes.of_channels(batch.channels, settings, evidence.confident) if classes else np.array(channels)
     geometries = {image: geometry for image, geometry in enumerate(batch.geometries) if geometry}
-    found = RawDetections(
-        table_of([batch], images),
-        np.ones(len(images), bool),
-        of_channel,
-        geometries,
-        are_fractions=evidence.are_fractions(plan.settings),
-        protocol=protocol_of(plan.settings),
-    ).in_source_pixels()
-    found = dataclasses.replace(
-        found, classes=of_channel[found.classes], boxes=found.boxes.round(4), scores=found.scores.round(9)
+    postprocess = Postprocess(of_channel, geometries, evidence.are_fractions(settings), protocol_of(settings))
+    return postprocess(batch.found).rounded(), classes.category_ids if classes else channels
+
+
+def encode_results(detections: Detections, image_ids: Sequence[int | str], labels: Sequence[int]) -> bytes:
+    ids = np.array(image_ids, object)[detections.images].tolist()
+    categories = np.array(labels, object)[detections.classes].tolist()
+    # Tuples made from columns: half a million lists would keep the garbage collector busy for seconds.
+    boxes = zip(*as_xywh(detections.boxes).round(4).T.tolist(), strict=True)
+    masks = [None] * len(detections) if detections.masks is None else detections.masks
+    points = (
+        [None] * len(detections)
+        if detections.keypoints is None
+        else [row.ravel().tolist() for row in detections.keypoints]
     )
-    return found[found.classes != NO_CLASS], classes.category_ids if classes else range(batch.channels)
+    rows = ids, categories, detections.scores.tolist(), boxes, masks, points
+    return msgspec.json.encode(list(map(Result, *rows)))
+
+
+def as_json_ids(ids: Sequence[str], source_format: str | None) -> Sequence[int | str]:
+    """Numbers, as pycocotools wants, if all can be. VOC's are names."""
+    return list(map(int, ids)) if source_format != "voc" and all(map(_is_plain_number, ids)) else ids
+
+
+def _is_plain_number(image_id: str) -> bool:
+    return image_id.isascii() and image_id.isdigit() and len(image_id) < 19 and str(int(image_id)) == image_id

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import ClassInfo
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.images.resizing import VOID
 from transforms_lib.records import Sample
 from transforms_lib.selection.classes import ClassTable, Use, build_classes, loose_name, mask_meanings, uses_in
 from transforms_lib.selection.merge import source_of
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs, some_of
+from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs
 from transforms_lib.sources.parsers.class_names import VOC_NAMES
 from transforms_lib.sources.splits import meaning_of
 from transforms_lib.sources.survey import box_traits, refuse_normalised

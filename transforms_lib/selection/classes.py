@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import ClassInfo, find_manifest, read_manifest_file
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Sample
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.class_names import VOC_NAMES, read_class_names
 

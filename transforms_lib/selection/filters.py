@@ -10,12 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.images.decoding import read_sizes
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.options import flag
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.splits import standing_of
 
 Copy = tuple[str, str, str]  # as in `Sample.copy_of`

@@ -1,12 +1,25 @@
-"""The settings that say how detections are scored, and scores compared. This module imports nothing heavy."""
+"""The settings of `evaluate` and `compare`."""
 
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transforms_lib.errors import InputError, ScoreTooLowError
-from transforms_lib.settings.options import integer, number, one_of, option
+from transforms_lib.settings.options import (
+    integer,
+    number,
+    one_of,
+    option,
+    path,
+    switch,
+)
+from transforms_lib.settings.prediction import PredictionSettings, as_in_convert
+from transforms_lib.settings.registry import TASKS
+
+if TYPE_CHECKING:
+    pass
+
 
 _FIGURE = re.compile(r"mAP|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
 
@@ -40,7 +53,7 @@ class ScoringSettings:
     )
     iou_type: str = one_of(
         "bbox",
-        ("bbox", "segm", "keypoints"),
+        tuple(TASKS),
         "Whether to score the boxes, the masks or the keypoints of a COCO results file. Default: bbox.",
     )
     keypoint_sigmas: tuple[float, ...] | None = option(
@@ -51,11 +64,6 @@ class ScoringSettings:
         integer(1),
         "Score at most N detections for each image and class. Default: the metric's own, but all in dense scenes.",
         "N",
-    )
-    scorer: str = one_of(
-        "hotcoco",
-        ("hotcoco", "pycocotools"),
-        "The library that computes COCO's metrics. pycocotools is the slower reference. Default: hotcoco.",
     )
     at_precision: float | None = option(
         None, number(0, 1), "Also find the confidence threshold that reaches this precision.", "P"
@@ -69,8 +77,6 @@ class ScoringSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.iou_type != "bbox" and self.metric not in (None, "coco", "lvis" if self.iou_type == "segm" else None):
-            raise InputError(f"--metric {self.metric} has no --iou-type {self.iou_type}. Leave one of them out.")
         if self.keypoint_sigmas and self.iou_type != "keypoints":
             raise InputError("--keypoint-sigmas has no effect without --iou-type keypoints. Give both, or neither.")
         if self.at_precision is None and any(name.startswith("at_precision.") for name, _ in self.fail_under):
@@ -109,3 +115,37 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flattened(value, f"{prefix}{name}.")
         elif isinstance(value, float):
             yield prefix + name, value
+
+
+@dataclasses.dataclass(frozen=True)
+class _TruthSettings:
+    truth: str | None = option(
+        None, path, "The ground truth, in any format that convert reads. Default: the source of --dataset.", "SOURCE"
+    )
+    images: str | None = as_in_convert("images")
+    source_format: str | None = as_in_convert("source_format")
+    columns: tuple[tuple[str, str], ...] = as_in_convert("columns", ())
+    box_format: str | None = as_in_convert("box_format")
+    only: str | None = option(
+        None, path, "Score only the images that this file lists, with one id on each line.", "FILE"
+    )
+    subset: bool | None = option(
+        None, switch, "Score only the images that have outputs. --no-subset says that nothing was found in the others."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
+    boxes: str = one_of(
+        "source",
+        ("source", "resized", "fractions"),
+        "Whether a results file's boxes are in source pixels, resized pixels or fractions. Default: source.",
+    )
+
+    def __post_init__(self) -> None:
+        PredictionSettings.__post_init__(self)
+        if not (self.truth or self.dataset):
+            raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
+        if self.boxes != "source" and self.iou_type != "bbox":
+            raise InputError(f"--boxes {self.boxes} moves only boxes. Leave it out, or leave out --iou-type.")
+        ScoringSettings.__post_init__(self)

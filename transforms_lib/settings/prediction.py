@@ -1,12 +1,11 @@
-"""The settings of a prediction and of an evaluation. This module imports nothing heavy, so that `--help` is quick."""
+"""The settings of `predict`, which `evaluate` has too."""
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings.conversion import INTERPOLATIONS, RESIZES, Settings
-from transforms_lib.settings.evaluation import ScoringSettings
 from transforms_lib.settings.options import (
     MAX_SIDE,
     integer,
@@ -20,13 +19,8 @@ from transforms_lib.settings.options import (
     switch,
     text,
 )
+from transforms_lib.settings.registry import HEADS, HeadSpec, head_spec
 
-if TYPE_CHECKING:
-    from transforms_lib.images.geometry import Fit
-
-ANCHOR_HEADS = ("yolov3", "yolov5")
-QUERY_HEADS = ("detr", "rtdetr")  # whose boxes are fractions of the input
-HEADS = (*ANCHOR_HEADS, "yolox", "yolov8", "decoded", *QUERY_HEADS, "end2end")
 NUMBERINGS = {
     "source": "the source's category ids",
     "index": "positions from 0, in --names or among the truth's classes",
@@ -45,7 +39,7 @@ def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def _as_in_convert(name: str, default: Any = None) -> Any:
+def as_in_convert(name: str, default: Any = None) -> Any:
     declared = options_of(Settings)[name]
     return option(default, declared.parse, declared.help, declared.metavar)
 
@@ -88,7 +82,7 @@ class PredictionSettings:
     cfg: str | None = option(
         None, path, "The Darknet cfg of a YOLOv3 or YOLOv4 model, in place of --head and --anchors.", "FILE"
     )
-    head: str | None = one_of(None, HEADS, "The layout of the model's output tensors.")
+    head: str | None = one_of(None, tuple(HEADS), "The layout of the model's output tensors.")
     anchors: tuple[float, ...] | None = option(
         None, _anchors, "The anchors of a yolov3 or yolov5 head, in pixels of the model's input.", "W,H,W,H,..."
     )
@@ -110,7 +104,7 @@ class PredictionSettings:
     size: tuple[int, int] | None = option(
         None, size, "The model's input size, in pixels: one number, or width x height.", "N|WxH"
     )
-    align: str | None = _as_in_convert("align")
+    align: str | None = as_in_convert("align")
     round: str | None = one_of(
         None, ("floor", "nearest", "ceil"), "How a scaled side is rounded to whole pixels. Default: floor."
     )
@@ -124,8 +118,8 @@ class PredictionSettings:
         None, integer(1), "With --stride, pad N images of similar shape alike, as Ultralytics does. Default: 1.", "N"
     )
     crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
-    no_upscale: bool | None = _as_in_convert("no_upscale")
-    fill: float | None = _as_in_convert("fill")
+    no_upscale: bool | None = as_in_convert("no_upscale")
+    fill: float | None = as_in_convert("fill")
     interpolation: str | None = one_of(
         None,
         (*INTERPOLATIONS, "opencv-linear", "opencv-area", "align-corners"),
@@ -135,9 +129,9 @@ class PredictionSettings:
         None, number(1e-6), "The value of a white pixel in the model's input, such as 255. Default: 1.", "V"
     )
     normalize: str | None = one_of(None, ("imagenet", "vgg"), "The normalisation that the model expects of its input.")
-    mean: tuple[float, ...] | None = _as_in_convert("mean")
-    std: tuple[float, ...] | None = _as_in_convert("std")
-    bgr: bool | None = _as_in_convert("bgr")
+    mean: tuple[float, ...] | None = as_in_convert("mean")
+    std: tuple[float, ...] | None = as_in_convert("std")
+    bgr: bool | None = as_in_convert("bgr")
     conf: float | None = option(None, number(0, 1), "Keep detections that score this or more. Default: 0.001.", "P")
     iou: float | None = option(
         None, number(0, 1), "NMS removes a box whose IoU with a better one is above this. Default: 0.6.", "P"
@@ -157,7 +151,7 @@ class PredictionSettings:
         "BETA",
     )
     raw: bool = option(False, switch, "Also save the model's output tensors, in raw/.")
-    max_dropped: str | None = _as_in_convert("max_dropped")
+    max_dropped: str | None = as_in_convert("max_dropped")
     device: str | None = option(
         None,
         text,
@@ -191,7 +185,7 @@ class PredictionSettings:
             raise InputError(f"--device can't be {self.device!r}: expected cpu, cuda or cuda:N.")
         if self.cfg and (self.anchors or self.anchor_masks or self.head not in (None, "yolov3")):
             raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
-        if not self.cfg and (self.head in ANCHOR_HEADS) != bool(self.anchors):
+        if not self.cfg and bool(self.head and self.head_spec.has_anchors) != bool(self.anchors):
             raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
 
     def with_defaults(self, **values: Any) -> Self:
@@ -199,17 +193,17 @@ class PredictionSettings:
         return dataclasses.replace(self, **{name: item for name, item in values.items() if getattr(self, name) is None})
 
     @property
-    def fit(self) -> "Fit | None":
-        from transforms_lib.images.geometry import Fit  # here, since numpy would slow `--help`
+    def head_spec(self) -> HeadSpec:
+        return head_spec(self.head)
 
-        Settings(resize=self.resize, size=self.size)  # these two go together, as in a conversion
-        if (self.stride and self.resize != "letterbox") or ((self.stride_pad or self.rect_batch) and not self.stride):
-            raise InputError("--stride-pad and --rect-batch need --stride, which needs --resize letterbox. Add them.")
-        return Fit(**self._set(Fit._fields)) if self.resize else None
+    @property
+    def has_fractions(self) -> bool:
+        """Whether the head's boxes are always fractions of the input."""
+        return self.head_spec.units == "fractions"
 
     @property
     def processes(self) -> int:
-        from loky import cpu_count
+        from transforms_lib.parallel.workers import cpu_count
 
         return self.workers or min(cpu_count(), _MOST_PROCESSES)
 
@@ -222,41 +216,4 @@ class PredictionSettings:
 
     @property
     def nms_rules(self) -> dict[str, Any]:
-        return self._set(NMS_RULES)
-
-    def _set(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
-
-
-@dataclasses.dataclass(frozen=True)
-class _TruthSettings:
-    truth: str | None = option(
-        None, path, "The ground truth, in any format that convert reads. Default: the source of --dataset.", "SOURCE"
-    )
-    images: str | None = _as_in_convert("images")
-    source_format: str | None = _as_in_convert("source_format")
-    columns: tuple[tuple[str, str], ...] = _as_in_convert("columns", ())
-    box_format: str | None = _as_in_convert("box_format")
-    only: str | None = option(
-        None, path, "Score only the images that this file lists, with one id on each line.", "FILE"
-    )
-    subset: bool | None = option(
-        None, switch, "Score only the images that have outputs. --no-subset says that nothing was found in the others."
-    )
-
-
-@dataclasses.dataclass(frozen=True)
-class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
-    boxes: str = one_of(
-        "source",
-        ("source", "resized", "fractions"),
-        "Whether a results file's boxes are in source pixels, resized pixels or fractions. Default: source.",
-    )
-
-    def __post_init__(self) -> None:
-        PredictionSettings.__post_init__(self)
-        if not (self.truth or self.dataset):
-            raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
-        if self.boxes != "source" and self.iou_type != "bbox":
-            raise InputError(f"--boxes {self.boxes} moves only boxes. Leave it out, or leave out --iou-type.")
-        ScoringSettings.__post_init__(self)
+        return {name: value for name in NMS_RULES if (value := getattr(self, name)) is not None}

@@ -1,8 +1,8 @@
-"""The table of sources. It holds names and not classes, so that `--help` loads none of them."""
+"""The tables of sources, heads and tasks. They hold names and not classes, so that `--help` loads none of them."""
 
 import functools
 import pkgutil
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 ENTRY_POINTS = "shardwright.sources"  # the group through which other packages add to the table
 
@@ -45,3 +45,41 @@ def source_name(value: Any) -> str:
     if value not in SOURCES and value not in sources():
         raise ValueError(f"expected one of {', '.join(sources())}")
     return value
+
+
+class HeadSpec(NamedTuple):
+    """What must be known of a kind of head before torch is loaded."""
+
+    model: str  # its module in `detection.heads`, and its class
+    units: Literal["pixels", "fractions", "either"] = "pixels"  # of its boxes, where the run's boxes decide `either`
+    has_anchors: bool = False
+    needs_nms: bool = True
+    single_label: bool | None = None
+    tensors: int | None = None  # that it reads, where an export may have others after them
+    axis_of_rows: int | None = None  # where their number tells the input's size, which decoding takes no heed of
+
+
+# Where the shapes of a model's outputs fit several, the first is taken.
+HEADS = {
+    "yolov3": HeadSpec("anchors:AnchorModel", has_anchors=True),
+    "yolov5": HeadSpec("anchors:AnchorModel", has_anchors=True),
+    "yolox": HeadSpec("yolox:YoloxModel", tensors=1),
+    "yolov8": HeadSpec("yolov8:Yolov8Model", "either", tensors=1, axis_of_rows=2),
+    "decoded": HeadSpec("decoded:DecodedModel", "either", tensors=1, axis_of_rows=1),
+    "detr": HeadSpec("detr:DetrModel", "fractions", needs_nms=False, single_label=True),
+    "rtdetr": HeadSpec("rtdetr:RtDetrModel", "fractions", needs_nms=False),
+    "end2end": HeadSpec("end2end:EndToEndModel", "either", needs_nms=False, tensors=1),
+}
+
+
+def head_spec(name: str | None) -> HeadSpec:
+    """With no name it is that of a Darknet cfg."""
+    return HEADS[name or "yolov3"]
+
+
+def head_class(name: str | None) -> Any:
+    return pkgutil.resolve_name(f"transforms_lib.detection.heads.{head_spec(name).model}")
+
+
+# Each kind of score, by its `--iou-type`: its module in `evaluation.tasks`, and its class.
+TASKS = {"bbox": "boxes:Boxes", "segm": "masks:Masks", "keypoints": "keypoints:Keypoints"}

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from transforms_lib.dataset.manifest import Decisions
+from transforms_lib.errors import some_of
 from transforms_lib.sources.survey import Survey
 
 T = TypeVar("T")
@@ -33,8 +34,7 @@ class Examples(msgspec.Struct, frozen=True):
         return self.count > 0
 
     def shown(self, most: int = 3) -> str:
-        names = self.first[:most]
-        return ", ".join(names) + (f" and {self.count - len(names):,} more" if self.count > len(names) else "")
+        return some_of(self.first, most, self.count)
 
 
 class Category(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ class Catalog(msgspec.Struct):
     unread_columns: dict[str, bool] = {}  # with whether each looks like labels
     lost_records: dict[str, tuple[str, int | None]] = {}  # by shard that is cut: its split, and how many if known
     survey: Survey = msgspec.field(default_factory=Survey)  # until the decisions are made
-    kept_ids: dict[str, str] = {}  # as in `converting/kept_ids.py`
+    kept_ids: dict[str, str] = {}  # as in `conversion.reuse.kept_ids`
     decisions: dict[str, Decisions] = {}  # by source, as in the manifest
     notices: list[str] = []
     skipped: dict[str, Examples] = {}  # by what they are
@@ -111,9 +111,3 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
 
 def _by_name(parts: Iterable[dict[str, T]]) -> dict[str, T]:
     return dict(sorted((item for part in parts for item in part.items()), key=lambda item: item[0]))
-
-
-def some_of(names: Iterable[str], shown: int = 3) -> str:
-    """For a message: the first few, and how many more there are."""
-    listed = tuple(names)
-    return Examples(len(listed), listed).shown(shown)

@@ -6,11 +6,11 @@ import math
 from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Decisions
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Source
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.parsers.shapes import corners, drop_object, outlined, to_corners
 from transforms_lib.sources.splits import meaning_of
 from transforms_lib.sources.survey import LARGEST_FRACTION, UNSIZED, Counts, Survey, weigh_boxes

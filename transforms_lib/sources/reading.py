@@ -31,9 +31,9 @@ from transforms_lib.sources.detection import Detected
 from transforms_lib.sources.files.listing import Listings, Part, undecodable_name
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.parsers.shapes import drop_object
-from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import is_training, refuse_unknown_splits
 from transforms_lib.sources.survey import Survey
+from transforms_lib.sources.values import to_id
 from transforms_lib.storage.base import File
 
 FILES_A_SHARE = 8000

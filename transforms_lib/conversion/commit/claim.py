@@ -13,8 +13,7 @@ from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
 from transforms_lib.conversion.write.adoption import has_lost_alpha
 from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
-from transforms_lib.errors import InputError
-from transforms_lib.sources.catalog import some_of
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.files.archives import is_zip
 from transforms_lib.sources.files.listing import folder_of_images
 from transforms_lib.storage.folders import last_change

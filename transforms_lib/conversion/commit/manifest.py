@@ -11,7 +11,7 @@ from transforms_lib.conversion.commit import swap
 from transforms_lib.conversion.commit.claim import may_be_running
 from transforms_lib.conversion.commit.summary import Summary, summarise_dataset
 from transforms_lib.conversion.fields import FieldKinds
-from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.job import Job, unpacked_in
 from transforms_lib.conversion.plan.checks import Losses, why_unbelievable
 from transforms_lib.conversion.plan.plan import Plan, ShardKey
 from transforms_lib.conversion.reasons import merge_reasons
@@ -21,17 +21,12 @@ from transforms_lib.dataset.formats.base import Format
 from transforms_lib.dataset.manifest import KEPT_IDS, LEDGER, Contents, FileEntry, Manifest, ShardIds, SourceInfo, Split
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
+from transforms_lib.storage.output_folder import Claim, OutputFolder
 
 _RETYPES = 4  # at once
 _ATTEMPTS = 3
 
 Shards = dict[ShardKey, ShardDone]
-
-
-def unpacked_in(output: str) -> str:
-    """Where a run keeps the images that it unpacked from containers, until every shard is written."""
-    return storage.join(output, STATE, "unpacked")
 
 
 def commit(job: Job, plan: Plan, done: Iterable[ShardDone], repeated: int) -> Summary:

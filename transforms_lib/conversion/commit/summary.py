@@ -12,10 +12,9 @@ from transforms_lib.conversion.reasons import REMEDIES
 from transforms_lib.conversion.write.chunks import Encoder, render_chunk
 from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.manifest import Manifest, ReasonCount
-from transforms_lib.errors import StorageError
+from transforms_lib.errors import StorageError, some_of
 from transforms_lib.images.decoding import read_contents
 from transforms_lib.records import Sample
-from transforms_lib.sources.catalog import some_of
 
 _BYTES_A_DROP = 150  # in the ledger
 _BYTES_OF_METADATA = 8000  # for each format

@@ -9,10 +9,10 @@ from transforms_lib.conversion.plan.statistics import DatasetStatistics
 from transforms_lib.conversion.reasons import ASKED_FOR, REMEDIES
 from transforms_lib.conversion.reuse.receipts import Receipt
 from transforms_lib.dataset.manifest import Contents, Manifest
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.selection.filters import FILTERED
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 
 _UNWANTED = ("not_chosen", "excluded")  # which say nothing of whether an image was usable
 _FEW_BOXES = 4  # of which any share may cross an edge by chance

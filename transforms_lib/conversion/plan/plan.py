@@ -32,7 +32,7 @@ from transforms_lib.dataset.manifest import (
     ReasonCount,
     find_manifest,
 )
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.images.resizing import VOID
 from transforms_lib.parallel.parcels import SAMPLES, Parcel
 from transforms_lib.records import Sample
@@ -41,7 +41,7 @@ from transforms_lib.selection.classes import ClassTable, build_classes, mask_mea
 from transforms_lib.selection.holdout import splits_to_carve
 from transforms_lib.selection.merge import source_of
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.splits import safe_split
 from transforms_lib.sources.survey import refuse_normalised
 from transforms_lib.text.tokenizer import unspaced_warnings

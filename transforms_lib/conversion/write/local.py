@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 from transforms_lib import storage
-from transforms_lib.conversion.commit.manifest import unpacked_in
+from transforms_lib.conversion.job import unpacked_in
 from transforms_lib.conversion.plan.plan import PlannedShard
 from transforms_lib.conversion.reuse.receipts import ShardDone
 from transforms_lib.conversion.write.chunks import Chunk

@@ -9,15 +9,13 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.repairs import place_objects
 from transforms_lib.conversion.step import Step, pack_result, with_result
-from transforms_lib.conversion.write.chunks import Chunk, render_chunk
 from transforms_lib.dataset.manifest import Contents
-from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
 from transforms_lib.images.class_masks import ClassMask
-from transforms_lib.images.decoding import SourceImage, read_contents, refuse_if_larger
+from transforms_lib.images.decoding import SourceImage, refuse_if_larger
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.normalization import Normalization
@@ -163,28 +161,3 @@ class Renderer:
         if sample.mask_labels:
             mask = np.frombuffer(sample.mask_labels, np.uint8)[mask]
         return encode_png(map_mask(mask, geometry, VOID))
-
-
-@dataclasses.dataclass(frozen=True)
-class Trials:
-    job: Job
-
-    def is_usable(self, sample: Sample, earlier: bool | None) -> bool:
-        """For a sample whose image is known to open. `earlier` is what the earlier dataset found."""
-        job = self.job
-        if not (job.step or job.settings.drop_empty or sample.class_mask):
-            return True
-        if earlier is not None and job.earlier and job.earlier.step == (job.step.info if job.step else None):
-            return earlier
-        try:
-            return self._render(sample, job.step).counts.written > 0
-        except InputError:  # a step that needs the numbers of the plan, or one whose fault writing will report
-            return True
-
-    def digest_of(self, sample: Sample) -> str:
-        """Of its image as stored, or empty."""
-        return "".join(self._render(sample, None).ids.digest)
-
-    def _render(self, sample: Sample, step: Step | None) -> Chunk:
-        renderer = Renderer(self.job.settings, Contents(class_masks=True), step)
-        return render_chunk(renderer, None, [sample], read_contents([sample.image]))

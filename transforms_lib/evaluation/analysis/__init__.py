@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from transforms_lib.detection.detections import CONFIDENT, Detections
 from transforms_lib.evaluation.analysis import comparison, errors
 from transforms_lib.evaluation.analysis.errors import error_costs, find_suspects
 from transforms_lib.evaluation.analysis.matches import Matches, Rules, at_precision, best_f1
-from transforms_lib.evaluation.metrics.coco import SCORED_DET, counted_in_lvis, score_coco, score_lvis
-from transforms_lib.evaluation.metrics.matching import CONFIDENT, capped, groups, places
+from transforms_lib.evaluation.metrics.coco import counted_in_lvis, score_coco, score_lvis
+from transforms_lib.evaluation.metrics.matching import capped, groups, places
 from transforms_lib.evaluation.metrics.ranking import score_voc
-from transforms_lib.evaluation.tables import Detections, Scores, Truth
+from transforms_lib.evaluation.tables import Scores, Truth
+from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.prediction.protocols import LVIS_DETECTIONS
 from transforms_lib.settings.evaluation import ScoringSettings
 
@@ -88,13 +90,13 @@ def _score(
         most = settings.scored_det or LVIS_DETECTIONS
         counted = counted_in_lvis(truth, detections, most)
         return counted, score_lvis(truth, counted, most), []
-    most = settings.scored_det or SCORED_DET[detections.iou_type]
+    most = settings.scored_det or task_of(detections.iou_type).scored_det
     densest = np.unique(groups(truth, truth)[truth.counted], return_counts=True)[1].max(initial=0)
     if settings.scored_det or densest <= most:
         counted = capped(truth, detections, most)
-        return counted, score_coco(truth, counted, settings.scorer, scored_det=most), []
+        return counted, score_coco(truth, counted, scored_det=most), []
     every = max(len(detections), most + 1)
-    figures, per_class = score_coco(truth, detections, settings.scorer, scored_det=every)
+    figures, per_class = score_coco(truth, detections, scored_det=every)
     warning = (
         f"All detections count, since an image has {densest:,} objects of one class. "
         f"For the figures of pycocotools, which counts {most}, give --scored-det {most}."

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis.matches import Matches
 from transforms_lib.evaluation.metrics.coco import IOUS
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.settings.evaluation import ComparisonSettings
 from transforms_lib.settings.options import parse_values
-from transforms_lib.sources.catalog import some_of
 
 NAME = "outcomes.npz"
 _LISTED = 20

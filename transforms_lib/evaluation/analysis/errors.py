@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from transforms_lib.detection.detections import as_xywh
 from transforms_lib.evaluation.analysis.matches import BACKGROUND_IOU, Matches
 from transforms_lib.evaluation.metrics.matching import IGNORED
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
-from transforms_lib.evaluation.tables import Truth, as_xywh
+from transforms_lib.evaluation.tables import Truth
 
 MEANINGS = {
     "Cls": "wrong class",

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from transforms_lib.detection.detections import Detections
 from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excused, match_coco, match_voc, ranked
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
-from transforms_lib.evaluation.tables import Detections, Truth, rows_of_each
+from transforms_lib.evaluation.tables import Truth, rows_of_each
 
 BACKGROUND_IOU = 0.1  # TIDE's: a detection that overlaps nothing by more lies on the background
 

@@ -1,11 +1,10 @@
 """COCO's figures, and LVIS's, in which each image was checked for only some classes (Gupta et al., 2019)."""
 
-import contextlib
-import io
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.evaluation.metrics.matching import (
     IGNORED,
     NO_OBJECT,
@@ -19,25 +18,15 @@ from transforms_lib.evaluation.metrics.matching import (
 )
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import Ranking
-from transforms_lib.evaluation.tables import ClassScore, Detections, Scores, Truth, as_xywh
+from transforms_lib.evaluation.tables import ClassScore, Scores, Truth
+from transforms_lib.evaluation.tasks import task_of
+from transforms_lib.evaluation.tasks.boxes import Accumulated
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}
-FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
-SCORED_DET = {"bbox": 100, "segm": 100, "keypoints": 20}  # detections that count for an image and class
-_IOU_ROWS: dict[str, slice | int] = {"": slice(None), "50": 0, "75": 5}
-_SIZES = {"s": 1, "m": 2, "l": 3}  # places in `scorers.AREAS`
 # hotcoco's tables take this much for each class, and for each detection and object of one image and class.
 _CLASS_BYTES, _PAIR_BYTES = 400_000, 8
 _FREE_BYTES, _ROW_BYTES = 100_000_000, 800
-
-
-class Accumulated(NamedTuple):
-    """With -1 where a class has no object of a size."""
-
-    aps: np.ndarray  # area × IoU × class, at the highest cap
-    recalls: np.ndarray  # area × cap × IoU × class
-    curves: np.ndarray  # class × recall, for any area at IoU 0.5
 
 
 def by_hotcoco(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
@@ -55,24 +44,16 @@ def by_hotcoco(truth: Truth, detections: Detections, caps: list[int]) -> Accumul
     return _accumulate(hotcoco.COCOeval(known, found, detections.iou_type), truth, caps)
 
 
-def by_pycocotools(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
-    from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        known, found = COCO(), COCO()  # not `loadRes`, which fails on an empty list
-        known.dataset, found.dataset = _documents(truth, detections)
-        known.createIndex()
-        found.createIndex()
-        return _accumulate(COCOeval(known, found, detections.iou_type), truth, caps)
-
-
 def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
     """Slower than hotcoco on usual data, but it holds only the pairs that overlap, and little for each class."""
     detections = ranked(detections)
     overlaps = find_overlaps(truth, detections, IOUS[0])
     overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
-    areas, place, count = areas_of(detections), places(truth, detections), len(truth.class_names)
+    areas, place, count = (
+        task_of(detections.iou_type).areas(detections),
+        places(truth, detections),
+        len(truth.class_names),
+    )
     parts, never_false = [], excused(truth, detections)
     for low, high in AREAS.values():
         counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
@@ -113,17 +94,12 @@ def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
     labelled = {} if truth.keypoints is None else {"num_keypoints": (truth.keypoints[..., 2] > 0).sum(1)}
     known = _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int), **labelled)
     found = _entries(
-        detections, area=areas_of(detections), score=detections.scores, iscrowd=np.zeros(len(detections), int)
+        detections,
+        area=task_of(detections.iou_type).areas(detections),
+        score=detections.scores,
+        iscrowd=np.zeros(len(detections), int),
     )
     return [{"images": images, "categories": categories, "annotations": entries} for entries in (known, found)]
-
-
-def areas_of(detections: Detections) -> np.ndarray:
-    from pycocotools import mask
-
-    if detections.masks is None:
-        return as_xywh(detections.boxes)[:, 2:].prod(1)
-    return np.array([float(mask.area(rle)) for rle in detections.masks])
 
 
 def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, Any]]:
@@ -140,28 +116,17 @@ def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, A
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def score_coco(
-    truth: Truth, detections: Detections, scorer: str = "hotcoco", *, scored_det: int | None = None
-) -> Scores:
+def score_coco(truth: Truth, detections: Detections, *, scored_det: int | None = None) -> Scores:
     """Score boxes, or masks or keypoints where the detections have them. A figure with no object to go on is -1.
 
     The best `scored_det` detections of each image and class count: by default 100, or 20 for keypoints.
     """
-    is_pose, most = detections.iou_type == "keypoints", scored_det or SCORED_DET[detections.iou_type]
-    detections = capped(truth, detections, most)  # or hotcoco would first measure the overlaps of all
-    caps = [most] if is_pose else [*(cap for cap in (1, 10, 100) if cap < most), most]
-    run = {"hotcoco": by_hotcoco, "pycocotools": by_pycocotools}[scorer]
-    if truth.exhaustive is not None or (scorer == "hotcoco" and _would_outgrow_the_data(truth, detections)):
-        run = by_overlaps
-    aps, recalls, curves = run(truth, detections, caps)
-    sizes = {size: area for size, area in _SIZES.items() if not (is_pose and size == "s")}
-    cells = {f"AP{iou}": aps[0, rows] for iou, rows in _IOU_ROWS.items()}
-    cells |= {f"AP{size}": aps[area] for size, area in sizes.items()}
-    if is_pose:
-        cells |= {f"AR{iou}": recalls[0, -1, rows] for iou, rows in _IOU_ROWS.items()}
-    else:
-        cells |= {f"AR{cap}": recalls[0, place] for place, cap in enumerate(caps)}
-    cells |= {f"AR{size}": recalls[area, -1] for size, area in sizes.items()}
+    task = task_of(detections.iou_type)
+    caps = task.caps(scored_det or task.scored_det)
+    detections = capped(truth, detections, caps[-1])  # or hotcoco would first measure the overlaps of all
+    is_beyond_hotcoco = truth.exhaustive is not None or _would_outgrow_the_data(truth, detections)
+    table = (by_overlaps if is_beyond_hotcoco else by_hotcoco)(truth, detections, caps)
+    (aps, _, curves), cells = table, task.figures(table, caps)
     per_class = {
         index: ClassScore(float(aps[0, :, index].mean()), curves[index])
         for index in np.flatnonzero(aps[0, 0] >= 0).tolist()
@@ -184,7 +149,7 @@ def counted_in_lvis(truth: Truth, detections: Detections, most: int) -> Detectio
     """The best `most` of each image, less those that can be neither right nor wrong."""
     detections = best_of_each_image(detections, most)
     is_checked = ~excused(truth, detections) | np.isin(groups(truth, detections), groups(truth, truth))
-    return detections[is_checked & (areas_of(detections) > 0)]
+    return detections[is_checked & (task_of(detections.iou_type).areas(detections) > 0)]
 
 
 def score_lvis(truth: Truth, counted: Detections, most: int) -> Scores:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transforms_lib.detection.detections import CONFIDENT, Detections
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
-from transforms_lib.evaluation.tables import Detections, Truth
+from transforms_lib.evaluation.tables import Truth
 
 NO_OBJECT, IGNORED = -1, -2
-CONFIDENT = 0.25
 _NEARLY_ONE = 1 - 1e-10  # which rounding lets equal boxes reach
 
 

@@ -1,17 +1,18 @@
 """Which detections overlap which objects. Only the pairs that do are kept, so a dense scene stays small."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.tables import Detections, Truth, as_xywh, rows_of_each
+from transforms_lib.evaluation.tables import Truth, rows_of_each
+from transforms_lib.evaluation.tasks import task_of
+from transforms_lib.evaluation.tasks.boxes import box_overlaps
 
 FREE_PAIRS, PAIRS_A_BOX = 2_000_000, 10  # that may overlap in all, which keeps the work in step with the input
 _PAIRS_AT_ONCE = 50_000
-
-Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from rows of detections and of objects to their matrix
 
 
 class Overlaps(NamedTuple):
@@ -39,13 +40,13 @@ def find_overlaps(truth: Truth, detections: Detections, least: float, *, voc: bo
 
     It is COCO's overlap of boxes, masks or keypoints, or with `voc` the IoU of boxes whose widths are inclusive.
     """
-    iou_type = "bbox" if voc else detections.iou_type
-    measure = _measure(truth, detections, iou_type, voc)
+    task, no_crowds = task_of("bbox" if voc else detections.iou_type), np.zeros(len(truth.ignored), bool)
+    measure = box_overlaps(truth, detections, no_crowds, is_inclusive=True) if voc else task.measure(truth, detections)
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
     pairs, limit = 0, FREE_PAIRS + PAIRS_A_BOX * (len(detections) + len(truth.images))
     by_image = (rows_of_each(table.images, len(truth.image_ids)) for table in (detections, truth))
     for image_id, in_image, all_objects in zip(truth.image_ids, *by_image, strict=True):
-        for rows, objects in _blocks(truth, detections, in_image, all_objects, by_boxes=iou_type == "bbox"):
+        for rows, objects in _blocks(truth, detections, in_image, all_objects, task.overlaps_within_boxes):
             ious = measure(rows, objects)
             row, column = np.nonzero(ious >= least)
             found.append((rows[row], objects[column], ious[row, column]))
@@ -70,28 +71,3 @@ def _blocks(
             yield from _blocks(truth, detections, half, objects[near] if by_boxes else objects, by_boxes)
     elif len(rows) and len(objects):
         yield rows, objects
-
-
-def _measure(truth: Truth, detections: Detections, iou_type: str, voc: bool) -> Measure:
-    from hotcoco import mask
-
-    if iou_type == "keypoints":
-        return lambda rows, objects: _keypoint_similarity(truth.objects(objects), detections[rows])
-    crowds = np.zeros(len(truth.ignored), bool) if voc else truth.ignored.astype(bool)
-    if iou_type == "segm":
-        found, known = np.asarray(detections.masks), np.asarray(truth.masks)
-        return lambda rows, objects: mask.iou(found[rows].tolist(), known[objects].tolist(), crowds[objects])
-    found, known = (as_xywh(table.boxes) + np.array([0.0, 0.0, voc, voc]) for table in (detections, truth))
-    return lambda rows, objects: mask.bbox_iou(found[rows], known[objects], crowds[objects])
-
-
-def _keypoint_similarity(truth: Truth, detections: Detections) -> np.ndarray:
-    """COCO's OKS. An object with no labelled keypoint takes them all as lying in a box of three times its sides."""
-    known, found = np.asarray(truth.keypoints), np.asarray(detections.keypoints)[:, None, :, :2]
-    labelled, sides = known[..., 2] > 0, as_xywh(truth.boxes)[:, None, 2:]
-    blank = labelled.sum(1) == 0
-    low = np.where(blank[:, None, None], truth.boxes[:, None, :2] - sides, known[..., :2])
-    high = np.where(blank[:, None, None], truth.boxes[:, None, 2:] + sides, known[..., :2])
-    distances = np.square(found - found.clip(low, high)).sum(-1)
-    spreads = 2 * np.square(2 * np.array(truth.sigmas)) * (truth.areas[:, None] + np.spacing(1))
-    return np.exp(-distances / spreads).mean(-1, where=labelled | blank[:, None])

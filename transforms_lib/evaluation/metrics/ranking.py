@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transforms_lib.detection.detections import Detections
 from transforms_lib.evaluation.metrics.matching import IGNORED, match_voc, ranked
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
-from transforms_lib.evaluation.tables import RECALLS, ClassScore, Detections, Scores, Truth, stable_order
+from transforms_lib.evaluation.tables import RECALLS, ClassScore, Scores, Truth, stable_order
 
 TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
 RECALL_POINTS = {
@@ -85,15 +86,8 @@ def mean_ap(aps: np.ndarray, counts: np.ndarray) -> float:
     return float(aps[:, counts > 0].mean()) if counts.any() else 0.0
 
 
-def score_voc(
-    truth: Truth,
-    detections: Detections,
-    iou: float = 0.5,
-    *,
-    eleven_point: bool = False,
-    recall_points: np.ndarray = TENTHS,
-) -> Scores:
-    """`mAP` over the classes that have an object that counts: all-point, or at VOC2007's `recall_points`.
+def score_voc(truth: Truth, detections: Detections, iou: float = 0.5, *, eleven_point: bool = False) -> Scores:
+    """`mAP` over the classes that have an object that counts: all-point, or at VOC2007's eleven.
 
     Widths are inclusive (xmax - xmin + 1), and a match needs an IoU of `iou` or more.
     """
@@ -101,6 +95,6 @@ def score_voc(
     overlaps = find_overlaps(truth, detections, iou, voc=True)
     claimed = match_voc(truth, len(detections), overlaps.where(overlaps.of_same_class(truth, detections)), iou)
     ranking = Ranking(detections.classes, claimed)
-    aps, [curves] = ranking.aps(objects, recall_points if eleven_point else None), ranking.curves(objects)
+    aps, [curves] = ranking.aps(objects, TENTHS if eleven_point else None), ranking.curves(objects)
     per_class = {index: ClassScore(float(aps[0, index]), curves[index]) for index in np.flatnonzero(objects).tolist()}
     return Scores({"mAP": mean_ap(aps, objects)}, per_class)

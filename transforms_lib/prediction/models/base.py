@@ -1,61 +1,95 @@
-"""What all kinds of MODEL have in common before they are loaded. This module needs no torch."""
+"""What all kinds of MODEL have in common: a `Model` is light, and once loaded it is a `Network`."""
 
 import abc
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.images.geometry import Size
-from transforms_lib.settings.prediction import EvaluationSettings
-
-if TYPE_CHECKING:
-    import torch
-
-    from transforms_lib.prediction.models.network import Network
-
-Shape = tuple[int | None, ...]  # None for an axis of any length
-_TYPES = ("float32", "float16", "bfloat16", "float64", "uint8")
+from transforms_lib.images.normalization import Normalization
+from transforms_lib.prediction.models.description import Description, Input
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.prediction import PredictionSettings
 
 
-class Input(NamedTuple):
-    """The tensor of images that a model takes."""
+class Network(abc.ABC):
+    """A loaded model. Several threads call it, and it takes one call at a time unless it is `concurrent`."""
 
-    shape: Shape = (None, 3, None, None)
-    dtype: str = "float32"
+    concurrent = False
+    most: int | None = None  # images for one call
 
-    @classmethod
-    def checked(cls, shape: Shape, dtype: str, model: str) -> "Input":
-        if len(shape) != 4 or not {3, None} & {shape[1], shape[3]}:
-            raise InputError(f"{model} takes {show(shape)}, and not N × 3 × H × W images. Call it from a function.")
-        if dtype not in _TYPES:
-            raise InputError(f"{model} takes {dtype}, and not floats or bytes. Call it from a function.")
-        return cls(shape, dtype)
+    def __init__(self, settings: PredictionSettings, device: torch.device, input: Input) -> None:
+        self.device, self._input = device, input
+        self._settings, self._normalization = settings, _normalization(settings)
+        self._lock = threading.Lock()
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[list[Tensor]]:
+        """From RGB images of one size to the output tensors of each."""
+        fixed, outputs = self._input.shape[0], []
+        step = fixed or self.most or len(images)
+        for start in range(0, len(images), step):
+            some = images[start : start + step]
+            batch = self.prepare([*some, *[some[-1]] * (step - len(some))] if fixed else some)
+            with contextlib.nullcontext() if self.concurrent else self._lock, torch.no_grad():
+                outputs += _for_each_image(self.run(batch), step if fixed else len(some))[: len(some)]
+        return outputs
+
+    def prepare(self, images: Sequence[np.ndarray]) -> Any:
+        pixels, wanted = torch.from_numpy(np.stack(images)).to(self.input_device), self._normalization
+        pixels = (pixels.flip(3) if wanted.bgr else pixels).permute(0, 3, 1, 2)
+        if self._input.dtype != "uint8":
+            pixels = pixels.contiguous().float().div_(wanted.divisor)
+            if (wanted.mean, wanted.std) != (Normalization().mean, Normalization().std):
+                mean, std = (pixels.new_tensor(values)[:, None, None] for values in (wanted.mean, wanted.std))
+                pixels.sub_(mean).div_(std)
+        pixels = pixels.permute(0, 2, 3, 1) if self._input.channels_last else pixels
+        return pixels.to(getattr(torch, self._input.dtype)).contiguous()
 
     @property
-    def channels_last(self) -> bool:
-        return self.shape[1] != 3 and self.shape[3] == 3
+    def input_device(self) -> torch.device:
+        return self.device
 
-    @property
-    def size(self) -> Size | None:
-        height, width = self.shape[1:3] if self.channels_last else self.shape[2:]
-        return (width, height) if width and height else None
+    @abc.abstractmethod
+    def run(self, batch: Any) -> Any: ...
 
 
-class Description(NamedTuple):
-    """What a model says of itself, before it runs."""
+def _normalization(settings: PredictionSettings) -> Normalization:
+    stated = Settings(normalize=settings.normalize, mean=settings.mean, std=settings.std, bgr=bool(settings.bgr))
+    wanted, scale = Normalization.of(stated), settings.input_scale or 1
+    return Normalization(tuple(value * scale for value in wanted.mean), wanted.std, wanted.bgr, wanted.divisor / scale)
 
-    input: Input = Input()
-    outputs: tuple[Shape, ...] = ()  # for one image
-    names: tuple[str, ...] = ()  # of its classes
-    head: str | None = None
-    size: Size | None = None  # that it was made for
-    stride: int | None = None
-    protocol: str | None = None  # of its publisher
-    settings: tuple[tuple[str, Any], ...] = ()  # any others that it states
-    has_threshold: bool = False  # on scores, built in
-    preprocesses: bool = False  # whether it takes images as they are
+
+def _for_each_image(outputs: Any, images: int) -> list[list[Tensor]]:
+    """From a tensor, or a sequence or mapping of them, or torchvision's list of boxes, scores and labels."""
+    if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], Mapping) and "boxes" in outputs[0]:
+        columns = ([_as_tensor(found[key]) for key in ("boxes", "scores", "labels")] for found in outputs)
+        each = [[torch.column_stack([boxes.reshape(-1, 4), *rest])] for boxes, *rest in columns]
+        lengths = [len(each)]
+    else:
+        if isinstance(outputs, Mapping):
+            named = {"logits", "pred_boxes"} <= outputs.keys()
+            outputs = [outputs["logits"], outputs["pred_boxes"]] if named else list(outputs.values())
+        items = outputs if isinstance(outputs, list | tuple) else [outputs]
+        tensors = [_as_tensor(item) for item in items if getattr(item, "ndim", 0) >= 2]
+        each, lengths = list(map(list, zip(*tensors, strict=False))), [len(tensor) for tensor in tensors]
+    if set(lengths) != {images}:
+        raise ValueError(f"expected tensors whose first axis is for the {images} images, but got {lengths or 'none'}")
+    return each
+
+
+def _as_tensor(values: Any) -> Tensor:
+    tensor = torch.as_tensor(values)
+    return tensor if tensor.is_floating_point() else tensor.float()
+
+
+def type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 class Model(abc.ABC):
@@ -70,7 +104,7 @@ class Model(abc.ABC):
     def describe(self) -> Description: ...
 
     @abc.abstractmethod
-    def load(self, settings: EvaluationSettings, device: "torch.device", threads: int) -> "Network":
+    def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         """`threads` is the number of cores that one call should use, where calls may run side by side."""
 
 
@@ -89,10 +123,6 @@ class FileModel(Model):
             raise
         except Exception as error:  # each library has errors of its own
             raise InputError(f"{self.name} can't be loaded as {kind} ({first_line(error)}). Export it again.") from None
-
-
-def show(shape: Shape) -> str:
-    return " × ".join(str(length or "any") for length in shape)
 
 
 def first_line(error: BaseException) -> str:

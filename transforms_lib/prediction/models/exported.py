@@ -10,9 +10,9 @@ from torch.export.passes import move_to_device_pass
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.prediction.models.base import Description, FileModel, Input, Shape
-from transforms_lib.prediction.models.network import Network, type_name
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.prediction.models.base import FileModel, Network, type_name
+from transforms_lib.prediction.models.description import Description, Input, Shape
+from transforms_lib.settings.prediction import PredictionSettings
 
 
 class ExportedModel(FileModel):
@@ -21,7 +21,7 @@ class ExportedModel(FileModel):
         outputs = _examples(program, program.graph_signature.user_outputs)
         return Description(self._input(program), tuple(_shape(output)[1:] for output in outputs))
 
-    def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
+    def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         program = self._program()
         return _Program(move_to_device_pass(program, device), settings, device, self._input(program))
 
@@ -39,7 +39,7 @@ class ExportedModel(FileModel):
 
 class _Program(Network):
     def __init__(
-        self, program: ExportedProgram, settings: EvaluationSettings, device: torch.device, input: Input
+        self, program: ExportedProgram, settings: PredictionSettings, device: torch.device, input: Input
     ) -> None:
         super().__init__(settings, device, input)
         self._module, self._keywords = program.module(), program.call_spec.in_spec.child(1).context

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from transforms_lib.errors import InputError
-from transforms_lib.prediction.models.base import Description, Input, Model, first_line
-from transforms_lib.prediction.models.network import Network, type_name
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.prediction.models.base import Model, Network, first_line, type_name
+from transforms_lib.prediction.models.description import Description, Input
+from transforms_lib.settings.prediction import PredictionSettings
 
 
 class FunctionModel(Model):
@@ -24,7 +24,7 @@ class FunctionModel(Model):
     def describe(self) -> Description:
         return Description()
 
-    def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
+    def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         function, input = self._import() if isinstance(self._given, str) else self._given, Input()
         if isinstance(function, torch.nn.Module):
             weights = next((item for item in function.parameters() if item.is_floating_point()), None)
@@ -50,7 +50,7 @@ class FunctionModel(Model):
 
 class _Function(Network):
     def __init__(
-        self, function: Callable[[Tensor], Any], settings: EvaluationSettings, device: torch.device, input: Input
+        self, function: Callable[[Tensor], Any], settings: PredictionSettings, device: torch.device, input: Input
     ) -> None:
         super().__init__(settings, device, input)
         self._function = function

@@ -11,9 +11,9 @@ import transformers
 
 from transforms_lib.errors import InputError
 from transforms_lib.prediction.classes import NO_NAME
-from transforms_lib.prediction.models.base import Description, Input, Model, first_line
-from transforms_lib.prediction.models.network import Network
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.prediction.models.base import Model, Network, first_line
+from transforms_lib.prediction.models.description import Description, Input
+from transforms_lib.settings.prediction import PredictionSettings
 
 _WITH_SOFTMAX = ("detr", "table-transformer", "yolos")  # all later detectors have a sigmoid for each class
 
@@ -34,7 +34,7 @@ class HuggingFaceModel(Model):
         head = "detr" if config.model_type in _WITH_SOFTMAX else "rtdetr"
         return Description(names=names, head=head, preprocesses=True)
 
-    def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
+    def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         with self._loading():
             processor = transformers.AutoImageProcessor.from_pretrained(self._source, trust_remote_code=False)
             model = transformers.AutoModelForObjectDetection.from_pretrained(self._source, trust_remote_code=False)
@@ -49,7 +49,7 @@ class HuggingFaceModel(Model):
 
 
 class _Detector(Network):
-    def __init__(self, processor: Any, model: Any, settings: EvaluationSettings, device: torch.device) -> None:
+    def __init__(self, processor: Any, model: Any, settings: PredictionSettings, device: torch.device) -> None:
         super().__init__(settings, device, Input())
         self._processor, self._model = processor, model
         if device.type == "cpu":  # where a batch takes more memory, and no less time

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.prediction.models.base import Description, FileModel, Input, Shape
-from transforms_lib.prediction.models.network import Network
+from transforms_lib.prediction.models.base import FileModel, Network
+from transforms_lib.prediction.models.description import Description, Input, Shape
 from transforms_lib.prediction.models.publishers import with_metadata
-from transforms_lib.settings.prediction import EvaluationSettings
+from transforms_lib.settings.prediction import PredictionSettings
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPES = {"float": "float32", "double": "float64"}
@@ -26,7 +26,7 @@ class OnnxModel(FileModel):
         session = self._session(options, [_CPU])
         return self._describe(session)
 
-    def load(self, settings: EvaluationSettings, device: torch.device, threads: int) -> Network:
+    def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         on_gpu = device.type == "cuda" and _CUDA in onnxruntime.get_available_providers()
@@ -66,7 +66,7 @@ class OnnxModel(FileModel):
 
 class _Session(Network):
     def __init__(
-        self, session: onnxruntime.InferenceSession, settings: EvaluationSettings, device: torch.device, input: Input
+        self, session: onnxruntime.InferenceSession, settings: PredictionSettings, device: torch.device, input: Input
     ) -> None:
         super().__init__(settings, device, input)
         self._session = session

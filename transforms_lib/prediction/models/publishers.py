@@ -9,7 +9,7 @@ import msgspec
 
 from transforms_lib.errors import InputError
 from transforms_lib.prediction.classes import NO_NAME
-from transforms_lib.prediction.models.base import Description
+from transforms_lib.prediction.models.description import Description
 from transforms_lib.settings.options import size
 
 

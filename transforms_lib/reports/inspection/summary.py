@@ -9,8 +9,8 @@ import numpy as np
 
 from transforms_lib.conversion.reasons import REMEDIES
 from transforms_lib.dataset.manifest import Counts, Manifest, Split
+from transforms_lib.errors import some_of
 from transforms_lib.reports.inspection.statistics import Inspection, SplitCounts
-from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.splits import is_training
 
 _MOST_NAMED = 12

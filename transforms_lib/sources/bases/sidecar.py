@@ -31,8 +31,8 @@ from transforms_lib.sources.files.listing import (
 )
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.pairing import Pairs, listed_stem, pair
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.survey import Survey
+from transforms_lib.sources.values import to_name
 from transforms_lib.storage.base import File
 from transforms_lib.storage.prefetch import map_ahead
 

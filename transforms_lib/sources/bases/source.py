@@ -30,9 +30,9 @@ from transforms_lib.sources.files.finding import (
 from transforms_lib.sources.files.folders import ImageFolders, id_of_path
 from transforms_lib.sources.files.listing import Listing, Listings, Origin, Part, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import are_apart, safe_split
 from transforms_lib.sources.survey import Survey
+from transforms_lib.sources.values import to_name
 from transforms_lib.storage.base import File
 
 

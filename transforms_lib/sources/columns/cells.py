@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from transforms_lib.sources.parsers.documents import as_list
-from transforms_lib.sources.parsers.values import to_name, to_number
+from transforms_lib.sources.values import to_name, to_number
 from transforms_lib.storage.base import File
 
 _DEEPEST = 32

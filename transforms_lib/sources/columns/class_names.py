@@ -13,7 +13,7 @@ from transforms_lib.sources.columns.cells import class_name
 from transforms_lib.sources.files.listing import Origin, Part
 from transforms_lib.sources.parsers.class_names import load_yaml, names_given, names_in_yaml, read_class_names
 from transforms_lib.sources.parsers.documents import as_dict, as_list
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.values import to_name
 
 Declared = Mapping[str, Mapping[int, str]]  # by the name of a value, such as `objects.label`, or ANY
 ANY = "*"

@@ -6,11 +6,11 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import bad_record
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns.cells import AmbiguousNumberError, as_field, is_binary
 from transforms_lib.sources.columns.class_names import ClassNames
 from transforms_lib.sources.columns.roles import ROLES, Columns, has_boxes
@@ -18,8 +18,8 @@ from transforms_lib.sources.columns.rows import RowReader, Values
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import looks_like_image
 from transforms_lib.sources.parsers.delimited import plain
-from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import meaning_of, safe_split
+from transforms_lib.sources.values import to_id
 from transforms_lib.storage.base import File
 
 Entry = dict[str, Any]  # a record's members, features or columns

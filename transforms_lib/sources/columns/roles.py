@@ -7,13 +7,12 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
-from transforms_lib.errors import InputError
-from transforms_lib.sources.catalog import some_of
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.columns.cells import unpacked
 from transforms_lib.sources.files.listing import is_image
 from transforms_lib.sources.parsers.delimited import plain
-from transforms_lib.sources.parsers.values import to_flag, to_id
 from transforms_lib.sources.splits import meaning_of, split_of, stated_split, words_in
+from transforms_lib.sources.values import to_flag, to_id
 
 CORNERS = "stated corners"  # for a box that its format defines as x1, y1, x2, y2
 # The names of each role, as `plain` spells them, and the likeliest first.

@@ -19,8 +19,8 @@ from transforms_lib.sources.columns.roles import ROLES, Columns, Whole, is_split
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.parsers.shapes import UNNAMED, drop_object, name_region, to_corners
-from transforms_lib.sources.parsers.values import to_flag, to_number, to_side
 from transforms_lib.sources.survey import Survey
+from transforms_lib.sources.values import to_flag, to_number, to_side
 
 Values = Mapping[str, Any]
 _MOST_COLUMNS = 1000  # that are named as unread, or whose roles are remembered

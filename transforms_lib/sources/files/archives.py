@@ -3,8 +3,7 @@
 import re
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
-from transforms_lib.sources.catalog import some_of
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.files.listing import (
     Listing,
     Origin,

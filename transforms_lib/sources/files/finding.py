@@ -12,12 +12,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from transforms_lib.errors import some_of
 from transforms_lib.records import Note, Sample
-from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.files.folders import is_general, is_named_for_images
 from transforms_lib.sources.files.listing import extension, is_image, stem_of
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import split_named_in, stated_split, words_in
+from transforms_lib.sources.values import to_name
 from transforms_lib.storage.base import File
 
 _URL = re.compile(r"https?://", re.IGNORECASE)

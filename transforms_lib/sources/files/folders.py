@@ -6,8 +6,8 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split, meaning_of, split_named_in, split_of, words_in
+from transforms_lib.sources.values import to_name
 
 MASK_ENDING = re.compile(r"[_.-](?:mask|segmentation|seg|gt|label|labelids|L)$", re.IGNORECASE)  # of a stem
 IMAGE_ENDING = re.compile(r"[_.-](?:img|image|rgb|sat)$", re.IGNORECASE)  # where its mask has one of those

@@ -33,8 +33,8 @@ from transforms_lib.sources.parsers.shapes import (
     traced,
     turned,
 )
-from transforms_lib.sources.parsers.values import to_flag, to_name, to_side, to_value
 from transforms_lib.sources.splits import stated_split
+from transforms_lib.sources.values import to_flag, to_name, to_side, to_value
 
 _SHAPES = frozenset(("box", "polygon", "polyline", "points", "ellipse", "mask", "skeleton"))
 _LARGEST_FILE = 1 << 30  # its tree takes ten times as much memory

@@ -7,12 +7,12 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.dataset.snapshot import BLOCK, SUM_BYTES, block_sums, find_sums
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
-from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.unpacking import Images, Stream

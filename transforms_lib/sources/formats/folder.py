@@ -12,8 +12,8 @@ from transforms_lib.sources.catalog import Catalog, Category, Examples
 from transforms_lib.sources.files.folders import ImageFolders, is_general
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Part, is_documentation, is_image
 from transforms_lib.sources.files.overview import Overview
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split, meaning_of, split_named_in, stated_split
+from transforms_lib.sources.values import to_name
 
 _NOT_CLASSES = frozenset(("images", "jpegimages", "imgs", "img", "annotations", "labels"))
 

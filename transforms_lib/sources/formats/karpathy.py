@@ -11,8 +11,8 @@ from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.documents import as_dict, as_list, load_json
 from transforms_lib.sources.parsers.shapes import drop_object
-from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import stated_split
+from transforms_lib.sources.values import to_id
 
 _SIGNS = tuple(map(re.compile, (rb"^\s*\{", rb'"sentences"\s*:\s*\[', rb'"file_?name"\s*:', rb'"images"\s*:\s*\[')))
 _READ = frozenset(("filename", "file_name", "filepath", "split", "sentences", "sentids"))

@@ -19,8 +19,8 @@ from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.parsers import shapes
 from transforms_lib.sources.parsers.class_names import read_class_names
 from transforms_lib.sources.parsers.shapes import Keypoint, flat_keypoints
-from transforms_lib.sources.parsers.values import to_name, to_side
 from transforms_lib.sources.survey import Survey
+from transforms_lib.sources.values import to_name, to_side
 from transforms_lib.storage.base import File
 
 _IGNORE = "__ignore__"

@@ -8,14 +8,14 @@ from typing import Any
 
 from transforms_lib.errors import InputError, TooLargeError
 from transforms_lib.records import Sample
-from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.columns.class_names import Declared
 from transforms_lib.sources.columns.records import Entry, Found
+from transforms_lib.sources.columns.shards import ColumnShards
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import Images, looks_like_image
 from transforms_lib.sources.parsers.parquet import ParquetRows
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.values import to_name
 
 _ROWS_AT_ONCE = 32
 _BUFFER = 4 << 20

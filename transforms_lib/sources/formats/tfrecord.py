@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 
 from transforms_lib import errors, storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
 from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.columns.roles import CORNERS
+from transforms_lib.sources.columns.shards import ColumnShards
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import Images, Stream, looks_like_image
-from transforms_lib.sources.parsers.values import to_side
+from transforms_lib.sources.values import to_side
 from transforms_lib.storage.base import File
 
 HEADER = 12

@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
-from transforms_lib.sources.catalog import Catalog, some_of
+from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json
 from transforms_lib.sources.parsers.shapes import Point, drop_object, ellipse, outlined, turned
-from transforms_lib.sources.parsers.values import to_flag, to_name, to_number
+from transforms_lib.sources.values import to_flag, to_name, to_number
 
 _SIGN = re.compile(rb'region[_ ]?shape[_ ]?attributes|"(?:(?:shape|file)_attributes|_via_\w+|vid_list)"\s*:', re.I)
 _UNDEFINED = re.compile(r'("(?:[^"\\]|\\.)*")|\bundefined\b')  # which VIA writes into the JSON of its CSV

@@ -6,7 +6,7 @@ from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.sources.files.listing import Part, extension
-from transforms_lib.sources.parsers.values import to_name
+from transforms_lib.sources.values import to_name
 
 VOC_NAMES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

@@ -12,7 +12,7 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.class_names import read_class_names
 from transforms_lib.sources.parsers.delimited import entries, find_header, lines_of, plain
-from transforms_lib.sources.parsers.values import to_name, to_number
+from transforms_lib.sources.values import to_name, to_number
 
 if TYPE_CHECKING:
     from transforms_lib.images.class_masks import ClassMask

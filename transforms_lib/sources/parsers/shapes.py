@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from transforms_lib.errors import some_of
 from transforms_lib.records import Note, Object, Sample
-from transforms_lib.sources.catalog import some_of
 
 Point = tuple[float, float]
 Polygon = Sequence[Point]

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
-from transforms_lib.sources.catalog import Catalog, Category, some_of
+from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.files.listing import PEEK_BYTES, Listing, Listings, Part, extension
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.formats.coco import large_files, panoptic, samples

@@ -11,8 +11,8 @@ import msgspec
 from transforms_lib.errors import InputError
 from transforms_lib.sources.files.listing import Part, folder_of
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json
-from transforms_lib.sources.parsers.values import to_flag, to_number
 from transforms_lib.sources.splits import safe_split, split_named_in, split_of
+from transforms_lib.sources.values import to_flag, to_number
 
 _OFFICIAL = re.compile(r"(?:instances|captions|person_keypoints)_(.+)\.json", re.IGNORECASE)
 _IMAGE_INFO = re.compile(r"image_info_(.+)\.json", re.IGNORECASE)

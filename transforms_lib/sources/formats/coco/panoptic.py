@@ -12,8 +12,8 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.files.finding import ImageFinder, base_name
 from transforms_lib.sources.files.listing import Part, stem_of
-from transforms_lib.sources.parsers.values import to_number
 from transforms_lib.sources.splits import split_named_in
+from transforms_lib.sources.values import to_number
 
 
 def is_named_so(name: str) -> bool:

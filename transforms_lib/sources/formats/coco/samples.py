@@ -24,7 +24,7 @@ from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.formats.coco.document import Annotation, Document, Image, adds_keypoints, segments_of
 from transforms_lib.sources.formats.coco.panoptic import SegmentMaps
 from transforms_lib.sources.parsers.shapes import rotate_box, to_corners
-from transforms_lib.sources.parsers.values import to_flag, to_id, to_name, to_number, to_side
+from transforms_lib.sources.values import to_flag, to_id, to_name, to_number, to_side
 
 _NO_BOX = (math.nan,) * 4
 _UNDEFINED = Category("")

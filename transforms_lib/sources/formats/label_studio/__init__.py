@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
-from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.files.finding import FolderNames, ImageFinder, name_key
 from transforms_lib.sources.files.listing import Listings, Part, extension
 from transforms_lib.sources.formats.label_studio.tasks import Task, controls_of, read_tasks
 from transforms_lib.sources.parsers.shapes import drop_object
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_usual_split
+from transforms_lib.sources.values import to_name
 from transforms_lib.storage.base import File
 
 _FULL = re.compile(rb'"from_name"\s*:|"was_cancelled"\s*:|"total_annotations"\s*:')

@@ -24,7 +24,7 @@ from transforms_lib.sources.parsers.shapes import (
     rotate_box,
     turned,
 )
-from transforms_lib.sources.parsers.values import to_name, to_number, to_side
+from transforms_lib.sources.values import to_name, to_number, to_side
 
 
 def keypoint_names(tasks: list[Task]) -> tuple[str, ...]:

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from transforms_lib.errors import InputError
-from transforms_lib.sources.catalog import some_of
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json, load_json
-from transforms_lib.sources.parsers.values import to_flag, to_id
 from transforms_lib.sources.splits import words_in
+from transforms_lib.sources.values import to_flag, to_id
 
 _VIDEO = re.compile(r"\.(?:mp4|webm|avi|mov|mkv)(?:\?|$)", re.IGNORECASE)
 _BOOKKEEPING = frozenset(("id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"))

@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
 from transforms_lib.sources.bases.table import Table
-from transforms_lib.sources.catalog import Catalog, Examples, some_of
+from transforms_lib.sources.catalog import Catalog, Examples
 from transforms_lib.sources.columns.class_names import ClassNames, NameFiles, is_names_file
 from transforms_lib.sources.columns.roles import ROLES, Columns, is_named_for_splits
 from transforms_lib.sources.files.listing import Listings, Origin, Part, extension, is_image
@@ -18,8 +18,8 @@ from transforms_lib.sources.formats.table import evidence
 from transforms_lib.sources.formats.table.evidence import choose_tables
 from transforms_lib.sources.formats.table.files import entries_of, head_of
 from transforms_lib.sources.parsers import delimited
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_training, meaning_of, split_named_in
+from transforms_lib.sources.values import to_name
 
 _MACHINE_ID = re.compile(rb'^\W*/[mg]/\w+"?\s*[,;\t]', re.MULTILINE)
 _BARE_ID = re.compile(r"[\w/-]+")

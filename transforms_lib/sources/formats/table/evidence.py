@@ -6,10 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Strength
-from transforms_lib.sources.catalog import some_of
 from transforms_lib.sources.columns.cells import class_names_in
 from transforms_lib.sources.columns.class_names import NameFiles
 from transforms_lib.sources.columns.roles import Columns, names_images
@@ -21,8 +20,8 @@ from transforms_lib.sources.formats.label_studio import LabelStudio
 from transforms_lib.sources.formats.table.files import HEAD_BYTES, Head, head_of
 from transforms_lib.sources.formats.via import Via
 from transforms_lib.sources.parsers.delimited import plain
-from transforms_lib.sources.parsers.values import to_id
 from transforms_lib.sources.splits import is_training, split_named_in, split_of
+from transforms_lib.sources.values import to_id
 
 _NAMES_AN_IMAGE = re.compile("|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode(), re.IGNORECASE)
 _ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name

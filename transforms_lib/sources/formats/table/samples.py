@@ -19,7 +19,7 @@ from transforms_lib.sources.files.listing import Part, is_image
 from transforms_lib.sources.formats.table.files import Head
 from transforms_lib.sources.parsers.delimited import Entry, plain
 from transforms_lib.sources.parsers.shapes import drop_object
-from transforms_lib.sources.parsers.values import to_id, to_number, to_value
+from transforms_lib.sources.values import to_id, to_number, to_value
 
 _PLURALS = ("labels", "tags", "classes", "categories", "genres", "findinglabels", "attributeids")
 

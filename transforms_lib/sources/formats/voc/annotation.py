@@ -10,7 +10,7 @@ from transforms_lib.records import Object, Sample
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.documents import children_of, parse_xml, tag_of, text_of
 from transforms_lib.sources.parsers.shapes import rotate_box
-from transforms_lib.sources.parsers.values import to_flag, to_name, to_number, to_side, to_value
+from transforms_lib.sources.values import to_flag, to_name, to_number, to_side, to_value
 
 _IMAGE_TAGS = ("filename", "size", "object", "objects")
 _OBJECT_TAGS = ("name", "bndbox", "robndbox", "polygon", "difficult", "truncated", "pose", "part")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from transforms_lib.sources.files.finding import base_name, name_key
 from transforms_lib.sources.files.folders import id_of_path, is_general
 from transforms_lib.sources.files.listing import Part, extension, is_image, without_extension
-from transforms_lib.sources.parsers.values import to_name
 from transforms_lib.sources.splits import is_training, is_usual_split, meaning_of, safe_split, split_named_in
+from transforms_lib.sources.values import to_name
 
 OTHER_SPLITS = "ImageSets/splits.txt"  # where `export` names the lists of its splits that have no usual name
 _LIST = re.compile(r"ImageSets/(?:(Main/)|([^/]+/))?([^/]+)\.txt", re.IGNORECASE)

@@ -14,9 +14,9 @@ import msgspec
 
 from transforms_lib import errors, storage
 from transforms_lib.errors import InputError
-from transforms_lib.sources.bases.column_shards import ColumnShards
 from transforms_lib.sources.columns.cells import Unread
 from transforms_lib.sources.columns.records import Entry, Found
+from transforms_lib.sources.columns.shards import ColumnShards
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.formats.webdataset import tar

@@ -11,7 +11,6 @@ from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
 from transforms_lib.sources.columns.cells import Unread
 from transforms_lib.sources.files.listing import extension, is_documentation, is_image
 from transforms_lib.sources.files.unpacking import Images, Stream
-from transforms_lib.sources.formats.webdataset import tar
 from transforms_lib.storage.base import File
 
 BLOCK = 512
@@ -138,8 +137,8 @@ class Group:
 def groups(stream: Stream, images: Images) -> Iterator[Group]:
     """Raises ValueError where the rest is lost, with the record that was being read."""
     group, earlier, fault = None, dict[str, Content](), ""
-    for member in tar.members(stream):
-        if isinstance(member, tar.Gap):
+    for member in members(stream):
+        if isinstance(member, Gap):
             fault = f"a header at byte {member.start:,} is damaged"
             if group:  # the member that is lost is its own, the next one's, or a whole record
                 group.fault = fault
@@ -153,7 +152,7 @@ def groups(stream: Stream, images: Images) -> Iterator[Group]:
         if group is None or key != group.key or suffix in group.members:
             if group:
                 yield group
-            group = Group(key, stream.position - tar.BLOCK, fault=fault)
+            group = Group(key, stream.position - BLOCK, fault=fault)
         fault = ""
         if len(group.members) >= MAX_MEMBERS or member.size > MAX_RECORD_BYTES:
             group.fault = f"it is past the limit of {MAX_MEMBERS:,} members or {MAX_RECORD_BYTES >> 20} MB for one"
@@ -167,11 +166,11 @@ def groups(stream: Stream, images: Images) -> Iterator[Group]:
         yield group
 
 
-def _target(link: tar.Member, folder: str) -> str:
+def _target(link: Member, folder: str) -> str:
     return posixpath.normpath(posixpath.join(folder if link.is_relative else "", link.link or ""))
 
 
-def _content(member: tar.Member, stream: Stream, images: Images) -> Content:
+def _content(member: Member, stream: Stream, images: Images) -> Content:
     if not is_image(member.name):
         is_packed_text = member.name.lower().endswith(_PACKED_TEXT)
         is_text = (is_packed_text or extension(member.name) not in _NOT_TEXT) and member.size <= MAX_TEXT_BYTES

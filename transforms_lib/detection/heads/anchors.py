@@ -1,30 +1,44 @@
-"""What each family of YOLO models gives for a batch, checked and arranged as `Predictions`."""
+"""YOLOv3, v4 and v5, whose raw tensors are decoded with anchors."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from transforms_lib.detection.predictions import BoxCoding, Predictions, Size, grid_table, unchanged
+from transforms_lib.detection.darknet import read_darknet_cfg
+from transforms_lib.detection.heads import Head, grid_of, shapes_of
+from transforms_lib.detection.predictions import BoxCoding, Predictions
 from transforms_lib.detection.yolo_layer import YoloHead
-
-_YOLOX_STRIDES = (8, 16, 32)
-
-
-class Model(Protocol):
-    def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
-        """Raises ValueError, with the expected and the actual shape, for outputs that do not fit."""
+from transforms_lib.errors import InputError
+from transforms_lib.images.geometry import Size
+from transforms_lib.settings.prediction import PredictionSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class AnchorModel:
+class AnchorModel(Head):
     """YOLOv3, v4 and v5: one raw tensor for each head, in any order."""
 
     heads: Sequence[YoloHead]
+
+    @property
+    def num_classes(self) -> int:  # type: ignore[override]
+        return self.heads[0].num_classes
+
+    @classmethod
+    def chooser(cls, settings: PredictionSettings, classes: int | None) -> Callable[[Sequence[Tensor]], Self]:
+        if not settings.cfg:
+            return lambda outputs: cls(_with_anchors(settings, classes, outputs[0]))
+        of_cfg = cls(read_darknet_cfg(settings.cfg).heads)
+        if classes not in (None, of_cfg.num_classes):
+            raise InputError(
+                f"{settings.cfg} has {of_cfg.num_classes} classes, but {settings.names or 'the truth'} has "
+                f"{classes}. List the model's classes in channel order with --names."
+            )
+        return lambda _: of_cfg
 
     def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
         if len(outputs) != len(self.heads):
@@ -38,51 +52,17 @@ class AnchorModel:
         return Predictions(values, coding, logits=True, column_of_row=column_of_row)
 
 
-@dataclasses.dataclass(frozen=True)
-class YoloxModel:
-    """N × M × (5+C): raw boxes for strides 8, 16 and 32, then probabilities."""
-
-    num_classes: int
-
-    def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
-        values = _only_output(outputs, axis=2, leading=5, num_classes=self.num_classes).transpose(1, 2)
-        return Predictions(values, _yolox_coding(values.shape[2], input_size, values.device))
-
-
-@dataclasses.dataclass(frozen=True)
-class Yolov8Model:
-    """N × (4+C) × M: centre and size in network pixels, then probabilities."""
-
-    num_classes: int
-
-    def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
-        values = _only_output(outputs, axis=1, leading=4, num_classes=self.num_classes)
-        return Predictions(values, has_objectness=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class DecodedModel:
-    """N × M × (5+C): centre and size in network pixels, then probabilities."""
-
-    num_classes: int
-
-    def predictions(self, outputs: Sequence[Tensor], input_size: Size) -> Predictions:
-        return Predictions(_only_output(outputs, axis=2, leading=5, num_classes=self.num_classes).transpose(1, 2))
-
-
-def shapes_of(outputs: Sequence[Tensor]) -> str:
-    return ", ".join(" × ".join(map(str, output.shape[1:])) for output in outputs) or "none"
-
-
-def _only_output(outputs: Sequence[Tensor], axis: int, leading: int, num_classes: int) -> Tensor:
-    fields = leading + num_classes
-    if len(outputs) != 1 or outputs[0].ndim != 3 or outputs[0].shape[axis] != fields:
-        expected = f"M × {fields}" if axis == 2 else f"{fields} × M"
-        raise ValueError(
-            f"expected one tensor of {expected} for an image ({leading} + {num_classes} classes), "
-            f"but got {shapes_of(outputs)}"
-        )
-    return outputs[0]
+def _with_anchors(settings: PredictionSettings, classes: int | None, output: Tensor) -> list[YoloHead]:
+    anchors = settings.anchors or ()
+    count = len(anchors) // 2
+    masks = settings.anchor_masks or [range(count)[start : start + 3] for start in range(0, count, 3)]
+    fields = output.shape[4] if output.ndim == 5 else output.shape[1] // len(masks[0])
+    classes = classes or max(1, fields - 5)
+    scale_x_y, new_coords = (2, True) if settings.head == "yolov5" else (1, False)
+    try:
+        return [YoloHead(anchors, mask, classes, scale_x_y=scale_x_y, new_coords=new_coords) for mask in masks]
+    except ValueError as error:
+        raise InputError(f"--anchor-masks does not fit --anchors: {error}. Correct one of them.") from None
 
 
 def _coarseness(head: YoloHead) -> float:
@@ -128,25 +108,10 @@ def _strides(heads: Sequence[YoloHead], grids: Sequence[Size], input_size: Size)
     ]
     for grid, stride in zip(grids, strides, strict=True):
         # An input may have been padded, right and below, to a multiple of the coarsest stride.
-        allowed = [_grid(input_size, stride, multiple) for multiple in (stride, max(strides))]
+        allowed = [grid_of(input_size, stride, multiple) for multiple in (stride, max(strides))]
         if grid not in allowed:
             raise ValueError(
                 f"expected a grid {allowed[0][0]} wide and {allowed[0][1]} high at stride {stride} for an input "
                 f"of {input_size[0]}x{input_size[1]}, but got one {grid[0]} wide and {grid[1]} high"
             )
     return strides
-
-
-def _grid(input_size: Size, stride: int, multiple: int) -> Size:
-    width, height = (math.ceil(side / multiple) * multiple // stride for side in input_size)
-    return width, height
-
-
-@functools.lru_cache(maxsize=64)
-def _yolox_coding(boxes: int, input_size: Size, device: torch.device) -> BoxCoding:
-    grids = {stride: _grid(input_size, stride, max(_YOLOX_STRIDES)) for stride in _YOLOX_STRIDES}
-    expected = sum(map(math.prod, grids.values()))
-    if boxes != expected:
-        raise ValueError(f"expected {expected} boxes for an input of {input_size[0]}x{input_size[1]}, but got {boxes}")
-    tables = [grid_table(grid, (stride, stride), torch.full((1, 2), float(stride))) for stride, grid in grids.items()]
-    return BoxCoding(torch.cat(tables).to(device), unchanged, torch.exp)

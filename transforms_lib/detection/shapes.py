@@ -1,8 +1,10 @@
-"""A dense head has a row for each cell of its grids, so the number of its rows tells the size of its input."""
+"""What the shapes of a model's outputs tell. A dense head has a row for each cell of its grids, and so of its input."""
 
 import functools
 import itertools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from transforms_lib.images.geometry import Size
 
@@ -11,6 +13,21 @@ _ANCHORS = (1, 3)
 _SQUARES = range(96, 2049, 32)
 _ROWS_A_COARSE_CELL = 21  # at strides 8, 16 and 32
 _FEWEST_COARSE_CELLS = 16
+
+
+class Shapes(NamedTuple):
+    """What is known of a model before it runs."""
+
+    tables: Sequence[tuple[int | None, ...]]  # its outputs that have two axes for an image
+    input_size: Size | None
+    classes: int | None  # that it is thought to have
+    is_named: bool  # whether its publisher's metadata names several classes
+
+    @property
+    def only(self) -> tuple[int, int]:
+        """The rows and columns of its only table, with 0 for what is not known."""
+        rows, columns = self.tables[0] if len(self.tables) == 1 else (0, 0)
+        return rows or 0, columns or 0
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,0 +1,13 @@
+"""COCO's 80 classes by category id, as many detectors number them whatever they are scored on."""
+
+_IN_ORDER = """
+    person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, , stop sign,
+    parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, , backpack, umbrella, , ,
+    handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard,
+    surfboard, tennis racket, bottle, , wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange,
+    broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, , dining table, , , toilet, , tv,
+    laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, , book, clock, vase,
+    scissors, teddy bear, hair drier, toothbrush
+"""
+COCO_NAMES = {number: name.strip() for number, name in enumerate(_IN_ORDER.split(","), 1) if name.strip()}
+COCO_IDS = max(COCO_NAMES) + 1  # the channels of a model that has one for each id, used or not
