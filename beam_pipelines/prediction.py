@@ -1,7 +1,7 @@
 """The prediction: a model over a dataset, and its detections into one file."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, PCollection
@@ -11,14 +11,16 @@ from beam_pipelines.stages.inference import RunModel
 from beam_pipelines.stages.reading import ReadBatches
 from transforms_lib.prediction.checkpoints import clear_pieces
 from transforms_lib.prediction.models import open_model
-from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.results import finish
 from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.sources.catalog import Catalog
 
+if TYPE_CHECKING:
+    from transforms_lib.prediction.models.base import Model
 
-def build(model: Model, plan: PredictionPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+
+def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
     if source := plan.source:
         _, catalog = pipeline | ReadBatches(source.path, source.settings, earlier=source.decisions, is_truth=True)
     else:

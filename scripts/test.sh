@@ -8,5 +8,6 @@ cd "$root"
 # The tests start hundreds of processes, and each would compile the source anew where Python may not write bytecode.
 "$venv/bin/python" -m compileall -q shardwright beam_pipelines transforms_lib
 # One process more than there are cores, since many tests wait for a server or a retry.
+# In their own order, the long tests of clusters start first.
 PATH=$venv/bin:$PATH exec python -m pytest --numprocesses $(($(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 \
-  --dist loadfile "$@"
+  --dist loadfile --no-loadscope-reorder "$@"

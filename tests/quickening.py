@@ -3,9 +3,13 @@
 import functools
 import gc
 import inspect
+import os
 import sys
 
 import pytest
+
+gc.set_threshold(200_000, 50, 100)  # as the command has it
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or torch's idle threads spin on the other tests' cores
 
 
 @pytest.fixture(scope="session", autouse=True)

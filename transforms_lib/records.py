@@ -170,7 +170,7 @@ class Stored(NamedTuple):
     """Declares a stored field. Every format, and what its stock readers are told, follows from the two tables below."""
 
     type: ArrowType | None  # None where it depends on the dataset
-    key: str = ""  # in a TFRecord; none for a field that `shards/features.py` spreads over several
+    key: str = ""  # in a TFRecord; none for a field that `dataset.formats.features` spreads over several
     needs: str | None = None  # the field of Contents without which a dataset lacks it
     length: int | None = None  # of a list that always has the same
 

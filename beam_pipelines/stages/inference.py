@@ -13,11 +13,11 @@ from beam_pipelines.runtime.locality import ByReference
 from beam_pipelines.stages.base import ByRunner, Spread, Stage
 from transforms_lib.prediction.checkpoints import Piece, cut_pieces
 from transforms_lib.prediction.classes import ClassMapping
-from transforms_lib.prediction.models.base import Model
 from transforms_lib.prediction.plan import PredictionPlan
 
 if TYPE_CHECKING:
     from transforms_lib.prediction.detector import Detector
+    from transforms_lib.prediction.models.base import Model
 
 # The threads wait for one another at the end of a call. On a cluster, long calls would leave other workers idle.
 _PIECES_A_CALL, _PIECES_A_LOCAL_CALL = 32, 1024
@@ -27,7 +27,7 @@ _PIECES_A_CALL, _PIECES_A_LOCAL_CALL = 32, 1024
 class RunModel(Stage):
     """Once its input has its one element, gives each Piece of the dataset, whose detections are then in a file."""
 
-    model: Model
+    model: "Model"
     plan: PredictionPlan
 
     def expand(self, ready: PCollection[ClassMapping | None]) -> PCollection[Piece]:
@@ -43,7 +43,7 @@ def _pieces(_: ClassMapping | None, plan: PredictionPlan) -> Iterator[Piece]:
 
 
 class _Handler(ModelHandler[Piece, Piece, Any]):
-    def __init__(self, model: Model, plan: PredictionPlan, pieces: int) -> None:
+    def __init__(self, model: "Model", plan: PredictionPlan, pieces: int) -> None:
         super().__init__(min_batch_size=pieces, max_batch_size=pieces)
         self._model, self._plan = model, plan
 

@@ -137,7 +137,8 @@ def _overview(files: Parcel, listed: Listed) -> Overview:
     return listed.overview(files)
 
 
-def _merge_overviews(overviews: Iterable[Overview | None]) -> Overview | None:
+def _merge_overviews(overviews: Iterable[Any]) -> Any:
+    """Beam also merges none at all, and would then take None for a possible result."""
     present = list(filter(None, overviews))
     return Overview.merged(present) if present else None
 

@@ -125,7 +125,7 @@ def test_wheel_passes_the_wheel_tools_checksum_test(tmp_path):
 
     subprocess.run([sys.executable, "-m", "wheel", "unpack", "--dest", tmp_path / "out", wheel], check=True)
 
-    assert list(tmp_path.glob("out/*/transforms_lib/settings.py"))
+    assert list(tmp_path.glob("out/*/transforms_lib/records.py"))
     assert list(tmp_path.glob("out/*/shardwright/__main__.py"))
     assert not list(tmp_path.glob("out/**/*.pyc"))
 

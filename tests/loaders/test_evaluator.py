@@ -26,7 +26,7 @@ from shardwright import (
     detection_loader,
     evaluate,
 )
-from tests.detection.cases import FIGURES
+from tests.evaluation.cases import FIGURES
 from tests.loaders.guessing import guesses
 
 

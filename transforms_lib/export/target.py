@@ -125,7 +125,7 @@ class Entry:
 
 class Target(ABC):
     title: ClassVar[str]
-    holds: frozenset[str]  # kinds of label, as `losses.py` names them
+    holds: frozenset[str]  # kinds of label, as `MESSAGES` names them
     lists_classes: ClassVar[bool] = True
     numbers_images: ClassVar[bool] = False
     needs_jpeg: ClassVar[bool] = False

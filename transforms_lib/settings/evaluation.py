@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from transforms_lib.errors import InputError, ScoreTooLowError
 from transforms_lib.settings.options import (
@@ -16,10 +16,6 @@ from transforms_lib.settings.options import (
 )
 from transforms_lib.settings.prediction import PredictionSettings, as_in_convert
 from transforms_lib.settings.registry import TASKS
-
-if TYPE_CHECKING:
-    pass
-
 
 _FIGURE = re.compile(r"mAP|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
 

@@ -7,7 +7,7 @@
     find                 samples meet their images, and what no one claimed is counted
     decide               what the evidence of all the shares says, which the samples then follow
 
-The results are the same however the keys are shared out. `sharing.py` deals them out.
+The results are the same however the keys are shared out. `shares.py` deals them out.
 """
 
 import collections

@@ -1,13 +1,9 @@
 """What a model says of itself before it runs. This module needs no torch."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Size
-
-if TYPE_CHECKING:
-    pass
-
 
 Shape = tuple[int | None, ...]  # None for an axis of any length
 _TYPES = ("float32", "float16", "bfloat16", "float64", "uint8")

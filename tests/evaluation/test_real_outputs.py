@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from shardwright import InputError, OutputWriter, convert, evaluate
-from tests.detection.cases import FIGURES
+from tests.evaluation.cases import FIGURES
 
 FIT = {"resize": "letterbox", "size": 320, "round": "nearest"}
 ANCHORS = "12, 18,  37, 49,  52,132, 115, 73, 119,199, 242,238"

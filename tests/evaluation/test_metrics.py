@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from shardwright import Detections, InputError, Truth, score_coco, score_voc
-from tests.detection.cases import FIGURES, random_case, stock_pycocotools, tables
+from tests.evaluation.cases import FIGURES, random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.metrics import coco, overlaps, ranking
 from transforms_lib.evaluation.metrics.matching import outcomes

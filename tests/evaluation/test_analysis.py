@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright import InputError, ScoreTooLowError
-from tests.detection.cases import detr_tables, judged, random_case, stock_pycocotools, tables
+from tests.evaluation.cases import detr_tables, judged, random_case, stock_pycocotools, tables
 from transforms_lib.detection.detections import as_xywh
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.evaluation.analysis.errors import MEANINGS, error_types

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from shardwright import InputError, Object, TooManyDroppedError, convert, open_dataset
-from tests.converting.samples import ledger_of, sample_of, write
+from tests.conversion.samples import ledger_of, sample_of, write
 from tests.making import Result, checksums, encoded, numbered_coco, put
 from transforms_lib.conversion.code_digest import code_digest
 

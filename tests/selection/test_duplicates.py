@@ -159,7 +159,7 @@ def test_every_way_to_run_gives_the_same_bytes(tmp_path, sample, leaky, as_on_a_
     settings |= {"exclude": put(tmp_path / "ids.txt", "source/6"), "min_size": 50, "min_box": 9, "max_words": 9}
     alone, spread = (Result([sample, leaky], tmp_path / str(count), workers=count, **settings) for count in (1, 2))
     as_on_a_cluster()
-    monkeypatch.setattr("beam_pipelines.stages.duplicates.SHARES", 3)
+    monkeypatch.setattr("beam_pipelines.stages.base._SHARES", 3)
 
     shared = Result([sample, leaky], tmp_path / "cluster", **settings)
 

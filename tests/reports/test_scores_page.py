@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 from shardwright import evaluate
 from tests.browser import browser, browser_page  # noqa: F401
-from tests.detection.cases import judged, run_pycocotools
+from tests.evaluation.cases import judged, run_pycocotools
 from transforms_lib.reports import score_pictures
 
 NAMES = ["<script>alert(1)</script>", 'it\'s "x"', "../x", "[bold]", "</text><img src=x onerror=alert(1)>"]

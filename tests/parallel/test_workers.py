@@ -28,7 +28,7 @@ def test_a_bug_in_a_worker_keeps_its_traceback():
 
 BUSY_LAUNCHER = """
 import os
-from transforms_lib import processes, workers
+from transforms_lib.parallel import process as processes, workers
 
 def busy(_):
     print(os.getpid(), flush=True)

@@ -29,7 +29,7 @@ from shardwright import (
     evaluate,
     pipeline,
 )
-from tests.detection.cases import FIGURES
+from tests.evaluation.cases import FIGURES
 from tests.making import BOX, SIZE, annotation, coco, encoded, image_entry, picture, put, voc, voc_object, voc_xml
 from transforms_lib import storage
 from transforms_lib.records import Note

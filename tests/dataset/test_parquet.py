@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from shardwright import InputError, convert, inspect, open_dataset, verify
-from tests.converting.samples import sample_of, write
+from tests.conversion.samples import sample_of, write
 from tests.making import checksums, encoded, picture, put, shard_checksums
 from transforms_lib import storage
 from transforms_lib.dataset.formats import parquet

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardwright import Object, open_dataset
-from tests.converting.samples import ledger_of, sample_of, write
+from tests.conversion.samples import ledger_of, sample_of, write
 from tests.making import encoded, picture
 from transforms_lib.images.masks import encode_rle
 

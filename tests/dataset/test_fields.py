@@ -10,7 +10,7 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 
 from shardwright import InputError, Object, Sample, open_dataset
-from tests.converting.samples import ledger_of, sample_of, write
+from tests.conversion.samples import ledger_of, sample_of, write
 from tests.making import checksums
 from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.dataset.manifest import Contents

@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 from beam_pipelines import cli
 from shardwright import InputError, evaluate
-from tests.detection.cases import judged, run_pycocotools
+from tests.evaluation.cases import judged, run_pycocotools
 from tests.making import annotation, coco, put
 from transforms_lib import storage
 from transforms_lib.evaluation.metrics import coco as coco_metrics

@@ -10,9 +10,8 @@ import filelock
 import pytest
 
 from beam_pipelines.stages import writing
-from shardwright import ShardwrightError, convert, open_dataset, verify
+from shardwright import ShardwrightError, convert, open_dataset, storage, verify
 from tests.making import Result, checksums, coco, image_entry, numbered_coco, put
-from transforms_lib import storage
 from transforms_lib.conversion.commit import manifest, swap
 from transforms_lib.conversion.write import shard_writer
 from transforms_lib.storage.local import LocalStore
@@ -44,7 +43,7 @@ def before_each_change(monkeypatch):
             real = getattr(LocalStore, name)
             monkeypatch.setattr(LocalStore, name, lambda *given, real=real: (function(), real(*given))[1])
 
-    monkeypatch.setattr(swap, "_PARALLEL_REQUESTS", 1)
+    monkeypatch.setitem(storage.in_threads.__kwdefaults__, "threads", 1)
     return watch
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shardwright import InputError, compare, score_voc
-from tests.detection.cases import random_case, stock_pycocotools, tables
+from tests.evaluation.cases import random_case, stock_pycocotools, tables
 from transforms_lib.evaluation.analysis import analyse
 from transforms_lib.settings.evaluation import ScoringSettings
 
