@@ -1,97 +1,55 @@
 """The evaluation: ground truth, detections, scores. Scoring is a step of the job, so one left alone finishes."""
 
-import collections
 import dataclasses
 import functools
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import clusters, runners
-from beam_pipelines.stages.base import Stage
-from beam_pipelines.stages.coder import pack, unpack
-from beam_pipelines.stages.ground_truth import ReadGroundTruth, TruthParts
+from beam_pipelines.stages.ground_truth import ReadGroundTruth
 from beam_pipelines.stages.saved_outputs import DecodeOutputs
+from beam_pipelines.stages.scoring import FindMasks, Metrics, Score, ScoreMasks, held_in_piece
 from transforms_lib import storage
 from transforms_lib.errors import InputError
-from transforms_lib.evaluation.ground_truth import gather_ground_truth
-from transforms_lib.evaluation.model_outputs import gather_decoded
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.results_file import read_results
-from transforms_lib.evaluation.scores import score
 from transforms_lib.prediction.checkpoints import clear_pieces, decoded_in
 from transforms_lib.prediction.models import is_model, open_model
 from transforms_lib.prediction.plan import PredictionPlan
-from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.prediction.results_folder import SCORES
-from transforms_lib.records import Sample
-from transforms_lib.reports.scores import scores_folder, write_scores
+from transforms_lib.reports.scores import scores_folder
 from transforms_lib.settings.evaluation import EvaluationSettings
 
 if TYPE_CHECKING:
     from transforms_lib.prediction.models.base import Model
 
-Tagged = tuple[str, Any]  # an element, after the name of its collection
 
-
-@dataclasses.dataclass(eq=False)
-class Score(Stage):
-    """From DecodedBatches, of which a results file has none, to the metrics and the files of `--out`."""
-
-    plan: EvaluationPlan
-    truth: TruthParts
-
-    def expand(self, batches: PCollection[DecodedBatch]) -> PCollection[dict[str, Any]]:
-        inputs = self.truth._asdict() | {"samples": self.truth.samples | "Pack" >> beam.Map(_pack), "batches": batches}
-        tagged = [items | f"Tag {name}" >> beam.Map(_tag, name) for name, items in inputs.items()]
-        in_one_worker = tagged | "Join" >> beam.Flatten() | "Gather" >> beam.GroupByKey()
-        return in_one_worker | beam.Values() | "Score" >> beam.Map(_score, self.plan)
-
-
-def _pack(sample: Sample) -> bytes:
-    return pack(sample)
-
-
-def _tag(item: Any, name: str) -> tuple[int, Tagged]:
-    return 0, (name, item)
-
-
-def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> dict[str, Any]:
-    given: dict[str, list[Any]] = collections.defaultdict(list)
-    for name, item in everything:
-        given[name].append(unpack(item) if name == "samples" else item)
-    [classes], [catalog] = given["classes"], given["catalog"]
-    truth = gather_ground_truth(
-        plan, classes, catalog, given.pop("samples"), dict(given["geometries"]), given["annotations"]
-    )
-    detections = read_results(plan, truth) if plan.is_results_file else gather_decoded(plan, truth, given["batches"])
-    evaluation = score(plan, truth, detections)
-    write_scores(evaluation)
-    return evaluation.metrics()
-
-
-def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+def build(plan: EvaluationPlan, pipeline: beam.Pipeline) -> PCollection[Metrics]:
     truth = pipeline | ReadGroundTruth(plan)
+    if plan.settings.task == "semantic":
+        return pipeline | FindMasks(plan) | ScoreMasks(plan, truth)
     return pipeline | DecodeOutputs(plan, truth) | Score(plan, truth)
 
 
 def build_with_model(
     model: "Model", run: PredictionPlan, plan: EvaluationPlan, pipeline: beam.Pipeline
-) -> PCollection[dict[str, Any]]:
+) -> PCollection[Metrics]:
     from beam_pipelines.stages.inference import RunModel  # Beam's RunInference is slow to load
 
     truth = pipeline | ReadGroundTruth(plan)
     pieces = truth.classes | RunModel(model, run)  # so that a fault in the truth costs no inference
-    metrics = pieces | "ReadPieces" >> beam.FlatMap(decoded_in, run) | Score(plan, truth)
+    if plan.settings.task == "semantic":
+        metrics = pieces | "ReadPieces" >> beam.FlatMap(held_in_piece, run) | ScoreMasks(plan, truth)
+    else:
+        metrics = pieces | "ReadPieces" >> beam.FlatMap(decoded_in, run) | Score(plan, truth)
     return metrics | "Clear" >> beam.Map(clear_pieces, run)
 
 
 def evaluate(
     outputs: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
 ) -> dict[str, Any]:
-    """Score a model as `predict` takes it, its saved outputs or a COCO results file. Return what metrics.json holds.
+    """Score a model as `predict` takes it, its saved outputs or another tool's results. Return what metrics.json holds.
 
     `settings` are the command's flags by name, such as `truth="instances.json", head="yolov8", out="scores"`.
     Raises InputError or another ShardwrightError.

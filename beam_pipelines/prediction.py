@@ -33,7 +33,7 @@ def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCol
 def predict(
     model: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
 ) -> dict[str, Any]:
-    """Run a detector on a converted dataset, and return what `shardwright predict --json` prints.
+    """Run a model on a converted dataset, and return what `shardwright predict --json` prints.
 
     `model` is FILE.onnx, FILE.pt2, "hf:NAME", "module:name" or a callable, and is code that you trust.
     `settings` are the command's flags by name, such as `dataset="shards", split="val", out="found"`.
@@ -47,6 +47,8 @@ def predict(
     )
     if runners.is_local(options):  # a launcher need have no access to a cluster's store, and the job checks too
         plan.folder.refuse_unfit(plan.files)
+        if plan.settings.task == "semantic":
+            plan.folder.earlier_masks()
     with plan.folder.locked(wait):
         return runners.run(
             functools.partial(build, opened, plan),

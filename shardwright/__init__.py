@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from transforms_lib.loaders.pytorch import classification_loader as classification_loader
     from transforms_lib.loaders.pytorch import detection_loader as detection_loader
     from transforms_lib.loaders.pytorch import image_captions_loader as image_captions_loader
+    from transforms_lib.loaders.pytorch import segmentation_loader as segmentation_loader
     from transforms_lib.loaders.pytorch.loader import Loader as Loader
     from transforms_lib.loaders.pytorch.map_dataset import MapDataset as MapDataset
     from transforms_lib.records import Object as Object

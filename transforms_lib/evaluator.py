@@ -1,48 +1,70 @@
 """The figures of `shardwright evaluate`, inside a training loop."""
 
+import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+import heapq
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from transforms_lib import storage
 from transforms_lib.detection.detections import Detections
+from transforms_lib.detection.heads.classifier import ClassifierModel
+from transforms_lib.detection.heads.semantic import SemanticModel
 from transforms_lib.detection.output_writer import as_array, detection_rows, geometry_of
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.evaluation.class_masks import Counted, Prediction, TrueImage, TrueMasks, masks_of
 from transforms_lib.evaluation.ground_truth import (
     read_ground_truth,
 )
+from transforms_lib.evaluation.image_scores import ImageEvaluation, score_classes, score_pixels
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.scores import Evaluation, score
 from transforms_lib.evaluation.setup_check import Candidate, in_order
+from transforms_lib.evaluation.tasks import task_of
+from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.resizing import WIDE_VOID
+from transforms_lib.loaders.pytorch.examples import HandedOut, label_sums
 from transforms_lib.loaders.pytorch.frameworks import from_all_ranks, rank_and_world
 from transforms_lib.prediction.classes import NO_CLASS
-from transforms_lib.prediction.postprocess import Postprocess
+from transforms_lib.prediction.postprocess import Postprocess, as_probabilities
+from transforms_lib.reports.score_pictures import WORST_IMAGES
 from transforms_lib.reports.scores import scores_folder, write_scores
 from transforms_lib.settings.evaluation import EvaluationSettings, ScoringSettings
 from transforms_lib.settings.options import options_of
 
 _SETTINGS = {*options_of(ScoringSettings), "truth", "images", "source_format", "columns", "box_format"} - {"fail_under"}
+_HEADS = {"detection": None, "segmentation": "semantic", "classification": "classifier"}  # by the kind of loader
 _RESULTS = "predictions.json"  # they are scored as a results file would be
 
 
 class Evaluator:
-    """Scores a detector on the split of a `detection_loader`, in source pixels and against all of its objects.
+    """Scores a model on the split of a loader of detection, segmentation or classification, in source pixels.
 
     `settings` are those of `evaluate` that concern scoring, such as `iou_type="segm"`, `metric="voc"` or `truth=`.
     """
 
     def __init__(self, loader: Any, **settings: Any) -> None:
         examples = getattr(getattr(loader, "dataset", loader), "examples", None)
-        if examples is None or not examples.kind.has_target:
-            raise InputError(f"Evaluator can't tell the truth from a {type(loader).__name__}. Give a detection_loader.")
+        if examples is None or examples.kind.name not in _HEADS:
+            raise InputError(
+                f"Evaluator can't tell the truth from a {type(loader).__name__}. "
+                "Give a detection_loader, a segmentation_loader or a classification_loader."
+            )
         if unknown := sorted(settings.keys() - _SETTINGS):
             raise InputError(f"Evaluator has no setting {unknown[0]}=. Choose from: {', '.join(sorted(_SETTINGS))}.")
-        given = EvaluationSettings.of(dataset=examples.dataset.path, split=examples.dataset.split, out=".", **settings)
+        dataset, head = examples.dataset, _HEADS[examples.kind.name]
+        given = EvaluationSettings.of(dataset=dataset.path, split=dataset.split, out=".", head=head, **settings)
+        given = given if head else given.with_defaults(iou_type="bbox")
+        self._examples = examples
+        if head:
+            examples.handed_out = collections.deque()
         self._plan = EvaluationPlan.of(_RESULTS, given)
         self._truth = read_ground_truth(self._plan)
+        self._true_masks = TrueMasks(self._plan)
         self._positions = {image.id: position for position, image in enumerate(self._truth.images)}
         self._classes = {own: self._truth.classes.of_label[stored] for stored, own in examples.kind.numbers.items()}
         names = examples.dataset.manifest.keypoint_names
@@ -51,19 +73,25 @@ class Evaluator:
 
     def reset(self) -> None:
         self._found: dict[int, Detections] = {}  # by image, with the loader's labels for classes
-        self._evaluation: Evaluation | None = None
+        self._counted: dict[int, Counted] = {}  # by image
+        self._worst: dict[int, tuple[float, bytes]] = {}  # the share of wrong pixels and the mask, for the report
+        self._evaluation: Evaluation | ImageEvaluation | None = None
 
-    def update(self, predictions: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> None:
+    def update(self, predictions: Any, targets: Any) -> None:
         """For each image, `boxes`, `scores` and `labels`, in the batch's pixels and the loader's numbering.
 
+        With a loader of classes or class masks, give the model's logits and the batch's labels, in the loader's order.
         An image that comes again, as where ranks are given equal shares, counts once.
         """
+        self._evaluation = None
+        if self._plan.settings.head:
+            self._update_whole(predictions, targets)
+            return
         if isinstance(predictions, Mapping) or len(predictions) != len(targets):
             raise InputError(
                 f"There are {len(targets)} targets, and the predictions are not a list of as many. "
                 "Give a dict for each image, as a torchvision detector returns in eval mode."
             )
-        self._evaluation = None
         for prediction, target in zip(predictions, targets, strict=True):
             position = self._positions.get(target.get("id", ""))
             if position is None:
@@ -75,8 +103,65 @@ class Evaluator:
             geometry = self._plan.mapping_back(image, None, Geometry.from_array(geometry_of(target)))
             self._found[position] = self._in_source_pixels(prediction, geometry, position)
 
+    def _update_whole(self, predictions: Any, labels: Any) -> None:
+        if isinstance(predictions, Mapping):  # as torchvision's models and those of `transformers` give them
+            predictions = predictions.get("out", predictions.get("logits"))
+        try:
+            outputs = torch.as_tensor(predictions).detach()
+            if len(outputs) != len(labels):
+                raise ValueError(f"expected them for {len(labels)} images, but got {len(outputs)}")
+            handed = list(map(self._identified, label_sums(torch.as_tensor(labels))))
+            images = [self._positions[self._examples.dataset.ids.id[each.position]] for each in handed]
+            if self._plan.settings.task == "classifier":
+                self._classify(outputs, images)
+            for image, values, each in zip(images, outputs, handed, strict=True):
+                if each.geometry is not None:
+                    self._count(image, values, each.geometry)
+        except InputError:
+            raise
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"The predictions do not fit: {error}. Give the model's logits for the batch.") from None
+
+    def _identified(self, label_sum: float) -> HandedOut:
+        while self._examples.handed_out:
+            if (handed := self._examples.handed_out.popleft()).label_sum == label_sum:
+                return handed
+        raise InputError(
+            "These labels are not of a batch that the Evaluator's own loader has just given. "
+            "Give each batch's labels once, unchanged and in their order."
+        )
+
+    def _classify(self, outputs: torch.Tensor, images: list[int]) -> None:
+        is_single = not self._examples.dataset.manifest.contents.multi_label
+        found = ClassifierModel(max(self._classes) + 1).classify([outputs], is_single)
+        for number, image in enumerate(images):
+            own = found[found.images == number]
+            self._found[image] = dataclasses.replace(own, images=np.full(len(own), image))
+
+    def _count(self, image: int, values: torch.Tensor, placement: np.ndarray) -> None:
+        sample = self._truth.images[image]
+        geometry = Geometry.from_array(geometry_of({"id": sample.id, "geometry": placement}))
+        head = SemanticModel(max(2, len(values)) if values.ndim == 3 else 0)
+        mask = head.class_mask(values, geometry)  # whose channels are the loader's labels
+        self._counted[image] = counted = self._true_masks.count(self._true(image), Prediction(sample.id, mask))
+        actual, predicted, counts = counted.cells[:, counted.cells[0] != WIDE_VOID]
+        wrong = counts[actual != predicted].sum() / max(counts.sum(), 1)
+        if len(self._worst) < WORST_IMAGES or wrong > min(self._worst.values())[0]:
+            self._worst = dict(
+                heapq.nlargest(
+                    WORST_IMAGES,
+                    (self._worst | {image: (wrong, encode_png(mask))}).items(),
+                    key=lambda item: item[1][0],
+                )
+            )
+
+    def _true(self, image: int) -> TrueImage:
+        return TrueImage(image, self._truth.images[image], self._truth.geometries[image])
+
     def _in_source_pixels(self, prediction: Mapping[str, Any], geometry: Geometry, position: int) -> Detections:
-        task, image_id = self._plan.task, self._truth.images[position].id
+        task, image_id = task_of(self._plan.settings.task), self._truth.images[position].id
+        if task.label == "corners" and "corners" in prediction and "boxes" not in prediction:
+            prediction = {**prediction, "boxes": np.zeros((len(prediction["corners"]), 4))}  # which follow from them
         rows = detection_rows(prediction, image_id)
         images, boxes = np.full(len(rows), position), geometry.unmap_boxes(rows[:, :4])
         found = Detections(images, rows[:, 5].astype(int), boxes, rows[:, 4]).rounded()
@@ -102,19 +187,31 @@ class Evaluator:
             with scores_folder(plan).locked():
                 write_scores(dataclasses.replace(evaluation, plan=plan))
 
-    def _evaluate(self) -> Evaluation:
-        found = {image: each for of_rank in from_all_ranks(self._found)[::-1] for image, each in of_rank.items()}
-        if not found:
+    def _evaluate(self) -> Evaluation | ImageEvaluation:
+        found, counted, worst = _of_all_ranks(self._found), _of_all_ranks(self._counted), _of_all_ranks(self._worst)
+        if not (found or counted):
             raise InputError("There are no predictions to score. Call update before compute.")
+        scored, warnings = self._truth.usable & np.isin(np.arange(len(self._truth.images)), [*found, *counted]), []
+        if unseen := int((self._truth.usable & ~scored).sum()):
+            warnings.append(f"{unseen:,} images of the split have no predictions, and are left out.")
+        if found:
+            self._evaluation = self._score(found, scored, warnings)
+        else:
+
+            def masks(image: int) -> tuple[np.ndarray, np.ndarray] | None:
+                return masks_of(self._plan, self._true(image), decode_png(worst[image][1])) if image in worst else None
+
+            self._evaluation = score_pixels(self._plan, self._truth, list(counted.values()), masks, warnings)
+        return self._evaluation
+
+    def _score(
+        self, found: dict[int, Detections], scored: np.ndarray, warnings: list[str]
+    ) -> Evaluation | ImageEvaluation:
         table = Detections.joined(list(found.values()))
         labels = sorted(self._classes, key=self._classes.__getitem__)
         strays = sorted(set(table.classes.tolist()) - set(labels))
         channel_of = {label: channel for channel, label in enumerate([*labels, *strays])}
         table = dataclasses.replace(table, classes=np.array([channel_of[n] for n in table.classes.tolist()], int))
-        scored = self._truth.usable & np.isin(np.arange(len(self._truth.images)), list(found))
-        warnings = []
-        if unseen := int((self._truth.usable & ~scored).sum()):
-            warnings.append(f"{unseen:,} images of the split have no predictions, and are left out.")
         if strays:
             warnings.append(f"Labels that are no class of the loader's are not scored: {some_of(map(str, strays))}.")
         raw = Candidate(
@@ -124,5 +221,11 @@ class Evaluator:
             warnings=tuple(warnings),
             class_remedy="give the loader the model's numbering with labels=",
         )
-        self._evaluation = score(self._plan, self._truth, raw)
-        return self._evaluation
+        if self._plan.settings.task != "classifier":
+            return score(self._plan, self._truth, raw)
+        raw = dataclasses.replace(raw, found=as_probabilities(raw.found, table.scores.min(), table.scores.max()))
+        return score_classes(self._plan, self._truth, raw, bool(self._examples.dataset.manifest.contents.multi_label))
+
+
+def _of_all_ranks(by_image: dict[int, Any]) -> dict[int, Any]:
+    return {image: each for of_rank in from_all_ranks(by_image)[::-1] for image, each in of_rank.items()}

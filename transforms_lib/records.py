@@ -52,6 +52,12 @@ class Object(msgspec.Struct, array_like=True, gc=False):
     keypoints: list[float] | None = None  # flat x, y, visibility
     fields: dict[str, Any] | None = None  # the user's own
     score: float | None = None  # where a model made it. Reading turns it into a field
+    corners: list[float] | None = None  # of an oriented box, in turn round it: x1, y1 to x4, y4
+
+    @property
+    def outline(self) -> bytes | None:
+        """What its mask is drawn from."""
+        return self.segmentation or (msgspec.json.encode([self.corners]) if self.corners else None)
 
     def in_pixels(self, width: int, height: int) -> "Object":
         """From fractions of an image of this size."""
@@ -59,6 +65,7 @@ class Object(msgspec.Struct, array_like=True, gc=False):
         return replace(
             self,
             box=self.box and tuple(map(_pixel, self.box, sides * 2)),
+            corners=self.corners and list(map(_pixel, self.corners, sides * 4)),
             area=self.area and self.area * width * height,
             segmentation=self.segmentation and _scale_polygons(self.segmentation, sides),
             keypoints=self.keypoints
@@ -106,7 +113,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
     keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
     mask_colors: bytes = b""  # R, G and B for each class, where `class_mask` does not hold indices
-    mask_labels: bytes = b""  # the label of each of its 256 indices, where those differ
+    mask_labels: bytes = b""  # the label of each of its indices, where those differ
     mask_values: bytes = b""  # the indices that stand for a class, where the source names its classes
     class_names: list[str] = []  # in the place of `class_name`, where the image has several classes
     labels: list[int] = []  # in the place of `label`, where any image of the dataset has several
@@ -116,6 +123,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     group: str = ""  # shared by images that stay on one side of a holdout
     copy_of: list[tuple[str, str, str]] = []  # the split, id and group of better copies, the best first
     step_result: bytes = b""  # what the step made of this very sample in an earlier run
+    wide_mask: bool = False  # whether `class_mask` and its two tables have 16 bits, for over 255 classes
 
     @property
     def classes(self) -> list[str]:
@@ -194,6 +202,7 @@ class StoredObject(msgspec.Struct, gc=False, omit_defaults=True):
     mask: Annotated[dict[str, Any] | UnsetType, Stored(_RLE, needs="masks")] = UNSET
     keypoints: Annotated[list[float] | UnsetType, Stored(["float64"], needs="keypoints")] = UNSET  # x, y, visibility
     fields: Annotated[dict[str, Any], Stored(None, needs="object_fields")] = {}
+    corners: Annotated[list[float] | UnsetType, Stored(["float64"], needs="corners")] = UNSET  # not clipped
 
 
 class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
@@ -225,7 +234,7 @@ class EncodedRecord(msgspec.Struct, gc=False):
     annotation: Annotation
     encoding: str
     image: bytes  # raw and floats: little-endian H×W×C with no header
-    class_mask: bytes | None = None  # PNG of class indices, 255 for void
+    class_mask: bytes | None = None  # PNG of class indices, with the highest of its 8 or 16 bits for void
 
 
 def source_id(image_id: str) -> int:

@@ -14,7 +14,7 @@ from transforms_lib.settings.evaluation import ComparisonSettings, EvaluationSet
 from transforms_lib.settings.prediction import PredictionSettings, is_json
 
 MODEL_GROUPS = {
-    "Reading the model's outputs": "cfg anchors anchor_masks names numbering",
+    "Reading the model's outputs": "cfg anchors anchor_masks iou_type names numbering reduce_zero_label",
     "The model's input": "resize size align round stride stride_pad rect_batch crop no_upscale fill "
     "interpolation input_scale normalize mean std bgr",
     "Choosing detections (--protocol and heads without NMS have other defaults)": "conf iou max_det single_label "
@@ -24,7 +24,7 @@ _THRESHOLDS = {"best_f1": "best F1", "at_precision": "at precision"}
 _AT_A_THRESHOLD = ("precision", "recall", "f1")
 _GROUPS = {
     "The options that matter first": "dataset truth split out head protocol",
-    "Scoring": "metric iou_type boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas",
+    "Scoring": "metric boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas",
     "Reading the ground truth": "images source_format columns box_format",
 }
 _LISTED = 5
@@ -42,7 +42,7 @@ _LISTED = 5
 @common.no_wait_option
 @common.json_option
 def predict_command(model: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Run a detector on a converted dataset.
+    """Run a model on a converted dataset.
 
     MODEL is FILE.onnx, FILE.pt2, hf:NAME or module:name. It is code, so run only one that you trust.
     """
@@ -57,8 +57,13 @@ def predict_command(model: str, no_wait: bool, as_json: bool, **flags: Any) -> N
 
 def _print_summary(summary: dict[str, Any]) -> None:
     resumed = f" ({summary['images_resumed']:,} from a stopped run)" if summary["images_resumed"] else ""
-    found = f"{summary['detections']:,} detections in {summary['images']:,} images{resumed}"
-    common.say(f"{found}, on {summary['device']}: {summary['output']}/detections.json")
+    file = summary.get("predictions", "detections.json")
+    common.say(f"{_found(summary)}{resumed}, on {summary['device']}: {summary['output']}/{file}")
+
+
+def _found(result: dict[str, Any]) -> str:
+    has_detections = "detections" in result and "predictions" not in result
+    return (f"{result['detections']:,} detections in " if has_detections else "") + f"{result['images']:,} images"
 
 
 def print_figures(metrics: dict[str, Any], out: str) -> None:
@@ -73,11 +78,14 @@ def print_figures(metrics: dict[str, Any], out: str) -> None:
     if thresholds:
         click.echo()
         common.print_table(("threshold", "conf", *_AT_A_THRESHOLD), thresholds)
-    costs = sorted(metrics["errors"].items(), key=lambda item: -item[1])
     click.echo()
-    common.say(f"AP lost by error type: {', '.join(f'{name} {cost:.3f}' for name, cost in costs)}")
-    found = f"{metrics['detections']:,} detections in {metrics['images']:,} images"
-    common.say(f"{found}, on {metrics['device']}: {out}/report.html")
+    if costs := sorted(metrics.get("errors", {}).items(), key=lambda item: -item[1]):
+        common.say(f"AP lost by error type: {', '.join(f'{name} {cost:.3f}' for name, cost in costs)}")
+    if pairs := metrics.get("confusions", [])[:3]:
+        pairs = [{key: value or "none of the classes" for key, value in each.items()} for each in pairs]
+        taken = (f"{each['label']} taken for {each['predicted']} ({each['count']:,})" for each in pairs)
+        common.say(f"Most confused: {', '.join(taken)}")
+    common.say(f"{_found(metrics)}, on {metrics['device']}: {out}/report.html")
 
 
 @contextlib.contextmanager
@@ -104,14 +112,16 @@ def showing_low_scores(as_json: bool, out: str) -> Iterator[None]:
 @common.no_wait_option
 @common.json_option
 def evaluate_command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Score a detector, its saved outputs or its results.
+    """Score a model, its saved outputs or its results.
 
     OUTPUTS is one of three things: a model, as `predict` takes it; a folder of the tensors that a model gave, in .npz,
-    .npy, .pt or .safetensors files; or a COCO results file. Give the ground truth with --dataset or --truth.
+    .npy, .pt or .safetensors files; or another tool's results: COCO's JSON, DOTA's text files, PNG masks or a CSV
+    of classes. Give the ground truth with --dataset or --truth.
     """
     flags = common.given(flags)
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
-    decoder = None if is_json(outputs) or is_model(outputs) else "transforms_lib.prediction.decoding"
+    has_tensors = (settings.head or settings.cfg or settings.protocol) and not (is_json(outputs) or is_model(outputs))
+    decoder = "transforms_lib.prediction.decoding" if has_tensors and not settings.head_spec.task else None
     with showing_low_scores(as_json, settings.out), starting(options, settings.processes, decoder):
         from beam_pipelines.evaluation import evaluate
 
@@ -136,7 +146,7 @@ def compare_command(a: str, b: str, as_json: bool, **flags: Any) -> None:
 
 def _print_comparison(result: dict[str, Any]) -> None:
     _print_changes("figure", result["figures"], ".4f")
-    _print_changes("AP of class", {item["name"]: item for item in result["classes"][:_LISTED]}, ".4f")
+    _print_changes(f"{result['figure']} of class", {item["name"]: item for item in result["classes"][:_LISTED]}, ".4f")
     _print_changes("errors in image", {item["id"]: item for item in result["images"][:_LISTED]}, ",")
     low, high = result["interval"]
     verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "No clear difference"

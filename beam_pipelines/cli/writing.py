@@ -10,13 +10,13 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.settings.export import ExportSettings
+from transforms_lib.settings.export import ExportSettings, SampleSettings
 
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
-    "Choosing images and classes": "split stratify group_by rename classes limit only exclude min_size min_box "
-    "max_words drop_empty dedupe",
-    "Labels": "masks fields conf crowds keep_unannotated tokenizer vocab min_count",
+    "Choosing images and classes": "split configuration stratify group_by rename classes limit only exclude "
+    "min_size min_box max_words drop_empty dedupe",
+    "Labels": "masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
     "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
     "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
@@ -99,7 +99,7 @@ def _print_joined(summary: dict[str, Any]) -> None:
 @common.no_wait_option
 @common.json_option
 def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Write a converted dataset as COCO, YOLO or Pascal VOC.
+    """Write a converted dataset as COCO, YOLO, Pascal VOC, DOTA, or folders of classes or masks.
 
     OUT must be a new or empty folder. Warnings count the labels that the layout can't hold.
     """
@@ -118,19 +118,20 @@ def _print_export(summary: dict[str, Any]) -> None:
     common.say(f"Exported as {summary['to']}: {summary['output']}")
 
 
-def sample(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Draw a small COCO dataset in `folder`, and return what `shardwright sample --json` prints."""
+def sample(folder: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
+    """Draw a small dataset in `folder`, and return what `shardwright sample --json` prints."""
     from transforms_lib.export.drawn_sample import draw_sample
 
-    return draw_sample(folder)
+    return draw_sample(folder, **settings)
 
 
 @click.command("sample")
 @click.argument("folder", metavar="DIR")
+@common.settings_options(SampleSettings)
 @common.json_option
-def sample_command(folder: str, as_json: bool) -> None:
-    """Draw a small COCO dataset in DIR, to try things on."""
-    drawn = sample(folder)
+def sample_command(folder: str, as_json: bool, **flags: Any) -> None:
+    """Draw a small dataset of coloured shapes in DIR, to try things on."""
+    drawn = sample(folder, **common.given(flags))
     if as_json:
         common.print_json(drawn)
     else:

@@ -51,7 +51,9 @@ class ReadGroundTruth(Stage):
             catalog = begin | "Catalog" >> beam.Create([Catalog(format=dataset.source_format)])
         else:
             samples, catalog = begin | _ReadTruth(plan)
-        if not dataset:  # a dataset knows its images' sizes
+        if not dataset and not (
+            plan.is_results_file and plan.settings.head_spec.task
+        ):  # a dataset knows its images' sizes
             samples = samples | BatchSamples() | "ReadSizes" >> beam.FlatMap(with_sizes)
         counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
         classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)
@@ -61,7 +63,7 @@ class ReadGroundTruth(Stage):
             stored | "Annotations" >> beam.Map(_annotations),
             catalog,
             classes,
-            catalog | "Scenes" >> beam.Map(_scenes, AsSingleton(counts)),
+            catalog | "Scenes" >> beam.Map(_scenes, AsSingleton(counts), plan),
         )
 
 
@@ -96,8 +98,8 @@ def _annotations(stored: StoredShard) -> bytes:
     return stored.annotations
 
 
-def _scenes(catalog: Catalog, counts: TruthCounts) -> Scenes:
-    return Scenes(counts.most_objects, catalog.is_federated)
+def _scenes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> Scenes:
+    return counts.scenes(plan, catalog)
 
 
 def _map_classes(catalog: Catalog, counts: TruthCounts, plan: EvaluationPlan) -> ClassMapping:

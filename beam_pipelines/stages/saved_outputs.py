@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -19,13 +19,15 @@ from transforms_lib import storage
 from transforms_lib.evaluation import output_files
 from transforms_lib.evaluation.image_names import ImageNames, InputSizes, kind_of_names
 from transforms_lib.evaluation.output_files import OutputFile
-from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.plan import MASK_SUFFIXES, EvaluationPlan
 from transforms_lib.images.geometry import Size
 from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
+from transforms_lib.settings.prediction import SUFFIXES
 
 _QUICKER_IN_PLACE_BYTES = 128 << 20  # less is decoded before a new process has loaded torch
+_MASKS_AT_ONCE = 32
 
 Group = list[OutputFile]  # a batch or so, which one worker opens
 Joined = tuple[str, tuple[Iterable[Any], Iterable[Any]]]  # what a CoGroupByKey of two gives
@@ -43,12 +45,9 @@ class DecodeOutputs(Stage):
         plan = self.plan
         if plan.is_results_file:
             return begin | "Nothing" >> beam.Create([])
-        in_processes = has_worker_processes(begin) and _is_worth_processes(plan.outputs)
-        flat_map = ParallelFlatMap if in_processes else beam.FlatMap
-        path = begin | "Path" >> beam.Create([plan.outputs])
-        files = (path | "Lone" >> beam.Map(_lone_file), path | ListFiles()) | "Join" >> beam.Flatten()
-        groups = files | "Group" >> beam.FlatMap(output_files.group_outputs, plan.outputs, plan.settings.batch_size)
-        if plan.fit and not plan.fit.fixed_size and not plan.settings.has_fractions:
+        flat_map, in_processes = decoding_step(begin, plan)
+        groups = begin | ListOutputs(plan)
+        if plan.fit and not plan.fit.fixed_size and (plan.settings.task == "segm" or not plan.settings.has_fractions):
             names = groups | "SpreadNames" >> Spread() | "ReadNames" >> flat_map(output_files.read_names)
             groups = groups | _AddInputSizes(plan, self.truth, names)
         channels = self.truth.classes | "Channels" >> beam.Map(_count_channels)
@@ -57,6 +56,24 @@ class DecodeOutputs(Stage):
         )
         decode = decode.with_resource_hints(**plan.settings.resource_hints)
         return groups | Spread() | "Decode" >> decode | "Count" >> beam.Map(_counted)
+
+
+@dataclasses.dataclass(eq=False)
+class ListOutputs(Stage):
+    plan: EvaluationPlan
+
+    def expand(self, begin: PBegin) -> PCollection[Group]:
+        plan, suffixes = self.plan, MASK_SUFFIXES if self.plan.is_results_file else SUFFIXES
+        path = begin | "Path" >> beam.Create([plan.outputs])
+        files = (path | "Lone" >> beam.Map(_lone_file), path | ListFiles()) | "Join" >> beam.Flatten()
+        size = plan.settings.batch_size or _MASKS_AT_ONCE
+        return files | "Group" >> beam.FlatMap(output_files.group_outputs, plan.outputs, size, suffixes)
+
+
+def decoding_step(begin: PBegin | PCollection, plan: EvaluationPlan) -> tuple[Callable[..., beam.PTransform], bool]:
+    """The kind of FlatMap for the plan's tensors, and whether that runs in worker processes."""
+    in_processes = has_worker_processes(begin) and _is_worth_processes(plan.outputs)
+    return ParallelFlatMap if in_processes else beam.FlatMap, in_processes
 
 
 def _is_worth_processes(folder: str) -> bool:

@@ -14,6 +14,7 @@ _INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "supervision": [("supervision", "opencv-python-headless", *_PINS)],
     "datumaro": [("datumaro",)],
     "dali": [("nvidia-dali-cuda120==2.4.0", "numpy")],
+    "ultralytics": [("ultralytics==8.4.190", "onnx", "onnxruntime", "faster-coco-eval", *_PINS)],
     "model-garden": [
         ("tensorflow", "tf-keras", "pillow", "pycocotools", *_PINS),
         ("--no-deps", "tf-models-official", *_PINS),

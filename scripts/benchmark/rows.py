@@ -20,6 +20,7 @@ from scripts.benchmark.racing import Contender, Run, measure, race
 from scripts.benchmark.scale import large_file, million
 from scripts.benchmark.sources import archives, yolo
 from scripts.benchmark.store import store
+from scripts.benchmark.tasks import class_masks, instance_masks
 
 
 def _write_list(bench: Bench, source: Path) -> dict[str, int]:
@@ -261,6 +262,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         dali,
         evaluate,
         predict,
+        instance_masks,
+        class_masks,
         nms,
         scoring,
     )

@@ -126,7 +126,7 @@ def test_a_pass_on_an_accelerator_reads_nothing_back(single_label):
 
     kept, settled = _one_pass(predictions, predictions.best_scores()[0], rules, 384, 8)
 
-    assert (kept.shape, settled.shape) == ((4, 100, 6), (4,))
+    assert (kept.shape, settled.shape) == ((4, 100, 7), (4,))
 
 
 def test_every_layout_and_order_of_the_tensors_gives_the_same_boxes():

@@ -80,7 +80,7 @@ def test_nothing_is_unpickled(tmp_path, name):
         ({"ids": ["a", "b"], "head": np.zeros((3, 6, 2, 2))}, r"2 ids, but tensors for \[3\]"),
         ({"ids": [1.5], "head": np.zeros((1, 6, 2, 2))}, "neither text nor whole numbers"),
         ({"head": np.zeros((6, 2, 2)), "geometry": np.zeros(8)}, "`geometry`"),
-        ({"head": np.zeros(6)}, "no tensor"),
+        ({"head": np.zeros(6), "other": np.zeros(6)}, "no tensor"),
     ],
 )
 def test_unfit_contents(tmp_path, arrays, message):

@@ -300,18 +300,18 @@ def test_bad_results_files(run, tmp_path, entry, message):
 def test_memory_holds_a_batch_and_not_the_folder(run, monkeypatch):
     from transforms_lib.prediction import decoding
 
-    read, detect, waiting = decoding.read_outputs, decoding.detect, [0]
+    read, decode, waiting = decoding.read_outputs, decoding.Decoder.decode, [0]
 
     def counted_read(*arguments):
         waiting.append(waiting[-1] + 1)
         return read(*arguments)
 
-    def counted_detect(model, outputs, *arguments, **rules):
-        waiting.append(waiting[-1] - len(outputs[0]))
-        return detect(model, outputs, *arguments, **rules)
+    def counted_decode(decoder, images, size):
+        waiting.append(waiting[-1] - len(images))
+        return decode(decoder, images, size)
 
     monkeypatch.setattr(decoding, "read_outputs", counted_read)
-    monkeypatch.setattr(decoding, "detect", counted_detect)
+    monkeypatch.setattr(decoding.Decoder, "decode", counted_decode)
     run(batch_size=4, workers=1)
     assert max(waiting) == 4
 

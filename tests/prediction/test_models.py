@@ -122,7 +122,7 @@ def test_bytes_with_channels_last(dataset, tmp_path):
         ("text.onnx", {}, "text.onnx can't be loaded as an ONNX model"),
         ("text.pt2", {}, "text.pt2 can't be loaded as a torch.export program"),
         ("best.pt", {}, "best.pt is not a kind of model.*exported"),
-        ("pose.onnx", {}, "the task 'pose'"),
+        ("depth.onnx", {}, "the task 'depth'"),
         ("vector.onnx", {}, "takes 1 × 10, and not N × 3 × H × W"),
         ("a.onnx", {"size": 640}, "takes only images of 96x64"),
         ("a.onnx", {"dataset": None}, "needs images.*--dataset"),
@@ -136,7 +136,7 @@ def test_a_model_that_cannot_run_is_named(dataset, tmp_path, monkeypatch, model,
     for name in ("text.onnx", "text.pt2"):
         (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1")
     constant_onnx("a.onnx", (1, 3, 64, 96), [(6, 126)])
-    constant_onnx("pose.onnx", (1, 3, 64, 96), [(56, 126)], task="pose", **ONE)
+    constant_onnx("depth.onnx", (1, 3, 64, 96), [(56, 126)], task="depth", **ONE)
     constant_onnx("vector.onnx", (1, 10), [(6, 126)])
     with pytest.raises(InputError, match=message):
         predict(model, **{"dataset": dataset, "out": "out", **flags})

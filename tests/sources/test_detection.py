@@ -35,9 +35,7 @@ def test_the_format(tmp_path, contents, expected):
     assert Read(files(tmp_path, **contents)).catalog.format == expected
 
 
-@pytest.mark.parametrize(
-    "label", ["684,8,273,116,0,0,0,0", "10 10 30 10 30 20 10 20 plane 0", "Car 0 0 -1.5 10 5 30 20"]
-)
+@pytest.mark.parametrize("label", ["684,8,273,116,0,0,0,0", "10 10 30 10 30 20 plane 0", "Car 0 0 -1.5 10 5 30 20"])
 def test_labels_of_an_unknown_kind_are_not_taken_for_captions(tmp_path, label):
     with pytest.raises(InputError, match=r"a file for each image, such as a\.txt"):
         Read(files(tmp_path, **{"a.jpg": None, "a.txt": label}))
@@ -83,9 +81,10 @@ def test_a_literal_name_comes_before_its_unescaped_one(tmp_path):
     assert Read(coco(tmp_path, images, files={"a%20b.jpg": b"", "a b.jpg": b""})).only.image.path.endswith("a%20b.jpg")
 
 
-def test_a_turned_voc_box_is_the_box_that_encloses_it(data):
+def test_a_turned_voc_box_is_oriented(data):
     read = Read(data / "untidy/rotated_box/voc")
-    assert (read.only.objects[0].box, read.notes[0][0]) == ((27, 9, 37, 39), "rotated_box")
+    [item] = read.only.objects
+    assert (item.box, item.corners, read.notes) == ((27, 9, 37, 39), [37, 9, 37, 39, 27, 39, 27, 9], [])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tests.making import CORNERS, Result, encoded, picture, put
 from transforms_lib.settings import registry
 
 MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text()
-CAR = "Car 0.5 2 -1.5 10 5 30 20 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n"
+CAR = "10,5,20,15,1,4,1,2\n"
 TABLE = """
 from shardwright import Object, Sample, Table
 
@@ -35,15 +35,18 @@ class Boxes(Table):
 
 
 @pytest.fixture
-def installed(tmp_path, monkeypatch):
+def installed(tmp_path, monkeypatch, request):
     """The folder of a package that is laid out as pip would install it."""
     code, project = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.DOTALL)[1] for kind in ("python", "toml"))
     [(group, points)] = tomllib.loads(project)["project"]["entry-points"].items()
     site, lines = tmp_path / "site", (f"{name} = {value}" for name, value in points.items())
-    put(site / "kitti_source.py", code)
+    put(site / "drone_source.py", code)
     put(site / "boxes_source.py", TABLE)
     put(site / "more-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: more\nVersion: 1\n")
-    put(site / "more-1.dist-info/entry_points.txt", "\n".join([f"[{group}]", *lines, "boxes = boxes_source:Boxes"]))
+    put(
+        site / "more-1.dist-info/entry_points.txt",
+        "\n".join([f"[{group}]", *lines, "boxes = boxes_source:Boxes", *getattr(request, "param", ())]),
+    )
     monkeypatch.syspath_prepend(site)
     registry.sources.cache_clear()
     yield site
@@ -51,19 +54,19 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_the_manuals_source_through_the_command(installed, tmp_path):
-    for seed, (stem, label) in enumerate({"000": CAR * 2, "001": CAR.replace("Car", "Van"), "002": "Car 1"}.items()):
-        put(tmp_path / f"kitti/training/image_2/{stem}.png", encoded(picture(seed=seed), "PNG"))
-        put(tmp_path / f"kitti/training/label_2/{stem}.txt", label)
-    command = ["convert", tmp_path / "kitti", tmp_path / "out", "--fields", "occluded", "--json"]
+    for seed, (stem, label) in enumerate({"000": CAR * 2, "001": CAR.replace("4", "5"), "002": "1,2"}.items()):
+        put(tmp_path / f"drone/training/images/{stem}.png", encoded(picture(seed=seed), "PNG"))
+        put(tmp_path / f"drone/training/annotations/{stem}.txt", label)
+    command = ["convert", tmp_path / "drone", tmp_path / "out", "--fields", "occlusion", "--json"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *sys.path])}
     ran = subprocess.run([sys.executable, "-m", "shardwright", *command], env=environment, capture_output=True)
 
     summary = json.loads(ran.stdout)
-    assert (summary["source_format"], [item["reason"] for item in summary["ledger"]]) == ("kitti", ["bad_label"])
-    record = open_dataset(tmp_path / "out", "training").get("image_2/000.png")
+    assert (summary["source_format"], [item["reason"] for item in summary["ledger"]]) == ("visdrone", ["bad_label"])
+    record = open_dataset(tmp_path / "out", "training").get("000.png")
     assert record.boxes.tolist() == [CORNERS, CORNERS]
     assert [(item.name, item.truncated, item.fields) for item in record.annotation.objects] == [
-        ("Car", True, {"occluded": 2})
+        ("4", True, {"occlusion": 2})
     ] * 2
 
 
@@ -81,3 +84,8 @@ def test_a_table_gets_its_rows_joined_and_its_images_found(tmp_path):
     assert result.records["a.jpg"].boxes.tolist() == [CORNERS, [2, 2, 8, 8]]
     assert result.reasons == {"gone.jpg": ["dropped_image missing_image"]}
     assert "Skipped 1 images that no label names: images/val/spare.jpg" in result.warnings
+
+
+@pytest.mark.parametrize("installed", [["kitti = drone_source:VisDrone"]], indirect=True)
+def test_a_source_keeps_a_name_that_a_built_in_one_has_too(installed):
+    assert registry.source_class("kitti").title == "VisDrone labels"

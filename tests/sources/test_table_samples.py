@@ -115,14 +115,12 @@ def test_panoptic_beside_instances_changes_only_a_notice(tmp_path):
 
 
 @pytest.mark.parametrize("with_masks", [False, True])
-def test_a_turned_coco_box_is_enclosed_unless_it_has_an_outline(tmp_path, with_masks):
+def test_a_turned_coco_box_is_oriented_unless_it_has_an_outline(tmp_path, with_masks):
     turned = annotation(bbox=[17, 19, 30, 10], attributes={"rotation": 90.0}, segmentation=[])
     outlined = turned | {"segmentation": [[17, 19, 47, 19, 47, 29]]}
     read = Read(coco(tmp_path, None, [turned, outlined]), masks=with_masks)
-    assert ([item.box for item in read.only.objects], read.reasons) == (
-        [(27, 9, 37, 39), (17, 19, 47, 29)],
-        ["rotated_box"],
-    )
+    assert [item.box for item in read.only.objects] == [(27, 9, 37, 39), (17, 19, 47, 29)]
+    assert [item.corners or None for item in read.only.objects] == [[37, 9, 37, 39, 27, 39, 27, 9], None]
 
 
 @pytest.mark.parametrize("caption", ["\ud83d", "\ud83d and more", "\udc00"])

@@ -89,7 +89,7 @@ def test_cvats_shapes(read):
     assert found.only.objects[3].keypoints == [1, 2, 1, 3, 9, 1]
     assert pixels(found.only.objects[5])[20:22, 10:13].tolist() == [[0, 1, 1], [1, 0, 0]]
     assert (found.only.class_name, "tags beside its shapes" in found.warnings) == (None, True)
-    assert found.reasons == ["bad_label", "bad_label", "rotated_box", "unsupported_shape"]
+    assert found.reasons == ["bad_label", "bad_label", "unsupported_shape"]
     assert found.notes[0][1] == "annotations.xml, line 12: <box> has '?' in xtl, which is not a number"
 
 
@@ -199,7 +199,7 @@ def test_label_studios_regions(read):
     assert (pixels(sample.objects[3]) == STROKE).all()
     assert (sample.objects[4].keypoints, sample.keypoint_names) == ([110, 55, 2, 10, 5, 2], {"d": ("nose", "tail")})
     assert (sample.class_name, sample.captions) == (None, ["One.", "Two."])
-    assert found.reasons == ["bad_label", "rotated_box", "unsupported_shape"]
+    assert found.reasons == ["bad_label", "unsupported_shape"]
     assert "not read: place, words. Read one with --columns" in found.warnings
     sample = read(label_studio_regions(), fields="words", columns="class=place").only
     assert (sample.class_name, sample.objects[4].fields) == ("indoors", {"words": ["STOP"]})
@@ -315,4 +315,4 @@ def test_no_strange_value_in_any_shape_gives_a_traceback(tmp_path, make):
         with contextlib.suppress(InputError):
             samples = Read(tmp_path, masks=True, fields="all").samples
             kept += sum(len(screen(sample, None, False).objects) + len(sample.notes) for sample in samples)
-    assert kept > ROUNDS / 4
+    assert kept > ROUNDS / 6

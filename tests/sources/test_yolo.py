@@ -159,10 +159,11 @@ def test_keypoints(tmp_path, config, tail, expected):
     assert read.only.keypoint_names == ({"dog": ("left_0", "right_0")} if config else {})
 
 
-def test_an_oriented_box_is_the_box_that_encloses_it_and_a_mask(tmp_path):
+def test_an_oriented_box_has_corners_and_may_be_a_mask(tmp_path):
     assert "--masks" not in one_label(tmp_path / "source", "0 0.5 0.25 0.75 0.5 0.5 0.75 0.25 0.5").warnings
-    assert Result(tmp_path / "source", masks=False).only.masks is None
-    record = Result(tmp_path / "source").only
+    assert Result(tmp_path / "source").only.masks is None
+    record = Result(tmp_path / "source", masks=True).only
+    assert record.corners.tolist() == [[[30, 10], [45, 20], [30, 30], [15, 20]]]
     assert record.boxes.tolist() == [[15, 10, 45, 30]]
     assert record.masks.sum() == pytest.approx(300, abs=10)
 

@@ -20,7 +20,6 @@ from transforms_lib.augment.targets import Target
 from transforms_lib.images import resizing
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.lazy_masks import LazyMasks
-from transforms_lib.images.resizing import VOID
 from transforms_lib.settings.conversion import INTERPOLATIONS
 
 Picture = Image.Image | np.ndarray
@@ -220,7 +219,7 @@ def mosaic(tiles: Sequence[tuple[np.ndarray, Target]]) -> tuple[np.ndarray, Targ
         parts.append(targets.move(targets.move(target, fit), Geometry(size, size, (left, top), (width, height))))
     joined = first | {key: _joined([part[key] for part in parts]) for key in targets.per_object(first)}
     if class_masks := [part["class_mask"] for part in parts if "class_mask" in part]:
-        joined["class_mask"] = np.min(class_masks, axis=0, initial=VOID)
+        joined["class_mask"] = np.min(class_masks, axis=0)
     return pixels, targets.untraced(joined, (width, height)) | {"content": np.array([0, 0, width, height])}
 
 

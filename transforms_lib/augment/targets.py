@@ -1,7 +1,7 @@
 """An image's labels, moved with it.
 
 A target is a dict of arrays, all optional: `boxes` (N, 4), `labels`, `area`, `iscrowd`, `masks` (N, H, W),
-`keypoints` (N, K, 3), `class_mask` (H, W), `content` (the box that is not padding) and `geometry`
+`keypoints` (N, K, 3), `corners` (N, 4, 2), `class_mask` (H, W), `content` (the box that is not padding) and `geometry`
 (from the source to the present image, as `Geometry.to_array` gives it). `per_object` names further keys that have a
 row for each object.
 """
@@ -16,13 +16,13 @@ import numpy as np
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.lazy_masks import LazyMasks
-from transforms_lib.images.resizing import VOID, map_mask
+from transforms_lib.images.resizing import map_mask, void_of
 
 Target = dict[str, Any]
 
 BOX_FORMAT = "box_format"  # present once the boxes are no longer corners
 BOOKKEEPING = ("content", "geometry", "keypoint_names", "per_object")
-PER_OBJECT = ("boxes", "labels", "area", "iscrowd", "masks", "keypoints")
+PER_OBJECT = ("boxes", "labels", "area", "iscrowd", "masks", "keypoints", "corners")
 ARRAYS = (*PER_OBJECT, "class_mask", "content", "geometry")
 _SIDES = (r"left|right|(?<![a-z])[lr](?![a-z])", r"^[lr]", r"[lr]$")  # as in L_Paw, LShoulder and earL
 _NUMBERED = re.compile(r"(?i)(?:k?pt?|keypoint|point|joint|landmark|k)?[ -]?\d+|(?:k?pt?|keypoint|joint|landmark)_\d+")
@@ -74,6 +74,8 @@ def move(target: Target, geometry: Geometry) -> Target:
     moved |= moved_masks(moved, geometry.canvas, lambda plane, fill: map_mask(plane, geometry, fill))
     if "keypoints" in moved:
         moved["keypoints"] = geometry.map_keypoints(moved["keypoints"]).astype(np.float32)
+    if "corners" in moved:
+        moved["corners"] = geometry.map_points(moved["corners"].reshape(-1, 4, 2)).astype(np.float32)
     return _move_boxes(moved, geometry) if "boxes" in moved else moved
 
 
@@ -104,7 +106,7 @@ def moved_masks(target: Target, canvas: Size, move_plane: Callable[[np.ndarray, 
     elif masks is not None:
         moved["masks"] = np.array([move_plane(mask, 0) for mask in masks], masks.dtype).reshape(-1, *canvas[::-1])
     if "class_mask" in target:
-        moved["class_mask"] = move_plane(target["class_mask"], VOID)
+        moved["class_mask"] = move_plane(target["class_mask"], void_of(target["class_mask"]))
     return moved
 
 
@@ -130,6 +132,8 @@ def mirror(target: Target, size: Size) -> Target:
     mirrored |= moved_masks(mirrored, size, lambda plane, _: plane[..., ::-1].copy())
     if "geometry" in mirrored:
         mirrored["geometry"] = Geometry.from_array(mirrored["geometry"]).mirrored(width).to_array()
+    if "corners" in mirrored:
+        mirrored["corners"] = (mirrored["corners"].reshape(-1, 4, 2) * (-1, 1) + (width, 0)).astype(np.float32)
     if "keypoints" in mirrored:
         points = mirrored["keypoints"].astype(np.float32)
         points[..., 0] = np.where(points[..., 2] > 0, width - points[..., 0], 0)

@@ -24,15 +24,18 @@ class Traced(NamedTuple):
     size: Size
     boxes: np.ndarray  # (N, 4)
     rows: np.ndarray  # the object that each box is of
-    points: np.ndarray  # (9 + N × K, 2): the grid, then the keypoints of all objects, with NaN for one that is gone
+    points: np.ndarray  # (M, 2): the grid, then all corners, then all keypoints, with NaN for one that is gone
     numbers: np.ndarray | None  # (H, W), where there are masks
 
 
 def tracers(target: Target, size: Size) -> Traced:
     boxes = np.array(target.get("boxes", ()), np.float32).reshape(-1, 4)
     keypoints = np.asarray(target.get("keypoints", np.zeros((0, 3))))[..., :2].reshape(-1, 2)
+    corners = np.reshape(target.get("corners", ()), (-1, 2))
     numbers = numbered_pixels(size) + _FILLS if target.keys() & {"masks", "class_mask"} else None
-    return Traced(size, boxes, np.arange(len(boxes)), np.vstack([_GRID * size, keypoints], dtype=np.float32), numbers)
+    return Traced(
+        size, boxes, np.arange(len(boxes)), np.vstack([_GRID * size, corners, keypoints], dtype=np.float32), numbers
+    )
 
 
 def followed(target: Target, before: Traced, after: Traced) -> Target:
@@ -51,8 +54,13 @@ def followed(target: Target, before: Traced, after: Traced) -> Target:
     if after.numbers is not None:
         numbers = np.rint(after.numbers).astype(np.intp) - _FILLS
         moved |= targets.moved_masks(moved, after.size, lambda plane, fill: gathered(plane, numbers, fill))
+    corners = slice(len(_GRID), len(_GRID) + 4 * len(moved.get("corners", ())))
+    if "corners" in moved:  # a library may clamp or drop one that lies outside, where the map of the grid holds
+        mapped = before.points[corners] @ matrix + shift
+        traced = mapped if is_exact else np.where(np.isfinite(points[corners]), points[corners], mapped)
+        moved["corners"] = traced.reshape(-1, 4, 2).astype(np.float32)
     if "keypoints" in moved:
-        moved["keypoints"] = _keypoints(moved["keypoints"], points[len(_GRID) :], after.size)
+        moved["keypoints"] = _keypoints(moved["keypoints"], points[corners.stop :], after.size)
         if np.linalg.det(matrix) < 0:
             moved["keypoints"] = targets.sides_swapped(moved["keypoints"], moved)
     return _with_boxes(moved, before, after, matrix) if "boxes" in moved else moved
@@ -75,7 +83,10 @@ def _keypoints(before: np.ndarray, points: np.ndarray, size: Size) -> np.ndarray
 
 
 def _with_boxes(target: Target, before: Traced, after: Traced, matrix: np.ndarray) -> Target:
-    boxes = after.boxes.clip(0, after.size * 2).astype(np.float32)
+    boxes = after.boxes
+    if "corners" in target and not np.allclose(matrix * (1 - np.eye(2)), 0, atol=1e-5):  # a turned box would grow
+        boxes = np.hstack([target["corners"].min(1), target["corners"].max(1)])[after.rows]
+    boxes = boxes.clip(0, after.size * 2).astype(np.float32)
     keep = targets.areas(boxes) > 0
     moved = targets.select(target, after.rows[keep]) | {"boxes": boxes[keep]}
     if "area" in moved:  # a turn makes a box larger, and not its object

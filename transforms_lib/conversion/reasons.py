@@ -28,7 +28,6 @@ REMEDIES = {
     "bad_record": "Download or write that shard again.",
     "unsupported_shape": "Draw it as a box or a polygon, if it is an object.",
     "ignore_region": "None needed.",
-    "rotated_box": "None needed. Where masks are stored, the turned box is the object's mask.",
     "bad_class_mask": "Save the mask as a palette or grey PNG of the image's size, or list its colours in a table. "
     "Name every value, from 0, in class_names.txt.",
     "class_mask_repaired": "None needed, if these are smoothed edges. Else add the colour to the table.",

@@ -71,6 +71,8 @@ def _screen_object(
         fault = "unknown_category", "has no class that the source defines"
     elif chosen_names is not None and item.name not in chosen_names:
         fault = "class_not_chosen", "is not among --classes"
+    elif item.corners and (len(item.corners) != 8 or not math.isfinite(sum(item.corners))):
+        fault = "invalid_box", "does not have four finite corners"
     elif box is None and (bounded := _with_box_from_mask(item, sample.normalized)):
         notes.append(Note("repaired", "box_from_mask", f"{describe(bounded)} had a segmentation but no box"))
         return _screen_object(bounded, sample, chosen_names, notes)
@@ -90,7 +92,7 @@ def _screen_object(
 
 def _with_box_from_mask(item: Object, normalized: bool) -> Object | None:
     try:
-        return replace(item, box=masks.bounds(item.segmentation or b"null", normalized))
+        return replace(item, box=masks.bounds(item.outline or b"null", normalized))
     except masks.BadMaskError:
         return None
 
@@ -151,6 +153,9 @@ def place_objects(
             stored.mask = masks.rle_of(_mask(item, geometry, notes), geometry.canvas)
         if contents.keypoints:
             stored.keypoints = _keypoints(item, geometry, contents.keypoints, notes)
+        if contents.corners:
+            points = np.reshape(item.corners or [x1, y1, x2, y1, x2, y2, x1, y2], (4, 2))
+            stored.corners = geometry.map_points(points).round(_DECIMALS).ravel().tolist()
         placed.append(stored)
     return placed
 
@@ -165,7 +170,7 @@ def count_cut(objects: list[Object], frame: Size) -> int:
 def _mask(item: Object, geometry: Geometry, notes: list[Note]) -> np.ndarray:
     """As run lengths."""
     try:
-        runs, left_out = masks.trace(item.segmentation or b"null", geometry.source)
+        runs, left_out = masks.trace(item.outline or b"null", geometry.source)
     except masks.BadMaskError as error:
         notes.append(Note("repaired", "empty_mask", f"{describe(item)} has an empty mask: {error}"))
         return np.prod([geometry.canvas], axis=1)

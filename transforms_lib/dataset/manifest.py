@@ -26,6 +26,7 @@ class ClassInfo(msgspec.Struct, frozen=True):
     label: int
     index: int | None  # a detector's channel; None for a background or an unused parent
     name: str
+    display_name: str | UnsetType = UNSET  # where the name is a code, such as a synset
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -39,6 +40,8 @@ class Contents(msgspec.Struct, frozen=True):
     fields: dict[str, str] | UnsetType = UNSET  # the type of each of the user's own
     object_fields: dict[str, str] | UnsetType = UNSET
     multi_label: bool | UnsetType = UNSET  # whether some image has several classes
+    corners: bool | UnsetType = UNSET  # of an oriented box, for each object
+    wide_masks: bool | UnsetType = UNSET  # whether class masks have 16 bits
 
     @property
     def single_label(self) -> bool:

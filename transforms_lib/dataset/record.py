@@ -97,6 +97,12 @@ class Record:
         return np.array(flat, np.float32).reshape(-1, self._contents.keypoints, 3)
 
     @cached_property
+    def corners(self) -> np.ndarray | None:
+        """float32 (N, 4, 2), where the dataset has oriented boxes. A corner may lie outside the image."""
+        flat = [item.corners for item in self.annotation.objects]
+        return np.array(flat, np.float32).reshape(-1, 4, 2) if self._contents.corners else None
+
+    @cached_property
     def class_mask(self) -> np.ndarray | None:
-        """uint8 (H, W) of class indices, with 255 for void, where this image has one."""
+        """uint8 (H, W) of class indices, with 255 for void, where this image has one. Or uint16, with 65,535."""
         return decode_png(self.encoded.class_mask) if self.encoded.class_mask else None

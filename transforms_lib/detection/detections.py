@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 CONFIDENT = 0.25  # a score that is seldom given by chance
+LABELS = {"segm": "masks", "keypoints": "keypoints", "obb": "corners"}  # the column of each --iou-type
+OF_INPUT = "of_input"  # a further key of an RLE that is still in the pixels of the model's input
 
 T = TypeVar("T")
 Rows = np.ndarray | slice | list[int]
@@ -20,6 +22,7 @@ class Detections:
     scores: np.ndarray
     masks: np.ndarray | None = None  # COCO RLE dictionaries
     keypoints: np.ndarray | None = None  # n × k × 3 of x, y and a value that is not used
+    corners: np.ndarray | None = None  # n × 4 × 2 of oriented boxes, which `boxes` enclose
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -35,11 +38,20 @@ class Detections:
 
     def rounded(self) -> "Detections":
         """As a results file has them, so that the file gives the same figures again."""
-        return dataclasses.replace(self, boxes=self.boxes.round(4), scores=self.scores.round(9))
+        points = {
+            name: column.round(4) for name in ("keypoints", "corners") if (column := getattr(self, name)) is not None
+        }
+        return dataclasses.replace(self, boxes=self.boxes.round(4), scores=self.scores.round(9), **points)
+
+    def only_boxes(self) -> "Detections":
+        return Detections(self.images, self.classes, self.boxes, self.scores)
 
     @property
     def iou_type(self) -> str:
-        return "segm" if self.masks is not None else "keypoints" if self.keypoints is not None else "bbox"
+        return next((name for name, label in LABELS.items() if getattr(self, label) is not None), "bbox")
+
+
+NOTHING = Detections(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 4)), np.zeros(0))
 
 
 def with_rows(table: T, rows: Rows, columns: Iterable[str]) -> T:

@@ -1,6 +1,6 @@
 """Greedy NMS over ranked candidates, once for accelerators and once for the CPU, with equal results.
 
-Candidates are N × K × 6 (x1, y1, x2, y2, score, class), best first, with a score of 0 for padding.
+Candidates are N × K × 7 (x1, y1, x2, y2, score, class, row), best first, with a score of 0 for padding.
 Both return the first `max_det` survivors in the same form.
 """
 
@@ -25,6 +25,9 @@ class Rules:
     single_label: bool = False
     agnostic: bool = False
     diou: float = 0  # above 0, an overlap is IoU - (distance of centres / diagonal around both)^(2 × this)
+    probiou: bool = (
+        False  # for oriented boxes: Ultralytics' Fast NMS of Gaussians, in the place of greedy NMS of polygons
+    )
 
     def __post_init__(self) -> None:
         if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1 and self.max_det >= 1):
@@ -41,7 +44,7 @@ def with_fixed_shapes(candidates: Tensor, rules: Rules, rounds: int) -> tuple[Te
     for block in candidates.split(BLOCK, dim=1):
         rivals = torch.cat([kept, block], dim=1)
         survives, converged = _survivors(rivals, kept.shape[1], rules, rounds)
-        kept, sure = _packed(rivals, survives, rules.max_det), sure & converged
+        kept, sure = packed(rivals, survives, rules.max_det), sure & converged
     return kept, sure
 
 
@@ -66,7 +69,7 @@ def _survivors(rivals: Tensor, known: int, rules: Rules, rounds: int) -> tuple[T
 
 def by_shrinking(candidates: Tensor, rules: Rules) -> Tensor:
     """A tenth of the arithmetic, in many small steps: each takes the best box of every image and class."""
-    rows = candidates.numpy().reshape(-1, 6)
+    rows = candidates.numpy().reshape(-1, candidates.shape[2])
     left = np.flatnonzero(rows[:, 4])
     groups = left // candidates.shape[1]
     if not rules.agnostic:
@@ -88,7 +91,7 @@ def by_shrinking(candidates: Tensor, rules: Rules) -> Tensor:
             removed[leaders] = True
             stay = (~removed).nonzero()[0]
             left, groups, boxes = left[stay], groups[stay], boxes.take(stay, axis=1)
-    return _packed(candidates, torch.from_numpy(survives).view(candidates.shape[:2]), rules.max_det)
+    return packed(candidates, torch.from_numpy(survives).view(candidates.shape[:2]), rules.max_det)
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -105,6 +108,6 @@ def _distance(first: Any, second: Any, library: ModuleType) -> Any:
     return (apart * apart).sum(0) / (span * span).sum(0)
 
 
-def _packed(rows: Tensor, survives: Tensor, max_det: int) -> Tensor:
+def packed(rows: Tensor, survives: Tensor, max_det: int) -> Tensor:
     order = survives.argsort(dim=1, descending=True, stable=True)[:, :max_det, None]
-    return rows.gather(1, order.expand(-1, -1, 6)).where(survives[..., None].gather(1, order), 0)
+    return rows.gather(1, order.expand(-1, -1, rows.shape[2])).where(survives[..., None].gather(1, order), 0)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from transforms_lib.detection import greedy
+from transforms_lib.detection import greedy, rotated
 from transforms_lib.detection.greedy import Rules
 from transforms_lib.detection.heads import Head
 from transforms_lib.detection.heads.decoded import DecodedModel
@@ -60,13 +60,15 @@ def nms(decoded: Tensor, **rules: float) -> Kept:
 @torch.no_grad()
 def detect(model: Head, outputs: Sequence[Tensor], input_size: int | Size, **rules: float) -> Kept:
     """Decoding and `nms` in one, and faster: only the boxes that can matter are decoded."""
-    return _suppress(model.predictions(outputs, as_size(input_size)), Rules(**rules))  # type: ignore[arg-type]
+    rows = suppress(model.predictions(outputs, as_size(input_size)), Rules(**rules))  # type: ignore[arg-type]
+    return Kept(rows[..., :4], rows[..., 4], rows[..., 5].long(), (rows[..., 4] > 0).sum(1))
 
 
-def _suppress(predictions: Predictions, rules: Rules) -> Kept:
+@torch.no_grad()
+def suppress(predictions: Predictions, rules: Rules) -> Tensor:
+    """N × max_det × 7: corners, score, class, and the row of the head's output that each comes from."""
     if not predictions.values.numel():
-        empty = predictions.values.new_zeros((len(predictions.values), rules.max_det, 6), dtype=torch.float32)
-        return _as_kept(empty)
+        return predictions.values.new_zeros((len(predictions.values), rules.max_det, 7), dtype=torch.float32)
     best, usable = predictions.best_scores()
     width = greedy.BLOCK * math.ceil(_FIRST_CANDIDATES_PER_SURVIVOR * rules.max_det / greedy.BLOCK)
     rounds = _FIRST_ROUNDS
@@ -78,19 +80,18 @@ def _suppress(predictions: Predictions, rules: Rules) -> Kept:
         width, rounds = width * _WIDENING, min(rounds * 2, greedy.BLOCK)
         kept[pending], settled = _one_pass(predictions.select(pending), best[pending], rules, width, rounds)
         pending = pending[~settled]
-    return _as_kept(kept)
-
-
-def _as_kept(rows: Tensor) -> Kept:
-    return Kept(rows[..., :4], rows[..., 4], rows[..., 5].long(), (rows[..., 4] > 0).sum(1))
+    return kept
 
 
 def _one_pass(predictions: Predictions, best: Tensor, rules: Rules, width: int, rounds: int) -> tuple[Tensor, Tensor]:
-    """The survivors (N × max_det × 6) among the best `width` candidates, and whether they are final."""
+    """The survivors (N × max_det × 7) among the best `width` candidates, and whether they are final."""
     candidates = _best_candidates(predictions, best, rules, width)
-    if _on_host(candidates):
+    settled = torch.ones(len(candidates), dtype=torch.bool, device=candidates.device)
+    if predictions.angles is not None:
+        angles = predictions.angles.gather(1, candidates[..., 6].long()).float()
+        kept = rotated.survivors(torch.cat([candidates, angles[..., None]], dim=2), rules)[..., :7]
+    elif _on_host(candidates):
         kept = greedy.by_shrinking(candidates, rules)
-        settled = torch.ones(len(kept), dtype=torch.bool)
     else:
         kept, settled = greedy.with_fixed_shapes(candidates, rules, rounds)
     kept = torch.nn.functional.pad(kept, (0, 0, 0, rules.max_det - kept.shape[1]))
@@ -100,7 +101,7 @@ def _one_pass(predictions: Predictions, best: Tensor, rules: Rules, width: int, 
 
 
 def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width: int) -> Tensor:
-    """Up to `width` rows of corners, score and class, best first. The score is 0 below `conf`."""
+    """Up to `width` rows of corners, score, class and row, best first. The score is 0 below `conf`."""
     # The best `width` candidates all belong to the `width` boxes with the best scores.
     rows = _top(best, torch.arange(best.shape[1], device=best.device), width)[1].sort().values
     boxes, scores = predictions.decode(rows)  # N x K x 4, N x C x K
@@ -113,7 +114,8 @@ def _best_candidates(predictions: Predictions, best: Tensor, rules: Rules, width
         ranks = torch.arange(num_boxes * num_classes, device=best.device).view(num_boxes, -1).T.flatten()
         scores, ranks = _top(scores.flatten(1), ranks, width)
         box, classes = ranks // num_classes, ranks % num_classes
-    labelled = torch.stack([scores.where(scores >= rules.conf - _WRITTEN_ROUNDING, 0), classes.float()], dim=2)
+    scores = scores.where(scores >= rules.conf - _WRITTEN_ROUNDING, 0)
+    labelled = torch.stack([scores, classes.float(), rows.gather(1, box).float()], dim=2)
     return torch.cat([boxes.gather(1, box[..., None].expand(-1, -1, 4)), labelled], dim=2)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from transforms_lib import storage
+from transforms_lib.detection.detections import LABELS
 from transforms_lib.errors import InputError
 
 _FILE_BYTES = 64 << 20  # small files spread evenly over workers, and keep their memory low
@@ -17,8 +18,9 @@ _FILE_BYTES = 64 << 20  # small files spread evenly over workers, and keep their
 class OutputWriter:
     """Files are named after their ids, so several processes can share a folder and a rerun replaces them."""
 
-    def __init__(self, dir: storage.PathLike) -> None:
-        self.dir = storage.absolute(dir)
+    def __init__(self, dir: storage.PathLike, iou_type: str | None = None) -> None:
+        """With an `iou_type` of segm or keypoints, those of torchvision's dictionaries are saved beside the boxes."""
+        self.dir, self._label = storage.absolute(dir), LABELS.get(str(iou_type))
 
     def add(self, ids: Any, heads: Any, targets: Sequence[Mapping[str, Any]] | None = None) -> None:
         """Save one batch. `heads` is the model's output: a tensor, a sequence or dictionary of them, or as in
@@ -27,7 +29,9 @@ class OutputWriter:
         With the `targets` of `detection_loader`, each image's geometry is saved too.
         """
         arrays = {"ids": np.array([str(item.item() if hasattr(item, "item") else item) for item in ids])}
-        arrays |= {f"head{index}": as_array(head) for index, head in enumerate(_as_list(heads, arrays["ids"]))}
+        arrays |= {
+            f"head{index}": as_array(head) for index, head in enumerate(_as_list(heads, arrays["ids"], self._label))
+        }
         if targets is not None:
             arrays["geometry"] = np.array(list(map(geometry_of, targets)))
         images = len(arrays["ids"])
@@ -72,23 +76,36 @@ def detection_rows(prediction: Mapping[str, Any], image_id: object) -> np.ndarra
     return rows
 
 
-def _as_list(heads: Any, ids: np.ndarray) -> list[Any]:
+def _as_list(heads: Any, ids: np.ndarray, label: str | None) -> list[Any]:
     if isinstance(heads, torch.Tensor | np.ndarray):
         return [heads]
     parts = list(heads.values() if isinstance(heads, Mapping) else heads)
     if parts and all(isinstance(part, Mapping) for part in parts):
         if len(parts) != len(ids):
             raise ValueError(f"expected predictions for {len(ids)} images, one for each id, but got {len(parts)}")
-        return [_padded(list(map(detection_rows, parts, ids)))]
+        tables = list(map(detection_rows, parts, ids))
+        tables = list(map(_with_keypoints, tables, parts)) if label == "keypoints" else tables
+        masks = [as_array(part["masks"]) > 0.5 for part in parts if label == "masks"]
+        planes = [each.reshape(len(each), *each.shape[-2:]) for each in masks]
+        return [_padded(tables), *([_padded(planes, np.float16)] if planes else [])]
     # In (predictions, [feature maps]), as YOLOv5 and later give in eval mode, the first says it all.
     nested = [part for part in parts if isinstance(part, list | tuple) and part and isinstance(part[0], torch.Tensor)]
     own = [part for part in parts if not isinstance(part, Mapping | None) and not any(part is each for each in nested)]
     return own or [tensor for part in nested for tensor in part]
 
 
-def _padded(tables: Sequence[np.ndarray]) -> np.ndarray:
+def _with_keypoints(rows: np.ndarray, prediction: Mapping[str, Any]) -> np.ndarray:
+    points = as_array(prediction["keypoints"])[..., :2]
+    return np.hstack(
+        [rows, np.pad(points, ((0, 0), (0, 0), (0, 1)), constant_values=1).reshape(len(rows), 3 * points.shape[1])]
+    )
+
+
+def _padded(tables: Sequence[np.ndarray], dtype: type = np.float32) -> np.ndarray:
     """With rows whose score is 0."""
-    padded = np.zeros((len(tables), max(1, *map(len, tables)), 6), np.float32)
+    if len({table.shape[1:] for table in tables}) > 1:
+        raise ValueError("expected masks of one size in a batch. Add images of other sizes one at a time")
+    padded: np.ndarray = np.zeros((len(tables), max(1, *map(len, tables)), *tables[0].shape[1:]), dtype)
     for rows, table in zip(padded, tables, strict=True):
         rows[: len(table)] = table
     return padded

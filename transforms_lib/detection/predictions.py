@@ -70,9 +70,12 @@ class Predictions:
     logits: bool = False
     has_objectness: bool = True
     column_of_row: Tensor | None = None  # where `values` are not in the order that decoding gives
+    angles: Tensor | None = None  # N x M, in radians, by which the boxes are turned
 
     def select(self, images: Tensor) -> "Predictions":
-        return dataclasses.replace(self, values=self.values[images])
+        return dataclasses.replace(
+            self, values=self.values[images], angles=None if self.angles is None else self.angles[images]
+        )
 
     def best_scores(self) -> tuple[Tensor, Tensor]:
         """Each box's highest score (N × M), and whether each image's values are usable (N)."""
@@ -82,6 +85,8 @@ class Predictions:
         stacked = torch.stack(factors, dim=1)
         usable = (stacked - 0.5).abs().amax((1, 2)) <= 0.5 + _PROBABILITY_SLACK
         usable &= self.values[:, :4].abs().amax((1, 2)).isfinite()
+        if self.angles is not None:
+            usable &= self.angles.isfinite().all(1)
         best = stacked.prod(1)
         return best if self.column_of_row is None else best.index_select(1, self.column_of_row), usable
 

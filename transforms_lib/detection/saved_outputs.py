@@ -70,6 +70,8 @@ def _check_size(size: int) -> None:
 def _images(path: str, name: str, arrays: dict[str, Any]) -> list[SavedImage]:
     ids, geometry = arrays.pop("ids", None), arrays.pop("geometry", None)
     tensors = [_as_tensor(key, array) for key, array in arrays.items() if getattr(array, "ndim", 0) >= 2]
+    if len(arrays) == 1 and ids is None:  # a classifier's values for one image have only one axis
+        tensors = [_as_tensor(key, array) for key, array in arrays.items() if getattr(array, "ndim", 0)]
     if not tensors:
         raise _Unfit("has no tensor of two or more axes. Save the model's outputs in it")
     if ids is None:

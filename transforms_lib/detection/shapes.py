@@ -22,6 +22,7 @@ class Shapes(NamedTuple):
     input_size: Size | None
     classes: int | None  # that it is thought to have
     is_named: bool  # whether its publisher's metadata names several classes
+    outputs: Sequence[tuple[int | None, ...]] = ()  # all of them
 
     @property
     def only(self) -> tuple[int, int]:

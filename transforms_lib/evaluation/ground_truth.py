@@ -17,10 +17,12 @@ from transforms_lib.evaluation.stored_truth import as_converted, read_stored
 from transforms_lib.evaluation.tables import Truth
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
+from transforms_lib.prediction.protocols import Scenes
 from transforms_lib.records import Object, Sample
 from transforms_lib.selection.classes import Use, uses_in
 from transforms_lib.selection.filters import read_ids
-from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples
+from transforms_lib.selection.mask_tables import mask_tables
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, IGNORED_REGION, Catalog, Examples
 from transforms_lib.sources.parsers.documents import as_list
 from transforms_lib.sources.reading import Request
 from transforms_lib.sources.shares import read_whole
@@ -46,15 +48,17 @@ class TruthCounts:
 
     classes: set[Use] = dataclasses.field(default_factory=set)
     images: int = 0
-    has_boxes: bool = False
+    kinds: set[str] = dataclasses.field(default_factory=set)  # of label, as `Contents` names them, or "boxes"
     most_objects: int = 0  # in one image
     unsized: Examples = dataclasses.field(default_factory=Examples)  # whose coordinates are fractions
 
     def add(self, sample: Sample) -> None:
-        self.classes |= uses_in(sample)
+        self.classes |= uses_in(sample).union((name, None) for name in sample.classes)
         self.images += _is_readable(sample)
         self.most_objects = max(self.most_objects, len(sample.objects))
-        self.has_boxes = self.has_boxes or (sample.listed and any(map(_has_box, sample.objects)))
+        has_boxes = "boxes" in self.kinds or (sample.listed and any(map(_has_box, sample.objects)))
+        kinds = {"boxes": has_boxes, "image_labels": sample.classes, "multi_label": sample.class_names}
+        self.kinds.update(kind for kind, is_there in (kinds | {"class_masks": sample.class_mask}).items() if is_there)
         if sample.normalized and _is_readable(sample) and not _has_size(sample):
             self.unsized += Examples.of([sample.id])
 
@@ -62,14 +66,19 @@ class TruthCounts:
         self.classes |= other.classes
         self.images += other.images
         self.most_objects = max(self.most_objects, other.most_objects)
-        self.has_boxes |= other.has_boxes
+        self.kinds |= other.kinds
         self.unsized += other.unsized
+
+    def scenes(self, plan: EvaluationPlan, catalog: Catalog) -> Scenes:
+        is_multi_label = "multi_label" in self.kinds or bool(plan.dataset and plan.dataset.contents.multi_label)
+        return Scenes(self.most_objects, catalog.is_federated, is_multi_label)
 
     def check(self, plan: EvaluationPlan, catalog: Catalog) -> None:
         if not plan.split and len(catalog.splits) > 1:
             raise InputError(f"{plan.source} has several splits. Give --split one of: {', '.join(catalog.splits)}.")
-        if not self.has_boxes:
-            raise _no_boxes(plan)
+        needed = plan.task.label if plan.settings.head_spec.task else "boxes"
+        if needed not in self.kinds and not (plan.dataset and needed == "class_masks"):  # whose records have them
+            raise _no_labels(plan)
         if self.unsized and not plan.dataset:
             raise InputError(
                 f"{plan.source} gives boxes as fractions and states no size for images that are missing or can't be "
@@ -132,6 +141,11 @@ def gather_ground_truth(
     elif plan.settings.metric == "lvis":
         raise InputError(f"{plan.truth_path} has no {FEDERATED_FIELDS[0]}, as LVIS does. Leave out --metric lvis.")
     images = [replace(sample, objects=[]) for sample in samples]
+    if plan.settings.task == "semantic":
+        used = set().union(*map(uses_in, samples))
+        tables = mask_tables(catalog, used, classes.table, any(sample.wide_mask for sample in samples))
+        for image in images:
+            image.mask_labels, image.mask_values = tables.get(("", image.wide_mask), (b"", b""))
     return GroundTruth(table, classes, catalog.format, images, geometries, scored, warnings)
 
 
@@ -175,22 +189,37 @@ def _in_pixels(sample: Sample, stored: Geometry | None) -> Sample:
 
 def _table(plan: EvaluationPlan, classes: ClassMapping, samples: Sequence[Sample], usable: Sequence[bool]) -> Truth:
     names = set(classes.names)
-    stated = ((image, item) for image, sample in enumerate(samples) if usable[image] for item in sample.objects)
+    stated = (
+        (image, each)
+        for image, sample in enumerate(samples)
+        if usable[image]
+        for item in plan.task.objects_of(sample)
+        for each in (
+            _for_every_class(item, classes) if item.name == IGNORED_REGION and item.name not in names else [item]
+        )
+    )
     kept = [(image, item) for image, item in stated if item.name in names and _has_box(item)]
-    if not kept:
-        raise _no_boxes(plan)
-    boxes = np.array([item.box for _, item in kept], float)
+    if not kept and plan.settings.task != "semantic":
+        raise _no_labels(plan)
+    boxes = np.array([item.box for _, item in kept], float).reshape(-1, 4)
     areas = np.array([item.area for _, item in kept], float)
     table = Truth(
         image_ids=[sample.id for sample in samples],
         class_names=classes.names,
-        images=np.array([image for image, _ in kept]),
-        classes=np.array([classes.of_label[classes.table.label_of(str(item.name), item.label)] for _, item in kept]),
+        images=np.array([image for image, _ in kept], int),
+        classes=np.array(
+            [classes.of_label[classes.table.label_of(str(item.name), item.label)] for _, item in kept], int
+        ),
         boxes=boxes,
         areas=np.where(np.isfinite(areas), areas, plan.task.share_of_box * as_xywh(boxes)[:, 2:].prod(1)),
-        ignored=np.array([item.crowd or item.difficult for _, item in kept]),
+        ignored=np.array([item.crowd or item.difficult for _, item in kept], bool),
     )
     return plan.task.truth(table, [item for _, item in kept], samples, plan.settings, plan.truth_path)
+
+
+def _for_every_class(region: Object, classes: ClassMapping) -> Iterator[Object]:
+    """A crowd excuses only the detections of its own class."""
+    return (replace(region, name=name, label=None, crowd=True) for name in classes.names)
 
 
 def _left_out(plan: EvaluationPlan, samples: Sequence[Sample], usable: Sequence[bool]) -> Iterator[str]:
@@ -215,8 +244,9 @@ def _has_box(item: Object) -> bool:
     return item.name is not None and item.box is not None and math.isfinite(sum(item.box))
 
 
-def _no_boxes(plan: EvaluationPlan) -> InputError:
-    return InputError(f"{plan.truth_path} has no boxes to score against. Check --truth and --split.")
+def _no_labels(plan: EvaluationPlan) -> InputError:
+    labels = plan.task.title if plan.settings.head_spec.task else "boxes"
+    return InputError(f"{plan.truth_path} has no {labels} to score against. Check --truth and --split.")
 
 
 def read_ground_truth(plan: EvaluationPlan) -> GroundTruth:

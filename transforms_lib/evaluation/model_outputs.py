@@ -27,23 +27,13 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
     unreadable = [item for item in given if isinstance(item, Unreadable)]
     warnings = warn_of_unreadable(unreadable, int(truth.usable.sum()), plan.settings.max_dropped)
     batches = [item for item in given if isinstance(item, DecodedBatch)]
-    if not batches:
-        raise InputError(
-            f"{plan.outputs} has no {', '.join(SUFFIXES)} file. "
-            "Give a model, a folder of saved outputs, or a COCO results file."
-        )
     batches.sort(key=lambda batch: (batch.paths[0], batch.names[0]))  # the same on every runner
-    images = _images_of(truth, batches)
-    scored = truth.usable & np.isin(np.arange(len(truth.images)), images)
-    if not (plan.settings.subset or plan.model) and (missing := np.flatnonzero(truth.usable & ~scored).tolist()):
-        raise InputError(
-            f"{plan.outputs} has no output for {len(missing):,} of the truth's images: "
-            f"{some_of(truth.images[image].id for image in missing)}. Add them, or give --subset."
-        )
+    paths, names = ([each for batch in batches for each in getattr(batch, column)] for column in ("paths", "names"))
+    images, scored = covered_images(plan, truth, paths, names)
     saved = dict(zip(images, (geometry for batch in batches for geometry in batch.geometries), strict=True))
+    placed = [] if plan.settings.head_spec.task else np.flatnonzero(scored).tolist()
     geometries = {
-        image: plan.mapping_back(truth.images[image], truth.geometries[image], saved[image])
-        for image in np.flatnonzero(scored).tolist()
+        image: plan.mapping_back(truth.images[image], truth.geometries[image], saved[image]) for image in placed
     }
     fit = plan.fit if plan.fit and plan.fit.size and not any(saved.values()) else None
     place = functools.partial(_refitted, geometries)
@@ -58,6 +48,7 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
         for batch, start in zip(batches, starts, strict=False)
     ]
     found = Detections.joined(parts)
+    found = evidence.as_probabilities(found) if settings.task == "classifier" else found
     is_stated = settings.boxes != "source" and not settings.has_fractions
     are_fractions = settings.boxes == "fractions" if is_stated else evidence.are_fractions(settings)
     classes = truth.classes.of_channels(channels, settings, evidence.confident)
@@ -75,9 +66,16 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
     )
 
 
-def _images_of(truth: GroundTruth, batches: Sequence[DecodedBatch]) -> list[int]:
-    paths = [path for batch in batches for path in batch.paths]
-    images = find_images(truth.images, paths, [name for batch in batches for name in batch.names])
+def covered_images(
+    plan: EvaluationPlan, truth: GroundTruth, paths: Sequence[str], names: Sequence[str]
+) -> tuple[list[int], np.ndarray]:
+    """The image of each output, which lies at that path under that name; and for each image, whether it is scored."""
+    if not names:
+        raise InputError(
+            f"{plan.outputs} has no {', '.join(SUFFIXES)} file. "
+            "Give a model, a folder of saved outputs, or a COCO results file."
+        )
+    images = find_images(truth.images, paths, names)
     first: dict[int, int] = {}
     for position, image in enumerate(images):
         if first.setdefault(image, position) != position:
@@ -85,7 +83,13 @@ def _images_of(truth: GroundTruth, batches: Sequence[DecodedBatch]) -> list[int]
                 f"Image {truth.images[image].id} has outputs twice, in {paths[first[image]]} and "
                 f"{paths[position]}. Save each image once, into an empty folder."
             )
-    return images
+    scored = truth.usable & np.isin(np.arange(len(truth.images)), images)
+    if not (plan.settings.subset or plan.model) and (missing := np.flatnonzero(truth.usable & ~scored).tolist()):
+        raise InputError(
+            f"{plan.outputs} has no output for {len(missing):,} of the truth's images: "
+            f"{some_of(truth.images[image].id for image in missing)}. Add them, or give --subset."
+        )
+    return images, scored
 
 
 def _refitted(geometries: Geometries, fit: Fit, image: int) -> Geometry:

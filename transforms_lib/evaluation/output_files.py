@@ -1,6 +1,5 @@
 """Files of saved outputs, in groups for the workers. Only a process that opens them loads torch."""
 
-import dataclasses
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
@@ -28,14 +27,16 @@ class OutputFile(NamedTuple):
     sizes: Mapping[str, Size | str] | None = None  # where input sizes differ: by image name, or why there is none
 
 
-def group_outputs(files: Iterable[storage.File], outputs: str, batch_size: int) -> Iterator[list[OutputFile]]:
+def group_outputs(
+    files: Iterable[storage.File], outputs: str, batch_size: int, suffixes: tuple[str, ...] = SUFFIXES
+) -> Iterator[list[OutputFile]]:
     """Units of work: a batch of the tensor files at or below `outputs`, or fewer where they are large."""
     group: list[OutputFile] = []
     size = 0
     for file in sorted(files, key=lambda file: file.path):
         folder = posixpath.dirname(outputs) if file.path == outputs else outputs
         name, suffix = posixpath.splitext(file.path.removeprefix(folder).lstrip("/"))
-        if suffix.lower() in SUFFIXES and "/." not in f"/{name}":  # macOS leaves a hidden file beside each
+        if suffix.lower() in suffixes and "/." not in f"/{name}":  # macOS leaves a hidden file beside each
             group.append(OutputFile(file, name))
             size += file.size
         if len(group) == batch_size or size >= _GROUP_BYTES:
@@ -52,9 +53,9 @@ def group_key(group: Sequence[OutputFile]) -> str:
 def decode(
     group: Sequence[OutputFile], plan: EvaluationPlan, channels: int, scenes: Scenes, one_thread: bool
 ) -> list[DecodedBatch]:
-    settings = dataclasses.replace(plan.settings, max_det=scenes.max_det(plan.settings.max_det, plan.room))
-    fixed = (1, 1) if settings.has_fractions else plan.fit.fixed_size if plan.fit else None
-    decoding = _decoding()
+    settings = scenes.completed(plan.settings, plan.room)
+    fixed = (1, 1) if settings.has_fractions and settings.task != "segm" else plan.fit.fixed_size if plan.fit else None
+    decoding = torch_decoding()
     saved = ((image, file) for file in group for image in decoding.read_outputs(file.file, file.name))
     sized = (
         (image, image.geometry.canvas if image.geometry else _size(image.path, image.name, file, fixed))
@@ -72,11 +73,11 @@ def _size(path: str, name: str, file: OutputFile, fixed: Size | None) -> Size:
 
 def read_names(group: Sequence[OutputFile]) -> list[tuple[str, tuple[str, str]]]:
     """For each image that the files hold: the key of its name, then the group's key and the name."""
-    names = (name for file in group for name in _decoding().read_names(file.file, file.name))
+    names = (name for file in group for name in torch_decoding().read_names(file.file, file.name))
     return [(name_key(name), (group_key(group), name)) for name in names]
 
 
-def _decoding() -> ModuleType:
+def torch_decoding() -> ModuleType:
     try:
         from transforms_lib.prediction import decoding
     except ImportError as error:

@@ -1,15 +1,17 @@
 """The settings of an evaluation, completed from the converted dataset where they name one."""
 
+import contextlib
 import dataclasses
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.earlier import Earlier
 from transforms_lib.dataset.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
-from transforms_lib.errors import InputError
-from transforms_lib.evaluation.tasks import task_of
-from transforms_lib.evaluation.tasks.boxes import Boxes
+from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.evaluation.tasks import task_named
+from transforms_lib.evaluation.tasks.base import Task
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.prediction.classes import ClassMapping, RunModel, map_classes
 from transforms_lib.prediction.plan import chosen_split, has_source, reading_of
@@ -19,10 +21,14 @@ from transforms_lib.selection.classes import Use
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag
-from transforms_lib.settings.prediction import is_json
+from transforms_lib.settings.prediction import SUFFIXES, is_json
+from transforms_lib.settings.registry import HEADS
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.splits import is_training
 
+DOTA_FILE = re.compile(r"/Task1_([^/]+)\.txt$")
+MASK_SUFFIXES = (".png", ".tif", ".tiff")
+_GLANCED = 1000  # bytes of a file, or files of a folder
 _SAVED_AT_ONCE = 32
 
 
@@ -40,6 +46,7 @@ class StoredSplit(NamedTuple):
     losses: tuple[str, ...]  # why its records may score otherwise than the labels that it was converted from
     lack: str | None  # why its records can't serve as the truth at all
     names: frozenset[str]  # of its classes
+    is_reduced: bool  # by --reduce-zero-label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,24 +63,29 @@ class EvaluationPlan:
     model: RunModel | None = None
     converted: Earlier | None = None  # the dataset, where the source is read as it was for that
     room: int = 0  # as in `Protocol`
+    is_results_file: bool = False  # or a folder of results, as opposed to a model or its tensors
 
     @classmethod
     def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
         """The settings of a `model` are complete already."""
-        task = task_of(settings.iou_type)
-        if settings.metric and settings.metric not in task.metrics:
-            raise InputError(
-                f"--metric {settings.metric} has no --iou-type {settings.iou_type}. Leave one of them out."
+        results = None if model else _task_of_results(outputs, settings)
+        if results in HEADS:
+            settings = dataclasses.replace(settings, head=results)
+        elif not settings.head_spec.task:
+            settings = settings.with_defaults(
+                iou_type=results or ("segm" if settings.head == "mask2former" else "bbox")
             )
+        task = task_named(settings.task)
+        if settings.metric and settings.metric not in task.metrics:
+            kind = f"--iou-type {settings.iou_type}" if settings.iou_type else f"figure for {task.title}"
+            raise InputError(f"--metric {settings.metric} has no {kind}. Leave one of them out.")
         manifest = load_manifest(settings.dataset) if settings.dataset else None
         room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
         if not model and not (manifest and _stored_fit(manifest)):
             settings = with_protocols_fit(settings)
-        if is_json(outputs) and not model:
+        if results:
             warnings = _idle_for_results(settings)
-        elif task.label:
-            raise InputError(f"{outputs} can give only boxes. --iou-type {settings.iou_type} is for a results file.")
         elif not model:
             settings, notes = _for_saved_outputs(outputs, settings)
         reading = Settings(
@@ -82,21 +94,34 @@ class EvaluationPlan:
             source_format=settings.source_format,
             columns=settings.columns,
             box_format=settings.box_format,
-            masks=task.label == "masks",
+            masks=task.label in ("masks", "class_masks"),
+            reduce_zero_label=settings.reduce_zero_label and not manifest,
         )
         fit = None if model else fit_of(settings)
         plan = cls(
-            outputs, settings, settings.truth, reading, settings.split, fit, None, warnings, notes, model, room=room
+            outputs,
+            settings,
+            settings.truth,
+            reading,
+            settings.split,
+            fit,
+            None,
+            warnings,
+            notes,
+            model,
+            room=room,
+            is_results_file=bool(results),
         )
         return _with_dataset(plan, manifest) if manifest else plan
 
     @property
-    def task(self) -> Boxes:
-        return task_of(self.settings.iou_type)
+    def task(self) -> Task:
+        return task_named(self.settings.task)
 
     @property
-    def is_results_file(self) -> bool:
-        return is_json(self.outputs) and not self.model
+    def drops_label_zero(self) -> bool:
+        """Whether the truth's masks still have the void that --reduce-zero-label names."""
+        return self.settings.reduce_zero_label and bool(self.dataset and not self.dataset.is_reduced)
 
     @property
     def truth_path(self) -> str:
@@ -132,9 +157,10 @@ class EvaluationPlan:
         return geometry._replace(source=stated) if self.dataset and self.dataset.rescaled else geometry
 
     def map_classes(self, catalog: Catalog, used: Collection[Use]) -> ClassMapping:
-        return map_classes(
-            catalog, used, self.dataset.classes if self.dataset else None, self.settings.names, self.model
-        )
+        stored = self.dataset.classes if self.dataset else None
+        if self.settings.task == "semantic":  # whose channels have rules of their own
+            return map_classes(catalog, used, stored, None, None)
+        return map_classes(catalog, used, stored, self.settings.names, self.model)
 
     def covers(self, split: str) -> bool:
         """Whether a split that was read may have images of the one that is scored."""
@@ -146,6 +172,26 @@ class EvaluationPlan:
     @property
     def decisions(self) -> dict[str, Decisions]:
         return self.converted.decisions if self.converted else {}
+
+
+def _task_of_results(outputs: str, settings: EvaluationSettings) -> str | None:
+    """That which another tool's results are for, or None where the outputs are tensors."""
+    if outputs.lower().endswith((".csv", ".tsv")):
+        return "classifier"
+    if is_json(outputs):
+        with contextlib.suppress(OSError, ShardwrightError):  # a launcher need have no access to it
+            if not (settings.iou_type or settings.head_spec.task) and b'"poly"' in storage.read(
+                outputs, 0, _GLANCED
+            ).replace(b"\0", b""):
+                return "obb"
+        return settings.task
+    if settings.cfg or settings.protocol or settings.head not in (None, "semantic"):
+        return None
+    names = [file.path for file in filter(None, [storage.stat(outputs), *storage.glance(outputs, _GLANCED)])]
+    if any(map(DOTA_FILE.search, names)):
+        return "obb"
+    has_tensors = any(name.lower().endswith(SUFFIXES) for name in names)
+    return "semantic" if not has_tensors and any(name.lower().endswith(MASK_SUFFIXES) for name in names) else None
 
 
 def _idle_for_results(settings: EvaluationSettings) -> tuple[str, ...]:
@@ -165,10 +211,13 @@ def _for_saved_outputs(outputs: str, settings: EvaluationSettings) -> tuple[Eval
 
 def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     path, converted, split = plan.settings.dataset, manifest.made_with, chosen_split(manifest, plan.settings)
-    if not manifest.classes:
+    if plan.settings.head_spec.task and not manifest.contents.has(plan.task.label) and not plan.source:
+        remedy = "Convert with --masks, or check" if plan.settings.task == "semantic" else "Check"
+        raise InputError(f"{path} has no {plan.task.title} to score against. {remedy} --dataset.")
+    if not manifest.classes and plan.settings.task != "semantic":
         raise InputError(f"{path} has no classes, so it has no boxes to score against. Check --dataset.")
     fit = _stored_fit(manifest)
-    if fit and plan.fit and fit != plan.fit:
+    if fit and plan.fit and fit != plan.fit and plan.settings.task != "classifier":
         raise InputError(
             f"{path} was resized in another way than --resize and --size say. Leave them out; if a loader "
             "resized the images again, give its targets to OutputWriter."
@@ -184,12 +233,15 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         contents=manifest.contents,
         min_box=converted.min_box,
         losses=tuple(_losses(manifest, plan.settings)),
+        is_reduced=converted.reduce_zero_label,
         lack=_lack(manifest, plan.settings),
     )
     reading = dataclasses.replace(plan.reading, split=(split,))
     plan = dataclasses.replace(plan, reading=reading, split=split, fit=fit or plan.fit, dataset=dataset)
     if plan.source and not manifest.follows_source:
         raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
+    if not plan.source and (plan.settings.task == "classifier" or (plan.settings.task == "semantic" and not fit)):
+        return plan  # the records have lost nothing
     if not manifest.follows_source:
         return _with_records_as_truth(plan, manifest, is_shaped=True)
     if plan.source or has_source(manifest):
@@ -222,12 +274,12 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
 def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
     if manifest.made_with.crop:
         yield "objects are cut to the crop"
-    if task_of(settings.iou_type).label == "masks" and manifest.made_with.resize:
+    if settings.task in ("segm", "semantic") and manifest.made_with.resize:
         yield "masks have only the detail of the resized images"
 
 
 def _lack(manifest: Manifest, settings: EvaluationSettings) -> str | None:
-    if task_of(settings.iou_type).label == "masks" and not manifest.contents.masks:
+    if settings.task == "segm" and not manifest.contents.masks:
         return "its records have no masks. Convert with --masks"
     if settings.metric in (None, "lvis") and any(each.federated for each in manifest.decided.values()):
         return "its records do not say which classes LVIS checked in each image. For COCO's rules, give --metric coco"

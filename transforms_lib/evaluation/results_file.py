@@ -1,5 +1,6 @@
-"""A COCO results file as detections: its images, its coverage, and the classes that its category ids stand for."""
+"""A results file of COCO's or DOTA's as detections: its images, its coverage, and the classes of its category ids."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
@@ -14,7 +15,7 @@ from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.image_names import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.metrics.matching import best_of_each_image
-from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.plan import DOTA_FILE, EvaluationPlan
 from transforms_lib.evaluation.setup_check import (
     Candidate,
     Placing,
@@ -23,12 +24,13 @@ from transforms_lib.evaluation.setup_check import (
     is_clearly_better,
     usual_fits,
 )
+from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.images.geometry import Fit
-from transforms_lib.prediction.classes import NO_CLASS, ClassMapping
+from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, match_names
 from transforms_lib.prediction.postprocess import Postprocess
 from transforms_lib.prediction.results import Result
 from transforms_lib.settings.options import MAX_SIDE
-from transforms_lib.settings.prediction import NUMBERINGS
+from transforms_lib.settings.prediction import NUMBERINGS, is_json
 
 _OF_ULTRALYTICS = ("index-from-1", "coco", "source", "index", "dataset")  # the likeliest first
 _ENOUGH_OBJECTS = 10  # to tell a numbering from a model's mistakes
@@ -91,11 +93,11 @@ class _Document(msgspec.Struct):
 
 def read_results(plan: EvaluationPlan, truth: GroundTruth) -> Candidate:
     path, settings = plan.outputs, plan.settings
-    document = _parse_results(path)
+    document, unscored = (_parse_results(path), []) if is_json(path) else _read_dota(path, truth.classes)
     results = document.annotations
     images = _images_of(results, truth, path)
     owners = [truth.images[image] if truth.usable[image] else None for image in images] if plan.task.label else []
-    own = plan.task.from_results(results, owners, truth.table, path)
+    own = task_of(settings.task).from_results(results, owners, truth.table, path)
     numbers, channels = _channels(results, truth.classes)
     scored = truth.usable & (_seen(plan, truth, images, document.images) | (not settings.subset))
     table = in_order(Detections(images, channels, *_boxes_and_scores(path, results), **own), scored)
@@ -118,13 +120,14 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> Candidate:
         other_classes={f"--numbering {kind}": truth.classes.of_numbers(numbers, kind) for kind in NUMBERINGS},
     )
     stated = {numbers[channel] for channel in np.unique(channels).tolist()}
-    raw = with_numbering(raw, plan, truth, numbers, stated, is_of_ultralytics=_name_their_files(results))
+    if is_json(path):
+        raw = with_numbering(raw, plan, truth, numbers, stated, is_of_ultralytics=_name_their_files(results))
     of_coverage = (
         ()
         if settings.subset and document.images
         else _check_coverage(plan, truth, images, raw.postprocess.class_of_channel[channels])
     )
-    return dataclasses.replace(raw, warnings=(*raw.warnings, *of_coverage))
+    return dataclasses.replace(raw, warnings=(*raw.warnings, *unscored, *of_coverage))
 
 
 def _name_their_files(results: Sequence[Result]) -> bool:
@@ -197,6 +200,33 @@ def _parse_results(path: str) -> _Document:
             "category_id, bbox and score."
         ) from None
     return content if isinstance(content, _Document) else _Document(content)
+
+
+def _read_dota(path: str, classes: ClassMapping) -> tuple[_Document, list[str]]:
+    """The devkit's Task1_CLASS.txt files, with an image, a score and four corners on each line; and a warning."""
+    files = {
+        file.path: found[1]
+        for file in filter(None, [storage.stat(path), *storage.walk(path)])
+        if (found := DOTA_FILE.search(file.path))
+    }
+    if repeated := [name for name, count in collections.Counter(files.values()).items() if count > 1]:
+        raise InputError(f"{path} has Task1_{repeated[0]}.txt in several folders. Give the folder of one run.")
+    results, strangers = [], set()
+    for (file, name), index in zip(files.items(), match_names(files.values(), classes.names), strict=True):
+        for number, line in enumerate(storage.read_text(file).splitlines(), 1):
+            if words := line.rsplit(None, 9):
+                try:
+                    score, *corners = (float(words[at]) for at in range(1, 10))
+                except (ValueError, IndexError):
+                    raise InputError(
+                        f"{file}, line {number}, is not an image, a score and eight coordinates. Correct it."
+                    ) from None
+                if index == NO_CLASS:
+                    strangers.add(name)
+                else:
+                    results.append(Result(words[0].strip(), classes.category_ids[index], score, poly=corners))
+    unscored = f"{path} has classes that the truth lacks, which are not scored: {some_of(sorted(strangers))}."
+    return _Document(results), [unscored] * bool(strangers)
 
 
 def _placings(plan: EvaluationPlan, truth: GroundTruth, table: Detections) -> dict[str, Placing]:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.setup_check import Candidate, check_setup
 from transforms_lib.evaluation.tables import Truth
-from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.results import as_json_ids, encode_results
 
 
@@ -47,9 +47,14 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate) -> Evaluatio
     settings, objects = plan.settings, truth.table.objects(raw.scored[truth.table.images])
     found = raw.postprocess(raw.found)
     found = found if plan.is_results_file else found.rounded()
-    is_voc = truth.source_format == "voc" and "voc" in plan.task.metrics
-    metric = settings.metric or ("voc" if is_voc else "coco" if objects.exhaustive is None else "lvis")
-    named = dataclasses.replace(objects, class_names=_distinct_names(truth.classes))
+    is_voc = truth.source_format == "voc" and settings.task == "bbox"
+    metric = settings.metric or ("voc" if is_voc else plan.task.metrics[0] if objects.exhaustive is None else "lvis")
+    if len(found) and found.keypoints is not None and found.keypoints.shape[1] != len(objects.sigmas):
+        raise InputError(
+            f"{plan.outputs} gives {found.keypoints.shape[1]} keypoints for an object, and the truth has "
+            f"{len(objects.sigmas)}. If the model's classes are not the truth's, list them with --names."
+        )
+    named = dataclasses.replace(objects, class_names=distinct_names(truth.classes.names, truth.classes.category_ids))
     analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored)
     warnings = [*check_setup(objects, raw), *truth.warnings, *analysis.metrics["warnings"]]
     if metric != "lvis" and (cut := _cut_by_max_det(objects, raw)):
@@ -59,10 +64,9 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate) -> Evaluatio
     return Evaluation(plan, truth, found, analysis, warnings, raw.device, (*plan.notes, *raw.notes))
 
 
-def _distinct_names(classes: ClassMapping) -> list[str]:
-    counts = collections.Counter(classes.names)
-    numbered = zip(classes.names, classes.category_ids, strict=True)
-    return [f"{name} ({number})" if counts[name] > 1 else name for name, number in numbered]
+def distinct_names(names: Sequence[str], numbers: Iterable[int]) -> list[str]:
+    counts = collections.Counter(names)
+    return [f"{name} ({number})" if counts[name] > 1 else name for name, number in zip(names, numbers, strict=True)]
 
 
 def _cut_by_max_det(truth: Truth, raw: Candidate) -> str | None:

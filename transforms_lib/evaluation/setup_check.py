@@ -73,7 +73,11 @@ def _sample(truth: Truth, given: Candidate) -> tuple[Truth, Candidate, np.ndarra
     images = images[:: len(images) // _SAMPLE_IMAGES + 1]
     truth = truth.objects(np.isin(truth.images, images))
     sampled = np.isin(given.found.images, images) & (given.found.scores >= _LOWEST_SCORE)
-    return truth, dataclasses.replace(given, found=best_of_each_image(given.found[sampled], _MOST_AN_IMAGE)), images
+    return (
+        truth,
+        dataclasses.replace(given, found=best_of_each_image(given.found.only_boxes()[sampled], _MOST_AN_IMAGE)),
+        images,
+    )
 
 
 def _better_reading(truth: Truth, given: Candidate) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from transforms_lib.records import Annotation, Note, Object, Sample, StoredObjec
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 _SAME_PIXELS, _SAME_SHARE = 0.01, 1e-3
 _ANNOTATIONS = msgspec.msgpack.Decoder(list[Annotation])
+MASK_SUM = "class_mask"  # the field of a true image that has the checksum of its record's class mask
 
 Filtered = Mapping[str, list[LedgerLine]]  # the objects that --min-box left out, by image
 
@@ -42,19 +44,25 @@ def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
         images.append((_as_sample(replace(stored, objects=[]) if plan.source else stored, plan), Geometry.of(stored)))
         if plan.checks_source:
             objects = [_scored_parts(item, plan.task.label) for item in stored.objects]
-            annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields={}))
+            fields = {MASK_SUM: mask_sum(record.class_mask)} if plan.task.label == "class_masks" else {}
+            annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields=fields))
     return StoredShard(images, msgspec.msgpack.encode(annotations))
 
 
 def _scored_parts(item: StoredObject, label: str | None) -> StoredObject:
-    mask = item.mask if label == "masks" else msgspec.UNSET
-    return replace(item, mask=mask, keypoints=item.keypoints if label == "keypoints" else msgspec.UNSET, fields={})
+    parts = {"masks": "mask", "keypoints": "keypoints", "corners": "corners"}
+    return replace(item, fields={}, **{name: msgspec.UNSET for own, name in parts.items() if own != label})
+
+
+def mask_sum(mask: np.ndarray | None) -> int | None:
+    return None if mask is None else zlib.crc32(np.ascontiguousarray(mask).data)
 
 
 def _as_sample(stored: Annotation, plan: EvaluationPlan) -> Sample:
     geometry = Geometry.of(stored)
     objects = list(_in_source_pixels(stored, geometry, plan)) if stored.objects else []
-    return Sample(str(plan.split), stored.id, stored.file_name, None, *geometry.source, objects)
+    sample = Sample(str(plan.split), stored.id, stored.file_name, None, *geometry.source, objects)
+    return sample.with_classes([stored.name] if isinstance(stored.name, str) else stored.names or ())
 
 
 def _in_source_pixels(stored: Annotation, geometry: Geometry, plan: EvaluationPlan) -> Iterator[Object]:
@@ -83,6 +91,8 @@ def as_converted(
         return [_unfiltered(sample, filtered, plan) for sample in samples], []
     stored = [annotation for part in packed for annotation in _ANNOTATIONS.decode(part)]
     now = {sample.id: sample for sample in samples if sample.listed}
+    if plan.task.label == "class_masks":  # which are compared where they are read
+        return [_with_mask_sum(now.get(each.id), each, plan) for each in stored], []
     if not (changed := sorted(each.id for each in stored if not _gives(now.get(each.id), each, filtered, plan))):
         return samples, []
     cause = f"The source of {plan.settings.dataset} now has other labels for {some_of(changed)}"
@@ -90,10 +100,14 @@ def as_converted(
     return [_unfiltered(_as_sample(each, plan), filtered, plan) for each in stored], [warning]
 
 
+def _with_mask_sum(sample: Sample | None, stored: Annotation, plan: EvaluationPlan) -> Sample:
+    return replace(sample or _as_sample(stored, plan), fields=stored.fields)
+
+
 def _unfiltered(sample: Sample, filtered: Filtered, plan: EvaluationPlan) -> Sample:
     lines = filtered.get(sample.id, [])
     objects = [Object(**msgspec.structs.asdict(line.object)) for line in lines if line.object]
-    if lines and (len(objects) < len(lines) or plan.task.label):
+    if lines and not plan.settings.head_spec.task and (len(objects) < len(lines) or plan.task.label):
         raise InputError(
             f"{plan.settings.dataset} lacks the objects that --min-box left out, which a model must find too. "
             "Give its source's labels as --truth, or if it was merged or renamed, convert it without --min-box."
@@ -121,7 +135,7 @@ def _gives(sample: Sample | None, stored: Annotation, filtered: Filtered, plan: 
 
 
 def _is_same(one: StoredObject, other: StoredObject) -> bool:
-    ours, theirs = ([*item.box, *(item.keypoints or ())] for item in (one, other))
+    ours, theirs = ([*item.box, *(item.keypoints or ()), *(item.corners or ())] for item in (one, other))
     return (
         (one.name, one.crowd, one.difficult, one.mask) == (other.name, other.crowd, other.difficult, other.mask)
         and math.isclose(one.area, other.area, rel_tol=_SAME_SHARE, abs_tol=_SAME_PIXELS)

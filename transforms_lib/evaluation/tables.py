@@ -31,10 +31,13 @@ class Truth:
     # In a federated dataset such as LVIS: the `groups` in which every object is labelled, and each class's r, c or f.
     exhaustive: np.ndarray | None = None
     frequencies: tuple[str, ...] = ()
+    corners: np.ndarray | None = None  # n × 4 × 2 of oriented boxes
 
     def objects(self, rows: Rows) -> "Truth":
         """The same images and classes with only these objects."""
-        return with_rows(self, rows, ("images", "classes", "boxes", "areas", "ignored", "masks", "keypoints"))
+        return with_rows(
+            self, rows, ("images", "classes", "boxes", "areas", "ignored", "masks", "keypoints", "corners")
+        )
 
     @property
     def counted(self) -> np.ndarray:

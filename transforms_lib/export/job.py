@@ -15,10 +15,11 @@ from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
-from transforms_lib.export.target import Target, folded
+from transforms_lib.export.target import Target
 from transforms_lib.settings.export import TARGETS, ExportSettings
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
 from transforms_lib.sources.splits import safe_split
+from transforms_lib.storage.names import folded
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
 
 RECORDS_A_PIECE = 200
@@ -131,7 +132,7 @@ def _is_claimed(job: ExportJob) -> bool:
 
 def _kinds_of_file(job: ExportJob) -> set[tuple[str, str]]:
     """Each as a folder and an extension."""
-    images = {(job.target.image_folder(split), job.image_extension) for split in job.splits}
+    images = {(folder, job.image_extension) for split in job.splits for folder in job.target.image_folders(split)}
     return images.union(*(job.target.label_folders(split).items() for split in job.splits))
 
 

@@ -2,8 +2,6 @@
 
 import collections
 import dataclasses
-import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import ClassVar, NamedTuple
@@ -15,18 +13,17 @@ from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.files.finding import base_name
 from transforms_lib.sources.files.listing import is_image, stem_of
 from transforms_lib.sources.splits import is_training, meaning_of, split_named_in
+from transforms_lib.storage.names import safe_stem
 
-_LONGEST_STEM = 200  # bytes, of the 255 that file systems allow
-_UNUSUAL = re.compile(r"[^\w.()+-]")
-# Windows' devices, and the text files in which YOLO's tools look for classes and splits.
-_RESERVED = re.compile(
-    r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|classes|class_names|labels|(?:train|val|valid|validation|test|eval|holdout)(?:20\d\d)?",
-    re.IGNORECASE,
-)
 MESSAGES = {
     "captions": "{count} captions are left out. Only --to coco holds them.",
-    "image_labels": "The classes of {count} whole images are left out, since {title} labels only objects.",
-    "class_masks": "{count} class masks are left out. Only --to voc holds them.",
+    "image_labels": "The classes of {count} whole images are left out. Only --to folder holds them.",
+    "objects": "{count} objects are left out, since {title} labels only whole images or pixels.",
+    "corners": "{count} oriented boxes become upright. --to dota holds them, and so does --to yolo --task obb.",
+    "corners_clipped": "{count} oriented boxes have corners moved into their image, as YOLO requires.",
+    "names_changed": "{count} labels have a class whose name {title} can't hold, so some characters are replaced.",
+    "no_class_mask": "{count} images have no class mask, so theirs is all void.",
+    "class_masks": "{count} class masks are left out. --to masks holds them, and so does --to voc.",
     "masks": "{count} objects lose their masks. --to coco holds them, and so does --to yolo --task segment.",
     "keypoints": "{count} objects lose their keypoints. --to coco holds them, and so does --to yolo --task pose.",
     "flags": "{count} objects lose `difficult`, `truncated` or `pose`. Only --to voc holds those.",
@@ -34,12 +31,12 @@ MESSAGES = {
     "float_pixels": "{count} images are stored as floats. Their normalisation is undone, and they have 8 bits.",
     "lossless_pixels": "{count} images become JPEG files of quality 100, since {title} has no others.",
     "crowds": "{count} crowds are left out, since YOLO would take each for one object.",
-    "crowds_as_difficult": "{count} crowds are marked `difficult`, which is as near as VOC comes.",
+    "crowds_as_difficult": "{count} crowds are marked `difficult`, which is as near as {title} comes.",
     "background": "{count} objects of the background class are left out, since YOLO has no number for it.",
     "masks_joined": "{count} masks have holes or several parts. Each is one polygon, joined by seams of no width.",
     "masks_empty": "{count} objects have an empty mask, so the polygon is their box.",
     "boxes_moved": "{count} boxes are over a pixel from their masks' bounds, and YOLO takes a box from its polygon.",
-    "unused_classes": "{count} classes have no objects, so VOC does not name them. Convert with --classes DATASET.",
+    "unused_classes": "{count} classes have no objects, so {title} does not name them. Convert with --classes DATASET.",
     "control_characters": "{count} objects have control characters in their text, which XML forbids. Each is now _.",
     "renamed": "{count} images share a name or a number with another, so their file names end in @ and a number.",
 }
@@ -56,14 +53,7 @@ class Name(NamedTuple):
 def wanted_name(split: str, annotation: Annotation) -> Name:
     """After the image's own file, with the number that the loaders give it."""
     name = base_name(annotation.file_name) or annotation.id
-    stem = _UNUSUAL.sub(_spelt_safely, unicodedata.normalize("NFC", stem_of(name) if is_image(name) else name))
-    stem = stem.encode()[:_LONGEST_STEM].decode(errors="ignore")
-    return Name(split, f"_{stem}" if stem[:1] in ".-" or _RESERVED.fullmatch(stem) else stem, source_id(annotation.id))
-
-
-def _spelt_safely(character: re.Match[str]) -> str:
-    """Many scripts write their vowels as marks."""
-    return character[0] if unicodedata.category(character[0]).startswith("M") else "_"
+    return Name(split, safe_stem(stem_of(name) if is_image(name) else name), source_id(annotation.id))
 
 
 def own_name(split: str, annotation: Annotation, position: int) -> Name:
@@ -71,11 +61,6 @@ def own_name(split: str, annotation: Annotation, position: int) -> Name:
     _, stem, number = wanted_name(split, annotation)
     is_padded = annotation.id != str(number) and annotation.id.isdigit()  # 007 gives way to 7
     return Name(split, f"{stem}@{position}", source_id(f"@{annotation.id}") if is_padded else number)
-
-
-def folded(name: str) -> str:
-    """The same for names that macOS or Windows takes for one."""
-    return unicodedata.normalize("NFKC", name.upper().casefold())
 
 
 def split_roles(splits: Iterable[str]) -> dict[str, str]:
@@ -99,6 +84,7 @@ def losses_in(record: Record, held: Collection[str]) -> dict[str, int]:
         "class_masks": int(bool(record.encoded.class_mask)),
         "masks": sum(bool(item.mask) for item in about.objects),
         "keypoints": sum(any(item.keypoints or ()) for item in about.objects),
+        "corners": sum(bool(item.corners) for item in about.objects),
         "flags": sum(item.difficult or item.truncated or item.pose != "Unspecified" for item in about.objects),
         "fields": _stated(about.fields) + sum(_stated(item.fields) for item in about.objects),
     }
@@ -135,6 +121,12 @@ class Target(ABC):
 
     @abstractmethod
     def image_folder(self, split: str) -> str: ...
+
+    def image_path(self, record: Record, split: str, image_file: str) -> str:
+        return f"{self.image_folder(split)}/{image_file}"
+
+    def image_folders(self, split: str) -> list[str]:
+        return [self.image_folder(split)]
 
     def label_folders(self, split: str) -> dict[str, str]:
         """The extension of the files in each."""

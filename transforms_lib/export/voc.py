@@ -9,10 +9,13 @@ import numpy as np
 from lxml import etree
 from PIL import Image
 
+from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
+from transforms_lib.errors import InputError
 from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.class_masks import VOC_COLORS
 from transforms_lib.records import StoredObject
+from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.formats.voc.layout import OTHER_SPLITS
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -23,6 +26,11 @@ class Voc(Target):
     holds = frozenset(("class_masks", "flags"))
     lists_classes = False
     needs_jpeg = True  # its readers add `.jpg` to an id
+
+    def __init__(self, manifest: Manifest, splits: list[str], settings: ExportSettings) -> None:
+        super().__init__(manifest, splits, settings)
+        if manifest.contents.wide_masks:
+            raise InputError("VOC's masks hold 255 classes, and the dataset's have more. Give --to masks.")
 
     def image_folder(self, split: str) -> str:
         return "JPEGImages"

@@ -22,6 +22,7 @@ from transforms_lib.export.job import SCRATCH, ExportJob, Piece, lines_path
 from transforms_lib.export.target import Entry, explain, losses_in
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.storage import folders
+from transforms_lib.storage.names import folded
 
 _UPLOADS, _BYTES_WAITING = 16, 8 << 20
 Place = tuple[Piece, int]  # and the record's position
@@ -57,7 +58,7 @@ def wanted_names(piece: Piece, job: ExportJob) -> Iterator[tuple[str, Place]]:
     folder = job.target.image_folder(piece.split)
     for position, record in job.records(piece):
         name = names.wanted_name(piece.split, record.annotation)
-        yield f"{folder}/{names.folded(name.stem)}", (piece, position)
+        yield f"{folder}/{folded(name.stem)}", (piece, position)
         if job.target.numbers_images:
             yield f"{folder}#{name.number}", (piece, position)
 
@@ -102,7 +103,7 @@ def _entry(job: ExportJob, split: str, record: Record, position: int | None) -> 
     name = names.wanted_name(split, about) if position is None else names.own_name(split, about, position)
     image_file = name.stem + job.image_extension
     entry = target.entry(record, name, image_file)
-    entry.files[f"{target.image_folder(split)}/{image_file}"] = _image(job, record)
+    entry.files[target.image_path(record, split, image_file)] = _image(job, record)
     entry.losses.update(losses_in(record, target.holds))
     entry.losses.update(renamed=position is not None, float_pixels=record.encoded.encoding in FLOAT_ENCODINGS)
     entry.losses.update(lossless_pixels=_is_compressed_anew(job, record))

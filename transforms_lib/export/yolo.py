@@ -18,7 +18,12 @@ from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.parsers.shapes import corners
 
 _POINTS_COMPARED = 64  # of each ring, in looking for a short seam
-_NEEDS = {"segment": "masks", "pose": "keypoints", "detect": None}  # the first that a dataset has is its default
+_NEEDS = {
+    "segment": "masks",
+    "obb": "corners",
+    "pose": "keypoints",
+    "detect": None,
+}  # the first that a dataset has is its default
 
 
 def rings_of(mask: np.ndarray) -> list[np.ndarray]:
@@ -82,6 +87,10 @@ class Yolo(Target):
     def _fractions(self, item: StoredObject, width: int, height: int, entry: Entry) -> list[float]:
         if self._task == "segment":
             return (_polygon(item, entry) / (width, height)).ravel().tolist()
+        if self._task == "obb":
+            points = np.reshape(item.corners or [], (4, 2)) / (width, height)
+            entry.losses["corners_clipped"] += bool((abs(points - points.clip(0, 1)) * (width, height) > 0.5).any())
+            return points.clip(0, 1).ravel().tolist()
         x1, y1, x2, y2 = item.box
         box = [(x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height]
         if self._task == "pose":

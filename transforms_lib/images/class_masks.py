@@ -2,11 +2,14 @@
 
 from functools import cached_property
 
+import cv2
 import numpy as np
 
+from transforms_lib import storage
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images.decoding import SourceImage
-from transforms_lib.images.resizing import VOID
+from transforms_lib.images.resizing import VOID, WIDE_VOID, void_of
+from transforms_lib.records import Sample
 
 BLACK_AND_WHITE = bytes([0, 0, 0, 255, 255, 255])
 _FLAT_SHARE = 0.8  # of pixels that equal their neighbour, in a mask and in hardly any photograph
@@ -34,10 +37,12 @@ class ClassMask:
         self._is_jpeg = source.format in ("JPEG", "MPO")
         is_indices = image.mode in ("P", "L") or image.mode.startswith("I")
         pixels = np.asarray(image if is_indices else image.convert("RGB"))
-        if pixels.min() < 0 or pixels.max() > VOID:
-            raise UnusableImageError("bad_class_mask", f"holds values outside 0 to {VOID}")
+        if pixels.dtype != np.uint8 and (pixels.min() < 0 or pixels.max() > WIDE_VOID):
+            raise UnusableImageError("bad_class_mask", f"holds values outside 0 to {WIDE_VOID:,}")
+        self.is_wide = bool(pixels.dtype != np.uint8 and pixels.max() > VOID)
         is_grey = pixels.ndim == 3 and np.ptp(pixels, axis=2).max() <= (_JPEG_NOISE if self._is_jpeg else 0)
-        self._pixels = (pixels[..., 0] if is_grey else pixels).astype(np.uint8, copy=False)
+        dtype = np.uint16 if self.is_wide else np.uint8
+        self._pixels: np.ndarray = (pixels[..., 0] if is_grey else pixels).astype(dtype, copy=False)
 
     @property
     def is_colored(self) -> bool:
@@ -61,7 +66,7 @@ class ClassMask:
     @property
     def is_black_and_white(self) -> bool:
         """But for smoothed edges, which are thin lines, where a class would fill an area."""
-        if self.is_colored or self._grey.sum() > _BLURRED_SHARE * self._grey.size:
+        if self.is_colored or self.is_wide or self._grey.sum() > _BLURRED_SHARE * self._grey.size:
             return False
         inner, neighbours = np.s_[1:-1, 1:-1], (np.s_[2:, 1:-1], np.s_[:-2, 1:-1], np.s_[1:-1, 2:], np.s_[1:-1, :-2])
         filled = np.all([self._grey[inner], *(self._pixels[inner] == self._pixels[side] for side in neighbours)], 0)
@@ -81,7 +86,7 @@ class ClassMask:
             raise UnusableImageError("bad_class_mask", "is not in black and white, as the source's other masks are")
         if self._is_jpeg:
             raise UnusableImageError("bad_class_mask", "is a JPEG, which blurs one class into the next")
-        if not self.is_colored and not colors:
+        if self.is_wide or not (self.is_colored or colors):
             return self._pixels, ""
         return self._looked_up(colors)
 
@@ -102,3 +107,38 @@ class ClassMask:
             raise UnusableImageError("bad_class_mask", f"holds colours that no table names, such as {example}")
         repair = f"{strays:,} pixels are void, for colours that the table lacks, such as {example}"
         return np.where(indices < 0, VOID, indices).astype(np.uint8), repair
+
+
+def read_class_mask(sample: Sample, max_pixels: int, reduce_zero_label: bool = False) -> tuple[np.ndarray, str]:
+    """The label of each pixel, and what had to be repaired. Raises UnusableImageError."""
+    assert sample.class_mask
+    try:
+        stated = ClassMask(storage.content(sample.class_mask), max_pixels)
+        mask, repair = stated.indices(sample.mask_colors)
+    except FileNotFoundError:
+        raise _bad_mask("that is missing") from None
+    except UnusableImageError as error:
+        raise _bad_mask(f"that {error.detail}") from None
+    if stated.is_wide and not sample.wide_mask:
+        raise _bad_mask(f"that holds values outside 0 to {VOID}")
+    mask = mask.astype(np.uint16) if sample.wide_mask else mask
+    void = void_of(mask)
+    if reduce_zero_label:
+        mask = np.where(mask == void, mask, mask - 1)  # which takes 0 round to the void
+    if sample.mask_values:
+        is_stray = np.ones(void + 1, np.uint8)
+        is_stray[np.frombuffer(sample.mask_values, mask.dtype)] = 0
+        if (strays := _through(is_stray, mask)).any():
+            raise _bad_mask(f"with the value {int(mask[strays > 0][0]) + reduce_zero_label}, which is no class")
+    if sample.mask_labels:
+        labels = np.frombuffer(sample.mask_labels, mask.dtype)
+        mask = _through(np.pad(labels, (0, void + 1 - len(labels)), constant_values=void), mask)
+    return mask, repair
+
+
+def _through(table: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return cv2.LUT(mask, table) if mask.dtype == np.uint8 else table[mask]  # the first is ten times as quick
+
+
+def _bad_mask(fault: str) -> UnusableImageError:
+    return UnusableImageError("bad_class_mask", f"has a class mask {fault}")

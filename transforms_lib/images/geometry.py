@@ -86,20 +86,23 @@ class Geometry(NamedTuple):
         """Boxes (N, 4) in source pixels to output pixels, unclipped."""
         return self.map_points(boxes.reshape(-1, 2, 2)).reshape(-1, 4)
 
+    def unmap_points(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.offset) / self.scale
+
     def unmap_boxes(self, boxes: np.ndarray, clip: bool = True) -> np.ndarray:
         """Boxes (N, 4) in output pixels back to source pixels: clipped to the source, and none removed."""
-        corners = (boxes.reshape(-1, 2, 2) - self.offset) / self.scale
+        corners = self.unmap_points(boxes.reshape(-1, 2, 2))
         first, second = corners[:, 0], corners[:, 1]
         unmapped = np.hstack([np.minimum(first, second), np.maximum(first, second)])
         return unmapped.clip(0, self.source * 2) if clip else unmapped
 
-    def unmap_mask(self, mask: np.ndarray) -> np.ndarray:
-        """A mask (H, W) of the canvas back to the source's size, by nearest neighbour. What was cut off is 0."""
+    def unmap_mask(self, mask: np.ndarray, fill: int = 0) -> np.ndarray:
+        """A mask (H, W) of the canvas back to the source's size, by nearest neighbour. What was cut off is `fill`."""
         columns, rows = (
             np.floor((np.arange(side) + 0.5) * scale + offset).astype(int).clip(-1, limit)
             for side, scale, offset, limit in zip(self.source, self.scale, self.offset, self.canvas, strict=True)
         )
-        return np.pad(mask, 1)[rows + 1][:, columns + 1]
+        return np.pad(mask, 1, constant_values=fill)[rows + 1][:, columns + 1]
 
     def clip_boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Boxes (N, 4) in output pixels, clipped to the content. One that is outside it is left empty."""

@@ -6,6 +6,11 @@ from PIL import Image
 from transforms_lib.images.geometry import Geometry
 
 VOID = 255  # the class of a pixel that has none, such as padding
+WIDE_VOID = 65_535  # the same in a mask of 16 bits
+
+
+def void_of(mask: np.ndarray) -> int:
+    return WIDE_VOID if mask.dtype == np.uint16 else VOID
 
 
 def grey_level(fill: float) -> int:
@@ -18,7 +23,7 @@ def resize(image: Image.Image, geometry: Geometry, interpolation: str) -> np.nda
 
 
 def map_mask(mask: np.ndarray, geometry: Geometry, fill: int = 0) -> np.ndarray:
-    """A uint8 mask (H, W) through the geometry, by nearest neighbour."""
+    """A mask (H, W) through the geometry, by nearest neighbour."""
     if mask.shape[::-1] != geometry.scaled:
         mask = resize(Image.fromarray(mask), geometry, "nearest")
     return geometry.place(mask, fill)

@@ -29,6 +29,12 @@ def each_labelled_image(dataset: Dataset) -> Items:
     return each_record(dataset)
 
 
+def each_masked_image(dataset: Dataset) -> Items:
+    if not dataset.manifest.contents.class_masks:
+        raise InputError(f"{dataset.path} has no class masks. Convert a source that has them, for VOC with --masks.")
+    return each_record(dataset)
+
+
 def each_caption(dataset: Dataset) -> Items:
     counts = np.array(_captioned(dataset).captions)
     records = np.repeat(np.arange(len(counts)), counts)
@@ -46,6 +52,7 @@ ITEMS: dict[str, Callable[[Dataset], Items]] = {
     "image_captions": each_captioned_image,
     "detection": each_record,
     "classification": each_labelled_image,
+    "segmentation": each_masked_image,
 }
 
 

@@ -44,6 +44,12 @@ def detection_numbering(dataset: Dataset, labels: str) -> dict[int, int]:
     return numbering(dataset, labels)
 
 
+def mask_numbering(dataset: Dataset, labels: str) -> dict[int, int]:
+    if labels != "stored":
+        raise InputError("labels= does nothing for segmentation batches. Leave it out, or convert with --classes.")
+    return numbering(dataset, labels)
+
+
 def stored_pad_id(dataset: Dataset) -> int:
     """Without reading the vocabulary."""
     special = dataset.manifest.special_token_ids

@@ -66,15 +66,23 @@ def clear_pieces(result: dict[str, Any], plan: PredictionPlan) -> dict[str, Any]
     return result
 
 
-def _packed(found: Detections) -> bytes:
+def _packed(found: Detections) -> list[Any]:
     """A decoder's numbers have only 32 bits."""
-    return np.column_stack([found.images, found.classes, found.boxes, found.scores]).astype(np.float32).tobytes()
+    rows = np.column_stack([found.images, found.classes, found.boxes, found.scores])
+    arrays = (rows, found.keypoints, found.corners)
+    packed = [None if each is None else (each.shape, each.astype(np.float32).tobytes()) for each in arrays]
+    return [*packed, None if found.masks is None else found.masks.tolist()]
 
 
 def _as_batch(fields: list[Any]) -> DecodedBatch:
-    paths, names, geometries, packed, *about = fields
-    rows = np.frombuffer(packed, np.float32).reshape(-1, 7).astype(float)
-    found = Detections(rows[:, 0].astype(int), rows[:, 1].astype(int), rows[:, 2:6], rows[:, 6])
+    paths, names, geometries, (*packed, rles), *about = fields
+    rows, keypoints, corners = (
+        each and np.frombuffer(each[1], np.float32).reshape(each[0]).astype(float) for each in packed
+    )
+    masks = None if rles is None else np.array(rles, object)
+    found = Detections(
+        rows[:, 0].astype(int), rows[:, 1].astype(int), rows[:, 2:6], rows[:, 6], masks, keypoints, corners
+    )
     return DecodedBatch(paths, names, [Geometry(*map(tuple, parts)) for parts in geometries], found, *about)
 
 

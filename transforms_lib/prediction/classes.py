@@ -1,5 +1,6 @@
 """How a dataset's classes, its source's category ids and the model's channels correspond."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.values import to_name
 
 NO_CLASS = -1
+UNLABELLED = "unlabelled"  # as ADE20K's class 0 is called
 NO_NAME = "N/A"  # for a model's channel that stands for no class
 
 
@@ -27,6 +29,7 @@ class RunModel(NamedTuple):
     warnings: tuple[str, ...] = ()
     room: int = 0  # as in `Protocol`
     has_threshold: bool = False  # on scores, built in
+    task: str | None = None  # as --iou-type, where it tells one
 
 
 class ClassMapping(NamedTuple):
@@ -47,7 +50,7 @@ class ClassMapping(NamedTuple):
             return dict(enumerate(self.of_channel.tolist(), int(numbering == "index-from-1")))
         if numbering == "dataset":
             return self.of_label
-        by_name = _match(COCO_NAMES.values(), self.names) if numbering == "coco" else []
+        by_name = match_names(COCO_NAMES.values(), self.names) if numbering == "coco" else []
         if any(index != NO_CLASS for index in by_name):
             return dict(zip(COCO_NAMES, by_name, strict=True))
         if numbering == "coco" and len(self.names) == len(COCO_NAMES):
@@ -90,11 +93,41 @@ def map_classes(
 
 
 def read_channel_names(path: str) -> list[str]:
-    return list(filter(None, map(to_name, storage.read_text(path).splitlines())))
+    """Of a line such as `n01440764 tench`, the synset."""
+    names = filter(None, map(to_name, storage.read_text(path).splitlines()))
+    return [re.sub(r"^(n\d{8})\s.*", r"\1", name) for name in names]
 
 
-def share_a_class(names: Iterable[str], class_names: Sequence[str]) -> bool:
-    return any(index != NO_CLASS for index in _match(names, class_names))
+def count_shared(names: Iterable[str], class_names: Sequence[str]) -> int:
+    return len(set(match_names(names, class_names)) - {NO_CLASS})
+
+
+def pixel_classes(classes: Iterable[ClassInfo], reduce_zero_label: bool) -> dict[int, str]:
+    """The names of the labels that class masks may hold, in order. The background is one, even with no name."""
+    names = dict(sorted((item.label, item.name) for item in classes))
+    names = names and {0: "background"} | names
+    return {label: name for label, name in names.items() if label or not reduce_zero_label}
+
+
+def pixel_labels(channels: int, classes: Mapping[int, str], names: Sequence[str], first: int) -> np.ndarray:
+    """The label that each channel of a model of class masks stands for. Nameless labels count from `first`."""
+    if count_shared(names, list(classes.values())) * 2 > min(len(names), len(classes)):
+        labels = np.array([*classes, NO_CLASS])[match_names(names, list(classes.values()))]
+        if labels[0] == NO_CLASS and 0 in classes and 0 not in labels and "background" in loose_name(names[0]):
+            labels[0] = 0
+        if 0 not in classes or 0 in labels or classes[0] != UNLABELLED:
+            return labels
+        channels = len(classes) - 1
+    if not classes:
+        return np.arange(channels) + first
+    if channels != len(classes):
+        is_ade = channels == len(classes) - 1 and 0 in classes
+        remedy = f"If {classes.get(0)!r} is the void, give --reduce-zero-label. Otherwise list" if is_ade else "List"
+        raise ValueError(
+            f"has {channels} classes, and the class masks have {len(classes)}. "
+            f"{remedy} the model's in order with --names."
+        )
+    return np.array(list(classes))
 
 
 def _channels(class_names: list[str], path: str | None, model: RunModel | None) -> tuple[np.ndarray, list[str]]:
@@ -103,21 +136,21 @@ def _channels(class_names: list[str], path: str | None, model: RunModel | None) 
     names = read_channel_names(path) if path else model.names if model else ()
     if not (path or names):
         return in_order, []
-    if not share_a_class(names, class_names):
+    if not count_shared(names, class_names):
         unshared = f"{path or (model and model.name)} names none of the truth's classes ({some_of(class_names)})"
         if not path and len(names) == len(class_names):
             return in_order, [f"{unshared}, so they are taken to be in its order. Otherwise give --names."]
         raise InputError(f"{unshared}. Give --names one name a line, in the order of the model's channels.")
-    classes, who, warnings = _match(names, class_names), "--names" if path else "The model", []
+    classes, who, warnings = match_names(names, class_names), "--names" if path else "The model", []
     used = COCO_NAMES if len(names) == COCO_IDS and loose_name(names[1]) == COCO_NAMES[1] else range(len(names))
     if strangers := [names[channel] for channel in used if classes[channel] == NO_CLASS and names[channel] != NO_NAME]:
-        warnings.append(f"{who} has classes that the truth lacks, which are not scored: {some_of(strangers)}.")
+        warnings.append(f"{who} has classes that the truth lacks, which get no figure: {some_of(strangers)}.")
     if unnamed := [class_names[index] for index in sorted(set(range(len(class_names))) - set(classes))]:
         warnings.append(f"{who} lacks classes of the truth, which can't be detected: {some_of(unnamed)}.")
     return np.array(classes), warnings
 
 
-def _match(names: Iterable[str], class_names: Sequence[str]) -> list[int]:
+def match_names(names: Iterable[str], class_names: Sequence[str]) -> list[int]:
     """The class of each name: as it is written, else regardless of case and separators."""
     exact = {name: index for index, name in enumerate(class_names)}
     loose = {loose_name(name): index for index, name in enumerate(class_names)}

@@ -1,24 +1,34 @@
 """From a model's tensors to detections in the pixels of its input, on the device."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from transforms_lib.detection.detections import Detections
+from transforms_lib.detection.detections import NOTHING, OF_INPUT, Detections
+from transforms_lib.detection.greedy import Rules
 from transforms_lib.detection.heads import MisreadError
-from transforms_lib.detection.nms import UnusableValues, detect
+from transforms_lib.detection.heads.semantic import SemanticModel
+from transforms_lib.detection.labels import Labels, split_outputs
+from transforms_lib.detection.nms import UnusableValues, suppress
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.detection.saved_outputs import read_outputs as read_outputs
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.images.encoding import encode_png
 from transforms_lib.images.geometry import Size
+from transforms_lib.images.polygons import corners_of, enclosing_boxes
 from transforms_lib.prediction.postprocess import DecodedBatch
+from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.settings.registry import head_class
 
 _BATCH_BYTES = 512 << 20
-_AS_FRACTIONS = 1, 1  # the input size that leaves them so, for `RawDetections` to scale
+_AS_FRACTIONS = 1, 1  # the input size that leaves them so, for `Postprocess` to scale
 
 Sized = tuple[SavedImage, Size]  # and the size of its input
 
@@ -35,10 +45,13 @@ def decode_all(
 class Decoder:
     """`channels` is the number of classes that the model should have, if that is known."""
 
-    def __init__(self, settings: PredictionSettings, channels: int | None, device: torch.device) -> None:
-        self._settings, self._device = settings, device
-        classes = channels if settings.numbering in (None, "index") else None
-        self._head_for = head_class(settings.head).chooser(settings, classes)
+    def __init__(
+        self, settings: PredictionSettings, channels: int | None, device: torch.device, gives: str | None = None
+    ) -> None:
+        """`gives` is the model's own task, where that may not be the one that is wanted."""
+        self._settings, self._device, self._gives = settings, device, gives or settings.task
+        self._classes = channels if settings.numbering in (None, "index") else None
+        self._head_for = head_class(settings.head).chooser(settings, self._classes)
 
     def batches(self, images: Iterable[Sized]) -> Iterator[tuple[list[SavedImage], Size]]:
         """Runs of images whose tensors can be stacked."""
@@ -51,13 +64,10 @@ class Decoder:
 
     def decode(self, images: list[SavedImage], size: Size) -> DecodedBatch:
         paths, names, tensors, geometries = zip(*images, strict=True)
+        batch = DecodedBatch(paths, names, geometries, NOTHING, str(self._device), 0, 0, self._settings.max_det)
         try:
             outputs = [torch.stack(each).to(self._device, non_blocking=True) for each in zip(*tensors, strict=True)]
-            head = self._head_for(outputs)
-            kept = detect(
-                head, outputs, _AS_FRACTIONS if self._settings.has_fractions else size, **self._settings.nms_rules
-            )
-            head.refuse_misreading(outputs)
+            return self._whole(batch, outputs) if self._settings.head_spec.task else self._objects(batch, outputs, size)
         except torch.OutOfMemoryError:
             raise out_of_memory(self._device) from None
         except UnusableValues as error:
@@ -71,15 +81,67 @@ class Decoder:
             raise
         except ValueError as error:
             raise InputError(
-                f"{paths[0]} does not fit: {error}. Check --cfg or --head, --size and --stride; if the model's "
-                "classes are not the truth's, list them with --names."
+                f"{paths[0]} does not fit: {error}. Check --cfg or --head, --iou-type, --size and --stride; if the "
+                "model's classes are not the truth's, list them with --names."
             ) from None
-        rows = torch.cat([kept.boxes, kept.scores[..., None], kept.classes[..., None]], dim=2).numpy(force=True)
-        is_real, axis = rows[..., 4] > 0, self._settings.head_spec.axis_of_rows
-        rows = rows[is_real].astype(float)
-        found = Detections(is_real.nonzero()[0], rows[:, 5].astype(int), rows[:, :4], rows[:, 4])
-        about = str(self._device), head.num_classes, outputs[0].shape[axis] if axis else 0, self._settings.max_det
-        return DecodedBatch(paths, names, geometries, found, *about)
+
+    def _whole(self, batch: DecodedBatch, outputs: list[Tensor]) -> DecodedBatch:
+        head, settings = self._head_for(outputs), self._settings
+        if isinstance(head, SemanticModel):
+            masks = [
+                encode_png(head.class_mask(*pair))
+                for pair in zip(outputs[0], filter(None, batch.geometries), strict=True)
+            ]
+            return batch._replace(channels=head.num_classes, class_masks=masks)
+        return batch._replace(
+            channels=head.num_classes, found=head.classify(outputs, settings.single_label, settings.max_det)
+        )
+
+    def _objects(self, batch: DecodedBatch, outputs: list[Tensor], size: Size) -> DecodedBatch:
+        settings, spec = self._settings, self._settings.head_spec
+        outputs, labels = split_outputs(outputs, spec, self._classes, self._gives)
+        head = self._head_for(outputs)
+        predictions = head.predictions(outputs, _AS_FRACTIONS if settings.has_fractions else size)
+        angles = labels.columns[..., 0] if self._gives == "obb" and labels.columns is not None else None
+        if spec.needs_nms or settings.iou != 1:
+            predictions = dataclasses.replace(predictions, angles=angles)
+        kept = suppress(predictions, Rules(**settings.nms_rules, probiou=protocol_of(settings).probiou))
+        head.refuse_misreading(outputs)
+        is_real = kept[..., 4] > 0
+        images, rows, values = (
+            is_real.nonzero()[:, 0],
+            kept[is_real][:, 6].long(),
+            kept[is_real].numpy(force=True).astype(float),
+        )
+        found = Detections(images.numpy(force=True), values[:, 5].astype(int), values[:, :4], values[:, 4])
+        if angles is not None:
+            corners = corners_of(found.boxes, angles[images, rows].float().numpy(force=True))
+            found = dataclasses.replace(
+                found, boxes=enclosing_boxes(corners), corners=corners if settings.task == "obb" else None
+            )
+        elif settings.task == "keypoints":
+            found = dataclasses.replace(found, keypoints=labels.keypoints(images, rows))
+        elif settings.task == "segm":
+            found = dataclasses.replace(
+                found, masks=np.array(list(self._masks(batch, labels, found, rows, size)), object)
+            )
+        grid_rows = outputs[0].shape[spec.axis_of_rows] if spec.axis_of_rows else 0
+        return batch._replace(found=found, channels=head.num_classes, grid_rows=grid_rows)
+
+    def _masks(
+        self, batch: DecodedBatch, labels: Labels, found: Detections, rows: Tensor, size: Size
+    ) -> Iterator[dict[str, Any]]:
+        """Each becomes run lengths before the next is made."""
+        erodes = protocol_of(self._settings).erodes_masks
+        for image, geometry in enumerate(batch.geometries):
+            own = np.flatnonzero(found.images == image)
+            boxes = found.boxes[own] * (size * 2 if self._settings.has_fractions else 1)
+            for patch in labels.masks(image, rows[own], boxes, size):
+                yield (
+                    patch.unmapped(geometry, erodes).as_rle(geometry.source)
+                    if geometry
+                    else patch.as_rle(size) | {OF_INPUT: True}
+                )
 
 
 def out_of_memory(device: torch.device) -> ShardwrightError:

@@ -20,6 +20,7 @@ from transforms_lib.detection.detections import Detections
 from transforms_lib.detection.output_writer import OutputWriter
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.images.encoding import decode_png
 from transforms_lib.images.geometry import Size
 from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
@@ -40,7 +41,7 @@ class Detector:
         self._cores = settings.workers or cpu_count()
         pieces = max(1, plan.images // (settings.batch_size or 1))
         self._network = model.load(settings, choose_device(settings.device), max(1, self._cores // pieces))
-        self._decoder = Decoder(settings, plan.channels, self._network.device)
+        self._decoder = Decoder(settings, plan.channels, self._network.device, plan.model.task)
         self._is_same: dict[str, bool] = {}  # whether the model of an earlier writer is this one
         self._comparing = threading.Lock()
 
@@ -84,7 +85,8 @@ class Detector:
                     yield from self._decoder.batches((output, size) for output in self._infer(some, size))
 
     def _infer(self, images: list[FittedImage], size: Size) -> list[SavedImage]:
-        name, most = self._plan.name, self._plan.settings.head_spec.tensors
+        name, settings = self._plan.name, self._plan.settings
+        most = None if "segm" in (settings.task, self._plan.model.task) else settings.head_spec.tensors
         try:
             outputs = self._network([image.pixels for image in images])
         except torch.OutOfMemoryError:
@@ -125,7 +127,11 @@ class Detector:
         for image in self._images.read(range(piece.start, piece.stop), piece.canvases):
             if isinstance(image, FittedImage) and image.id == kept.names[fullest]:
                 size = image.geometry.canvas
-                found = _best_rows(self._decoder.decode(self._infer([image], size), size).found)
+                again = self._decoder.decode(self._infer([image], size), size)
+                if kept.class_masks:
+                    masks = decode_png(kept.class_masks[fullest]), decode_png(again.class_masks[0])
+                    return bool(np.not_equal(*masks).mean() <= _TOLERANCE)
+                found = _best_rows(again.found)
                 return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)
         return False
 

@@ -10,11 +10,19 @@ from transforms_lib.dataset.manifest import ClassInfo, Decisions, Manifest, load
 from transforms_lib.detection.cfg import Cfg
 from transforms_lib.detection.shapes import Shapes
 from transforms_lib.errors import InputError
-from transforms_lib.prediction.classes import ClassMapping, RunModel, map_classes, read_channel_names, share_a_class
-from transforms_lib.prediction.models.description import Description, show
+from transforms_lib.prediction.classes import (
+    ClassMapping,
+    RunModel,
+    count_shared,
+    map_classes,
+    pixel_classes,
+    read_channel_names,
+)
+from transforms_lib.prediction.models.description import Description, Shape, show
 from transforms_lib.prediction.protocols import Scenes, fit_of, protocol_of, room_of, with_nms_rules, with_protocols_fit
-from transforms_lib.prediction.results_folder import DETECTIONS, NAMES, ResultsFolder
+from transforms_lib.prediction.results_folder import DETECTIONS, NAMES, PREDICTIONS, ResultsFolder
 from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.evaluation import ScoringSettings
 from transforms_lib.settings.options import flag, options_of
 from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.settings.registry import HEADS, head_class
@@ -40,12 +48,25 @@ def with_head(settings: PredictionSettings, about: Description, classes: int | N
 
 
 def _head_by_shape(about: Description, classes: int | None) -> str | None:
-    tables, is_named = (
-        [shape for shape in about.outputs if len(shape) == 2],
-        len(about.names) > 1 and bool(about.stride),
-    )
-    shapes = Shapes(tables, about.input.size, len(about.names) if is_named else classes, is_named)
+    tables: list[Shape] = [shape for shape in about.outputs if len(shape) == 2]
+    is_named = len(about.names) > 1 and bool(about.stride)
+    if prototypes := _prototypes(about):
+        tables = [tuple(side and side - prototypes * (side == min(filter(None, tables[0]))) for side in tables[0])]
+    shapes = Shapes(tables, about.input.size, len(about.names) if is_named else classes, is_named, about.outputs)
     return next((name for name in HEADS if head_class(name).recognises(shapes)), None)
+
+
+def _prototypes(about: Description) -> int:
+    """How many there are, where the outputs are those of a YOLO that has masks."""
+    if sorted(map(len, about.outputs)) != [2, 3]:
+        return 0
+    table, planes = sorted(about.outputs, key=len)
+    return planes[0] or 0 if any(table) and planes[0] != table[0] else 0
+
+
+def _task_of(about: Description, settings: PredictionSettings) -> str | None:
+    has_masks = settings.head == "mask2former" or (settings.head_spec.before_classes and _prototypes(about))
+    return about.task or ("segm" if has_masks else None)
 
 
 def with_fit(settings: PredictionSettings, about: Description, converted: Settings) -> PredictionSettings:
@@ -56,6 +77,8 @@ def with_fit(settings: PredictionSettings, about: Description, converted: Settin
     settings = settings.with_defaults(size=fixed or about.size)
     if settings.cfg and (settings.resize or not converted.resize):
         settings = settings.with_defaults(size=Cfg(settings.cfg).input_size)
+    if settings.task == "classifier" and settings.size and len(set(settings.size)) == 1 and not settings.resize:
+        return settings.with_defaults(resize="shortest", crop=settings.size[0])
     settings = with_protocols_fit(settings)
     if protocol.rect_batch and not fixed and settings.resize == "letterbox" and not settings.stride:
         stride = about.stride or _STRIDE
@@ -106,9 +129,18 @@ class PredictionPlan:
         manifest = load_manifest(stated.dataset)
         given = dataclasses.replace(stated, split=chosen_split(manifest, stated))
         about = model.describe()
-        names = tuple(read_channel_names(given.names)) if given.names else about.names
-        channels = len(names) or len(box_classes(manifest)) or None
-        told = with_head(given, about, channels)
+        known = [item.name for item in manifest.classes]
+        names = max((about.names, *about.other_names), key=lambda each: count_shared(each, known))
+        names = tuple(read_channel_names(given.names)) if given.names else names
+        told = with_head(given, about, len(names) or _likely_channels(manifest, about, given))
+        task = _task_of(about, told)
+        if task and given.iou_type not in (None, "bbox", task):
+            raise InputError(f"{model.name} is for --iou-type {task}, and not {given.iou_type}. Leave that out.")
+        is_scored_by_boxes = given.head and not about.protocol and isinstance(given, ScoringSettings)
+        if task and not is_scored_by_boxes:
+            told = told.with_defaults(iou_type=task)
+        own = _class_names(manifest, told.task)
+        channels = len(names) or len(own) or None
         settings, notes = with_nms_rules(told)
         if not (settings.head or settings.cfg):
             shapes = f" ({', '.join(map(show, about.outputs))})" if about.outputs else ""
@@ -117,18 +149,26 @@ class PredictionPlan:
             )
         settings = with_fit(settings, about, manifest.made_with)
         split, room = manifest.splits[str(settings.split)], room_of(told)
-        scenes = Scenes(split.most_objects, any(each.federated for each in manifest.decided.values()))
-        settings = dataclasses.replace(settings, max_det=scenes.max_det(settings.max_det, room))
+        is_federated = any(each.federated for each in manifest.decided.values())
+        settings = Scenes(split.most_objects, is_federated, bool(manifest.contents.multi_label)).completed(
+            settings, room
+        )
         notes = [*_assumed(given, settings), *notes]
         fixed_batch = about.input.shape[0] or 1
         batch_size = -(-(settings.batch_size or _AT_ONCE) // fixed_batch) * fixed_batch
         settings = dataclasses.replace(settings, batch_size=batch_size)
         run = RunModel(
-            model.name, names, tuple(notes), tuple(_warnings(settings, about, manifest)), room, about.has_threshold
+            model.name,
+            names,
+            tuple(notes),
+            tuple(_warnings(settings, about, manifest)),
+            room,
+            about.has_threshold,
+            task,
         )
         paths = model.path, settings.dataset, settings.cfg, settings.names, settings.out
-        own = box_classes(manifest)
-        is_ours = bool(own) and (not names or len(names) == len(own) or share_a_class(names, own))
+        is_ours = bool(own) and (not names or len(names) == len(own) or bool(count_shared(names, own)))
+        is_ours = is_ours or (bool(own) and told.task == "semantic")
         classes, source = (tuple(manifest.classes), SourceOfIds.of(manifest)) if is_ours else (None, None)
         return cls(
             model.name,
@@ -143,7 +183,9 @@ class PredictionPlan:
         )
 
     def map_classes(self, catalog: Catalog) -> ClassMapping | None:
-        return map_classes(catalog, (), self.classes, self.settings.names, self.model) if self.classes else None
+        if not self.classes or self.settings.task == "semantic":
+            return None
+        return map_classes(catalog, (), self.classes, self.settings.names, self.model)
 
     @property
     def folder(self) -> ResultsFolder:
@@ -152,7 +194,8 @@ class PredictionPlan:
     @property
     def files(self) -> list[str]:
         """Those that `predict` writes."""
-        return [NAMES, DETECTIONS] if self.model.names else [DETECTIONS]
+        own = {"classifier": [PREDICTIONS], "semantic": []}.get(self.settings.task, [DETECTIONS])
+        return [NAMES, *own] if self.model.names else own
 
     @property
     def state(self) -> str:
@@ -172,13 +215,25 @@ def has_source(manifest: Manifest) -> bool:
 
 def reading_of(manifest: Manifest) -> Settings:
     """Those of its settings that decide the ids, classes and boxes that its source gives."""
-    names = "split", "images", "crowds", "conf", "keep_unannotated", "classes", "columns", "box_format"
+    names: tuple[str, ...] = "split", "images", "crowds", "conf", "keep_unannotated", "classes", "columns", "box_format"
+    names += "reduce_zero_label", "configuration"
     converted = {name: getattr(manifest.made_with, name) for name in names}
     return Settings(source_format=manifest.source_format, masks=False, **converted)
 
 
-def box_classes(manifest: Manifest) -> list[str]:
-    return [] if manifest.contents.image_labels else [item.name for item in manifest.classes if item.index is not None]
+def _class_names(manifest: Manifest, task: str) -> list[str]:
+    """Those of the dataset's classes that a model for this task may give."""
+    if task == "semantic":
+        return list(pixel_classes(manifest.classes, False).values()) if manifest.contents.class_masks else []
+    is_own = manifest.contents.image_labels == (task == "classifier")
+    return [item.name for item in manifest.classes if item.index is not None] if is_own else []
+
+
+def _likely_channels(manifest: Manifest, about: Description, settings: PredictionSettings) -> int | None:
+    """Before its head is known."""
+    if all(len(shape) == 3 for shape in about.outputs) and (of_pixels := _class_names(manifest, "semantic")):
+        return len(of_pixels) - settings.reduce_zero_label
+    return len(_class_names(manifest, "bbox")) or None
 
 
 def _assumed(given: PredictionSettings, settings: PredictionSettings) -> Iterator[str]:
@@ -199,6 +254,13 @@ def _warnings(settings: PredictionSettings, about: Description, manifest: Manife
             "lack detail that it could use. Convert them with no --resize."
         )
     pixels = ("normalize", "mean", "std", "bgr", "input_scale")
+    if settings.head_spec.task and not (
+        about.preprocesses or about.protocol or any(getattr(settings, name) for name in pixels)
+    ):
+        yield (
+            "Nothing says how the model's input is normalised, so it gets RGB from 0 to 1. Most such models need "
+            "--normalize imagenet. If this one does not, give --input-scale 1."
+        )
     if about.preprocesses and (idle := [flag(name) for name in pixels if getattr(settings, name)]):
         yield f"The model scales and normalises its own input, so these do nothing: {', '.join(idle)}."
 

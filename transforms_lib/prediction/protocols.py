@@ -1,5 +1,6 @@
 """What a setting is where no flag gives it: by a publisher's protocol, by a cfg, by the kind of head, or by default."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,6 +44,8 @@ class Protocol(NamedTuple):
     room: int = _DETECTIONS_AN_OBJECT  # detections for each object of a scene that exceeds `max_det`; 0 for no more
     undoing: Callable[[Geometry], Geometry] | None = None  # where it maps boxes back otherwise than the pixels went
     clips: bool = True  # boxes to the image
+    erodes_masks: bool = False  # as it scales them to the image, by cutting each fraction to 0
+    probiou: bool = False  # as in `Rules`
 
     def way_back(self, geometry: Geometry) -> Geometry:
         """A geometry that is more than its rounding away from the publisher's is not one of its letterboxes."""
@@ -61,6 +64,8 @@ PROTOCOLS = {
         (640, 640),
         rect_batch=16,
         room=1,
+        erodes_masks=True,
+        probiou=True,
     ),
     "yolov5": Protocol(
         "decoded",
@@ -99,9 +104,11 @@ def protocol_of(settings: PredictionSettings) -> Protocol:
 
 def with_nms_rules(settings: _S) -> tuple[_S, list[str]]:
     """With the head and all its rules settled, and a note where Darknet itself would suppress other boxes."""
-    protocol, notes = protocol_of(settings), []
+    protocol, notes = protocol_of(settings), list[str]()
     if not settings.cfg:
         settings = settings.with_defaults(head=protocol.head)
+    if settings.head_spec.task:
+        return settings, notes
     cfg = Cfg(settings.cfg) if settings.cfg and settings.diou is None else None
     if cfg and (cfg.nms_kind == "diounms" or settings.protocol == "darknet"):
         settings = settings.with_defaults(diou=cfg.diou)
@@ -116,14 +123,15 @@ def with_nms_rules(settings: _S) -> tuple[_S, list[str]]:
 
 
 def with_protocols_fit(settings: _S) -> _S:
-    if not settings.protocol:
+    if not settings.protocol or settings.task == "classifier":
         return settings
     protocol, cfg = protocol_of(settings), Cfg(settings.cfg) if settings.cfg else None
     settings = settings.with_defaults(size=cfg.input_size if cfg else protocol.size)
     fit = protocol.fit | ({"resize": "letterbox"} if cfg and cfg.letterboxes else {})
     if settings.mean or settings.std:
         fit.pop("normalize", None)
-    if head_spec(settings.head or protocol.head).units == "fractions":  # whose boxes need no size to be mapped back
+    head = head_spec(settings.head or protocol.head)
+    if head.units == "fractions" and not head.task:  # whose boxes need no size to be mapped back
         fit["resize"] = "stretch" if settings.size else None
     return settings.with_defaults(**fit)
 
@@ -147,8 +155,14 @@ class Scenes(NamedTuple):
 
     most_objects: int = 0
     is_federated: bool = False
+    is_multi_label: bool = False
 
-    def max_det(self, usual: int | None, room: int) -> int | None:
+    def completed(self, settings: _S, room: int) -> _S:
+        if settings.task == "classifier":
+            return settings.with_defaults(single_label=not self.is_multi_label)
+        return dataclasses.replace(settings, max_det=self._max_det(settings.max_det, room))
+
+    def _max_det(self, usual: int | None, room: int) -> int | None:
         if not (usual and room):
             return usual
         if self.is_federated:

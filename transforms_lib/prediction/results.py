@@ -11,10 +11,16 @@ from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unre
 from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.image_results import (
+    PREDICTIONS_HEADER,
+    channel_names,
+    encode_predictions,
+    write_class_masks,
+)
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
-from transforms_lib.prediction.results_folder import DETECTIONS, NAMES
+from transforms_lib.prediction.results_folder import DETECTIONS, MASKS, NAMES, PREDICTIONS
 
 
 class Result(msgspec.Struct, gc=False, omit_defaults=True):
@@ -24,6 +30,7 @@ class Result(msgspec.Struct, gc=False, omit_defaults=True):
     bbox: tuple[float, float, float, float] | None = None
     segmentation: Any = None
     keypoints: Any = None
+    poly: Any = None  # the corners of an oriented box
     file_name: Any = None  # Ultralytics adds it
 
 
@@ -39,17 +46,23 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
         unreadable.clear()
         for result in (read_piece(piece, plan) for piece in pieces):
             unreadable.extend(result.unreadable)
+            devices.update(batch.device for batch in result.batches)
             yield from result.batches
 
     def results() -> Iterator[bytes]:
         yield b"["
         for batch in batches():
             found, labels = _detections(batch, plan, evidence, classes)
-            devices.add(batch.device)
             if len(found):
                 yield b"," * bool(counts) + encode_results(found, [json_id[name] for name in batch.names], labels)[1:-1]
                 counts.append(len(found))
         yield b"]"
+
+    def rows() -> Iterator[bytes]:
+        yield PREDICTIONS_HEADER
+        for batch in batches():
+            names = channel_names(batch.channels, plan.model.names, classes, settings)
+            yield encode_predictions(evidence.as_probabilities(batch.found), batch.names, names)
 
     evidence = RunEvidence.of(batches())
     warnings = warn_of_unreadable(unreadable, plan.images, settings.max_dropped)
@@ -57,10 +70,13 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
     contents: dict[str, Iterable[bytes]] = {
         NAMES: [f"{name}\n".encode() for name in plan.model.names],
         DETECTIONS: results(),
+        PREDICTIONS: rows(),
     }
     plan.folder.replace({name: contents[name] for name in plan.files})
+    if settings.task == "semantic":
+        write_class_masks(batches(), plan, dataset)
     numbering = _numbering(plan, dataset.manifest)
-    if numbering == "dataset":
+    if numbering == "dataset" and not settings.head_spec.task:
         warnings.append(
             f"{settings.dataset} numbered its classes afresh, and its source is gone or no longer fits it, so the "
             "category ids are the dataset's labels. Score them against it, with --dataset."
@@ -71,6 +87,7 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
         "images_resumed": sum(piece.stop - piece.start for piece in pieces if piece.resumed),
         "unreadable": dict(sorted(unreadable)),
         "detections": sum(counts),
+        **({"predictions": MASKS if settings.task == "semantic" else PREDICTIONS} if settings.head_spec.task else {}),
         "category_ids": numbering,
         "device": ",".join(sorted(devices)),
         "notes": list(plan.model.notes),
@@ -101,12 +118,11 @@ def encode_results(detections: Detections, image_ids: Sequence[int | str], label
     # Tuples made from columns: half a million lists would keep the garbage collector busy for seconds.
     boxes = zip(*as_xywh(detections.boxes).round(4).T.tolist(), strict=True)
     masks = [None] * len(detections) if detections.masks is None else detections.masks
-    points = (
-        [None] * len(detections)
-        if detections.keypoints is None
-        else [row.ravel().tolist() for row in detections.keypoints]
+    points, corners = (
+        [None] * len(detections) if column is None else [row.ravel().tolist() for row in column]
+        for column in (detections.keypoints, detections.corners)
     )
-    rows = ids, categories, detections.scores.tolist(), boxes, masks, points
+    rows = ids, categories, detections.scores.tolist(), boxes, masks, points, corners
     return msgspec.json.encode(list(map(Result, *rows)))
 
 

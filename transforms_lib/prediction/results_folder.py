@@ -12,6 +12,7 @@ from transforms_lib.storage import folders
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
 
 DETECTIONS, NAMES, METRICS = "detections.json", "names.txt", "metrics.json"
+PREDICTIONS, MASKS = "predictions.csv", "masks"
 PAGE_START = rb'<!doctype html>\n<html lang="en">\n<head>\n(?:<meta .*\n){2}<meta .*img-src data:.*\n<title>'
 _STARTS = {
     DETECTIONS: rb'\[(?:\]\Z|\{"image_id":(?:\d+|".*?"),"category_id":-?\d+,"score":[^,]*,"bbox":)',
@@ -22,6 +23,8 @@ _STARTS = {
     METRICS: rb'\{\n "metric": "\w+",\n "images": ',
 }
 SCORES = tuple(_STARTS)
+_STARTS[PREDICTIONS] = rb"image_id,class,score\r\n"
+_OUR_MASK = rb"(?s).{37}tEXtSoftware\0shardwright"
 
 
 def starts_as(path: str, pattern: bytes) -> bool:
@@ -47,7 +50,7 @@ class ResultsFolder(OutputFolder):
         """Write them in order, in the place of an earlier run's, whose metrics.json is the first to go."""
         self.refuse_unfit(files)
         self.write_claim(claim := Claim(uuid.uuid4().hex))
-        stale = [name for name in (*reversed(SCORES), NAMES) if name == METRICS or name not in files]
+        stale = [name for name in (*reversed(SCORES), PREDICTIONS, NAMES) if name == METRICS or name not in files]
         for name in stale:
             if self._is_ours(name) and not self._stays(name) and not (name == NAMES and self._stays(DETECTIONS)):
                 storage.delete(self.file(name))
@@ -58,6 +61,16 @@ class ResultsFolder(OutputFolder):
             if not self._stays(name):
                 self._write(name, pieces, claim)
         self.remove_claim()
+
+    def earlier_masks(self) -> list[str]:
+        """The paths of an earlier run's. Raises InputError if another's PNG files would be mixed with the new ones."""
+        paths = [file.path for file in storage.walk(self.file(MASKS)) if file.path.lower().endswith(".png")]
+        for path, is_ours in zip(
+            paths, storage.in_threads(lambda each: starts_as(each, _OUR_MASK), paths), strict=True
+        ):
+            if not is_ours:
+                raise InputError(f"{path} was not written by shardwright. Move it, or give --out another folder.")
+        return paths
 
     def _write(self, name: str, pieces: Iterable[bytes], claim: Claim) -> None:
         with self.drafting(name) as draft:
@@ -75,7 +88,7 @@ class ResultsFolder(OutputFolder):
 
     def _stays(self, name: str) -> bool:
         is_input = any(path and storage.lies_in(path, self.file(name)) for path in self.inputs)
-        return is_input and name in (DETECTIONS, NAMES)
+        return is_input and name in (DETECTIONS, PREDICTIONS, NAMES)
 
     def _is_ours(self, name: str) -> bool:
         with contextlib.suppress(FileNotFoundError):

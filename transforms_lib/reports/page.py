@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -14,7 +14,7 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
-from transforms_lib.images.resizing import VOID
+from transforms_lib.images.resizing import void_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
@@ -25,6 +25,7 @@ class Box(NamedTuple):
     label: str
     kind: str  # its class, for the page's style
     attributes: dict[str, Any]  # for the page's script
+    path: str = ""  # of SVG: an outline or a pose, which is drawn in the place of the box
 
 
 class Picture(NamedTuple):
@@ -39,6 +40,12 @@ class Picture(NamedTuple):
 def render(template: str, **values: Any) -> str:
     """Fill a template of `templates/`. Pages extend `base.html`, with blocks `title`, `style`, `body` and `script`."""
     return _environment().get_template(template).render(values)
+
+
+def path_of(lines: Iterable[Any], closed: bool = True) -> str:
+    """For `Box.path`, from the points (N, 2) of each line."""
+    points = (" ".join(f"{value:.1f}".removesuffix(".0") for value in np.ravel(line).tolist()) for line in lines)
+    return "".join(f"M{each}{'Z' * closed}" for each in points)
 
 
 def colour_of(index: int) -> str:
@@ -89,7 +96,11 @@ def mask_shares(record: Record) -> dict[int, float]:
     if record.class_mask is None:
         return {}
     shares = np.bincount(record.class_mask.ravel()) / record.class_mask.size
-    return {label: shares[label] for label in np.flatnonzero(shares).tolist() if label not in (0, VOID)}
+    return {
+        label: shares[label]
+        for label in np.flatnonzero(shares).tolist()
+        if label not in (0, void_of(record.class_mask))
+    }
 
 
 def count_levels(record: Record, dataset: Dataset) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,11 +11,15 @@ from PIL import Image
 
 from transforms_lib import storage
 from transforms_lib.dataset.reader import Dataset, open_dataset
+from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.evaluation.analysis import Analysis
 from transforms_lib.evaluation.analysis.errors import find_suspects
 from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT
+from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.scores import Evaluation
+from transforms_lib.evaluation.tables import Truth
+from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.records import Sample
@@ -25,7 +29,7 @@ from transforms_lib.settings.conversion import Settings
 
 _STEPS = 1000
 MOST_BOXES = 500  # of detections, and as many of objects
-_WORST_IMAGES, _SUSPECTS = 12, 6
+WORST_IMAGES, SUSPECTS = 12, 6
 _TRIES = 4  # for each picture, where images can't be read
 _SIDE = 960
 _KINDS = {NO_OBJECT: "false", IGNORED: "ignored"}
@@ -82,22 +86,42 @@ class Figure(NamedTuple):
     left_out: int  # boxes
 
 
+class Pixels:
+    """The scored images, from their source or else from the dataset."""
+
+    def __init__(self, plan: EvaluationPlan, samples: Sequence[Sample]) -> None:
+        self._plan, self._samples = plan, samples
+
+    def first_of(self, images: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
+        """The place and the pixels of the first that can be shown."""
+        samples = enumerate(self._samples[image] for image in images)
+        tried = itertools.islice(((at, each) for at, each in samples if each.image or self._dataset), _TRIES * count)
+        read = ((place, _source_pixels(sample) or _stored_pixels(self._dataset, sample)) for place, sample in tried)
+        return itertools.islice(((place, pixels) for place, pixels in read if pixels), count)
+
+    @cached_property
+    def _dataset(self) -> Dataset | None:
+        path = self._plan.settings.dataset
+        return open_dataset(path, self._plan.split) if path else None
+
+
 class Pictures:
     def __init__(self, evaluation: Evaluation, thresholds: np.ndarray) -> None:
-        self._plan, self._samples, self._thresholds = evaluation.plan, evaluation.truth.images, thresholds
+        self._samples, self._thresholds = evaluation.truth.images, thresholds
         self._matches, self._conf = evaluation.analysis.matches, evaluation.analysis.conf
+        self._pixels, self._task = Pixels(evaluation.plan, self._samples), task_of(evaluation.plan.settings.task)
 
     def worst(self) -> list[Figure]:
         errors = self._matches.errors_per_image(self._conf)
         images = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)].tolist()
-        at_hand = self._with_pixels(images, _WORST_IMAGES)
+        at_hand = self._pixels.first_of(images, WORST_IMAGES)
         return [self._figure(images[place], pixels, *self._outcomes(images[place])) for place, pixels in at_hand]
 
     def suspects(self) -> Iterator[tuple[Figure, str]]:
         """Each with what is suspected, in words."""
         truth, (rows, objects) = self._matches.truth, find_suspects(self._matches, self._conf)
         images = self._matches.detections.images[rows].tolist()
-        for place, pixels in self._with_pixels(images, _SUSPECTS):
+        for place, pixels in self._pixels.first_of(images, SUSPECTS):
             detected, doubted = self._detection(rows[place], "false"), objects[place]
             others = np.setdiff1d(np.flatnonzero(truth.images == images[place]), [doubted])
             boxes = [detected, *([self._object(doubted, "missed", "labelled ")] if doubted >= 0 else [])]
@@ -125,28 +149,21 @@ class Pictures:
 
     def _detection(self, row: int, kind: str) -> page.Box:
         found, names = self._matches.detections, self._matches.truth.class_names
-        return page.Box(found.boxes[row].tolist(), f"{names[found.classes[row]]} {found.scores[row]:.2f}", kind, {})
+        return self._drawn(found, row, f"{names[found.classes[row]]} {found.scores[row]:.2f}", kind)
 
     def _object(self, row: int, kind: str, prefix: str = "") -> page.Box:
         truth = self._matches.truth
-        return page.Box(truth.boxes[row].tolist(), prefix + truth.class_names[truth.classes[row]], kind, {})
+        return self._drawn(truth, row, prefix + truth.class_names[truth.classes[row]], kind)
+
+    def _drawn(self, table: Truth | Detections, row: int, label: str, kind: str) -> page.Box:
+        return page.Box(
+            table.boxes[row].tolist(), label, kind, {}, page.path_of(self._task.lines(table, row), closed=False)
+        )
 
     def _figure(self, image: int, pixels: Image.Image, boxes: list[page.Box], left_out: int) -> Figure:
         sample = self._samples[image]
         size = (sample.width, sample.height) if sample.width and sample.height else pixels.size
         return Figure(image, sample.id, page.Picture(page.thumbnail_uri(pixels, _SIDE), *size, boxes), left_out)
-
-    def _with_pixels(self, images: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
-        """The place and the pixels of the first that can be shown."""
-        samples = enumerate(self._samples[image] for image in images)
-        tried = itertools.islice(((at, each) for at, each in samples if each.image or self._dataset), _TRIES * count)
-        read = ((place, _source_pixels(sample) or _stored_pixels(self._dataset, sample)) for place, sample in tried)
-        return itertools.islice(((place, pixels) for place, pixels in read if pixels), count)
-
-    @cached_property
-    def _dataset(self) -> Dataset | None:
-        path = self._plan.settings.dataset
-        return open_dataset(path, self._plan.split) if path else None
 
 
 def _source_pixels(sample: Sample) -> Image.Image | None:

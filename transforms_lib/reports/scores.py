@@ -1,18 +1,21 @@
 """The files that an evaluation leaves in `--out`, with report.html."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from transforms_lib.evaluation.analysis import Analysis
 from transforms_lib.evaluation.analysis.errors import MEANINGS
+from transforms_lib.evaluation.image_scores import ImageEvaluation
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.scores import Evaluation
 from transforms_lib.prediction.results_folder import DETECTIONS, METRICS, ResultsFolder
 from transforms_lib.reports import page
+from transforms_lib.reports.image_scores import render_image_report
 from transforms_lib.reports.score_pictures import MOST_BOXES, Pictures, count_by_level, thresholds_of
+from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag, options_of
 
 
@@ -45,16 +48,17 @@ def render_report(evaluation: Evaluation) -> str:
         worst=worst,
         suspects=list(pictures.suspects()),
         most_boxes=MOST_BOXES,
-        settings={flag(name): getattr(settings, name) for name in options_of(settings) if _matters(evaluation, name)},
+        settings=_telling_settings(settings),
     )
 
 
-def _matters(evaluation: Evaluation, name: str) -> bool:
+def _telling_settings(settings: EvaluationSettings) -> dict[str, Any]:
     """Only what bears on the figures, so that the page is the same wherever it is made."""
-    settings = evaluation.plan.settings
-    if name in ("out", "workers", "batch_size", "device", "accelerator"):
-        return False
-    return getattr(settings, name) != getattr(type(settings), name)
+    names = (
+        name for name in options_of(settings) if name not in ("out", "workers", "batch_size", "device", "accelerator")
+    )
+    values = ((name, getattr(settings, name)) for name in names)
+    return {flag(name): value for name, value in values if value not in (getattr(type(settings), name), "bbox")}
 
 
 def _class_rows(analysis: Analysis, curves: np.ndarray) -> list[_ClassRow]:
@@ -81,10 +85,12 @@ def scores_folder(plan: EvaluationPlan) -> ResultsFolder:
     )
 
 
-def write_scores(evaluation: Evaluation) -> None:
-    files = evaluation.analysis.files() | {
-        "report.html": render_report(evaluation).encode(errors="replace"),
-        DETECTIONS: evaluation.results_json(),
-        METRICS: json.dumps(evaluation.metrics(), indent=1).encode() + b"\n",
-    }
+def write_scores(evaluation: Evaluation | ImageEvaluation) -> None:
+    if isinstance(evaluation, ImageEvaluation):
+        report = render_image_report(evaluation, _telling_settings(evaluation.plan.settings))
+        files = evaluation.files() | {"report.html": report.encode(errors="replace")}
+    else:
+        files = evaluation.analysis.files() | {"report.html": render_report(evaluation).encode(errors="replace")}
+        files[DETECTIONS] = evaluation.results_json()
+    files[METRICS] = json.dumps(evaluation.metrics(), indent=1).encode() + b"\n"
     scores_folder(evaluation.plan).replace({name: [content] for name, content in files.items()})

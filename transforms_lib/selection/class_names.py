@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import ClassInfo
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.images.resizing import VOID
 from transforms_lib.records import Sample
-from transforms_lib.selection.classes import ClassTable, Use, build_classes, loose_name, mask_meanings, uses_in
+from transforms_lib.selection.classes import Use, build_classes, loose_name, mask_meanings, uses_in
 from transforms_lib.selection.merge import source_of
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Category, merge_catalogs
@@ -168,10 +167,18 @@ def join_classes(catalogs: Iterable[Catalog], said: Usages, settings: Settings) 
     whole = merge_catalogs(catalog for own in by_source.values() for catalog in own)
     holders = {name: {source.name for source, _ in own} for name, own in members.items()}
     own_names = {item.name for source in sources for item in source.classes}
+    shown = {each.name: each.display_name for each in whole.categories}
+    regions = [each for each in whole.categories if each.is_region and each.name not in members]
     return replace(
         whole,
         format="+".join(sorted(set(whole.formats.values()))) or whole.format,
-        categories=[Category(name, label, parent, keypoints.get(name, ())) for name, label in labels.items()],
+        categories=[
+            *(
+                Category(name, label, parent, keypoints.get(name, ()), display_name=shown.get(name, ""))
+                for name, label in labels.items()
+            ),
+            *regions,
+        ],
         named_as_voc=False,
         renumbered=[],
         numbered_from_zero=all(source.catalog.numbered_from_zero for source in ([first] if first else sources)),
@@ -203,25 +210,6 @@ def _labels(first: _Source, names: Iterable[str], renames: Renames) -> dict[str,
         labels = {name: label for label, name in enumerate(sorted(labels, key=labels.__getitem__))}
     new = enumerate(sorted(set(names).difference(labels)), max(labels.values()) + 1)
     return {**labels, **{name: label for label, name in new}}
-
-
-def mask_labels(meanings: Mapping[int, str], table: ClassTable) -> bytes:
-    """For each index of a source's class masks, its label in the table. Empty where every index is its own label.
-
-    A class that the table lacks is void, but for a background of 0 that no class has taken.
-    """
-    names, labels = {item.name for item in table.classes}, list(range(VOID + 1))
-    for index, name in meanings.items():
-        if name in names and 0 <= index < VOID:
-            labels[index] = table.label_of(name)
-            if not 0 <= labels[index] < VOID:
-                raise InputError(
-                    f"{name!r} has the label {labels[index]}, and a class mask holds only 0 to {VOID - 1}. "
-                    "Number the classes with --classes FILE, with those of the masks first."
-                )
-        elif 0 < index < VOID or (index == 0 and any(item.label == 0 for item in table.classes)):
-            labels[index] = VOID
-    return b"" if labels == list(range(VOID + 1)) else bytes(labels)
 
 
 def _refuse_mixed_tasks(sources: list[_Source]) -> None:

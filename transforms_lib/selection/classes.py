@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.errors import InputError, some_of
@@ -84,10 +86,24 @@ def build_classes(
     image_labels: bool = False,
 ) -> ClassTable:
     """Number the classes. Those of an `earlier` table keep their numbers, unless others were `chosen`."""
+    used_names = {name for name, _ in used}
+    categories = [each for each in catalog.categories if not each.is_region or each.name in used_names]
+    table = _numbered(replace(catalog, categories=categories), used, chosen, earlier, image_labels)
+    shown = {each.name: each.display_name for each in categories if each.display_name}
+    return ClassTable([replace(item, display_name=shown.get(item.name, item.display_name)) for item in table])
+
+
+def _numbered(
+    catalog: Catalog,
+    used: Collection[Use],
+    chosen: ChosenClasses | None,
+    earlier: Sequence[ClassInfo],
+    image_labels: bool,
+) -> Sequence[ClassInfo]:
     first = 0 if image_labels or catalog.numbered_from_zero else 1
     if chosen:
         listed = list(enumerate(chosen.names, first))
-        return ClassTable(chosen.table or _with_indexes(listed, _unreal(listed, catalog, used, by_name=True)))
+        return chosen.table or _with_indexes(listed, _unreal(listed, catalog, used, by_name=True))
     used = {(name, None if name in catalog.renumbered else label) for name, label in used}
     stated = {*used, *((category.name, category.label) for category in catalog.categories)}
     numbered = {(label, name) for name, label in stated if label is not None}
@@ -107,7 +123,7 @@ def build_classes(
     else:
         labelled = list(enumerate(unnumbered, first))
     fresh = _with_indexes(labelled, _unreal(labelled, catalog, used, by_name=not numbered))
-    return ClassTable(_append(earlier, fresh, keep_labels=bool(numbered)) if earlier else fresh)
+    return _append(earlier, fresh, keep_labels=bool(numbered)) if earlier else fresh
 
 
 def mask_meanings(catalog: Catalog, used: Collection[Use], source: str = "") -> dict[int, str]:
@@ -127,9 +143,11 @@ def _with_indexes(labelled: list[tuple[int, str]], unreal: Collection[int]) -> l
 
 
 def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[Use], by_name: bool) -> set[int]:
-    """The labels of a background, or of a parent of all the others, that no object has."""
+    """The labels of a background, or of a parent of all the others, that no object has; and of ignored regions."""
+    regions = {category.name for category in catalog.categories if category.is_region}
+    of_regions = {label for label, name in labelled if name in regions}
     if catalog.numbered_from_zero:
-        return set()
+        return of_regions
     used_names = {name for name, label in used if by_name or label is None}
     parents = collections.Counter(category.parent for category in catalog.categories)
     own = collections.defaultdict(list)
@@ -140,7 +158,7 @@ def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[
         others = len(catalog.categories) - len(own[name, label])
         return name.strip("_").lower() == "background" or 0 < others == parents[name] - own[name, label].count(name)
 
-    return {
+    return of_regions | {
         label
         for label, name in labelled
         if name not in used_names and (name, label) not in used and is_placeholder(name, label)

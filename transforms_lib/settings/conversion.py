@@ -116,6 +116,16 @@ class Settings:
     crowds: str | None = _one_of(
         None, ("keep", "objects"), "Keep the crowd marks however many there are, or clear them.", "plan"
     )
+    reduce_zero_label: bool = option(
+        False, switch, "In class masks, make 0 the void and lower every other class by one, as ADE20K needs."
+    )
+    configuration: str | None = option(
+        None,
+        text,
+        "Which configuration of a Hugging Face dataset to read. Default: its default one.",
+        "NAME",
+        effect="plan",
+    )
     conf: float | None = option(
         None, number(0, 1), "Take a model's detections for labels, if they score P or more.", "P", effect="plan"
     )

@@ -14,16 +14,19 @@ from transforms_lib.settings.options import (
     path,
     switch,
 )
-from transforms_lib.settings.prediction import PredictionSettings, as_in_convert
-from transforms_lib.settings.registry import TASKS
+from transforms_lib.settings.prediction import PredictionSettings, TaskSettings, as_in_convert
 
-_FIGURE = re.compile(r"mAP|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL)
+_FIGURE = re.compile(
+    r"mAP|mIoU|pixel_accuracy|top[15]|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL
+)
 
 
 def _floor(value: Any) -> tuple[str, float]:
     name, _, least = str(value).rpartition("=")
     if not _FIGURE.fullmatch(name):
-        raise ValueError("expected NAME=VALUE, such as AP=0.4, mAP=0.7, per_class.person=0.5 or best_f1.recall=0.6")
+        raise ValueError(
+            "expected NAME=VALUE, such as AP=0.4, mIoU=0.7, top1=0.8, per_class.person=0.5 or best_f1.recall=0.6"
+        )
     return name, number(0, 1)(least)
 
 
@@ -35,22 +38,17 @@ def _sigmas(value: Any) -> tuple[float, ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class ScoringSettings:
+class ScoringSettings(TaskSettings):
     metric: str | None = one_of(
         None,
-        ("coco", "lvis", "voc", "voc07"),
-        "The metric. voc07 is VOC's 11-point mAP. Default: voc for VOC, lvis for LVIS, otherwise coco.",
+        ("coco", "lvis", "voc", "voc07", "dota"),
+        "The metric. voc07 has 11 points. Default: voc for VOC, lvis for LVIS, dota for obb, else coco.",
     )
     match_iou: float = option(
         0.5,
         number(0, 1),
         "The IoU that counts as a match in VOC's mAP, the thresholds and the error analysis. Default: 0.5.",
         "P",
-    )
-    iou_type: str = one_of(
-        "bbox",
-        tuple(TASKS),
-        "Whether to score the boxes, the masks or the keypoints of a COCO results file. Default: bbox.",
     )
     keypoint_sigmas: tuple[float, ...] | None = option(
         None, _sigmas, "The OKS sigma of each keypoint. Default: COCO's, for the 17 keypoints of a person.", "S,S,..."
@@ -73,7 +71,7 @@ class ScoringSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.keypoint_sigmas and self.iou_type != "keypoints":
+        if self.keypoint_sigmas and self.iou_type not in (None, "keypoints"):
             raise InputError("--keypoint-sigmas has no effect without --iou-type keypoints. Give both, or neither.")
         if self.at_precision is None and any(name.startswith("at_precision.") for name, _ in self.fail_under):
             raise InputError("--fail-under names a figure of --at-precision, which is not given. Add it.")
@@ -142,6 +140,6 @@ class EvaluationSettings(ScoringSettings, PredictionSettings, _TruthSettings):
         PredictionSettings.__post_init__(self)
         if not (self.truth or self.dataset):
             raise InputError("There is nothing to score against. Add --truth SOURCE or --dataset DIR.")
-        if self.boxes != "source" and self.iou_type != "bbox":
+        if self.boxes != "source" and self.task != "bbox":
             raise InputError(f"--boxes {self.boxes} moves only boxes. Leave it out, or leave out --iou-type.")
         ScoringSettings.__post_init__(self)

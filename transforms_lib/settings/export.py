@@ -1,18 +1,21 @@
-"""The settings of an export."""
+"""The settings of an export, and of a drawn sample."""
 
 import dataclasses
 from typing import Any
 
 from transforms_lib.errors import InputError
-from transforms_lib.settings.options import choice, integer, option, parse_values, text
+from transforms_lib.settings.options import choice, integer, option, parse_values, path, text
 
 # By name, so that `--help` loads none of them.
 TARGETS = {
     "coco": "transforms_lib.export.coco:Coco",
     "yolo": "transforms_lib.export.yolo:Yolo",
     "voc": "transforms_lib.export.voc:Voc",
+    "dota": "transforms_lib.export.dota:Dota",
+    "folder": "transforms_lib.export.folders:ClassFolders",
+    "masks": "transforms_lib.export.folders:MaskFolders",
 }
-TASKS = ("detect", "segment", "pose")
+TASKS = ("detect", "segment", "pose", "obb")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,7 @@ class ExportSettings:
     task: str | None = option(
         None,
         choice(*TASKS),
-        "The kind of YOLO labels. Default: segment if there are masks, pose if there are keypoints, else detect.",
+        "The kind of YOLO labels. Default: the first of segment, obb, pose and detect that the labels allow.",
         "|".join(TASKS),
     )
     workers: int | None = option(
@@ -40,3 +43,20 @@ class ExportSettings:
             raise InputError(f"Say which layout to write, with --to {'|'.join(TARGETS)}.")
         if self.task and self.to != "yolo":
             raise InputError("--task chooses among YOLO's kinds of line. Leave it out, or give --to yolo.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SampleSettings:
+    task: str = option(
+        "detect",
+        choice(*TASKS, "semantic", "classify"),
+        "The labels to draw. The first three give the same COCO dataset. Default: detect.",
+        "NAME",
+    )
+    results: str | None = option(
+        None, path, "Also write made-up results for its val split here, as a model's tool would.", "PATH"
+    )
+
+    @classmethod
+    def of(cls, **given: Any) -> "SampleSettings":
+        return cls(**parse_values(cls, given))

@@ -19,7 +19,7 @@ from transforms_lib.settings.options import (
     switch,
     text,
 )
-from transforms_lib.settings.registry import HEADS, HeadSpec, head_spec
+from transforms_lib.settings.registry import HEADS, IOU_TYPES, HeadSpec, head_spec
 
 NUMBERINGS = {
     "source": "the source's category ids",
@@ -66,7 +66,14 @@ def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class PredictionSettings:
+class TaskSettings:
+    iou_type: str | None = one_of(
+        None, IOU_TYPES, "Whether to take boxes, masks, keypoints or oriented boxes. Default: the model's own, or bbox."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictionSettings(TaskSettings):
     """Build one with `of(...)`, which checks the values. None is for the model or its `protocols` to fill in."""
 
     out: str = option("", path, "The folder to write the results to. Required.", "DIR")
@@ -150,6 +157,9 @@ class PredictionSettings:
         "Use DIoU-NMS with this exponent, or plain IoU with 0. Default: 0, unless the cfg asks for diounms.",
         "BETA",
     )
+    reduce_zero_label: bool = option(
+        False, switch, "Take class 0 of the class masks for the void, which the model has no channel for, as in ADE20K."
+    )
     raw: bool = option(False, switch, "Also save the model's output tensors, in raw/.")
     max_dropped: str | None = as_in_convert("max_dropped")
     device: str | None = option(
@@ -188,6 +198,9 @@ class PredictionSettings:
         if not self.cfg and bool(self.head and self.head_spec.has_anchors) != bool(self.anchors):
             raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
 
+        if self.iou_type and self.head_spec.task:
+            raise InputError(f"--head {self.head} finds no objects, so it has no --iou-type. Leave that out.")
+
     def with_defaults(self, **values: Any) -> Self:
         """With these values for the settings that have none yet."""
         return dataclasses.replace(self, **{name: item for name, item in values.items() if getattr(self, name) is None})
@@ -195,6 +208,10 @@ class PredictionSettings:
     @property
     def head_spec(self) -> HeadSpec:
         return head_spec(self.head)
+
+    @property
+    def task(self) -> str:
+        return self.head_spec.task or self.iou_type or "bbox"
 
     @property
     def has_fractions(self) -> bool:

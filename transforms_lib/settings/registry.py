@@ -10,8 +10,12 @@ ENTRY_POINTS = "shardwright.sources"  # the group through which other packages a
 SOURCES = {
     "shardwright": "transforms_lib.sources.formats.dataset:StoredDataset",
     "coco": "transforms_lib.sources.formats.coco:Coco",
+    "imagenet": "transforms_lib.sources.formats.imagenet:ImageNet",
     "voc": "transforms_lib.sources.formats.voc:Voc",
     "yolo": "transforms_lib.sources.formats.yolo:Yolo",
+    "dota": "transforms_lib.sources.formats.dota:Dota",
+    "kitti": "transforms_lib.sources.formats.kitti:Kitti",
+    "cityscapes": "transforms_lib.sources.formats.cityscapes:Cityscapes",
     "labelme": "transforms_lib.sources.formats.labelme:Labelme",
     "cvat": "transforms_lib.sources.formats.cvat:Cvat",
     "label-studio": "transforms_lib.sources.formats.label_studio:LabelStudio",
@@ -32,8 +36,8 @@ SOURCES = {
 def sources() -> dict[str, str]:
     from importlib.metadata import entry_points
 
-    added = {point.name: point.value for point in entry_points(group=ENTRY_POINTS) if point.name not in SOURCES}
-    return dict(sorted(added.items())) | SOURCES
+    added = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+    return dict(sorted(added.items())) | {name: place for name, place in SOURCES.items() if name not in added}
 
 
 def source_class(name: str) -> Any:
@@ -57,6 +61,8 @@ class HeadSpec(NamedTuple):
     single_label: bool | None = None
     tensors: int | None = None  # that it reads, where an export may have others after them
     axis_of_rows: int | None = None  # where their number tells the input's size, which decoding takes no heed of
+    before_classes: int | None = None  # its fields for a box, where a mask's, a pose's or an angle's may follow
+    task: str | None = None  # where it labels whole images or their pixels, and finds no objects
 
 
 # Where the shapes of a model's outputs fit several, the first is taken.
@@ -64,11 +70,14 @@ HEADS = {
     "yolov3": HeadSpec("anchors:AnchorModel", has_anchors=True),
     "yolov5": HeadSpec("anchors:AnchorModel", has_anchors=True),
     "yolox": HeadSpec("yolox:YoloxModel", tensors=1),
-    "yolov8": HeadSpec("yolov8:Yolov8Model", "either", tensors=1, axis_of_rows=2),
-    "decoded": HeadSpec("decoded:DecodedModel", "either", tensors=1, axis_of_rows=1),
+    "yolov8": HeadSpec("yolov8:Yolov8Model", "either", tensors=1, axis_of_rows=2, before_classes=4),
+    "decoded": HeadSpec("decoded:DecodedModel", "either", tensors=1, axis_of_rows=1, before_classes=5),
     "detr": HeadSpec("detr:DetrModel", "fractions", needs_nms=False, single_label=True),
     "rtdetr": HeadSpec("rtdetr:RtDetrModel", "fractions", needs_nms=False),
-    "end2end": HeadSpec("end2end:EndToEndModel", "either", needs_nms=False, tensors=1),
+    "end2end": HeadSpec("end2end:EndToEndModel", "either", needs_nms=False, tensors=1, before_classes=6),
+    "mask2former": HeadSpec("mask2former:Mask2FormerModel", "fractions", needs_nms=False),
+    "semantic": HeadSpec("semantic:SemanticModel", "fractions", tensors=1, task="semantic"),
+    "classifier": HeadSpec("classifier:ClassifierModel", "fractions", tensors=1, task="classifier"),
 }
 
 
@@ -81,5 +90,13 @@ def head_class(name: str | None) -> Any:
     return pkgutil.resolve_name(f"transforms_lib.detection.heads.{head_spec(name).model}")
 
 
-# Each kind of score, by its `--iou-type`: its module in `evaluation.tasks`, and its class.
-TASKS = {"bbox": "boxes:Boxes", "segm": "masks:Masks", "keypoints": "keypoints:Keypoints"}
+# Each kind of score, by its `--iou-type` or its head: its module in `evaluation.tasks`, and its class.
+TASKS = {
+    "bbox": "boxes:Boxes",
+    "segm": "masks:Masks",
+    "keypoints": "keypoints:Keypoints",
+    "obb": "oriented_boxes:OrientedBoxes",
+    "semantic": "semantic:Semantic",
+    "classifier": "classification:Classification",
+}
+IOU_TYPES = tuple(name for name in TASKS if name not in HEADS)

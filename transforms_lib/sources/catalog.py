@@ -13,6 +13,7 @@ from transforms_lib.sources.survey import Survey
 T = TypeVar("T")
 # By which an image of LVIS names the classes that it is known to lack, and those that are only partly labelled.
 FEDERATED_FIELDS = ("neg_category_ids", "not_exhaustive_category_ids")
+IGNORED_REGION = "DontCare"  # KITTI's name for a place where nothing is labelled
 
 _MOST_EXAMPLES = 12
 
@@ -44,6 +45,8 @@ class Category(msgspec.Struct, frozen=True):
     keypoints: tuple[str, ...] = ()
     frequency: str = ""  # in LVIS: r, c or f, for rare, common and frequent
     origin: str = ""  # the file or the split that declares it
+    display_name: str = ""
+    is_region: bool = False  # whether it marks places that a score ignores, and is no class
 
 
 class Catalog(msgspec.Struct):

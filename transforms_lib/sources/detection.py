@@ -20,6 +20,7 @@ from transforms_lib.sources.files.listing import (
 )
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.formats.folder import ClassFolders
+from transforms_lib.sources.parsers.dataset_card import other_configurations
 from transforms_lib.sources.unread_labels import refuse_known_layout, refuse_signs_of_labels
 
 _LOG = re.compile(r"(?:^|/)\d+\.parquet$")  # which img2dataset leaves beside each shard, and which adds nothing to it
@@ -49,7 +50,7 @@ def locate(source: str, settings: Settings) -> Origin:
     if not file and storage.stat(storage.join(source, UNFINISHED_EXPORT)):
         raise InputError(f"{source} is an export that has not finished. Run `shardwright export` again.")
     if not file:
-        return Origin(source, settings.images)
+        return Origin(source, settings.images, unchosen=other_configurations(source, settings.configuration))
     root = folder_of_images(source)
     return Origin(root, settings.images, Part(source[len(storage.join(root, "")) :], file))
 
@@ -121,7 +122,7 @@ def _strongest(overview: Overview, found: dict[str, Evidence]) -> str:
         refuse_signs_of_labels(overview, ClassFolders.count_classes(overview) if found else 0)
     if not found:
         raise InputError(f"{origin.root} has no annotations and no class folders. {_EXPECTED} {_IMAGES_ALONE}")
-    if most == Strength.LABELS and len(best) > 1:
+    if most == Strength.LABELS and len(best) > 1 and registry.sources()[best[0]] in registry.SOURCES.values():
         kinds = " and ".join(f"{_title(name)} ({found[name].name})" for name in best)
         raise InputError(f"{origin.root} has {kinds}. Choose with --source-format {'|'.join(best)}.")
     return best[0]

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Decisions
+from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
@@ -166,6 +167,7 @@ class Reading:
         if not request.is_truth:
             refuse_doubtful(source, catalog.survey, decided)
         catalog = source.conclude(_with_one_numbering(catalog))
+        catalog = _without_zero_label(catalog, source) if source.settings.reduce_zero_label else catalog
         return replace(catalog, survey=Survey(), decisions={"": decided})
 
 
@@ -193,6 +195,14 @@ def _with_one_numbering(catalog: Catalog) -> Catalog:
             chosen[name] = min(by_origin[min(by_origin, key=lambda origin: (not is_training(origin), origin))])
     kept = {replace(each, origin="") for each in catalog.categories if chosen.get(each.name, each.label) == each.label}
     return replace(catalog, categories=sorted(kept, key=repr), renumbered=sorted(chosen))
+
+
+def _without_zero_label(catalog: Catalog, source: Source) -> Catalog:
+    if catalog.survey.total["objects"]:
+        raise InputError(f"--reduce-zero-label is for class masks, and {source.origin.path} has objects. Leave it out.")
+    categories = [replace(each, label=each.label and each.label - 1) for each in catalog.categories if each.label != 0]
+    meanings = {name: {at - 1: text for at, text in own.items() if at} for name, own in catalog.mask_classes.items()}
+    return replace(catalog, categories=categories, mask_classes=meanings, numbered_from_zero=True)
 
 
 def _with_distinct_ids(items: Iterable[Sample | Catalog]) -> Iterator[Sample | Catalog]:

@@ -35,16 +35,15 @@ _LAYOUTS = (
     Layout("Roboflow's text for Keras", r"_annotations\.txt$", rb"\d,\d+,\d+,\d+,\d", "Export it as COCO or YOLO."),
     Layout("MOT's tracks", r"(?:^|/)gt/gt\.txt$", rb"^\s*\d+\s*,\s*-?\d+\s*,", "Export its frames as COCO."),
     Layout("ICDAR's text boxes", r"(?:^|/)gt_[^/]*\.txt$", rb"^(?:\s*-?\d+[ ,]){4}", "Write its boxes as COCO."),
-    Layout("Cityscapes' labels", r"_gt(?:Fine|Coarse)_\w+\.(?:png|json)$", b"", "Put one kind of mask in `masks`."),
 )
 
 
 def refuse_known_layout(overview: Overview, only: str | None = None) -> None:
     """`only` limits the search to the file of that name."""
-    files = [part for part in overview.examples(*_TEXT, ".png") if only in (None, part.name)]
+    files = [part for part in overview.examples(*_TEXT) if only in (None, part.name)]
     for layout in _LAYOUTS:
         for part in [part for part in files if re.search(layout.name, part.name)][:_FILES_PEEKED]:
-            if not layout.content or re.search(layout.content, part.peek()):
+            if re.search(layout.content, part.peek()):
                 raise InputError(f"{part.file.path} is {layout.title}, which can't be read. {layout.remedy}")
 
 

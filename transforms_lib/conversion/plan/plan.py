@@ -33,12 +33,12 @@ from transforms_lib.dataset.manifest import (
     find_manifest,
 )
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.images.resizing import VOID
 from transforms_lib.parallel.parcels import SAMPLES, Parcel
 from transforms_lib.records import Sample
-from transforms_lib.selection.class_names import mask_labels, unmatched
-from transforms_lib.selection.classes import ClassTable, build_classes, mask_meanings
+from transforms_lib.selection.class_names import unmatched
+from transforms_lib.selection.classes import ClassTable, build_classes
 from transforms_lib.selection.holdout import splits_to_carve
+from transforms_lib.selection.mask_tables import MaskTables, mask_tables
 from transforms_lib.selection.merge import source_of
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, Category
@@ -126,7 +126,7 @@ class Plan:
     most_objects: dict[str, int] = dataclasses.field(default_factory=dict)  # in one image, by split
     clashing_ids: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)  # by split, once they are found
     folder: str | None = None  # where to write, once the output is claimed; None if there is nothing to do
-    masks: dict[str, tuple[bytes, bytes]] = dataclasses.field(default_factory=dict)  # labels and values, by source
+    masks: MaskTables = dataclasses.field(default_factory=dict)
     catalog: Catalog = dataclasses.field(default_factory=Catalog)  # for what the commit and the summary tell
     preview: Preview | None = None  # in a dry run
 
@@ -183,9 +183,8 @@ class Plan:
         elif sample.class_name is not None:
             sample.label = label_of(sample.class_name)
         if self.masks and sample.class_mask:
-            sample.mask_labels, sample.mask_values = self.masks.get(
-                source_of(sample.id, self.catalog.formats), (b"", b"")
-            )
+            tables = self.masks.get((source_of(sample.id, self.catalog.formats), sample.wide_mask), (b"", b""))
+            sample.mask_labels, sample.mask_values = tables
         return sample
 
 
@@ -231,17 +230,11 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan
     plan = Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
     plan.most_objects = statistics.most_objects
     plan.catalog = replace(catalog, categories=[])
-    meanings = catalog.mask_classes if contents.class_masks else {}
-    if meanings and not (job.merged or settings.rename):  # or joining the classes has worked them out
-        meanings = {"": mask_meanings(catalog, statistics.used)}
-    plan.masks = {name: (mask_labels(own, classes), _mask_values(own)) for name, own in meanings.items() if own}
+    if contents.class_masks:
+        is_joined = bool(job.merged or settings.rename)
+        plan.masks = mask_tables(catalog, None if is_joined else statistics.used, classes, bool(contents.wide_masks))
     plan.preview = Preview(statistics.probe, statistics.filtered, job.old is not None) if settings.dry_run else None
     return plan
-
-
-def _mask_values(meanings: dict[int, str]) -> bytes:
-    """With the background and the void, which need no name."""
-    return bytes({0, VOID, *(index for index in meanings if 0 <= index < VOID)})
 
 
 def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:

@@ -113,10 +113,14 @@ class DatasetStatistics:
             yield "multi_label"
         if sample.class_mask:
             yield "class_masks"
+        if sample.wide_mask:
+            yield "wide_masks"
         if "masks" not in self.present and any(map(_SEGMENTATION, sample.objects)):
             yield "masks"
         yield from box_traits(sample, self.present)
         for item in sample.objects:
+            if item.corners:
+                yield from ("corners", "masks")  # which can be drawn from them
             if item.keypoints:
                 self.keypoints = max(self.keypoints, len(item.keypoints) // 3)
 

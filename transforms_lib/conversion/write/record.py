@@ -8,18 +8,17 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from transforms_lib import storage
 from transforms_lib.conversion.repairs import place_objects
 from transforms_lib.conversion.step import Step, pack_result, with_result
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg
-from transforms_lib.images.class_masks import ClassMask
+from transforms_lib.images.class_masks import read_class_mask
 from transforms_lib.images.decoding import SourceImage, refuse_if_larger
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.resizing import VOID, grey_level, map_mask, resize
+from transforms_lib.images.resizing import VOID, WIDE_VOID, grey_level, map_mask, resize, void_of
 from transforms_lib.images.to_rgb import Flattening
 from transforms_lib.records import Annotation, EncodedRecord, Note, Sample
 from transforms_lib.settings.conversion import Settings
@@ -143,21 +142,11 @@ class Renderer:
     def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size, notes: list[Note]) -> bytes | None:
         if not (self.contents.class_masks and sample.class_mask):
             return None
-        try:
-            stated = ClassMask(storage.content(sample.class_mask), self.settings.max_pixels)
-            mask, repair = stated.indices(sample.mask_colors)
-        except FileNotFoundError:
-            raise UnusableImageError("bad_class_mask", "has a class mask that is missing") from None
-        except UnusableImageError as error:
-            raise UnusableImageError("bad_class_mask", f"has a class mask that {error.detail}") from None
+        mask, repair = read_class_mask(sample, self.settings.max_pixels, self.settings.reduce_zero_label)
         if mask.shape[::-1] not in (geometry.source, frame):
             raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
-        if sample.mask_values and (strays := mask.tobytes().translate(None, sample.mask_values)):
-            raise UnusableImageError(
-                "bad_class_mask", f"has a class mask with the value {strays[0]}, which is no class"
-            )
         if repair:
             notes.append(Note("repaired", "class_mask_repaired", repair))
-        if sample.mask_labels:
-            mask = np.frombuffer(sample.mask_labels, np.uint8)[mask]
-        return encode_png(map_mask(mask, geometry, VOID))
+        if self.contents.wide_masks and not sample.wide_mask:  # beside another source's
+            mask = np.where(mask == VOID, np.uint16(WIDE_VOID), mask)
+        return encode_png(map_mask(mask, geometry, void_of(mask)))

@@ -29,6 +29,7 @@ _READ: dict[str, Callable[[Any], Any]] = {"string": bytes.decode, "bool": bool}
 _FOR_NULL = {"string": "", "float64": math.nan, "int64": 0, "bool": False}
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax")]
 _KEYPOINTS = [f"image/object/keypoint/{name}" for name in ("x", "y", "visibility")]
+_ORIENTED = [f"image/object/corners/{axis}" for axis in "xy"]
 _CLASS_MASK = "image/segmentation/class/encoded"
 
 
@@ -77,6 +78,11 @@ def _keypoint(axis: int, record: EncodedRecord) -> list[float]:
     return list(map(int, values)) if axis == 2 else [value / side for value in values]
 
 
+def _oriented(axis: int, record: EncodedRecord) -> list[float]:
+    side = record.annotation.height if axis else record.annotation.width
+    return [value / side for item in _objects(record) for value in item.corners[axis::2]]
+
+
 def _labelled_keypoints(record: EncodedRecord) -> list[int]:
     return [sum(map(bool, item.keypoints[2::3])) for item in _objects(record)]
 
@@ -105,6 +111,10 @@ _FEATURES = {
         for axis, key in enumerate(_KEYPOINTS)
     },
     "image/object/keypoint/num": Feature("int64", _labelled_keypoints, None, "keypoints"),
+    **{
+        key: Feature("float64", functools.partial(_oriented, axis), None, "corners")
+        for axis, key in enumerate(_ORIENTED)
+    },
     "image/caption": Feature(
         "string", lambda record: list(map(str.encode, record.annotation.captions)), None, "captions"
     ),
@@ -196,6 +206,10 @@ def _read_objects(features: Features, width: int, height: int) -> list[StoredObj
         flat = [value for x, y, visibility in points for value in (x * width, y * height, float(visibility))]
         length = len(flat) // len(boxes)
         columns["keypoints"] = [flat[start : start + length] for start in range(0, len(flat), length)]
+    if _ORIENTED[0] in features:
+        pairs = zip(*(features[key] for key in _ORIENTED), strict=True)
+        flat = [value for x, y in pairs for value in (x * width, y * height)]
+        columns["corners"] = [flat[start : start + 8] for start in range(0, len(flat), 8)]
     if "image/object/fields" in features:
         columns["fields"] = list(map(msgspec.json.decode, features["image/object/fields"]))
     return [StoredObject(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]

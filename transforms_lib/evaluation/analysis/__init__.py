@@ -9,10 +9,10 @@ import numpy as np
 from transforms_lib.detection.detections import CONFIDENT, Detections
 from transforms_lib.evaluation.analysis import comparison, errors
 from transforms_lib.evaluation.analysis.errors import error_costs, find_suspects
-from transforms_lib.evaluation.analysis.matches import Matches, Rules, at_precision, best_f1
+from transforms_lib.evaluation.analysis.matches import Matches, Ranked, Rules, thresholds
 from transforms_lib.evaluation.metrics.coco import counted_in_lvis, score_coco, score_lvis
 from transforms_lib.evaluation.metrics.matching import capped, groups, places
-from transforms_lib.evaluation.metrics.ranking import score_voc
+from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, score_as_voc
 from transforms_lib.evaluation.tables import Scores, Truth
 from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.prediction.protocols import LVIS_DETECTIONS
@@ -57,17 +57,15 @@ def analyse(
     truth = truth if rules.metric == "lvis" else dataclasses.replace(truth, exhaustive=None)
     counted, scores, warnings = _score(truth, detections, settings, rules)
     matches = Matches.of(truth, counted, rules)
-    points = {"best_f1": best_f1(matches)}
+    points, unreached = thresholds(Ranked.of(matches), settings.at_precision)
     if rules.metric != "lvis":
         warnings += _cap_warnings(matches, detections)
-    if settings.at_precision is not None:
-        points["at_precision"] = reached = at_precision(matches, settings.at_precision)
-        if not reached["recall"]:
-            warnings.append(f"No threshold reaches a precision of {settings.at_precision:g}.")
+    warnings += unreached
     metrics = {
         "metric": rules.metric,
         "images": int(scored.sum()),
         "images_left_out": int((~scored).sum()),
+        **({} if detections.iou_type == "bbox" else {"iou_type": detections.iou_type}),
         "objects": len(truth.images),
         "detections": len(detections),
         **scores.figures,
@@ -85,7 +83,7 @@ def _score(
     """The detections that count, their figures, and a warning where more count than usual."""
     if rules.are_vocs:
         counted = capped(truth, detections, settings.scored_det)
-        return counted, score_voc(truth, counted, rules.iou, eleven_point=rules.metric == "voc07"), []
+        return counted, score_as_voc(truth, counted, rules.least_iou, RECALL_POINTS[rules.metric]), []
     if rules.metric == "lvis":
         most = settings.scored_det or LVIS_DETECTIONS
         counted = counted_in_lvis(truth, detections, most)

@@ -9,6 +9,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,14 @@ import numpy as np
 from transforms_lib import storage
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis.matches import Matches
+from transforms_lib.evaluation.confusions import Confusions, Rankings, ious, mean
 from transforms_lib.evaluation.metrics.coco import IOUS
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.settings.evaluation import ComparisonSettings
 from transforms_lib.settings.options import parse_values
 
 NAME = "outcomes.npz"
+_METRICS = (*RECALL_POINTS, "semantic", "classification", "multilabel")
 _LISTED = 20
 _SAME_TRUTH = "Score both on the same truth and split."
 
@@ -31,25 +34,31 @@ class Outcomes(NamedTuple):
     image_ids: list[str]  # of those that were scored
     class_names: list[str]
     objects: np.ndarray  # the image and the class of each that counts, as two rows
-    detections: np.ndarray  # likewise, ranked
-    claimed: np.ndarray  # IoU × detection: 0 for a hit, NO_OBJECT or IGNORED
     errors: np.ndarray  # of each image, at the threshold of errors.csv
+    # Ranked `detections`, as `objects`, and what they `claimed` at each IoU. Or `confusions`, and a Verdict's arrays.
+    arrays: dict[str, np.ndarray]
 
 
 def encode(matches: Matches, scored: np.ndarray, conf: float) -> bytes:
     truth, found, (metric, iou) = matches.truth.objects(matches.truth.counted), matches.detections, matches.rules
-    rules = f"{metric} for {found.iou_type}" if not matches.rules.are_vocs else f"{metric} at IoU {iou:g}"
-    words = rules, [truth.image_ids[image] for image in np.flatnonzero(scored)], truth.class_names
+    kind = "" if matches.rules.are_vocs and found.iou_type == "bbox" else f" for {found.iou_type}"
     place, small = scored.cumsum() - 1, np.min_scalar_type(max(len(scored), len(truth.class_names)))
-    content = io.BytesIO()
-    np.savez(
-        content,
-        words=np.frombuffer(json.dumps(words).encode(), np.uint8),
+    return pack(
+        metric + kind + f" at IoU {iou:g}" * matches.rules.are_vocs,
+        [truth.image_ids[image] for image in np.flatnonzero(scored)],
+        truth.class_names,
         objects=np.array([place[truth.images], truth.classes], small),
         detections=np.array([place[found.images], found.classes], small),
-        claimed=matches.claimed_at([iou] if matches.rules.are_vocs else IOUS).clip(max=0).astype(np.int8),
+        claimed=matches.claimed_at([matches.rules.least_iou] if matches.rules.are_vocs else IOUS)
+        .clip(max=0)
+        .astype(np.int8),
         errors=matches.errors_per_image(conf)[scored],
     )
+
+
+def pack(rules: str, image_ids: list[str], class_names: list[str], **arrays: Any) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, words=np.frombuffer(json.dumps((rules, image_ids, class_names)).encode(), np.uint8), **arrays)
     return content.getvalue()
 
 
@@ -58,7 +67,7 @@ def read(folder: str) -> Outcomes:
     try:
         with np.load(io.BytesIO(storage.read(path))) as arrays:
             rules, image_ids, class_names = json.loads(arrays["words"].tobytes())
-            return Outcomes(rules, image_ids, class_names, *(arrays[name] for name in Outcomes._fields[3:]))
+            return Outcomes(rules, image_ids, class_names, arrays["objects"], arrays["errors"], dict(arrays))
     except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is missing or damaged, so these scores can't be compared. "
@@ -74,19 +83,35 @@ class _Run:
         self.objects = collections.Counter(
             (outcomes.image_ids[image], outcomes.class_names[index]) for image, index in outcomes.objects.T.tolist()
         )
-        self._ranking = Ranking(outcomes.detections[1], outcomes.claimed)
+        self._figure = _resampler(self.metrics["metric"], outcomes)
         self._places = np.array(outcomes.image_ids, object).argsort().argsort()
 
-    def ap(self, draws: np.ndarray) -> float:
+    def figure(self, draws: np.ndarray) -> float:
         """With each image, in the order of their ids, counted as often as it was drawn."""
-        outcomes, weights = self.outcomes, draws[self._places]
-        objects = np.bincount(outcomes.objects[1], weights[outcomes.objects[0]], len(outcomes.class_names))
-        points = RECALL_POINTS[self.metrics["metric"]]
-        return mean_ap(self._ranking.aps(objects, points, weights[outcomes.detections[0]]), objects)
+        return self._figure(draws[self._places])
+
+
+def _resampler(metric: str, outcomes: Outcomes) -> Callable[[np.ndarray], float]:
+    """From a weight for each image to the run's first figure."""
+    arrays, classes = outcomes.arrays, len(outcomes.class_names)
+    if metric == "multilabel":
+        rankings = Rankings(arrays["scores"], arrays["labelled"])
+        return lambda weights: mean(rankings.aps(weights))
+    if metric == "semantic":
+        return lambda weights: mean(ious(Confusions(*arrays["confusions"]).totals(classes, weights)))
+    if metric == "classification":
+        return lambda weights: 1 - float(weights @ outcomes.errors / weights.sum())
+    images, ranking = arrays["detections"][0], Ranking(arrays["detections"][1], arrays["claimed"])
+
+    def ap(weights: np.ndarray) -> float:
+        objects = np.bincount(outcomes.objects[1], weights[outcomes.objects[0]], classes)
+        return mean_ap(ranking.aps(objects, RECALL_POINTS[metric], weights[images]), objects)
+
+    return ap
 
 
 def compare(a: storage.PathLike, b: storage.PathLike, **settings: Any) -> dict[str, Any]:
-    """What `shardwright compare --json` prints, for two folders that `evaluate` wrote. `delta` is B's AP less A's.
+    """What `shardwright compare --json` prints, for two folders that `evaluate` wrote. `delta` is B's less A's.
 
     `settings` are the command's flags by name: `resamples` and `seed`.
     """
@@ -116,7 +141,7 @@ def _read_metrics(folder: str) -> dict[str, Any]:
         metrics = json.loads(storage.read_text(path)) if storage.stat(path) else None
     except json.JSONDecodeError:
         metrics = None
-    if not (isinstance(metrics, dict) and metrics.get("metric") in RECALL_POINTS and "per_class" in metrics):
+    if not (isinstance(metrics, dict) and metrics.get("metric") in _METRICS and "per_class" in metrics):
         raise InputError(f"{folder} has no whole metrics.json. Give the --out of a finished `shardwright evaluate`.")
     return metrics
 
@@ -137,7 +162,7 @@ def _refuse_unlike(first: _Run, second: _Run) -> None:
 def _interval(first: _Run, second: _Run, settings: ComparisonSettings) -> list[float]:
     random, count = np.random.default_rng(settings.seed), len(first.errors)
     draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(settings.resamples))
-    return np.percentile([second.ap(drawn) - first.ap(drawn) for drawn in draws], [2.5, 97.5]).tolist()
+    return np.percentile([second.figure(drawn) - first.figure(drawn) for drawn in draws], [2.5, 97.5]).tolist()
 
 
 def _changes(a: dict[str, float], b: dict[str, float]) -> dict[str, dict[str, float]]:

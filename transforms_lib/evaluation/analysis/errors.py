@@ -3,10 +3,7 @@
 hotcoco has them too, but it gives no type for a single detection, and follows an earlier TIDE on crowds.
 """
 
-import csv
-import io
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +14,7 @@ from transforms_lib.evaluation.metrics.matching import IGNORED
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.evaluation.tables import Truth
+from transforms_lib.text.tables import as_text, encode_csv
 
 MEANINGS = {
     "Cls": "wrong class",
@@ -32,7 +30,8 @@ MOST_SUSPECTS = 1000
 _SURE = 0.5  # a score that is worth a look, however high the best threshold lies
 _SAME_THING_IOU = 0.5
 _BOX = ("x", "y", "width", "height")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+ERROR_COLUMNS = ("image_id", "error", "cause", "class", "score", *_BOX, "other_class")
+SUSPECT_COLUMNS = ("image_id", "problem", "label", "detected", "score", *_BOX)
 _CAUSES = np.array([*MEANINGS.values(), "low score"], object)
 _LOW_SCORE = len(MEANINGS)
 
@@ -101,7 +100,7 @@ def find_suspects(matches: Matches, conf: float) -> Suspects:
 
 def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:
     """Which of these detections lie on an earlier one."""
-    found, truth, none = matches.detections[rows], matches.truth, np.zeros(len(rows), bool)
+    found, truth, none = matches.detections[rows].only_boxes(), matches.truth, np.zeros(len(rows), bool)
     boxes = Truth(truth.image_ids, truth.class_names, found.images, found.classes, found.boxes, none, none)
     later, earlier, _ = find_overlaps(boxes, found, _SAME_THING_IOU, voc=True)
     return np.isin(np.arange(len(rows)), later[earlier < later])
@@ -110,7 +109,7 @@ def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:
 def errors_csv(matches: Matches, conf: float) -> bytes:
     """The false detections, the surest first, and then the missed objects."""
     truth, found, errors = matches.truth, matches.detections, error_types(matches)
-    ids, names = _as_text(truth.image_ids), _as_text([*truth.class_names, ""])
+    ids, names = as_text(truth.image_ids), as_text([*truth.class_names, ""])
     rows = np.flatnonzero(matches.false(conf))
     other = np.where(np.isin(errors.types[rows], (CLS, BOTH)), errors.objects[rows], -1)
     false = _rows(
@@ -136,30 +135,23 @@ def errors_csv(matches: Matches, conf: float) -> bytes:
         *_sides(truth.boxes[objects]),
         names[np.where(causes[0] & (types == CLS), classes, -1)],
     )
-    return _encode(
-        ("image_id", "error", "cause", "class", "score", *_BOX, "other_class"), itertools.chain(false, missed)
-    )
+    return encode_csv([ERROR_COLUMNS, *false, *missed])
 
 
 def suspects_csv(matches: Matches, suspects: Suspects) -> bytes:
     """The box is the label's where there is one, and otherwise the detection's."""
     truth, found, labelled = matches.truth, matches.detections[suspects.detections], suspects.objects >= 0
-    names, boxes = _as_text([*truth.class_names, ""]), found.boxes.copy()
+    names, boxes = as_text([*truth.class_names, ""]), found.boxes.copy()
     boxes[labelled] = truth.boxes[suspects.objects[labelled]]
     rows = _rows(
-        _as_text(truth.image_ids)[found.images],
+        as_text(truth.image_ids)[found.images],
         np.where(labelled, "wrong label", "missing label"),
         names[np.append(truth.classes, -1)[suspects.objects]],
         names[found.classes],
         found.scores,
         *_sides(boxes),
     )
-    return _encode(("image_id", "problem", "label", "detected", "score", *_BOX), rows)
-
-
-def _as_text(values: list[str]) -> np.ndarray:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return np.array([f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in values], object)
+    return encode_csv([SUSPECT_COLUMNS, *rows])
 
 
 def _sides(boxes: np.ndarray) -> np.ndarray:
@@ -168,9 +160,3 @@ def _sides(boxes: np.ndarray) -> np.ndarray:
 
 def _rows(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
     return zip(*(column.tolist() for column in columns), strict=True)
-
-
-def _encode(header: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(itertools.chain([header], rows))
-    return text.getvalue().encode(errors="backslashreplace")

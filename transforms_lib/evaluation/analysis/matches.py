@@ -21,8 +21,13 @@ class Rules(NamedTuple):
     iou: float
 
     @property
+    def least_iou(self) -> float:
+        """DOTA's devkit asks for more than `iou`."""
+        return float(np.nextafter(self.iou, 1)) if self.metric == "dota" else self.iou
+
+    @property
     def are_vocs(self) -> bool:
-        return self.metric.startswith("voc")
+        return self.metric in ("voc", "voc07", "dota")
 
 
 class Nearest(NamedTuple):
@@ -58,7 +63,7 @@ class Matches:
 
     @cached_property
     def claimed(self) -> np.ndarray:
-        return self.claimed_at([self.rules.iou])[0]
+        return self.claimed_at([self.rules.least_iou])[0]
 
     @cached_property
     def found_with(self) -> np.ndarray:
@@ -128,27 +133,44 @@ class _Curve(NamedTuple):
         return cls(conf, found / kept.clip(1), found / max(objects, 1), 2 * found / (kept + objects).clip(1))
 
 
-def best_f1(matches: Matches) -> dict[str, Any]:
-    """The threshold of the highest F1. Where nothing is found, it is one that keeps nothing."""
-    return _choose(matches, lambda curve: curve.f1)
+class Ranked(NamedTuple):
+    """All that a threshold is chosen from: the predictions that count, best first, and the labels of each class."""
+
+    names: Sequence[str]
+    labels: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+    hits: np.ndarray
+
+    @classmethod
+    def of(cls, matches: Matches) -> "Ranked":
+        truth, counted = matches.truth, matches.claimed != IGNORED
+        found = matches.detections.only_boxes()[counted]
+        return cls(
+            truth.class_names, truth.objects_per_class(), found.classes, found.scores, matches.claimed[counted] >= 0
+        )
 
 
-def at_precision(matches: Matches, precision: float) -> dict[str, Any]:
-    """The threshold of the highest recall at this precision or more. Where there is none, one that keeps nothing."""
-    return _choose(matches, lambda curve: curve.recall * (curve.precision >= precision))
+def thresholds(ranked: Ranked, precision: float | None) -> tuple[dict[str, Any], list[str]]:
+    """Those of the highest F1, and of the highest recall at a precision; and a warning where none reaches that.
+
+    Where nothing is found, it is one that keeps nothing.
+    """
+    points = {"best_f1": _choose(ranked, lambda curve: curve.f1)}
+    if precision is None:
+        return points, []
+    points["at_precision"] = reached = _choose(ranked, lambda curve: curve.recall * (curve.precision >= precision))
+    return points, [] if reached["recall"] else [f"No threshold reaches a precision of {precision:g}."]
 
 
-def _choose(matches: Matches, merit: Callable[[_Curve], np.ndarray]) -> dict[str, Any]:
+def _choose(ranked: Ranked, merit: Callable[[_Curve], np.ndarray]) -> dict[str, Any]:
     """For all classes together, and for each that has an object."""
-    counted, objects = matches.claimed != IGNORED, matches.truth.objects_per_class().tolist()
-    scores, hits = matches.detections.scores[counted], matches.claimed[counted] >= 0
-    by_class = zip(
-        matches.truth.class_names, rows_of_each(matches.detections.classes[counted], len(objects)), objects, strict=True
-    )
+    names, labels, classes, scores, hits = ranked
+    by_class = zip(names, rows_of_each(classes, len(names)), labels.tolist(), strict=True)
     per_class = {
         name: _best(merit, _Curve.of(scores[rows], hits[rows], count)) for name, rows, count in by_class if count
     }
-    return _best(merit, _Curve.of(scores, hits, sum(objects))) | {"per_class": per_class}
+    return _best(merit, _Curve.of(scores, hits, int(labels.sum()))) | {"per_class": per_class}
 
 
 def _best(merit: Callable[[_Curve], np.ndarray], curve: _Curve) -> dict[str, Any]:

@@ -124,7 +124,9 @@ def score_coco(truth: Truth, detections: Detections, *, scored_det: int | None =
     task = task_of(detections.iou_type)
     caps = task.caps(scored_det or task.scored_det)
     detections = capped(truth, detections, caps[-1])  # or hotcoco would first measure the overlaps of all
-    is_beyond_hotcoco = truth.exhaustive is not None or _would_outgrow_the_data(truth, detections)
+    is_beyond_hotcoco = (
+        truth.exhaustive is not None or detections.iou_type == "obb" or _would_outgrow_the_data(truth, detections)
+    )
     table = (by_overlaps if is_beyond_hotcoco else by_hotcoco)(truth, detections, caps)
     (aps, _, curves), cells = table, task.figures(table, caps)
     per_class = {

@@ -9,7 +9,6 @@ from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.tables import Truth, rows_of_each
 from transforms_lib.evaluation.tasks import task_of
-from transforms_lib.evaluation.tasks.boxes import box_overlaps
 
 FREE_PAIRS, PAIRS_A_BOX = 2_000_000, 10  # that may overlap in all, which keeps the work in step with the input
 _PAIRS_AT_ONCE = 50_000
@@ -38,10 +37,10 @@ class Overlaps(NamedTuple):
 def find_overlaps(truth: Truth, detections: Detections, least: float, *, voc: bool = False) -> Overlaps:
     """The pairs of one image, whatever their classes, with an overlap of `least` or more.
 
-    It is COCO's overlap of boxes, masks or keypoints, or with `voc` the IoU of boxes whose widths are inclusive.
+    It is the task's own overlap: that for COCO's rules, or with `voc` that for VOC's.
     """
-    task, no_crowds = task_of("bbox" if voc else detections.iou_type), np.zeros(len(truth.ignored), bool)
-    measure = box_overlaps(truth, detections, no_crowds, is_inclusive=True) if voc else task.measure(truth, detections)
+    task = task_of(detections.iou_type)
+    measure = (task.voc_measure if voc else task.measure)(truth, detections)
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
     pairs, limit = 0, FREE_PAIRS + PAIRS_A_BOX * (len(detections) + len(truth.images))
     by_image = (rows_of_each(table.images, len(truth.image_ids)) for table in (detections, truth))

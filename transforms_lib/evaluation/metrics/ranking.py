@@ -10,12 +10,8 @@ from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.tables import RECALLS, ClassScore, Scores, Truth, stable_order
 
 TENTHS = np.arange(11) / 10  # not i * 0.1, which overshoots a recall of exactly 3, 6 or 7 in 10
-RECALL_POINTS = {
-    "coco": RECALLS,
-    "lvis": RECALLS,
-    "voc07": TENTHS,
-    "voc": None,
-}  # None for the area under the whole curve
+# None is for the area under the whole curve. DOTA's devkit does overshoot.
+RECALL_POINTS = {"coco": RECALLS, "lvis": RECALLS, "voc07": TENTHS, "voc": None, "dota": np.arange(11) * 0.1}
 
 
 class _Spans(NamedTuple):
@@ -91,10 +87,15 @@ def score_voc(truth: Truth, detections: Detections, iou: float = 0.5, *, eleven_
 
     Widths are inclusive (xmax - xmin + 1), and a match needs an IoU of `iou` or more.
     """
+    boxes = detections if detections.iou_type == "obb" else detections.only_boxes()
+    return score_as_voc(truth, boxes, iou, TENTHS if eleven_point else None)
+
+
+def score_as_voc(truth: Truth, detections: Detections, iou: float, points: np.ndarray | None) -> Scores:
     detections, objects = ranked(detections), truth.objects_per_class()
     overlaps = find_overlaps(truth, detections, iou, voc=True)
     claimed = match_voc(truth, len(detections), overlaps.where(overlaps.of_same_class(truth, detections)), iou)
     ranking = Ranking(detections.classes, claimed)
-    aps, [curves] = ranking.aps(objects, TENTHS if eleven_point else None), ranking.curves(objects)
+    aps, [curves] = ranking.aps(objects, points), ranking.curves(objects)
     per_class = {index: ClassScore(float(aps[0, index]), curves[index]) for index in np.flatnonzero(objects).tolist()}
     return Scores({"mAP": mean_ap(aps, objects)}, per_class)

@@ -7,9 +7,9 @@ import numpy as np
 
 from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.evaluation.tables import Truth
+from transforms_lib.evaluation.tasks.base import Task
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.records import Object, Sample, StoredObject
-from transforms_lib.settings.evaluation import ScoringSettings
+from transforms_lib.records import Sample
 
 if TYPE_CHECKING:
     from transforms_lib.prediction.results import Result
@@ -27,23 +27,11 @@ class Accumulated(NamedTuple):
     curves: np.ndarray  # class × recall, for any area at IoU 0.5
 
 
-class Boxes:
-    label: str | None = None  # what it scores besides boxes, as `Detections` and `Contents` name it
+class Boxes(Task):
+    title = "boxes"
     metrics: tuple[str, ...] = ("coco", "lvis", "voc", "voc07")
     scored_det = 100  # the detections that count for an image and class
-    share_of_box = 1.0  # that stands in for an area that is not stated
     overlaps_within_boxes = True  # so that distant pairs need not be measured
-
-    # The truth
-
-    def truth(
-        self, table: Truth, objects: Sequence[Object], images: Sequence[Sample], settings: ScoringSettings, path: str
-    ) -> Truth:
-        """With the task's own label for each of the table's objects."""
-        return table
-
-    def from_stored(self, unmapped: Object, stored: StoredObject, geometry: Geometry) -> None:
-        """Give an object that is in source pixels that label, from its record."""
 
     # The detections
 
@@ -64,6 +52,10 @@ class Boxes:
     def measure(self, truth: Truth, detections: Detections) -> Measure:
         return box_overlaps(truth, detections, truth.ignored.astype(bool))
 
+    def voc_measure(self, truth: Truth, detections: Detections) -> Measure:
+        """The overlap where VOC's rules of matching hold."""
+        return box_overlaps(truth, detections, np.zeros(len(truth.ignored), bool), is_inclusive=True)
+
     def areas(self, detections: Detections) -> np.ndarray:
         return as_xywh(detections.boxes)[:, 2:].prod(1)
 
@@ -78,6 +70,12 @@ class Boxes:
             **{f"AR{cap}": table.recalls[0, place] for place, cap in enumerate(caps)},
             **{f"AR{size}": table.recalls[area, -1] for size, area in SIZES.items()},
         }
+
+    # The drawing
+
+    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
+        """The points (N, 2) of each line that shows a row in the place of its box."""
+        return []
 
 
 def box_overlaps(truth: Truth, detections: Detections, crowds: np.ndarray, is_inclusive: bool = False) -> Measure:

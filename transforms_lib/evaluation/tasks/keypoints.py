@@ -12,15 +12,18 @@ from transforms_lib.errors import InputError
 from transforms_lib.evaluation.tables import Truth
 from transforms_lib.evaluation.tasks.boxes import IOU_ROWS, Accumulated, Boxes, Measure
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.poses import pose
 from transforms_lib.records import Object, Sample, StoredObject
 from transforms_lib.settings.evaluation import ScoringSettings
 
 if TYPE_CHECKING:
     from transforms_lib.prediction.results import Result
 
+_DIAMOND = np.array([(-1, 0), (0, -1), (1, 0), (0, 1), (-1, 0)])
+
 
 class Keypoints(Boxes):
-    label = "keypoints"
+    title = label = "keypoints"
     metrics = ("coco",)
     scored_det = 20
     share_of_box = 0.53  # that a person's mask covers, by which Ultralytics and xtcocotools scale OKS
@@ -42,7 +45,7 @@ class Keypoints(Boxes):
         if not keypoints[:, 2::3].any():
             raise InputError(
                 f"{path} has no keypoints to score against. Give --truth a source that has them, "
-                "such as person_keypoints_val2017.json."
+                "such as person_keypoints_val2017.json, or score the boxes with --iou-type bbox."
             )
         count, sigmas = keypoints.shape[1] // 3, settings.keypoint_sigmas or table.sigmas
         if len(sigmas) != count:
@@ -56,7 +59,7 @@ class Keypoints(Boxes):
     def from_stored(self, unmapped: Object, stored: StoredObject, geometry: Geometry) -> None:
         if stored.keypoints:
             points = np.reshape(stored.keypoints, (-1, 3)).astype(float)
-            points[:, :2] = ((points[:, :2] - geometry.offset) / geometry.scale).round(3)
+            points[:, :2] = geometry.unmap_points(points[:, :2]).round(3)
             unmapped.keypoints = points.ravel().tolist()
 
     def from_results(
@@ -79,7 +82,7 @@ class Keypoints(Boxes):
     ) -> Detections:
         from transforms_lib.augment.targets import mirrored_order  # which loads the codecs
 
-        unmapped = ((own[..., :2] - np.array(geometry.offset)) / geometry.scale).round(4)
+        unmapped = geometry.unmap_points(own[..., :2]).round(4)
         keypoints = np.concatenate([unmapped, np.ones_like(unmapped[..., :1])], axis=-1)
         if geometry.scale[0] < 0:  # in a mirror, the left eye is the right one
             for points, label in zip(keypoints, found.classes.tolist(), strict=True):
@@ -98,6 +101,13 @@ class Keypoints(Boxes):
         aps = {name: cells for name, cells in boxes.items() if name.startswith("AP") and name != "APs"}
         recalls = {f"AR{iou}": table.recalls[0, -1, rows] for iou, rows in IOU_ROWS.items()}
         return aps | recalls | {name: boxes[name] for name in ("ARm", "ARl")}
+
+    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
+        values = np.array(np.asarray(table.keypoints)[row])
+        values[:, 2] += isinstance(table, Detections)  # all of whose points are scored
+        points, limbs = pose(values.ravel().tolist(), [])
+        diamond = _DIAMOND * max(1, np.ptp(table.boxes[row].reshape(2, 2), axis=0).max() / 60)
+        return [*(diamond + point[:2] for point in points), *(np.array([start[:2], end[:2]]) for start, end in limbs)]
 
 
 def _keypoint_similarity(truth: Truth, detections: Detections) -> np.ndarray:

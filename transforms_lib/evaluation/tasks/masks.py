@@ -15,6 +15,7 @@ from transforms_lib.evaluation.tables import Truth
 from transforms_lib.evaluation.tasks.boxes import Boxes, Measure
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.images.patches import Patch
 from transforms_lib.records import Object, Sample, StoredObject
 from transforms_lib.settings.evaluation import ScoringSettings
 
@@ -25,14 +26,16 @@ _THRESHOLD = 0.5  # of a model's probabilities
 
 
 class Masks(Boxes):
-    label = "masks"
+    title = label = "masks"
     metrics = ("coco", "lvis")
     overlaps_within_boxes = False
 
     def truth(
         self, table: Truth, objects: Sequence[Object], images: Sequence[Sample], settings: ScoringSettings, path: str
     ) -> Truth:
-        rles = [_as_rle(item.segmentation, images[at], path) for at, item in zip(table.images, objects, strict=True)]
+        if not any(item.outline for item in objects):
+            raise InputError(f"{path} has no masks to score against. To score the boxes, give --iou-type bbox.")
+        rles = [_as_rle(item.outline, images[at], path) for at, item in zip(table.images, objects, strict=True)]
         return dataclasses.replace(table, masks=np.array(rles))
 
     def from_stored(self, unmapped: Object, stored: StoredObject, geometry: Geometry) -> None:
@@ -75,7 +78,12 @@ class Masks(Boxes):
         return lambda rows, objects: mask.iou(found[rows].tolist(), known[objects].tolist(), crowds[objects])
 
     def areas(self, detections: Detections) -> np.ndarray:
-        return np.array([float(coco_mask.area(rle)) for rle in np.asarray(detections.masks)])
+        from hotcoco import mask
+
+        return np.array(mask.area(np.asarray(detections.masks).tolist()) if len(detections) else (), float)
+
+    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
+        return [np.vstack([ring, ring[:1]]) for ring in Patch.of_rle(np.asarray(table.masks)[row]).outlines()]
 
 
 def _as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, object]:

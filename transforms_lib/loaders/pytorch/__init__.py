@@ -1,6 +1,6 @@
 """PyTorch loaders. Images are float32 (B, 3, H, W), with the manifest's normalisation applied once.
 
-All four take the keyword arguments of `Options`.
+All take the keyword arguments of `Options`.
 """
 
 from typing import Any
@@ -19,6 +19,7 @@ __all__ = [
     "classification_loader",
     "detection_loader",
     "image_captions_loader",
+    "segmentation_loader",
 ]
 
 
@@ -46,6 +47,11 @@ def detection_loader(path: PathLike, split: str | None = None, batch_size: int =
 def classification_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, labels)` from classes of whole images. Where one has several, labels are float32 (B, C)."""
     return _loader(kinds.Classification, path, split, batch_size, options)
+
+
+def segmentation_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+    """`(images, masks)` from class masks, which are int64 (B, H, W). The void is 255, or 65,535 in 16 bits."""
+    return _loader(kinds.Segmentation, path, split, batch_size, options)
 
 
 def _loader(kind: type[kinds.Kind], path: PathLike, split: str | None, size: int, options: dict[str, Any]) -> Loader:

@@ -18,8 +18,8 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.pytorch.images import ImageSteps
-from transforms_lib.loaders.pytorch.kinds import Kind, Options
-from transforms_lib.loaders.pytorch.tensors import Ring, on_device, stack
+from transforms_lib.loaders.pytorch.kinds import Detection, Kind, Options
+from transforms_lib.loaders.pytorch.tensors import Placed, Ring, on_device, stack
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
@@ -31,6 +31,19 @@ Batch = tuple[Any, ...]
 class Request(NamedTuple):
     items: list[list[int]]
     entropy: tuple[int, int, int]  # seed, epoch and the place of the batch in the epoch
+
+
+class HandedOut(NamedTuple):
+    """What a batch of classes or class masks does not say of an image, and the sum by which its labels are known."""
+
+    position: int
+    label_sum: float
+    geometry: np.ndarray | None
+
+
+def label_sums(labels: np.ndarray | torch.Tensor) -> list[float]:
+    rows = labels.reshape(len(labels), -1)
+    return (rows.sum(1, dtype=np.float64) if isinstance(rows, np.ndarray) else rows.long().sum(1)).tolist()
 
 
 class Examples(torch.utils.data.Dataset):
@@ -47,6 +60,7 @@ class Examples(torch.utils.data.Dataset):
         transform = Compose([]) if transform is None else transform
         self._images = ImageSteps(self.dataset.manifest, transform, options.normalize, kind.has_target)
         self._mosaic = options.mosaic if self.train else 0
+        self.handed_out: collections.deque[HandedOut] | None = None  # in this pass, while an Evaluator asks
         self._ring = Ring(options.prefetch_factor, options.num_workers)
 
     @property
@@ -58,13 +72,18 @@ class Examples(torch.utils.data.Dataset):
         labels = []
 
         def images() -> Iterator[np.ndarray]:
-            for pixels, *rest in self.make(request.items):
+            for pixels, *rest in self.kind.of_one_size(self.make(request.items)):
                 labels.append(rest)
                 yield pixels
 
         with user_functions.seeded(request.entropy):
-            stacked = stack(images(), len(request.items), self.kind.has_target, self._ring.empty)
+            stacked = stack(images(), len(request.items), isinstance(self.kind, Detection), self._ring.empty)
         return stacked, *self.kind.collate(*zip(*labels, strict=True))
+
+    def note(self, positions: Sequence[int], batch: Batch) -> None:
+        if self.handed_out is not None:
+            labels, geometries = batch[1] if isinstance(batch[1], Placed) else (batch[1], [None] * len(positions))
+            self.handed_out.extend(map(HandedOut, positions, label_sums(labels), geometries))
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
         self._ring.keep_mapped(batch[0])

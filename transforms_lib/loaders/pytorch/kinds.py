@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,18 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.resizing import VOID, WIDE_VOID
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, size_before_crop
-from transforms_lib.loaders.labels import Caption, CaptionForm, Fields, column, detection_numbering, numbering
+from transforms_lib.loaders.labels import (
+    Caption,
+    CaptionForm,
+    Fields,
+    column,
+    detection_numbering,
+    mask_numbering,
+    numbering,
+)
+from transforms_lib.loaders.pytorch.tensors import Placed, padded_stack
 from transforms_lib.records import source_id
 from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
@@ -58,6 +68,7 @@ class Kind(ABC):
     name: str
     own_options: tuple[str, ...] = ()
     has_target = False  # whether the label goes through the transform with its image
+    numbering = staticmethod(numbering)
     vocabulary: Vocabulary | None = None  # where it is not the dataset's
 
     def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
@@ -65,8 +76,8 @@ class Kind(ABC):
             if getattr(options, name) != getattr(Options, name):
                 raise InputError(f"{name}= does nothing for {self.name} batches. Leave it out.")
         self.train = train
-        self.numbers = (detection_numbering if self.has_target else numbering)(dataset, options.labels)
-        self.fields = Fields(dataset, options.fields, self.has_target)
+        self.numbers = self.numbering(dataset, options.labels)
+        self.fields = Fields(dataset, options.fields, self.name == Detection.name)
 
     def items(self, dataset: Dataset) -> Items:
         return ITEMS[self.name](dataset)
@@ -81,6 +92,10 @@ class Kind(ABC):
         """All of an example but its image."""
         fields = {name: record.fields[name] for name in self.fields.of_images}
         return (label, fields) if fields else (label,)
+
+    def of_one_size(self, examples: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
+        """Where this kind pads the examples of a batch."""
+        return examples
 
     def collate(self, labels: Sequence[Any], fields: Sequence[dict[str, Any]] = ()) -> tuple[Any, ...]:
         """All of a batch but its images."""
@@ -167,16 +182,22 @@ class Detection(Kind):
     name = "detection"
     own_options = ("mosaic",)
     has_target = True
+    numbering = staticmethod(detection_numbering)
 
     def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
         super().__init__(dataset, train, options)
         self._keypoint_names = dataset.manifest.keypoint_names
-        self._image_keys, self._object_keys = self.fields.keys(_TARGET_KEYS)
+        contents = dataset.manifest.contents
+        self._has_wide_masks = contents.wide_masks
+        self._image_keys, self._object_keys = self.fields.keys(
+            {*_TARGET_KEYS} - {"" if contents.corners else "corners"}
+        )
 
     def label(self, record: Record, caption: int) -> Target:
         about = record.annotation
         geometry = Geometry.of(about)
-        optional = {"masks": record.lazy_masks, "keypoints": record.keypoints, "class_mask": record.class_mask}
+        optional = {"masks": record.lazy_masks, "keypoints": record.keypoints, "corners": record.corners}
+        optional["class_mask"] = record.class_mask
         target = {
             "id": record.id,
             "boxes": record.boxes,
@@ -198,6 +219,8 @@ class Detection(Kind):
         target: Target = {"id": record.id, **targets.drawn(label)}
         target.pop("keypoint_names", None)
         target.pop("per_object", None)
+        if self._has_wide_masks and "class_mask" in target:  # torch can do little with 16 unsigned bits
+            target["class_mask"] = np.asarray(target["class_mask"], np.int32)
         left, top, right, bottom = target.pop("content")
         if "labels" in target:
             target["labels"] = np.array(list(map(self._number, np.asarray(target["labels"]).tolist())), np.int64)
@@ -220,4 +243,52 @@ class Detection(Kind):
         return self.numbers[label]
 
 
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Captions, ImageCaptions, Classification, Detection)}
+class Segmentation(Kind):
+    name = "segmentation"
+    has_target = True
+    numbering = staticmethod(mask_numbering)
+
+    def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
+        super().__init__(dataset, train, options)
+        self._dtype = np.dtype(np.uint16 if dataset.manifest.contents.wide_masks else np.uint8)
+        self.void = WIDE_VOID if dataset.manifest.contents.wide_masks else VOID
+
+    def label(self, record: Record, caption: int) -> Target:
+        geometry, mask = Geometry.of(record.annotation), record.class_mask
+        mask = np.full(record.size[::-1], self.void, self._dtype) if mask is None else mask
+        return {
+            "id": record.id,
+            "class_mask": mask,
+            "geometry": geometry.to_array(),
+            "content": np.array(geometry.content),
+        }
+
+    def completed(self, record: Record, label: Target) -> tuple[Any, ...]:
+        if "class_mask" not in label:
+            raise InputError("The transform returned a target with no `class_mask`. Return the one that it was given.")
+        mask = Placed(
+            np.asarray(label["class_mask"], self._dtype), np.asarray(label.get("geometry", np.full(8, np.nan)))
+        )
+        return super().completed(record, mask)
+
+    def of_one_size(self, examples: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
+        """At the right and the bottom, with the void."""
+        examples = list(examples)
+        height, width = np.max([placed.masks.shape for _, placed, *_ in examples], axis=0)
+        for pixels, (mask, geometry), *rest in examples:
+            if mask.shape != (height, width):
+                padding = (0, height - mask.shape[0]), (0, width - mask.shape[1])
+                pixels, mask = np.pad(pixels, (*padding, (0, 0))), np.pad(mask, padding, constant_values=self.void)
+                geometry = np.append(geometry[:-2], (width, height))
+            yield pixels, Placed(mask, geometry), *rest
+
+    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+        """Of a worker's examples, or of those that a MapDataset has given out."""
+        if isinstance(labels[0], Placed):
+            return (Placed(*map(np.stack, zip(*labels, strict=True))),)
+        return (padded_stack(labels, self.void),)
+
+
+KINDS: dict[str, type[Kind]] = {
+    kind.name: kind for kind in (Captions, ImageCaptions, Classification, Detection, Segmentation)
+}

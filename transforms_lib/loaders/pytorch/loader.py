@@ -100,11 +100,15 @@ class Loader(DataLoader):
         )
         count = share.count(len(items) - current.start)
         seen: list[list[int]] = []
+        if self._examples.handed_out:
+            self._examples.handed_out.clear()
         if self._indexed:  # from which Lightning tells a BasePredictionWriter the records of each batch
             self._indexed.seen_batch_indices = seen
         for places, batch in zip(share.batches(len(items), current.start), self._batches, strict=True):
+            positions = items.take(places, axis=0, mode="wrap")[:, 0].tolist()
+            self._examples.note(positions, batch)
             if self._indexed:
-                seen.append(items.take(places, axis=0, mode="wrap")[:, 0].tolist())
+                seen.append(positions)
             self._schedule.count_batch(current, share.step)
             current.is_whole = current.batches == count  # a caller that counts batches never comes back for the end
             yield self._examples.finish(batch, self._device)

@@ -9,8 +9,8 @@ from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import chosen_kind
 from transforms_lib.loaders.pytorch.examples import Batch, Example, Examples
-from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection, Options
-from transforms_lib.loaders.pytorch.tensors import CPU, channels_first, on_device
+from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection, Options, Segmentation
+from transforms_lib.loaders.pytorch.tensors import CPU, channels_first, on_device, padded_stack
 from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -53,7 +53,8 @@ class MapDataset(torch.utils.data.Dataset):
         """A `collate_fn` that gives a loader's batches."""
         images, *rest = zip(*examples, strict=True)
         kind, differ = self.examples.kind, len({image.shape for image in images}) > 1
-        batch = list(images) if differ and kind.has_target else torch.stack(images)
+        stack: Any = padded_stack if isinstance(kind, Segmentation) else torch.stack
+        batch = list(images) if differ and isinstance(kind, Detection) else stack(images)
         return batch, *(on_device(part, CPU) for part in kind.collate(*rest))
 
     def collate_for_transformers(self, examples: Sequence[Example]) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class MapDataset(torch.utils.data.Dataset):
         if isinstance(kind, Detection):
             return _for_detr(images, labels)
         fields = rest.pop() if kind.fields else {}
-        if isinstance(kind, Classification):
+        if isinstance(kind, Classification | Segmentation):
             return {"pixel_values": images, "labels": labels, **fields}
         if not isinstance(kind, Captions) or kind.form.is_text:
             raise InputError('A model takes token ids of one caption. Give kind="caption", and leave out text=True.')
@@ -73,15 +74,12 @@ class MapDataset(torch.utils.data.Dataset):
 
 def _for_detr(images: Sequence[torch.Tensor], targets: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Images are padded at the right and bottom. Boxes are centre and size, as fractions of their own image."""
-    height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
-    pixels, shown = (
-        torch.zeros(len(images), 3, height, width),
-        torch.zeros(len(images), height, width, dtype=torch.long),
-    )
+    pixels = padded_stack(images)
+    shown = padded_stack([torch.ones(image.shape[1:], dtype=torch.long) for image in images])
+    height, width = pixels.shape[2:]
     labels = []
-    for number, (image, target) in enumerate(zip(images, targets, strict=True)):
+    for image, target in zip(images, targets, strict=True):
         rows, columns = image.shape[1:]
-        pixels[number, :, :rows, :columns], shown[number, :rows, :columns] = image, 1
         first, last = (target["boxes"].reshape(-1, 2, 2) / torch.tensor([columns, rows])).unbind(1)
         labels.append({"class_labels": target["labels"], "boxes": torch.cat([(first + last) / 2, last - first], 1)})
         if "masks" in target:

@@ -5,8 +5,8 @@ import contextlib
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -92,6 +92,13 @@ def stack(images: Iterator[np.ndarray], count: int, may_differ: bool, empty: Cal
     return batch
 
 
+def padded_stack(planes: Sequence[torch.Tensor], fill: float = 0) -> torch.Tensor:
+    """Each is padded at the right and the bottom to the largest."""
+    height, width = (max(each.shape[axis] for each in planes) for axis in (-2, -1))
+    margins = ((0, width - each.shape[-1], 0, height - each.shape[-2]) for each in planes)
+    return torch.stack([torch.nn.functional.pad(*pair, value=fill) for pair in zip(planes, margins, strict=True)])
+
+
 def channels_first(image: np.ndarray) -> torch.Tensor:
     planes = np.empty((image.shape[2], *image.shape[:2]), np.uint8 if image.dtype == np.uint8 else np.float32)
     _copy(image, planes)
@@ -107,8 +114,17 @@ def _copy(image: np.ndarray, planes: np.ndarray) -> None:
         planes[:] = image.transpose(2, 0, 1)
 
 
+class Placed(NamedTuple):
+    """Class masks on their way from a worker, in few bits. Their geometry is for the Evaluator."""
+
+    masks: np.ndarray
+    geometry: np.ndarray
+
+
 def on_device(part: Any, device: torch.device) -> Any:
     """A part of a batch, with its arrays as tensors."""
+    if isinstance(part, Placed):
+        return on_device(part.masks if part.masks.itemsize == 1 else part.masks.astype(np.int32), device).long()
     if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
         part = torch.from_numpy(np.require(part, requirements=["C", "W"]))
     if isinstance(part, torch.Tensor):

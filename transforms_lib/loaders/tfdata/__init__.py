@@ -37,7 +37,7 @@ def load(
     input_context: tf.distribute.InputContext | None = None,
     local_copy: PathLike | None = None,
 ) -> tf.data.Dataset:
-    """One epoch of `kind` batches: caption, image_captions, detection or classification.
+    """One epoch of `kind` batches: caption, image_captions, detection, classification or segmentation.
 
     Each new pass over a shuffled dataset has a new order; `seed` and `epoch` fix the series.
     `resize`, `crop` and `flip` together replace the kind's default. `local_copy` is a folder

@@ -9,7 +9,7 @@ from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.resizing import VOID
+from transforms_lib.images.resizing import VOID, WIDE_VOID
 from transforms_lib.loaders.items import stored_size
 
 Features = dict[str, tf.Tensor]
@@ -53,12 +53,14 @@ class Move(NamedTuple):
         moved["area"] = target["area"] * tf.cast(tf.math.divide_no_nan(areas, _areas(corners)), tf.float32)
         if "keypoints" in target:
             moved["keypoints"] = self._keypoints(target["keypoints"])
+        if "corners" in target:
+            moved["corners"] = tf.cast(self._mirrored(self._mapped(tf.cast(target["corners"], tf.float64))), tf.float32)
         rows = [key for key in moved if key in PER_OBJECT or key.startswith("object_")]
         moved |= {key: tf.boolean_mask(moved[key], areas > 0) for key in rows}
         if "masks" in target:
-            moved["masks"] = self._masks(moved["masks"], 0)
+            moved["masks"] = self.masks(moved["masks"], 0)
         if "class_mask" in target:
-            moved["class_mask"] = self._masks(target["class_mask"][None], VOID)[0]
+            moved["class_mask"] = self.masks(target["class_mask"][None], void_of(target["class_mask"]))[0]
         return moved | {"num_objects": tf.size(moved["labels"], tf.int64)}
 
     def _placement(self, target: Features) -> Features:
@@ -78,7 +80,7 @@ class Move(NamedTuple):
         shown = tf.reduce_all(tf.abs(points - inside) < 1e-4, axis=-1, keepdims=True) & (keypoints[..., 2:] > 0)
         return tf.where(shown, tf.concat([tf.cast(self._mirrored(inside), tf.float32), keypoints[..., 2:]], -1), 0.0)
 
-    def _masks(self, masks: tf.Tensor, fill: int) -> tf.Tensor:
+    def masks(self, masks: tf.Tensor, fill: int) -> tf.Tensor:
         """By nearest neighbour, with Pillow's running sum for the centres."""
         for axis in (0, 1):
             step = self.source[axis] / self.scaled[axis]
@@ -99,6 +101,10 @@ class Move(NamedTuple):
 
     def _mirrored(self, points: tf.Tensor) -> tf.Tensor:
         return tf.where(self.flipped & [True, False], _xy(self.canvas) - points, points)
+
+
+def void_of(mask: tf.Tensor) -> int:
+    return VOID if mask.dtype == tf.uint8 else WIDE_VOID
 
 
 def _xy(pair: tf.Tensor) -> tf.Tensor:

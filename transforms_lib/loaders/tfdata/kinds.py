@@ -11,9 +11,9 @@ from transforms_lib.augment.targets import UNKNOWN_PAIRS, mirrored_order, tell_s
 from transforms_lib.dataset.formats.features import Feature, schema
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.images.resizing import VOID
-from transforms_lib.loaders.labels import detection_numbering, numbering, stored_pad_id
-from transforms_lib.loaders.tfdata.images import Features, ImageOps, Move
+from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.loaders.labels import detection_numbering, mask_numbering, numbering, stored_pad_id
+from transforms_lib.loaders.tfdata.images import Features, ImageOps, Move, void_of
 
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _NO_LABEL = -1
@@ -112,8 +112,7 @@ class Detection(Kind):
         if self._contents.masks:
             target["masks"] = self._decoded(tf.boolean_mask(features["image/object/mask"], wanted), features)
         if self._contents.class_masks:
-            stored = self._decoded(features["image/segmentation/class/encoded"], features)
-            target["class_mask"] = tf.reduce_min(stored, axis=0)  # all void where there is none
+            target["class_mask"] = self._class_mask(features)
         target |= self._own_fields(features, wanted)
         return target | _whole_image(features) | {"num_objects": tf.size(target["labels"], tf.int64)}
 
@@ -169,26 +168,52 @@ class Detection(Kind):
             x, y, visibility = (features[f"image/object/keypoint/{name}"] for name in ("x", "y", "visibility"))
             points = tf.stack([x * width, y * height, tf.cast(visibility, tf.float32)], axis=1)
             objects["keypoints"] = tf.reshape(points, [-1, self._contents.keypoints, 3])
+        if self._contents.corners:
+            points = tf.stack(
+                [features["image/object/corners/x"] * width, features["image/object/corners/y"] * height], 1
+            )
+            objects["corners"] = tf.reshape(points, [-1, 4, 2])
         return objects
 
-    def _decoded(self, pngs: tf.Tensor, features: Features) -> tf.Tensor:
-        """uint8 (N, H, W), for any N."""
-        empty = tf.zeros([0, features["image/height"], features["image/width"]], tf.uint8)
+    def _class_mask(self, features: Features) -> tf.Tensor:
+        """All void where there is none."""
+        pngs = features["image/segmentation/class/encoded"]
+        if not self._contents.wide_masks:
+            return tf.reduce_min(self._decoded(pngs, features), axis=0)
+        return tf.minimum(tf.reduce_min(tf.cast(self._decoded(pngs, features, tf.uint16), tf.int32), axis=0), WIDE_VOID)
+
+    def _decoded(self, pngs: tf.Tensor, features: Features, dtype: tf.DType = tf.uint8) -> tf.Tensor:
+        """(N, H, W), for any N."""
+        empty = tf.zeros([0, features["image/height"], features["image/width"]], dtype)
         masks = tf.cond(
             tf.size(pngs) > 0,
-            lambda: tf.map_fn(lambda png: tf.io.decode_png(png, 1)[..., 0], pngs, fn_output_signature=tf.uint8),
+            lambda: tf.map_fn(lambda png: tf.io.decode_png(png, 1, dtype)[..., 0], pngs, fn_output_signature=dtype),
             lambda: empty,
         )
         return tf.ensure_shape(masks, (None, *self._image_ops.stored_shape))
 
     def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
         """Objects are padded to the most in the batch, and images at the right and bottom to the largest."""
-        special = {"labels": _NO_LABEL, "class_mask": VOID}
+        special = {"labels": _NO_LABEL, "class_mask": WIDE_VOID if self._contents.wide_masks else VOID}
         fills = {
             key: tf.constant(special[key], spec.dtype) if key in special else tf.zeros([], spec.dtype)
             for key, spec in examples.element_spec[1].items()
         }
         return examples.padded_batch(size, padding_values=(0.0, fills), drop_remainder=drop_last)
+
+
+class Segmentation(Detection):
+    numbering = staticmethod(mask_numbering)
+
+    def label(self, features: Features, caption: tf.Tensor) -> Features:
+        return {"class_mask": self._class_mask(features)}
+
+    def moved(self, label: Features, move: Move) -> Features:
+        mask = label["class_mask"]
+        return {"class_mask": tf.ensure_shape(move.masks(mask[None], void_of(mask))[0], self._image_ops.shape)}
+
+    def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
+        return super().batch(examples, size, drop_last).map(lambda images, target: (images, target["class_mask"]))
 
 
 def _whole_image(features: Features) -> Features:
@@ -208,4 +233,5 @@ KINDS: dict[str, type[Kind]] = {
     "image_captions": ImageCaptions,
     "detection": Detection,
     "classification": Classification,
+    "segmentation": Segmentation,
 }

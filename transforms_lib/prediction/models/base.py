@@ -37,7 +37,9 @@ class Network(abc.ABC):
             some = images[start : start + step]
             batch = self.prepare([*some, *[some[-1]] * (step - len(some))] if fixed else some)
             with contextlib.nullcontext() if self.concurrent else self._lock, torch.no_grad():
-                outputs += _for_each_image(self.run(batch), step if fixed else len(some))[: len(some)]
+                outputs += _for_each_image(self.run(batch), step if fixed else len(some), self._settings.task)[
+                    : len(some)
+                ]
         return outputs
 
     def prepare(self, images: Sequence[np.ndarray]) -> Any:
@@ -65,22 +67,30 @@ def _normalization(settings: PredictionSettings) -> Normalization:
     return Normalization(tuple(value * scale for value in wanted.mean), wanted.std, wanted.bgr, wanted.divisor / scale)
 
 
-def _for_each_image(outputs: Any, images: int) -> list[list[Tensor]]:
-    """From a tensor, or a sequence or mapping of them, or torchvision's list of boxes, scores and labels."""
+def _for_each_image(outputs: Any, images: int, task: str) -> list[list[Tensor]]:
+    """From a tensor, or a sequence or mapping of them, or torchvision's list of a dictionary for each image."""
     if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], Mapping) and "boxes" in outputs[0]:
-        columns = ([_as_tensor(found[key]) for key in ("boxes", "scores", "labels")] for found in outputs)
-        each = [[torch.column_stack([boxes.reshape(-1, 4), *rest])] for boxes, *rest in columns]
+        each = [_finished(found, task) for found in outputs]
         lengths = [len(each)]
     else:
         if isinstance(outputs, Mapping):
             named = {"logits", "pred_boxes"} <= outputs.keys()
             outputs = [outputs["logits"], outputs["pred_boxes"]] if named else list(outputs.values())
         items = outputs if isinstance(outputs, list | tuple) else [outputs]
-        tensors = [_as_tensor(item) for item in items if getattr(item, "ndim", 0) >= 2]
+        tensors = [_as_tensor(item) for item in items if getattr(item, "ndim", 0) >= 2 - (task == "classifier")]
         each, lengths = list(map(list, zip(*tensors, strict=False))), [len(tensor) for tensor in tensors]
     if set(lengths) != {images}:
         raise ValueError(f"expected tensors whose first axis is for the {images} images, but got {lengths or 'none'}")
     return each
+
+
+def _finished(found: Mapping[str, Any], task: str) -> list[Tensor]:
+    """As the head `end2end` reads them."""
+    boxes, *rest = (_as_tensor(found[key]) for key in ("boxes", "scores", "labels"))
+    if task == "keypoints":
+        rest.append(torch.nn.functional.pad(_as_tensor(found["keypoints"])[..., :2], (0, 1), value=1).flatten(1))
+    masks = [torch.as_tensor(found["masks"]).flatten(0, -3)] if task == "segm" else []
+    return [torch.column_stack([boxes.reshape(-1, 4), *rest]), *masks]
 
 
 def _as_tensor(values: Any) -> Tensor:

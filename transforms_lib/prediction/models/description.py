@@ -46,6 +46,8 @@ class Description(NamedTuple):
     settings: tuple[tuple[str, Any], ...] = ()  # any others that it states
     has_threshold: bool = False  # on scores, built in
     preprocesses: bool = False  # whether it takes images as they are
+    task: str | None = None  # as --iou-type
+    other_names: tuple[tuple[str, ...], ...] = ()  # further ways to call its classes, such as by synsets
 
 
 def show(shape: Shape) -> str:

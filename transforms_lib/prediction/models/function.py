@@ -1,5 +1,6 @@
 """A callable, or `module:name` of one."""
 
+import contextlib
 import copy
 import os
 import pkgutil
@@ -22,6 +23,13 @@ class FunctionModel(Model):
         self._given = given
 
     def describe(self) -> Description:
+        """Only torchvision's R-CNNs say anything. The function need not be at hand where a job is launched."""
+        with contextlib.suppress(InputError):
+            function: Any = self._import() if isinstance(self._given, str) else self._given
+            if _is_rcnn(function):
+                heads = function.roi_heads
+                task = "segm" if heads.has_mask() else "keypoints" if heads.has_keypoint() else None
+                return Description(head="end2end", task=task)
         return Description()
 
     def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
@@ -56,4 +64,21 @@ class _Function(Network):
         self._function = function
 
     def run(self, batch: Tensor) -> Any:
-        return self._function(batch)
+        function: Any = self._function
+        is_stock = _is_rcnn(function) and type(function).forward.__module__.startswith("torchvision.")
+        return _with_small_masks(function, batch) if is_stock and self._settings.task == "segm" else function(batch)
+
+
+def _is_rcnn(function: Any) -> bool:
+    return any(kind.__name__ == "GeneralizedRCNN" for kind in type(function).__mro__)
+
+
+def _with_small_masks(model: Any, batch: Tensor) -> list[dict[str, Tensor]]:
+    """Its own steps but the last, which would draw each mask as floats at the size of the image."""
+    images, _ = model.transform(batch)
+    features = model.backbone(images.tensors)
+    features = {"0": features} if isinstance(features, Tensor) else features
+    found, _ = model.roi_heads(features, model.rpn(images, features)[0], images.image_sizes)
+    masks = [each.pop("masks") for each in found]
+    found = model.transform.postprocess(found, images.image_sizes, [batch.shape[2:]] * len(batch))
+    return [each | {"masks": own} for each, own in zip(found, masks, strict=True)]

@@ -1,4 +1,4 @@
-"""hf:NAME, a detector of `transformers`, from the Hub or from a folder."""
+"""hf:NAME, a model of `transformers`, from the Hub or from a folder."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 
 from transforms_lib.errors import InputError
 from transforms_lib.prediction.classes import NO_NAME
@@ -16,6 +17,20 @@ from transforms_lib.prediction.models.description import Description, Input
 from transforms_lib.settings.prediction import PredictionSettings
 
 _WITH_SOFTMAX = ("detr", "table-transformer", "yolos")  # all later detectors have a sigmoid for each class
+_LOADERS = {
+    "classifier": "AutoModelForImageClassification",
+    "semantic": "AutoModelForSemanticSegmentation",
+    "mask2former": "AutoModelForUniversalSegmentation",
+}
+
+
+def _synsets(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """Where the names are ImageNet's thousand, which its folders call by their synsets."""
+    if len(names) != 1000 or not names[0].startswith("tench"):
+        return []
+    from timm.data import ImageNetInfo
+
+    return [tuple(ImageNetInfo().label_names())]
 
 
 class HuggingFaceModel(Model):
@@ -26,18 +41,50 @@ class HuggingFaceModel(Model):
         super().__init__(f"hf:{self._source}", extra)
 
     def describe(self) -> Description:
+        config = self._config()
+        names = tuple(config.id2label.get(number, NO_NAME) for number in range(config.num_labels))
+        head = self._head_of(config)
+        about = Description(names=names, head=head, preprocesses=True, task="segm" if head == "mask2former" else None)
+        if head != "classifier":
+            return about
+        several = (("single_label", False),) * (config.problem_type == "multi_label_classification")
+        return about._replace(
+            other_names=(*_synsets(names), tuple(name.partition(",")[0] for name in names)), settings=several
+        )
+
+    def _config(self) -> Any:
         with self._loading():
             config = transformers.AutoConfig.from_pretrained(self._source, trust_remote_code=False)
-        if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
-            raise InputError(f"{self.name} is a {config.model_type}, which detects no objects. Give a detector.")
-        names = tuple(config.id2label.get(number, NO_NAME) for number in range(config.num_labels))
-        head = "detr" if config.model_type in _WITH_SOFTMAX else "rtdetr"
-        return Description(names=names, head=head, preprocesses=True)
+        if config.model_type == "timm_wrapper" and config.model_args:
+            config.model_args.pop("num_classes", None)  # which timm saves, and `transformers` would pass twice
+        return config
+
+    def _head_of(self, config: Any) -> str:
+        kind, stated = type(config), " ".join(config.architectures or ())
+        if kind in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
+            true_kind = "a zero-shot detector, which needs a text for each class"
+        elif config.model_type in ("mask2former", "maskformer"):
+            return "mask2former"
+        elif kind in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
+            return "detr" if config.model_type in _WITH_SOFTMAX else "rtdetr"
+        elif "ForSemanticSegmentation" in stated:
+            return "semantic"
+        elif "ForImageClassification" in stated or (config.model_type == "timm_wrapper" and config.num_labels):
+            return "classifier"
+        elif kind in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING:
+            true_kind = "a zero-shot classifier, which needs a text for each class"
+        else:
+            true_kind = "a backbone, with no classes" if stated.endswith("Model") else f"a {stated or 'model'}"
+        raise InputError(
+            f"{self.name} ({config.model_type}) is {true_kind}. Give a model that detects, segments or classifies, "
+            "or call this one from a function."
+        )
 
     def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         with self._loading():
             processor = transformers.AutoImageProcessor.from_pretrained(self._source, trust_remote_code=False)
-            model = transformers.AutoModelForObjectDetection.from_pretrained(self._source, trust_remote_code=False)
+            model = getattr(transformers, _LOADERS.get(str(settings.head), "AutoModelForObjectDetection"))
+            model = model.from_pretrained(self._source, config=self._config(), trust_remote_code=False)
         return _Detector(processor, model.to(device).eval(), settings, device)
 
     @contextlib.contextmanager
@@ -58,9 +105,11 @@ class _Detector(Network):
     def prepare(self, images: Sequence[np.ndarray]) -> Any:
         options: dict[str, Any] = {"return_tensors": "pt", "input_data_format": "channels_last"}
         options |= {"do_resize": False} if self._settings.resize else {}
-        copies = list(map(np.array, images))  # torch warns of an array that is read-only
+        copies: list[Any] = list(map(np.array, images))  # torch warns of an array that is read-only
+        if self._model.config.model_type == "timm_wrapper":  # whose transforms are made for Pillow, and take no options
+            copies, options = list(map(Image.fromarray, copies)), {"return_tensors": "pt"}
         inputs = self._processor(images=copies, **options).to(self.device, self._model.dtype)
-        if not getattr(self._processor, "pad_size", None):
+        if self._settings.task == "classifier" or not getattr(self._processor, "pad_size", None):
             return inputs, (1, 1)
         # Such a processor gives training its boxes as fractions of the padded image, so the model gives them so.
         unpadded = self._processor(images=copies[:1], do_pad=False, **options)["pixel_values"].shape
@@ -70,4 +119,14 @@ class _Detector(Network):
     def run(self, batch: Any) -> Any:
         inputs, stretch = batch
         outputs = self._model(**inputs)
+        if self._settings.head_spec.task:
+            return _unpadded(outputs.logits, stretch)
+        if self._settings.head == "mask2former":
+            return outputs.class_queries_logits, _unpadded(outputs.masks_queries_logits, stretch)
         return outputs.logits, outputs.pred_boxes * outputs.pred_boxes.new_tensor(stretch * 2)
+
+
+def _unpadded(planes: torch.Tensor, stretch: tuple[float, float]) -> torch.Tensor:
+    if stretch == (1, 1):
+        return planes
+    return planes[..., : round(planes.shape[-2] / stretch[1]), : round(planes.shape[-1] / stretch[0])]

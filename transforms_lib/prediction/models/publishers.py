@@ -12,14 +12,26 @@ from transforms_lib.prediction.classes import NO_NAME
 from transforms_lib.prediction.models.description import Description
 from transforms_lib.settings.options import size
 
+_TASKS = {
+    "detect": "bbox",
+    "segment": "segm",
+    "pose": "keypoints",
+    "obb": "obb",
+    "semantic": "semantic",
+    "classify": "classifier",
+}
+
 
 def with_metadata(plain: Description, outputs: Collection[str], metadata: Mapping[str, str], name: str) -> Description:
     try:
         if set(outputs) >= {"dets", "labels"} and _has_rfdetrs_shapes(plain):
             return _of_rfdetr(plain, metadata)
-        if (task := metadata.get("task", "detect")) != "detect" and "stride" in metadata:
-            raise InputError(f"{name} was exported for the task {task!r}. Give a model that detects boxes.")
-        return _of_ultralytics(plain, metadata)
+        task = metadata.get("task", "detect") if "stride" in metadata else "detect"
+        if task not in _TASKS:
+            raise InputError(
+                f"{name} was exported for the task {task!r}. Give a model for one of: {', '.join(_TASKS)}."
+            )
+        return _for_task(_of_ultralytics(plain, metadata), _TASKS[task])
     except InputError:
         raise
     except (KeyError, ValueError):
@@ -44,6 +56,14 @@ def _of_ultralytics(plain: Description, metadata: Mapping[str, str]) -> Descript
         protocol=("ultralytics" if sides or "task" in metadata else "yolov5") if is_theirs else None,
         has_threshold=has_nms,
     )
+
+
+def _for_task(about: Description, task: str) -> Description:
+    if task == "classifier":  # which it validates with torchvision's transforms, and no normalisation
+        return about._replace(head=task, protocol=None, settings=(("input_scale", 1),))
+    if task == "semantic":
+        return about._replace(head=task)
+    return about if task == "bbox" else about._replace(head=about.head or "yolov8", task=task)
 
 
 def _literal(text: str | None) -> Any:

@@ -1,6 +1,5 @@
 """One record as a picture, with its boxes, masks, keypoints and dropped objects as layers over it."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,20 +13,14 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.resizing import VOID
+from transforms_lib.images.poses import Pose, pose
+from transforms_lib.images.resizing import void_of
 from transforms_lib.records import StoredObject
 from transforms_lib.reports import page
 from transforms_lib.reports.page import mask_shares, visible_image
 
-_JOINTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-_COCO_ORDER = ["nose", *(f"{side}_{joint}" for joint in _JOINTS for side in ("left", "right"))]
-_CHAINS = [
-    *((f"left_{joint}", f"right_{joint}") for joint in ("eye", "shoulder", "hip")),
-    *(("nose", *(f"{side}_{joint}" for joint in _JOINTS[:5])) for side in ("left", "right")),
-    *(tuple(f"{side}_{joint}" for joint in ("shoulder", *_JOINTS[5:])) for side in ("left", "right")),
-]
 _NUMBER = r"(-?[\d.]+(?:e[+-]\d+)?)"
-_DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")  # as by `converting.screening.describe`
+_DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")  # as by `conversion.repairs.describe`
 _STATED_SIZE = re.compile(r"states (\d+)x(\d+)")
 _FARTHEST_FRACTION = 1.5
 _LEAST_SHARE = 0.03  # of the picture's longer side, so that a box with no area, or outside, can be seen
@@ -37,32 +30,6 @@ _CLEAR, _VOID_SHADE = len(page.PALETTE), len(page.PALETTE) + 1  # in a mask laye
 # A light fill inside a solid edge, so that a mask is plain to see and the pixels keep their colour.
 _FILLS = [*(f"{colour}38" for colour in page.PALETTE), "#00000000", "#ffffff99"]
 _EDGES = [*(f"{colour}ff" for colour in page.PALETTE), *_FILLS[_CLEAR:]]
-
-
-class Keypoint(NamedTuple):
-    x: float
-    y: float
-    visible: bool
-    name: str
-
-
-class Pose(NamedTuple):
-    points: list[Keypoint]  # those that are labelled
-    limbs: list[tuple[Keypoint, Keypoint]]
-
-
-def pose(values: list[float], names: list[str]) -> Pose:
-    """Seventeen keypoints with no names are taken for COCO's."""
-    triples = list(zip(values[0::3], values[1::3], values[2::3], strict=True))
-    names = names or (_COCO_ORDER if len(triples) == len(_COCO_ORDER) else [])
-    points = [
-        Keypoint(round(x, 1), round(y, 1), visibility > 1, names[number] if number < len(names) else str(number))
-        for number, (x, y, visibility) in enumerate(triples)
-        if visibility
-    ]
-    named = {re.sub(r"[ -]", "_", point.name.lower()): point for point in points}
-    limbs = (pair for chain in _CHAINS for pair in itertools.pairwise(chain))
-    return Pose(points, [(named[start], named[end]) for start, end in limbs if start in named and end in named])
 
 
 def dropped_boxes(notes: list[LedgerLine], geometry: Geometry) -> Iterator[page.Box]:
@@ -126,14 +93,20 @@ def _one_of_each_class_first(objects: list[StoredObject]) -> list[StoredObject]:
 def _box(item: StoredObject) -> page.Box:
     doubt = " (crowd)" if item.crowd else " (difficult)" if item.difficult else ""
     attributes = {"data-label": item.label, "style": f"--colour: {page.colour_of(item.label)}"}
-    return page.Box(item.box, item.name + doubt, "doubtful" if doubt else "", attributes)
+    return page.Box(
+        item.box,
+        item.name + doubt,
+        "doubtful" if doubt else "",
+        attributes,
+        page.path_of([item.corners] if item.corners else []),
+    )
 
 
 def _mask_layers(record: Record, objects: list[StoredObject], side: int) -> list[str]:
     layers = []
     if record.class_mask is not None:
-        shades = np.arange(256, dtype=np.uint8) % len(page.PALETTE)
-        shades[[0, VOID]] = _CLEAR, _VOID_SHADE
+        shades = (np.arange(void_of(record.class_mask) + 1) % len(page.PALETTE)).astype(np.uint8)
+        shades[[0, -1]] = _CLEAR, _VOID_SHADE
         layers.append(shades[record.class_mask])
     if masked := [item for item in objects if item.mask]:
         layer = np.full((record.annotation.height, record.annotation.width), _CLEAR, np.uint8)

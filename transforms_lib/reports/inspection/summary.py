@@ -75,6 +75,7 @@ def _describe(manifest: Manifest, total: int) -> str:
         "instance masks": contents.masks,
         "class masks": contents.class_masks,
         "keypoints": contents.keypoints,
+        "oriented boxes": contents.corners,
         "captions": contents.captions,
         "image labels": contents.image_labels,
         "fields": contents.fields or contents.object_fields,

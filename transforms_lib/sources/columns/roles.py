@@ -58,7 +58,8 @@ BOX_COLUMNS = (
 )
 _OF_BOXES = {role for roles, _ in BOX_COLUMNS for role in roles}
 _OF_OBJECTS = {*_OF_BOXES, "area", "crowd", "difficult", "truncated", "segmentation", "keypoints"}
-_WITHIN_OBJECTS = {"segmentation": ("mask",), "pose": ("pose", "view")}  # which mean something else beside an image
+# These mean something else beside an image.
+_WITHIN_OBJECTS = {"segmentation": ("mask",), "pose": ("pose", "view"), "oriented": ("corners",)}
 _CLASS_TEXTS = ("classsynset", "classtext", "classname", "labelname", "categoryname", "name")
 _NAMED_FOR_SPLITS = re.compile(r"split|set$|phase|stage|mode|usage|fold$|partition")
 _IS_OF_SPLIT = re.compile(r"is(train|test|val|valid|validation)(?:ing)?(?:image)?")  # as fastai's `is_valid`
@@ -236,7 +237,7 @@ def _suits(role: str, values: list[Any]) -> bool:
         return not _most(values, lambda value: is_image(value) or re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*|\[?\{.*", value))
     if role == "objects":
         return _most(values, lambda value: value.startswith(("{", "[{", "[]")))
-    return True
+    return role != "oriented" or all(isinstance(value, list) for value in values)
 
 
 def split_column(names: list[str], rows: Rows) -> str | None:

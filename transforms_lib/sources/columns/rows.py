@@ -167,8 +167,9 @@ class RowReader:
         if "pose" in roles and (pose := values.get(roles["pose"])) not in (None, ""):
             pose = self.names.declared.get(f"{prefix}pose", {}).get(pose) if isinstance(pose, int) else pose
             item.pose = pose if isinstance(pose, str) else item.pose
-        if "keypoints" in roles and isinstance(points := unpacked(values.get(roles["keypoints"])), list):
-            item.keypoints = [to_number(value) for point in points for value in as_list(point)] or None
+        for role, label in (("keypoints", "keypoints"), ("oriented", "corners")):
+            if role in roles and isinstance(points := unpacked(values.get(roles[role])), list):
+                setattr(item, label, [to_number(value) for point in points for value in as_list(point)] or None)
         if columns.score and math.isfinite(score := cells.number_in(values.get(columns.score), True)):
             item.score = score
         if self.settings.fields:

@@ -92,6 +92,7 @@ class Origin(NamedTuple):
     root: str
     images: str | None = None
     only: Part | None = None  # the file that was given as the source
+    unchosen: str = ""  # a pattern for the paths of other configurations' files
 
     @property
     def path(self) -> str:
@@ -115,6 +116,8 @@ class Origin(NamedTuple):
         left_out = tuple(folder for folder in converted if folder != storage.join(self.root, ""))
         kept = sorted((file for file in files if not file.path.startswith(left_out)), key=operator.attrgetter("path"))
         source, images = _listing(self.root, kept), _listing(self.images, kept) if self.images else {}
+        if self.unchosen:
+            source = {name: file for name, file in source.items() if not re.fullmatch(self.unchosen, name)}
         return Listings(source, images, _take_undecodable(source) | _take_undecodable(images))
 
 

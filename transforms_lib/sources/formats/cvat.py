@@ -83,7 +83,7 @@ class ShapeReader:
             case "box":
                 x1, y1, x2, y2 = _numbers(shape, "xtl", "ytl", "xbr", "ybr")
                 item = Object(name, (x1, y1, x2, y2))
-                rotate_box(sample, item, degrees)
+                rotate_box(item, degrees)
             case "ellipse":
                 x, y, across, down = _numbers(shape, "cx", "cy", "rx", "ry")
                 item = outlined(name, [turned(ellipse((x, y), (across, down)), degrees, (x, y))])

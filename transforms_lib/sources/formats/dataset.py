@@ -12,13 +12,13 @@ from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
-from transforms_lib.sources.catalog import Catalog, Category
+from transforms_lib.sources.catalog import IGNORED_REGION, Catalog, Category
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.splits import refuse_unknown_splits
 
-if TYPE_CHECKING:  # the rest of `shards` is imported where it is used, since every source is loaded to tell the format
+if TYPE_CHECKING:  # the rest of `dataset` is imported where it is used, since every source is loaded to tell the format
     from transforms_lib.dataset.manifest import Manifest, ShardEntry
 
 _CLAIM = ".shardwright/claim.json"
@@ -71,10 +71,14 @@ class StoredDataset(Container):
         catalog.mask_classes = (
             {"": {}} if contents.class_masks and manifest.classes and not contents.image_labels else {}
         )
-        unreal = [item.name for item in manifest.classes if item.index is None]
+        unreal = [item.name for item in manifest.classes if item.index is None and item.name != IGNORED_REGION]
         parent = next((name for name in unreal if name.strip("_").lower() != "background"), "")
         catalog.categories = [
-            Category(item.name, item.label, parent, tuple(manifest.keypoint_names.get(item.label, ())))
+            Category(
+                *(item.name, item.label, parent, tuple(manifest.keypoint_names.get(item.label, ()))),
+                display_name=item.display_name or "",
+                is_region=item.index is None and item.name == IGNORED_REGION,
+            )
             for item in manifest.classes
         ]
         catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
@@ -115,6 +119,7 @@ class StoredDataset(Container):
             sample.image = images.within(self._image_file(record), data, offset)
             if record.class_mask and self.stores_masks:
                 sample.class_mask = images.within(record.class_mask, data, offset)
+                sample.wide_mask = bool(self._manifest.contents.wide_masks)
             yield sample
 
     def _altered_blocks(self, shard: Part, entry: "ShardEntry") -> set[int]:
@@ -157,4 +162,5 @@ def _object(item: StoredObject) -> Object:
         segmentation=msgspec.json.encode(item.mask) if item.mask else None,
         keypoints=item.keypoints or None,
         fields=item.fields or None,
+        corners=item.corners or None,
     )

@@ -17,7 +17,8 @@ from transforms_lib.sources.parsers import mask_colors
 from transforms_lib.sources.parsers.class_names import names_given
 from transforms_lib.sources.splits import words_in
 
-_NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt", "_classes.csv")
+_NAME_FILES = ("class_names.txt", "classes.txt", "labels.txt", "codes.txt", "_classes.csv", "objectinfo150.txt")
+_UNLABELLED = re.compile(r"(?i)_*(?:background|unlabell?ed|other|void|ignored?|none|0)_*")
 _LIST = re.compile(r"(?:^|/)(?:ImageSets/Segmentation/)?(train|val|test)\.txt$", re.IGNORECASE)
 _OTHER_KIND = re.compile(r"object|instance|visuali|panoptic", re.IGNORECASE)  # of mask, or a picture of one
 _FILES_OPENED = 3
@@ -63,7 +64,10 @@ class ClassMasks(Sidecar):
         listed = [part for part in indexes if _names_classes(part.name)]
         names = mask_colors.read_names(listed[0]) if listed else {}
         names = names or names_given(settings.classes)
+        if settings.reduce_zero_label and 0 in names and not _UNLABELLED.fullmatch(names[0]):
+            names = {index + 1: name for index, name in names.items()}  # a list that starts after the void
         names, self._colors = mask_colors.classes_of(masks, indexes, names)
+        self._are_wide = not self._colors and mask_colors.are_wide(masks, names)
         self.catalog.categories = [Category(name, label) for label, name in names.items()]
         self.catalog.numbered_from_zero = True
         self.catalog.is_nameless = all(name == str(label) for label, name in names.items())
@@ -100,7 +104,7 @@ class ClassMasks(Sidecar):
         return False
 
     def read_label(self, label: Part, sample: Sample) -> None:
-        sample.class_mask, sample.mask_colors = label.file, self._colors
+        sample.class_mask, sample.mask_colors, sample.wide_mask = label.file, self._colors, self._are_wide
 
 
 def _names_classes(name: str) -> bool:

@@ -160,22 +160,23 @@ def _objects(objects: Features, entry: Entry) -> Features:
         raise ValueError(f"its boxes have {', '.join(str(len(side)) for side in sides)} numbers for their four sides")
     boxes = list(map(list, zip(*sides, strict=True)))
     objects[CORNERS] = boxes  # fractions by the rule, but often pixels
-    if keypoints := list(_keypoints(objects, len(boxes))):
-        objects["keypoints"] = keypoints
+    seen = objects.get("keypoint/visibility") or [2] * len(objects.get("keypoint/x", ()))
+    for name, prefix, more in (("keypoints", "keypoint/", [seen]), ("corners", "corners/", [])):
+        if points := list(_points(objects, prefix, len(boxes), more)):
+            objects[name] = points
     if "name" not in objects and objects.get("label") == [entry.get("class/label")] * len(boxes):  # as in ImageNet
         objects["name"] = [entry.get("class/synset") or entry.get("class/text")] * len(boxes)
     return objects
 
 
-def _keypoints(objects: Features, count: int) -> Iterator[list[Any]]:
-    """Every object has as many."""
-    xs, ys = objects.get("keypoint/x", []), objects.get("keypoint/y", [])
-    seen = objects.get("keypoint/visibility") or [2] * len(xs)
-    if count and xs and len(xs) == len(ys) == len(seen) and len(xs) % count == 0:
-        for name in [name for name in objects if name.startswith("keypoint/")]:
+def _points(objects: Features, prefix: str, count: int, more: list[list[Any]]) -> Iterator[list[Any]]:
+    """Every object has as many. `more` has any further values of each point."""
+    columns = [objects.get(f"{prefix}x", []), objects.get(f"{prefix}y", []), *more]
+    if count and columns[0] and len(set(map(len, columns))) == 1 and len(columns[0]) % count == 0:
+        for name in [name for name in objects if name.startswith(prefix)]:
             del objects[name]
-        flat, length = [value for point in zip(xs, ys, seen, strict=True) for value in point], 3 * len(xs) // count
-        yield from (flat[start : start + length] for start in range(0, len(flat), length))
+        flat = [value for point in zip(*columns, strict=True) for value in point]
+        yield from (flat[start : start + len(flat) // count] for start in range(0, len(flat), len(flat) // count))
 
 
 def _are_numbers(values: list[Any]) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _TABLES = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv", "label_colors.txt", "colors.txt")
 _COLOR = re.compile(r"(?<![^\s,;:(\[\"])(\d{1,3})[\s,;\"]+(\d{1,3})[\s,;\"]+(\d{1,3})(?![\s,;\"]*\d)")
 _INDEX_COLUMNS, _NAME_COLUMNS = ("pixelvalue", "value", "index", "id"), ("class", "name", "classname", "label")
+ADE20K_NAMES = "objectInfo150.txt"
 _MASKS_OPENED = 12
 _MOST_CLASSES = 255  # the next index is the void
 
@@ -34,6 +35,9 @@ def looks_like_mask(part: Part) -> bool:
 
 def read_names(file: Part) -> dict[int, str]:
     """By index, from a list, or from Roboflow's table of `Pixel Value, Class`."""
+    if posixpath.basename(file.name) == ADE20K_NAMES:
+        rows = (line.split("\t") for line in file.text().splitlines())
+        return {0: "unlabelled"} | {int(row[0]): to_name(row[-1]) for row in rows if row[0].strip().isdecimal()}
     if not file.name.lower().endswith(".csv"):
         return read_class_names(file)[0]
     lines = list(lines_of(file))
@@ -45,14 +49,17 @@ def read_names(file: Part) -> dict[int, str]:
         next((columns[each] for each in usual if each in columns), header.names[place])
         for place, usual in enumerate((_INDEX_COLUMNS, _NAME_COLUMNS))
     )
-    rows = ((to_number(row.values.get(index)), row.values.get(name)) for row in entries(lines, header))
-    return {int(number): to_name(text) for number, text in rows if text and number in range(_MOST_CLASSES + 1)}
+    cells = ((to_number(row.values.get(index)), row.values.get(name)) for row in entries(lines, header))
+    return {int(number): to_name(text) for number, text in cells if text and number in range(1 << 16)}
 
 
 def indices_in(mask: Part, colors: bytes) -> set[int]:
     """But for the background and the void. Empty for a mask that can't be read."""
     with contextlib.suppress(UnusableImageError):
-        return set().union(*(each.indices(colors)[0].tobytes() for each in _opened([mask]))) - {0, _MOST_CLASSES}
+        return set().union(*(each.indices(colors)[0].tobytes() for each in _opened([mask]) if not each.is_wide)) - {
+            0,
+            _MOST_CLASSES,
+        }
     return set()
 
 
@@ -66,6 +73,12 @@ def classes_of(masks: Sequence[Part], indexes: Sequence[Part], names: dict[int, 
     if is_binary and len(names) <= 2 and any(mask.has_white for mask in opened):
         return names if len(names) == 2 else {0: "0", 1: names.get(0, "1")}, bytes([0, 0, 0, 255, 255, 255])
     return names, b""
+
+
+def are_wide(masks: Sequence[Part], names: dict[int, str]) -> bool:
+    """Whether they have more classes than 8 bits hold. A few names may go with sparse numbers, such as 255."""
+    is_many = len(names) > _MOST_CLASSES + 1 or max(names, default=0) > _MOST_CLASSES
+    return is_many or any(mask.is_wide for mask in _opened(masks[:_MASKS_OPENED]))
 
 
 def _read_table(file: Part) -> dict[bytes, str]:

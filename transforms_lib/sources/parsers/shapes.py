@@ -66,15 +66,18 @@ def _area(polygon: Polygon) -> float:
     return abs(sum(x1 * y2 - x2 * y1 for (x1, y1), (x2, y2) in zip(polygon, following, strict=True))) / 2
 
 
-def rotate_box(sample: Sample, item: Object, degrees: float, pivot: Point | None = None) -> None:
-    """Give an object the box that encloses its own once that is turned clockwise, by default about its centre."""
+def oriented(name: str | None, points: Polygon) -> Object:
+    """From the four corners of an oriented box."""
+    return Object(name, bounds(points), area=_area(points), corners=[value for point in points for value in point])
+
+
+def rotate_box(item: Object, degrees: float, pivot: Point | None = None) -> None:
+    """Turn an object's box clockwise, by default about its centre."""
     if item.box is None or not math.isfinite(degrees) or degrees % 360 == 0:
         return
     x1, y1, x2, y2 = item.box
-    outline = outlined(item.name, [turned(corners(item.box), degrees, pivot or ((x1 + x2) / 2, (y1 + y2) / 2))])
-    item.box, item.area, item.segmentation = outline.box, outline.area, outline.segmentation
-    detail = f"{item.name!r} is turned by {degrees:g}°, and is stored as the box that encloses it"
-    sample.notes = [*sample.notes, Note("repaired", "rotated_box", detail)]
+    box = oriented(item.name, turned(corners(item.box), degrees, pivot or ((x1 + x2) / 2, (y1 + y2) / 2)))
+    item.box, item.area, item.corners, item.segmentation = box.box, box.area, box.corners, None
 
 
 def drop_object(sample: Sample, reason: str, detail: str) -> None:

@@ -146,7 +146,7 @@ def _fill(
             stated.append(annotation)
             sample.objects.append(item := _object(annotation, categories, box_format))
             if annotation.attributes and not _DIGIT.search(item.segmentation or b""):  # an outline is already turned
-                rotate_box(sample, item, annotation.rotation)
+                rotate_box(item, annotation.rotation)
         else:
             segments = segments_of(annotation)
             objects = [_object(segment, categories, box_format) for segment in segments]

@@ -79,7 +79,7 @@ class RegionReader:
         else:
             (x, y), (width, height) = _point(value, sample), _point(value, sample, "width", "height")
             item.box = x, y, x + width, y + height
-            rotate_box(sample, item, degrees, pivot=(x, y))
+            rotate_box(item, degrees, pivot=(x, y))
         answers = {result.control: said for result in region if (said := result.answers()) and said != names}
         self.unread.update(answers)
         item.fields = answers if answers and self.settings.fields else None

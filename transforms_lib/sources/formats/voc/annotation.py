@@ -52,11 +52,11 @@ def _object(children: dict[str, Any], sample: Sample) -> Object:
         stated = children_of(children["robndbox"])
         x, y, width, height, angle = (to_number(text_of(stated, name)) for name in ("cx", "cy", "w", "h", "angle"))
         item.box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        rotate_box(sample, item, math.degrees(angle))
+        rotate_box(item, math.degrees(angle))
     elif "attributes" in children or "rotation" in children or "rotation" in corners:
         attributes = dict(_leaves(children["attributes"])) if "attributes" in children else {}
         degrees = attributes.get("attributes.rotation") or text_of(children | corners, "rotation")
-        rotate_box(sample, item, to_number(degrees))
+        rotate_box(item, to_number(degrees))
     return item
 
 

@@ -1,6 +1,7 @@
 """The members of a tar file, grouped into records. `tarfile` takes a damaged header for the end, and is slow."""
 
 import dataclasses
+import math
 import posixpath
 import re
 from collections.abc import Iterator
@@ -48,14 +49,16 @@ class Gap(NamedTuple):
     start: int
 
 
-def members(stream: Stream) -> Iterator[Member | Gap]:
+def members(stream: Stream, length: int | None = None) -> Iterator[Member | Gap]:
     """The files and links. The stream is at each one's content, which the caller may read or leave.
 
+    `length` is that of a tar file that lies within the stream.
     Raises ValueError where the file ends before its mark of the end.
     """
     extended: dict[bytes, bytes] = {}
     gap, is_ended = None, False
-    while header := stream.read(BLOCK):
+    limit = math.inf if length is None else stream.position + length
+    while stream.position < limit and (header := stream.read(BLOCK)):
         if header == _EMPTY[: len(header)]:  # more may follow, where tar files were joined
             is_ended = is_ended or len(header) == BLOCK
             continue

@@ -31,7 +31,7 @@ class Config:
     names: dict[int, str] = dataclasses.field(default_factory=dict)
     keypoint_shape: tuple[int, int] | None = None  # how many, and the numbers for each
     keypoint_names: dict[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # by class
-    long_lines: Literal["polygons", "keypoints"] | None = None  # without kpt_shape, as a sample of the files tells
+    long_lines: Literal["polygons", "corners", "keypoints"] | None = None  # as a sample tells, without kpt_shape
     pixel_format: str | None = None  # the box format, where the lines are in pixels
 
 

@@ -1,4 +1,4 @@
-"""One YOLO label file. A line is a class, and then a box, a box with keypoints, or a polygon."""
+"""One YOLO label file. A line is a class, and then a box, a box with keypoints, an oriented box or a polygon."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.listing import PEEK_BYTES, Part
 from transforms_lib.sources.formats.yolo.config import Config
-from transforms_lib.sources.parsers.shapes import drop_object, outlined, to_corners
+from transforms_lib.sources.parsers.shapes import drop_object, oriented, outlined, to_corners
 from transforms_lib.storage.prefetch import map_ahead
 
 MAX_CLASS = 99_999
@@ -67,7 +67,7 @@ def with_meaning_of_lines(config: Config, labels: list[Part], settings: Settings
             f"Each line of the label files looks like a box and {points} keypoints, but could be a polygon. "
             f"Add `kpt_shape: [{points}, 2]` to a data.yaml that names the classes, or give --masks for polygons."
         )
-    return dataclasses.replace(config, long_lines="polygons")
+    return dataclasses.replace(config, long_lines="corners" if all(len(rest) == 8 for rest in long) else "polygons")
 
 
 def _each_read(labels: list[Part]) -> Iterator[list[list[float]]]:
@@ -143,7 +143,10 @@ def _object(values: list[float], config: Config) -> Object | None:
     if max(map(abs, rest if is_polygon else rest[:4])) > _FURTHEST and not config.pixel_format:
         raise ValueError("looks like pixels, and fractions of the image are expected")
     if is_polygon:
-        item = outlined(name, [list(zip(rest[0::2], rest[1::2], strict=True))])
+        points = list(zip(rest[0::2], rest[1::2], strict=True))
+        item = (
+            oriented(name, points) if config.long_lines == "corners" and len(points) == 4 else outlined(name, [points])
+        )
     else:
         item = Object(name, to_corners(rest[:4], config.pixel_format or "cxcywh"))
     item.label = int(label)

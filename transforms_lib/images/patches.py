@@ -1,0 +1,108 @@
+"""An instance mask as only the pixels of its box, so that its cost follows the object's size and not the image's."""
+
+import math
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from transforms_lib.images import masks
+from transforms_lib.images.geometry import Geometry, Size
+
+Box = tuple[int, int, int, int]
+
+
+class Patch(NamedTuple):
+    left: int
+    top: int
+    columns: np.ndarray  # bool, W × H, as COCO's runs go down the columns
+
+    @classmethod
+    def of_rle(cls, rle: dict[str, Any]) -> "Patch":
+        height, edges = rle["size"][0], masks.unpack(rle["counts"]).cumsum()
+        edges = edges[: len(edges) // 2 * 2]
+        if not len(edges):
+            return _EMPTY
+        left, right = int(edges[0]) // height, -(-int(edges[-1]) // height)
+        runs = np.diff(edges, prepend=left * height, append=right * height)
+        columns = (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(-1, height)
+        rows = np.flatnonzero(columns.any(0)).tolist()
+        return cls(left, rows[0], columns[:, rows[0] : rows[-1] + 1]) if rows else _EMPTY
+
+    @classmethod
+    def of_plane(cls, plane: np.ndarray, box: list[float], canvas: Size, threshold: float = 0) -> "Patch":
+        """Where a plane of any size, once it is scaled to the canvas, is above the threshold within the box."""
+        left, top, right, bottom = _within(
+            (math.ceil(box[0]), math.ceil(box[1]), math.ceil(box[2]), math.ceil(box[3])), canvas
+        )
+        if left >= right or top >= bottom:
+            return _EMPTY
+        across, down = plane.shape[1] / canvas[0], plane.shape[0] / canvas[1]
+        matrix = (0, across, (left + 0.5) * across - 0.5), (down, 0, (top + 0.5) * down - 0.5)
+        return cls(left, top, _sampled(plane, matrix, right - left, bottom - top) > threshold)
+
+    def within(self, box: Box) -> "Patch":
+        left, top = max(self.left, box[0]), max(self.top, box[1])
+        across = slice(left - self.left, max(box[2], left) - self.left)
+        return Patch(left, top, self.columns[across, top - self.top : max(box[3], top) - self.top])
+
+    def unmapped(self, geometry: Geometry, erodes: bool = False) -> "Patch":
+        """From the canvas to the source, with smooth edges. With `erodes`, a pixel that is partly outside is not in."""
+        (scale_x, scale_y), (x, y) = geometry.scale, geometry.offset
+        xs, ys = sorted((round(x), round(x + geometry.scaled[0]))), (round(y), round(y + geometry.scaled[1]))
+        left, top, columns = self.within((xs[0], ys[0], xs[1], ys[1]))
+        if not columns.any():
+            return _EMPTY
+        if (scale_x, scale_y, x % 1, y % 1) == (1, 1, 0, 0):
+            return Patch(left - round(x), top - round(y), columns)
+        # A border of zeros, but not on the image's own edges, where the last pixel goes on.
+        before_x, before_y = int(left > xs[0]), int(top > ys[0])
+        after_x, after_y = int(left + columns.shape[0] < xs[1]), int(top + columns.shape[1] < ys[1])
+        levels = cv2.copyMakeBorder(columns * np.uint8(255), before_x, after_x, before_y, after_y, cv2.BORDER_CONSTANT)
+        left, top = left - before_x, top - before_y
+        x1, x2 = sorted(((left - x) / scale_x, (left + levels.shape[0] - x) / scale_x))
+        y1, y2 = (top - y) / scale_y, (top + levels.shape[1] - y) / scale_y
+        box = _within((math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)), geometry.source)
+        if box[0] >= box[2] or box[1] >= box[3]:
+            return _EMPTY
+        matrix = (
+            (scale_y, 0, (box[1] + 0.5) * scale_y + y - top - 0.5),
+            (0, scale_x, (box[0] + 0.5) * scale_x + x - left - 0.5),
+        )
+        return Patch(
+            box[0], box[1], _sampled(levels, matrix, box[2] - box[0], box[3] - box[1]) > (254 if erodes else 127)
+        )
+
+    def as_rle(self, size: Size) -> dict[str, Any]:
+        width, height = map(int, size)
+        left, top, columns = self.within((0, 0, width, height))
+        rows, area = columns.shape[1] + 1, width * height
+        padded = np.zeros(len(columns) * rows + 1, bool)  # with a pixel of background between the columns
+        padded[1:].reshape(-1, rows)[:, :-1] = columns
+        column, row = np.divmod((padded[1:] != padded[:-1]).nonzero()[0], rows)
+        edges = (column + left) * height + row + top
+        if rows > height and len(edges):  # where a run goes on from the foot of a column to the head of the next
+            joins = (edges[1:] == edges[:-1]).nonzero()[0]
+            edges = np.delete(edges, np.concatenate([joins, joins + 1]))
+        ends = np.concatenate([(0,), edges[edges < area], (area,)])
+        return masks.rle_of(ends[1:] - ends[:-1], (width, height))
+
+    def outlines(self) -> list[np.ndarray]:
+        """The points (N, 2) round each part and each hole, to about a pixel."""
+        if not self.columns.size:
+            return []
+        contours = cv2.findContours(self.columns.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        return [cv2.approxPolyDP(each, 1, True)[:, 0, ::-1] + (self.left + 0.5, self.top + 0.5) for each in contours]
+
+
+_EMPTY = Patch(0, 0, np.zeros((0, 0), bool))
+
+
+def _within(box: Box, size: Size) -> Box:
+    return max(box[0], 0), max(box[1], 0), min(box[2], int(size[0])), min(box[3], int(size[1]))
+
+
+def _sampled(plane: np.ndarray, matrix: Any, columns: int, rows: int) -> np.ndarray:
+    """`matrix` takes a row and a column of the result to a place in the plane."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(plane, np.array(matrix, float), (rows, columns), flags=flags, borderMode=cv2.BORDER_REPLICATE)
