@@ -39,6 +39,7 @@ SLOW = (  # besides the tests that are marked one by one
     "tests/pipelines/",
     "tests/prediction/test_models.py",
     "tests/prediction/test_tasks.py",
+    "tests/prediction/test_tiles.py",
     "tests/reports/",
     "tests/selection/test_duplicates.py",
     "tests/selection/test_merge.py",

@@ -43,7 +43,7 @@ class TooManyDroppedError(ShardwrightError):
 
 
 class ScoreTooLowError(ShardwrightError):
-    """A figure is below its `fail_under`. All files were written, and `metrics` is the content of metrics.json."""
+    """A figure is below its `fail_under`, or a model is worse. `metrics` is what would have been returned."""
 
     exit_code = 4
 

@@ -3,34 +3,33 @@
 import collections
 import dataclasses
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from transforms_lib import storage
-from transforms_lib.detection.detections import Detections
+from transforms_lib.detection.detections import NOTHING, Detections
 from transforms_lib.detection.heads.classifier import ClassifierModel
 from transforms_lib.detection.heads.semantic import SemanticModel
 from transforms_lib.detection.output_writer import as_array, detection_rows, geometry_of
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.class_masks import Counted, Prediction, TrueImage, TrueMasks, masks_of
-from transforms_lib.evaluation.ground_truth import (
-    read_ground_truth,
-)
+from transforms_lib.evaluation.ground_truth import read_ground_truth
 from transforms_lib.evaluation.image_scores import ImageEvaluation, score_classes, score_pixels
-from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.plan import IN_MEMORY, EvaluationPlan
 from transforms_lib.evaluation.scores import Evaluation, score
 from transforms_lib.evaluation.setup_check import Candidate, in_order
 from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import WIDE_VOID
+from transforms_lib.images.tiles import Window, whole_of
 from transforms_lib.loaders.pytorch.examples import HandedOut, label_sums
 from transforms_lib.loaders.pytorch.frameworks import from_all_ranks, rank_and_world
 from transforms_lib.prediction.classes import NO_CLASS
-from transforms_lib.prediction.postprocess import Postprocess, as_probabilities
+from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, as_probabilities
 from transforms_lib.reports.score_pictures import WORST_IMAGES
 from transforms_lib.reports.scores import scores_folder, write_scores
 from transforms_lib.settings.evaluation import EvaluationSettings, ScoringSettings
@@ -38,7 +37,6 @@ from transforms_lib.settings.options import options_of
 
 _SETTINGS = {*options_of(ScoringSettings), "truth", "images", "source_format", "columns", "box_format"} - {"fail_under"}
 _HEADS = {"detection": None, "segmentation": "semantic", "classification": "classifier"}  # by the kind of loader
-_RESULTS = "predictions.json"  # they are scored as a results file would be
 
 
 class Evaluator:
@@ -62,7 +60,7 @@ class Evaluator:
         self._examples = examples
         if head:
             examples.handed_out = collections.deque()
-        self._plan = EvaluationPlan.of(_RESULTS, given)
+        self._plan = EvaluationPlan.of(IN_MEMORY, given)
         self._truth = read_ground_truth(self._plan)
         self._true_masks = TrueMasks(self._plan)
         self._positions = {image.id: position for position, image in enumerate(self._truth.images)}
@@ -75,6 +73,7 @@ class Evaluator:
         self._found: dict[int, Detections] = {}  # by image, with the loader's labels for classes
         self._counted: dict[int, Counted] = {}  # by image
         self._worst: dict[int, tuple[float, bytes]] = {}  # the share of wrong pixels and the mask, for the report
+        self._tiles: dict[str, DecodedBatch] = {}  # by id, in their own pixels, where the dataset is of tiles
         self._evaluation: Evaluation | ImageEvaluation | None = None
 
     def update(self, predictions: Any, targets: Any) -> None:
@@ -93,15 +92,31 @@ class Evaluator:
                 "Give a dict for each image, as a torchvision detector returns in eval mode."
             )
         for prediction, target in zip(predictions, targets, strict=True):
-            position = self._positions.get(target.get("id", ""))
+            position, window = self._place_of(target.get("id", ""))
             if position is None:
                 raise InputError(
                     f"Split {self._plan.split!r} has no image with the id of a target, {target.get('id')!r}. "
                     "Give the targets as they come from the Evaluator's own loader."
                 )
-            image = self._truth.images[position]
-            geometry = self._plan.mapping_back(image, None, Geometry.from_array(geometry_of(target)))
-            self._found[position] = self._in_source_pixels(prediction, geometry, position)
+            geometry = Geometry.from_array(geometry_of(target))
+            if window:
+                self._add_tile(
+                    target["id"], found=self._in_source_pixels(prediction, window.rest_of(geometry), position)
+                )
+            else:
+                geometry = self._plan.mapping_back(self._truth.images[position], None, geometry)
+                self._found[position] = self._in_source_pixels(prediction, geometry, position)
+
+    def _place_of(self, name: str) -> tuple[int | None, Window | None]:
+        image, window = whole_of(name) if self._plan.settings.tile else (name, None)
+        return self._positions.get(image), window
+
+    def _add_tile(self, name: str, found: Detections = NOTHING, class_masks: Sequence[bytes] = ()) -> None:
+        image, window = whole_of(name)
+        whole = self._truth.geometries[self._positions[image]]
+        assert window and whole
+        found, place = dataclasses.replace(found, images=np.zeros(len(found), int)), window.cut(whole.source)
+        self._tiles[name] = DecodedBatch([IN_MEMORY], [name], [place], found, "cpu", 0, 0, None, class_masks)
 
     def _update_whole(self, predictions: Any, labels: Any) -> None:
         if isinstance(predictions, Mapping):  # as torchvision's models and those of `transformers` give them
@@ -111,12 +126,14 @@ class Evaluator:
             if len(outputs) != len(labels):
                 raise ValueError(f"expected them for {len(labels)} images, but got {len(outputs)}")
             handed = list(map(self._identified, label_sums(torch.as_tensor(labels))))
-            images = [self._positions[self._examples.dataset.ids.id[each.position]] for each in handed]
+            names = [self._examples.dataset.ids.id[each.position] for each in handed]
             if self._plan.settings.task == "classifier":
-                self._classify(outputs, images)
-            for image, values, each in zip(images, outputs, handed, strict=True):
+                self._classify(outputs, names)
+            for name, values, each in zip(names, outputs, handed, strict=True):
                 if each.geometry is not None:
-                    self._count(image, values, each.geometry)
+                    self._segment(
+                        name, values, Geometry.from_array(geometry_of({"id": name, "geometry": each.geometry}))
+                    )
         except InputError:
             raise
         except (ValueError, TypeError, RuntimeError) as error:
@@ -131,29 +148,56 @@ class Evaluator:
             "Give each batch's labels once, unchanged and in their order."
         )
 
-    def _classify(self, outputs: torch.Tensor, images: list[int]) -> None:
-        is_single = not self._examples.dataset.manifest.contents.multi_label
-        found = ClassifierModel(max(self._classes) + 1).classify([outputs], is_single)
-        for number, image in enumerate(images):
+    def _classify(self, outputs: torch.Tensor, names: list[str]) -> None:
+        head, is_tiled = ClassifierModel(max(self._classes) + 1), self._plan.settings.tile
+        found = head.classify([outputs], self._is_single_label, head.num_classes if is_tiled else None)
+        for number, name in enumerate(names):
             own = found[found.images == number]
-            self._found[image] = dataclasses.replace(own, images=np.full(len(own), image))
+            if is_tiled:
+                self._add_tile(name, own)
+            else:
+                image = self._positions[name]
+                self._found[image] = dataclasses.replace(own, images=np.full(len(own), image))
 
-    def _count(self, image: int, values: torch.Tensor, placement: np.ndarray) -> None:
-        sample = self._truth.images[image]
-        geometry = Geometry.from_array(geometry_of({"id": sample.id, "geometry": placement}))
+    @property
+    def _is_single_label(self) -> bool:
+        return not self._examples.dataset.manifest.contents.multi_label
+
+    def _segment(self, name: str, values: torch.Tensor, geometry: Geometry) -> None:
+        """The channels are the loader's labels."""
         head = SemanticModel(max(2, len(values)) if values.ndim == 3 else 0)
-        mask = head.class_mask(values, geometry)  # whose channels are the loader's labels
-        self._counted[image] = counted = self._true_masks.count(self._true(image), Prediction(sample.id, mask))
+        if window := self._place_of(name)[1]:
+            self._add_tile(name, class_masks=[encode_png(head.class_mask(values, window.rest_of(geometry)))])
+        else:
+            self._count(self._positions[name], head.class_mask(values, geometry))
+
+    def _count(self, image: int, mask: np.ndarray) -> None:
+        self._counted[image] = counted = self._true_masks.count(self._true(image), Prediction("", mask))
         actual, predicted, counts = counted.cells[:, counted.cells[0] != WIDE_VOID]
         wrong = counts[actual != predicted].sum() / max(counts.sum(), 1)
         if len(self._worst) < WORST_IMAGES or wrong > min(self._worst.values())[0]:
-            self._worst = dict(
-                heapq.nlargest(
-                    WORST_IMAGES,
-                    (self._worst | {image: (wrong, encode_png(mask))}).items(),
-                    key=lambda item: item[1][0],
-                )
-            )
+            offered = self._worst | {image: (wrong, encode_png(mask))}
+            self._worst = dict(heapq.nlargest(WORST_IMAGES, offered.items(), key=lambda item: item[1][0]))
+
+    def _merge_tiles(self) -> None:
+        """Those of all ranks, for each image of which every tile has been seen."""
+        from transforms_lib.prediction.tiled_outputs import merged  # which loads shapely
+
+        tiles, settings = (
+            _of_all_ranks(self._tiles),
+            self._plan.settings.with_defaults(single_label=self._is_single_label),
+        )
+        lacking = {whole_of(name)[0] for name in self._examples.dataset.ids.id if name not in tiles}
+        for whole in merged(
+            (tile for name, tile in tiles.items() if whole_of(name)[0] not in lacking), settings, False
+        ):
+            image = self._positions[whole.names[0]]
+            if whole.class_masks:
+                self._count(image, decode_png(whole.class_masks[0]))
+                continue
+            back = self._plan.mapping_back(self._truth.images[image], None, whole.geometries[0])
+            found = dataclasses.replace(whole.found, images=np.full(len(whole.found), image))
+            self._found[image] = Postprocess(np.zeros(0), {image: back}).in_source_pixels(found).rounded()
 
     def _true(self, image: int) -> TrueImage:
         return TrueImage(image, self._truth.images[image], self._truth.geometries[image])
@@ -188,6 +232,8 @@ class Evaluator:
                 write_scores(dataclasses.replace(evaluation, plan=plan))
 
     def _evaluate(self) -> Evaluation | ImageEvaluation:
+        if self._plan.settings.tile:
+            self._merge_tiles()
         found, counted, worst = _of_all_ranks(self._found), _of_all_ranks(self._counted), _of_all_ranks(self._worst)
         if not (found or counted):
             raise InputError("There are no predictions to score. Call update before compute.")
@@ -224,8 +270,8 @@ class Evaluator:
         if self._plan.settings.task != "classifier":
             return score(self._plan, self._truth, raw)
         raw = dataclasses.replace(raw, found=as_probabilities(raw.found, table.scores.min(), table.scores.max()))
-        return score_classes(self._plan, self._truth, raw, bool(self._examples.dataset.manifest.contents.multi_label))
+        return score_classes(self._plan, self._truth, raw, not self._is_single_label)
 
 
-def _of_all_ranks(by_image: dict[int, Any]) -> dict[int, Any]:
+def _of_all_ranks(by_image: dict[Any, Any]) -> dict[Any, Any]:
     return {image: each for of_rank in from_all_ranks(by_image)[::-1] for image, each in of_rank.items()}

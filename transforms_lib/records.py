@@ -237,6 +237,18 @@ class EncodedRecord(msgspec.Struct, gc=False):
     class_mask: bytes | None = None  # PNG of class indices, with the highest of its 8 or 16 bits for void
 
 
+class WholeImage(msgspec.Struct, gc=False, omit_defaults=True):
+    """The labels of an image that was cut into tiles, in its own pixels."""
+
+    annotation: Annotation
+    class_mask_crc: int | None = None  # of its pixels
+
+
+def whole_images_path(ids_path: str) -> str:
+    """Of a shard's, beside its ids."""
+    return ids_path.removesuffix(".json") + ".whole.jsonl"
+
+
 def source_id(image_id: str) -> int:
     """The id where it is a number, else the first 53 bits of its SHA-256, which a float64 holds exactly."""
     if image_id.isascii() and image_id.isdigit() and len(image_id) < 20 and int(image_id) < 1 << 63:

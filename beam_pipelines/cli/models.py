@@ -1,7 +1,8 @@
 """The commands that run and score a model: predict, evaluate and compare."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -17,6 +18,7 @@ MODEL_GROUPS = {
     "Reading the model's outputs": "cfg anchors anchor_masks iou_type names numbering reduce_zero_label",
     "The model's input": "resize size align round stride stride_pad rect_batch crop no_upscale fill "
     "interpolation input_scale normalize mean std bgr",
+    "Large images": "tile overlap",
     "Choosing detections (--protocol and heads without NMS have other defaults)": "conf iou max_det single_label "
     "agnostic diou",
 }
@@ -24,10 +26,10 @@ _THRESHOLDS = {"best_f1": "best F1", "at_precision": "at precision"}
 _AT_A_THRESHOLD = ("precision", "recall", "f1")
 _GROUPS = {
     "The options that matter first": "dataset truth split out head protocol",
-    "Scoring": "metric boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas",
+    "Scoring": "metric by boxes only subset at_precision fail_under match_iou scored_det keypoint_sigmas",
     "Reading the ground truth": "images source_format columns box_format",
 }
-_LISTED = 5
+_LISTED, _SLICES_LISTED = 5, 20
 
 
 @click.command(
@@ -70,6 +72,7 @@ def print_figures(metrics: dict[str, Any], out: str) -> None:
     figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
     rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
     common.print_table((metrics["metric"], ""), rows)
+    _print_slices(metrics)
     thresholds = [
         (title, str(point["conf"]), *(f"{point[name]:.4f}" for name in _AT_A_THRESHOLD))  # rounded, it would keep less
         for key, title in _THRESHOLDS.items()
@@ -88,14 +91,32 @@ def print_figures(metrics: dict[str, Any], out: str) -> None:
     common.say(f"{_found(metrics)}, on {metrics['device']}: {out}/report.html")
 
 
+def _print_slices(metrics: dict[str, Any]) -> None:
+    from transforms_lib.evaluation.analysis.slices import weakest_first
+
+    figure, slices = weakest_first(metrics)
+    rows = [
+        (
+            f"{each['field']} = {each['value']}",
+            each["images"],
+            f"{each[figure]:.4f}" if each[figure] >= 0 else "n/a",
+            " to ".join(f"{end:.4f}" for end in each["interval"] or ()),
+        )
+        for each in slices[:_SLICES_LISTED]
+    ]
+    if rows:
+        click.echo()
+        common.print_table(("weakest slices", "images", figure, "95% interval"), rows)
+
+
 @contextlib.contextmanager
-def showing_low_scores(as_json: bool, out: str) -> Iterator[None]:
-    """A run that falls short of --fail-under still has figures to print."""
+def showing_low_scores(as_json: bool, show: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    """A run that fails on its scores still has figures to print."""
     try:
         yield
     except ScoreTooLowError as error:
         result = error.metrics | {"error": str(error), "exit_code": error.exit_code}
-        common.print_result(result, as_json, lambda metrics: print_figures(metrics, out))
+        common.print_result(result, as_json, show)
         common.say(f"Error: {error}", err=True)
         raise click.exceptions.Exit(error.exit_code) from None
 
@@ -122,7 +143,10 @@ def evaluate_command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -
     settings, options = EvaluationSettings.of(**flags), common.pipeline_options()
     has_tensors = (settings.head or settings.cfg or settings.protocol) and not (is_json(outputs) or is_model(outputs))
     decoder = "transforms_lib.prediction.decoding" if has_tensors and not settings.head_spec.task else None
-    with showing_low_scores(as_json, settings.out), starting(options, settings.processes, decoder):
+    with (
+        showing_low_scores(as_json, functools.partial(print_figures, out=settings.out)),
+        starting(options, settings.processes, decoder),
+    ):
         from beam_pipelines.evaluation import evaluate
 
         metrics = evaluate(outputs, pipeline_options=options, wait=not no_wait, **flags)
@@ -141,7 +165,8 @@ def compare_command(a: str, b: str, as_json: bool, **flags: Any) -> None:
     """
     from transforms_lib.evaluation.analysis.comparison import compare
 
-    common.print_result(compare(a, b, **common.given(flags)), as_json, _print_comparison)
+    with showing_low_scores(as_json, _print_comparison):
+        common.print_result(compare(a, b, **common.given(flags)), as_json, _print_comparison)
 
 
 def _print_comparison(result: dict[str, Any]) -> None:
@@ -149,10 +174,11 @@ def _print_comparison(result: dict[str, Any]) -> None:
     _print_changes(f"{result['figure']} of class", {item["name"]: item for item in result["classes"][:_LISTED]}, ".4f")
     _print_changes("errors in image", {item["id"]: item for item in result["images"][:_LISTED]}, ",")
     low, high = result["interval"]
+    groups = f" in {result['groups']:,} groups" if "groups" in result else ""
     verdict = "B is better" if low > 0 else "B is worse" if high < 0 else "No clear difference"
     common.say(
         f"{verdict}: {result['figure']} changes by {result['delta']:+.4f}, with a 95% interval of {low:+.4f} to "
-        f"{high:+.4f} over {result['images_compared']:,} images.",
+        f"{high:+.4f} over {result['images_compared']:,} images{groups}.",
         bold=True,
     )
 

@@ -18,6 +18,7 @@ _GROUPS = {
     "min_size min_box max_words drop_empty dedupe",
     "Labels": "masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
+    "Large images": "tile overlap min_visible",
     "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
     "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
 }
@@ -78,6 +79,9 @@ def _print_dataset(summary: dict[str, Any]) -> None:
     columns = ("read", "written", "dropped", "objects", "objects_dropped", "captions")
     rows = ([name, *(split[column] for column in columns)] for name, split in summary["splits"].items())
     common.print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
+    if tiled := [split for split in summary["splits"].values() if "source_images" in split]:
+        images, objects = (sum(split[f"source_{kind}"] for split in tiled) for kind in ("images", "objects"))
+        common.say(f"These are the tiles of {images:,} images, and the parts of their {objects:,} objects.")
     _print_joined(summary)
     common.print_ledger(summary["ledger"])
     common.say(

@@ -19,6 +19,7 @@ from transforms_lib.conversion.write.adoption import find_done
 from transforms_lib.conversion.write.local import write_shards
 from transforms_lib.conversion.write.shard_writer import ShardWriter
 from transforms_lib.parallel import workers
+from transforms_lib.settings.conversion import FORMATS
 
 METRICS = "shardwright"
 
@@ -71,7 +72,7 @@ def _count(done: ShardDone) -> None:
         "objects_read": counts.objects_read,
         "objects_written": counts.objects,
         "objects_dropped": counts.objects_dropped,
-        "shards_reused" if done.reused else "shards_written": len(done.receipt.files) // 2,
+        "shards_reused" if done.reused else "shards_written": len(done.receipt.files.keys() & FORMATS.keys()),
         **{f"{item.action}.{item.reason}": item.count for item in done.receipt.reasons},
     }
     for name, value in totals.items():

@@ -21,6 +21,7 @@ from scripts.benchmark.scale import large_file, million
 from scripts.benchmark.sources import archives, yolo
 from scripts.benchmark.store import store
 from scripts.benchmark.tasks import class_masks, instance_masks
+from scripts.benchmark.tiling import sliced, tiles
 
 
 def _write_list(bench: Bench, source: Path) -> dict[str, int]:
@@ -264,6 +265,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         predict,
         instance_masks,
         class_masks,
+        tiles,
+        sliced,
         nms,
         scoring,
     )

@@ -17,7 +17,10 @@ def saved(tmp_path):
     def save(name, truth, detections, **settings):
         analysis = analyse(truth, detections, ScoringSettings(**settings))
         (tmp_path / name).mkdir()
-        for file, content in (analysis.files() | {"metrics.json": json.dumps(analysis.metrics).encode()}).items():
+        for file, content in {
+            "outcomes.npz": analysis.outcomes.packed([]),
+            "metrics.json": json.dumps(analysis.metrics).encode(),
+        }.items():
             (tmp_path / name / file).write_bytes(content)
         return tmp_path / name
 

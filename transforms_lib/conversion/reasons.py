@@ -50,6 +50,7 @@ REMEDIES = {
     "empty_box": "Give the box a width and a height, or delete it.",
     "box_outside": "Check that the annotation belongs to this image.",
     "cropped_away": "Use a larger --crop, or none.",
+    "in_no_tile": "Give a larger --tile, or a lower --min-visible.",
     "box_clipped": "None needed, unless there are many: then check the stated sizes.",
     "corners_swapped": "None needed.",
     "box_from_mask": "None needed.",
@@ -66,7 +67,9 @@ REMEDIES = {
     "size_kept": "None needed.",
 }
 # The drops that `max_dropped` does not count.
-ASKED_FOR = FILTERED | {"no_objects", "class_not_chosen", "box_too_small", "cropped_away", "ignore_region", "low_score"}
+ASKED_FOR = FILTERED.union(
+    ("no_objects", "class_not_chosen", "box_too_small", "cropped_away", "in_no_tile", "ignore_region", "low_score")
+)
 MISSING = "missing_image"
 
 

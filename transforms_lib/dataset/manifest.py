@@ -115,10 +115,25 @@ class Counts(msgspec.Struct, kw_only=True):
     objects_dropped: int = 0
     captions: int = 0
     captioned_images: int = 0
+    # With --tile the counts above are of tiles and of the parts of objects, and these are of what was cut.
+    source_images: int | UnsetType = UNSET
+    source_objects: int | UnsetType = UNSET
+    source_images_written: int | UnsetType = UNSET
 
     def add(self, other: "Counts") -> None:
         for name in Counts.__struct_fields__:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+            if (more := getattr(other, name)) is not UNSET:
+                setattr(self, name, (getattr(self, name) or 0) + more)
+
+    @property
+    def uncut(self) -> tuple[int, int]:
+        """The images and the objects that were read."""
+        return self.source_images or self.read, self.source_objects or self.objects_read
+
+    @property
+    def whole_images(self) -> int:
+        """That were written."""
+        return self.source_images_written or self.written
 
 
 class Split(Counts, kw_only=True):

@@ -1,5 +1,6 @@
 """Bring each predicted class mask to its true one, and count their pixels. Only those counts leave a worker."""
 
+import collections
 import functools
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -9,23 +10,25 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.dataset.reader import Dataset, open_dataset
+from transforms_lib.dataset.whole_images import class_mask_of, spans_of
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.image_names import ImageNames
-from transforms_lib.evaluation.model_outputs import covered_images
+from transforms_lib.evaluation.model_outputs import covered_images, tile_geometry
 from transforms_lib.evaluation.output_files import OutputFile, torch_decoding
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.stored_truth import MASK_SUM, mask_sum
+from transforms_lib.evaluation.stored_truth import MASK_SUM
 from transforms_lib.evaluation.tasks.semantic import Semantic
 from transforms_lib.images.class_masks import ClassMask, read_class_mask
 from transforms_lib.images.encoding import decode_png
 from transforms_lib.images.geometry import Geometry, Size
-from transforms_lib.images.resizing import WIDE_VOID, map_mask, void_of
+from transforms_lib.images.resizing import WIDE_VOID, map_mask, mask_sum, void_of
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
-from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.conversion import MOST_TILED_PIXELS
 from transforms_lib.sources.files.listing import stem_of
 
 Place = list[OutputFile] | tuple[Piece, PredictionPlan]  # where some predictions lie
@@ -70,6 +73,7 @@ def held_in_files(group: list[OutputFile], plan: EvaluationPlan) -> list[Held]:
 
 
 def share_out(plan: EvaluationPlan, truth: GroundTruth, held: Sequence[Held]) -> list[Work]:
+    held = _by_whole_image(held) if plan.settings.tile and not (plan.model or plan.is_results_file) else held
     held = sorted((each for each in held if each.outputs), key=lambda each: each.outputs[0])
     paths, names = ([output[column] for each in held for output in each.outputs] for column in (0, 1))
     images, scored = covered_images(plan, truth, paths, _as_the_truth_has_them(names, truth.images))
@@ -80,6 +84,15 @@ def share_out(plan: EvaluationPlan, truth: GroundTruth, held: Sequence[Held]) ->
             Work(each.place, {name: TrueImage(at, truth.images[at], truth.geometries[at]) for name, at in own.items()})
         )
     return [each for each in work if each.images]
+
+
+def _by_whole_image(held: Sequence[Held]) -> list[Held]:
+    """From files of saved outputs, which may each have tiles of several images."""
+    files: dict[str, dict[str, OutputFile]] = collections.defaultdict(dict)
+    for place, outputs in held:
+        for path, name in outputs:
+            files[whole_of(name)[0]][path] = place[0]  # type: ignore[assignment]
+    return [Held(list(own.values()), [(min(own), image)]) for image, own in files.items()]
 
 
 def _as_the_truth_has_them(names: Sequence[str], images: Sequence[Sample]) -> list[str]:
@@ -118,13 +131,22 @@ def predictions_in(work: Work, plan: EvaluationPlan) -> Iterator[Prediction]:
         decoding = torch_decoding()
         saved = (image for each in work.place for image in decoding.read_outputs(each.file, each.name))
         placed = (
-            image._replace(geometry=plan.mapping_back(true.sample, true.stored, image.geometry))
+            image._replace(geometry=_geometry(plan, true, image.name, image.geometry))
             for image in saved
-            if (true := work.images.get(image.name))
+            if (true := work.images.get(whole_of(image.name)[0] if plan.settings.tile else image.name))
         )
-        yield from _in_batches(
-            decoding.decode_all(((image, (1, 1)) for image in placed), plan.settings, 0, False), work
-        )
+        batches = decoding.decode_all(((image, (1, 1)) for image in placed), plan.settings, 0, False)
+        if plan.settings.tile:
+            from transforms_lib.prediction.tiled_outputs import merged  # which loads shapely
+
+            batches = list(merged(batches, plan.settings, False))
+        yield from _in_batches(batches, work)
+
+
+def _geometry(plan: EvaluationPlan, true: TrueImage, name: str, saved: Geometry | None) -> Geometry | None:
+    if plan.settings.tile:
+        return saved or tile_geometry(plan, name, true.stored)
+    return plan.mapping_back(true.sample, true.stored, saved)
 
 
 def _in_batches(batches: Sequence[DecodedBatch], work: Work) -> Iterator[Prediction]:
@@ -137,7 +159,7 @@ def _in_batches(batches: Sequence[DecodedBatch], work: Work) -> Iterator[Predict
 def _read_file(file: storage.File, true: Sample) -> np.ndarray:
     """In any form that the truth's own masks could have."""
     try:
-        mask = ClassMask(storage.content(file), Settings.max_pixels)
+        mask = ClassMask(storage.content(file), MOST_TILED_PIXELS)
         is_indices = not (mask.is_colored or (true.mask_colors and mask.has_white and mask.is_black_and_white))
         return mask.indices(b"" if is_indices else true.mask_colors)[0]
     except UnusableImageError as error:
@@ -179,7 +201,7 @@ class TrueMasks:
         is_checked, mask = stored is not None and MASK_SUM in sample.fields, None
         try:
             if sample.class_mask:
-                mask = read_class_mask(sample, Settings.max_pixels, plan.reading.reduce_zero_label)[0]
+                mask = read_class_mask(sample, MOST_TILED_PIXELS, plan.reading.reduce_zero_label)[0]
         except UnusableImageError as error:
             if not is_checked:
                 raise InputError(
@@ -191,6 +213,8 @@ class TrueMasks:
             None if mask is None else map_mask(mask, stored, void_of(mask))
         ):
             return mask, False
+        if plan.dataset and plan.dataset.is_tiled:
+            return class_mask_of(self._dataset, spans_of(self._dataset)[sample.id], stored.source), is_checked
         mask = self._dataset.get(sample.id).class_mask
         return mask if mask is None or stored.is_identity else stored.unmap_mask(mask, void_of(mask)), is_checked
 

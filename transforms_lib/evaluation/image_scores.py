@@ -1,6 +1,7 @@
 """From the truth and the predictions of whole images, or of their pixels, to figures and advice."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.evaluation.analysis import comparison
 from transforms_lib.evaluation.analysis.errors import ERROR_COLUMNS, MOST_SUSPECTS, SUSPECT_COLUMNS
 from transforms_lib.evaluation.analysis.matches import Ranked, thresholds
+from transforms_lib.evaluation.analysis.outcomes import NAME, Outcomes
+from transforms_lib.evaluation.analysis.slices import described, score_slices, slices_of
 from transforms_lib.evaluation.class_masks import Counted
 from transforms_lib.evaluation.confusions import NONE, Confusions, Verdict, mean, shares
 from transforms_lib.evaluation.ground_truth import GroundTruth
@@ -39,6 +41,30 @@ class ImageEvaluation:
     warnings: list[str]
     device: str
     masks: Callable[[int], tuple[np.ndarray, np.ndarray] | None] = lambda image: None  # the true and predicted classes
+    judge: Callable[[np.ndarray], Verdict] | None = None  # a choice of images
+
+    @functools.cached_property
+    def outcomes(self) -> Outcomes:
+        verdict, ids = self.verdict, self.truth.table.image_ids
+        cells = verdict.confusions._replace(images=(self.scored.cumsum() - 1)[verdict.confusions.images])
+        arrays = {
+            "objects": np.unique(cells.where(cells.actual != NONE)[:2], axis=1),
+            "errors": self.errors[self.scored],
+            "confusions": np.array(cells),
+            **{name: array[self.scored] for name, array in verdict.arrays.items()},
+        }
+        return Outcomes(verdict.metric, [ids[at] for at in np.flatnonzero(self.scored)], self.names, arrays)
+
+    @functools.cached_property
+    def slices(self) -> dict[str, Any]:
+        judge, slices = self.judge, slices_of(self.truth.images, self.scored, self.plan.settings.by)
+        if not (slices and judge):
+            return {}
+        return score_slices(slices, self.scored, self.outcomes, lambda images: self._figures(judge(images)))
+
+    def _figures(self, verdict: Verdict) -> dict[str, Any]:
+        per_class = {self.names[at]: value for at, value in enumerate(verdict.per_class.tolist()) if value >= 0}
+        return {**verdict.figures, "per_class": per_class}
 
     @property
     def errors(self) -> np.ndarray:
@@ -54,9 +80,9 @@ class ImageEvaluation:
             "metric": verdict.metric,
             "images": int(self.scored.sum()),
             "images_left_out": int((~self.scored).sum()),
-            **verdict.figures,
-            "per_class": {self.names[at]: value for at, value in enumerate(verdict.per_class.tolist()) if value >= 0},
+            **self._figures(verdict),
             **verdict.more,
+            **self.slices,
             "confusions": [
                 {"label": names[one], "predicted": names[other], "count": count} for one, other, count in pairs
             ],
@@ -70,7 +96,7 @@ class ImageEvaluation:
         verdict, ids = self.verdict, self.truth.table.image_ids
         cells, texts, names = verdict.confusions, as_text(ids), as_text([*self.names, ""])
 
-        def described(rows: np.ndarray) -> Iterator[tuple[str, str, str, float]]:
+        def listed(rows: np.ndarray) -> Iterator[tuple[str, str, str, float]]:
             columns = texts[cells.images], names[cells.actual], names[cells.predicted], verdict.scores
             return zip(*(column[rows].tolist() for column in columns), strict=True)
 
@@ -79,25 +105,16 @@ class ImageEvaluation:
             (image, "false", "wrong class", predicted, score, *_NO_BOX, label)
             if predicted
             else (image, "missed", "not detected", label, score, *_NO_BOX, "")
-            for image, label, predicted, score in described(wrong[np.argsort(-verdict.scores[wrong], kind="stable")])
+            for image, label, predicted, score in listed(wrong[np.argsort(-verdict.scores[wrong], kind="stable")])
         )
         suspects = (
             (image, "wrong label" if label else "missing label", label, predicted, score, *_NO_BOX)
-            for image, label, predicted, score in described(verdict.suspects[:MOST_SUSPECTS])
+            for image, label, predicted, score in listed(verdict.suspects[:MOST_SUSPECTS])
         )
-        cells_of_scored = cells._replace(images=(self.scored.cumsum() - 1)[cells.images])
         return {
             "errors.csv": encode_csv([ERROR_COLUMNS, *errors]),
             "suspects.csv": encode_csv([SUSPECT_COLUMNS, *suspects]),
-            comparison.NAME: comparison.pack(
-                verdict.metric,
-                [ids[image] for image in np.flatnonzero(self.scored)],
-                self.names,
-                objects=np.unique(cells_of_scored.where(cells.actual != NONE)[:2], axis=1),
-                errors=self.errors[self.scored],
-                confusions=np.array(cells_of_scored),
-                **{name: array[self.scored] for name, array in verdict.arrays.items()},
-            ),
+            NAME: self.outcomes.packed(described(self.truth.images, self.scored)),
         }
 
 
@@ -116,16 +133,20 @@ def score_classes(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate, is_m
         hits = np.isin(found.images * len(names) + found.classes, table.images * len(names) + table.classes)
         ranked = Ranked(names, table.objects_per_class(), found.classes, found.scores, hits)
         points, unreached = thresholds(ranked, plan.settings.at_precision)
-        verdict = Classification().judge_several_labels(table, found, scored, points["best_f1"]["conf"])
-        verdict, warnings = verdict._replace(more=points), warnings + unreached
+        warnings += unreached
     elif plan.settings.at_precision is not None:
         raise InputError("--at-precision finds a threshold, and images of one class have none. Leave it out.")
-    else:
-        verdict = Classification().judge_one_label(table, found)
+
+    def judge(images: np.ndarray) -> Verdict:
+        own = table.objects(images[table.images]), found[images[found.images]]
+        if not is_multi_label:
+            return Classification().judge_one_label(*own)
+        return Classification().judge_several_labels(*own, images, points["best_f1"]["conf"])._replace(more=points)
+
     advice = _check_order(
         _best_guesses(table.images, table.classes, given), raw.postprocess.class_of_channel, names, raw.class_remedy
     )
-    return ImageEvaluation(plan, truth, names, scored, verdict, [*advice, *warnings], raw.device)
+    return ImageEvaluation(plan, truth, names, scored, judge(scored), [*advice, *warnings], raw.device, judge=judge)
 
 
 def _best_guesses(images: np.ndarray, classes: np.ndarray, found: Detections) -> Confusions:
@@ -164,7 +185,7 @@ def score_pixels(
     by_value = cells._replace(
         actual=class_of_label[cells.actual], predicted=np.where(cells.predicted == WIDE_VOID, NONE, cells.predicted)
     )
-    verdict = Semantic().judge(by_value._replace(predicted=class_of_value[cells.predicted]), len(names))
+    by_class = by_value._replace(predicted=class_of_value[cells.predicted])
     if changed := [truth.images[each.image].id for each in counted if each.is_changed]:
         said.append(
             records_serve(plan, f"The source of {plan.settings.dataset} now has other masks for {some_of(changed)}")
@@ -181,9 +202,12 @@ def score_pixels(
         return _through(class_of_label, pair[0]), _through(class_of_value, pair[1])
 
     device = ",".join(sorted({each.device for each in counted}))
-    return ImageEvaluation(
-        plan, truth, names, scored, verdict, [*advice, *warnings, *said, *truth.warnings], device, classes_in
-    )
+
+    def judge(images: np.ndarray) -> Verdict:
+        return Semantic().judge(by_class.where(images[by_class.images]), len(names))
+
+    told = [*advice, *warnings, *said, *truth.warnings]
+    return ImageEvaluation(plan, truth, names, scored, judge(scored), told, device, classes_in, judge)
 
 
 def _through(table: np.ndarray, mask: np.ndarray) -> np.ndarray:

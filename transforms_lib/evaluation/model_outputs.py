@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from transforms_lib.evaluation.image_names import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.setup_check import Candidate, in_order, padded_fits, usual_fits
 from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import NUMBERINGS, SUFFIXES
@@ -28,6 +29,8 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
     warnings = warn_of_unreadable(unreadable, int(truth.usable.sum()), plan.settings.max_dropped)
     batches = [item for item in given if isinstance(item, DecodedBatch)]
     batches.sort(key=lambda batch: (batch.paths[0], batch.names[0]))  # the same on every runner
+    if plan.settings.tile and not plan.model:
+        batches = list(whole_batches(plan, truth, batches))
     paths, names = ([each for batch in batches for each in getattr(batch, column)] for column in ("paths", "names"))
     images, scored = covered_images(plan, truth, paths, names)
     saved = dict(zip(images, (geometry for batch in batches for geometry in batch.geometries), strict=True))
@@ -49,13 +52,11 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
     ]
     found = Detections.joined(parts)
     found = evidence.as_probabilities(found) if settings.task == "classifier" else found
-    is_stated = settings.boxes != "source" and not settings.has_fractions
-    are_fractions = settings.boxes == "fractions" if is_stated else evidence.are_fractions(settings)
     classes = truth.classes.of_channels(channels, settings, evidence.confident)
     return Candidate(
         in_order(dataclasses.replace(found, images=np.array(images)[found.images]), scored),
         scored,
-        Postprocess(classes, geometries, are_fractions, protocol_of(settings)),
+        Postprocess(classes, geometries, evidence.are_fractions(settings), protocol_of(settings)),
         device=",".join(sorted({batch.device for batch in batches})),
         warnings=(*warnings, *evidence.warnings(plan.model, plan.settings)),
         max_det=batches[0].max_det,
@@ -64,6 +65,27 @@ def gather_decoded(plan: EvaluationPlan, truth: GroundTruth, given: Sequence[Dec
         if fit
         else {},
     )
+
+
+def whole_batches(plan: EvaluationPlan, truth: GroundTruth, batches: Sequence[DecodedBatch]) -> Iterator[DecodedBatch]:
+    """From the saved outputs of tiles."""
+    from transforms_lib.prediction.tiled_outputs import merged  # which loads shapely
+
+    stored = {image.id: geometry for image, geometry in zip(truth.images, truth.geometries, strict=True)}
+    placed = []
+    for batch in batches:
+        names = zip(batch.names, batch.geometries, strict=True)
+        geometries = [saved or tile_geometry(plan, name, stored.get(whole_of(name)[0])) for name, saved in names]
+        placed.append(batch._replace(geometries=geometries))
+    settings = plan.settings.with_defaults(single_label=not (plan.dataset and plan.dataset.contents.multi_label))
+    return merged(placed, settings, RunEvidence.of(batches).were_fractions(settings))
+
+
+def tile_geometry(plan: EvaluationPlan, name: str, whole: Geometry | None) -> Geometry | None:
+    """From an image of the dataset to the network, by the fit."""
+    if not (whole and (window := whole_of(name)[1])):
+        return None
+    return window.cut(whole.source).then((plan.fit or Fit()).geometry(window.size))
 
 
 def covered_images(

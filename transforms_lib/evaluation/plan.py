@@ -13,8 +13,9 @@ from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.evaluation.tasks import task_named
 from transforms_lib.evaluation.tasks.base import Task
 from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.images.tiles import least_side
 from transforms_lib.prediction.classes import ClassMapping, RunModel, map_classes
-from transforms_lib.prediction.plan import chosen_split, has_source, reading_of
+from transforms_lib.prediction.plan import chosen_split, has_source, lacking_tiles, reading_of, with_stored_tiles
 from transforms_lib.prediction.protocols import fit_of, room_of, with_nms_rules, with_protocols_fit
 from transforms_lib.records import Sample
 from transforms_lib.selection.classes import Use
@@ -28,6 +29,7 @@ from transforms_lib.sources.splits import is_training
 
 DOTA_FILE = re.compile(r"/Task1_([^/]+)\.txt$")
 MASK_SUFFIXES = (".png", ".tif", ".tiff")
+IN_MEMORY = "predictions.json"  # stands for an Evaluator's, which are scored as a results file would be
 _GLANCED = 1000  # bytes of a file, or files of a folder
 _SAVED_AT_ONCE = 32
 
@@ -42,7 +44,8 @@ class StoredSplit(NamedTuple):
     rescaled: bool  # whether the source's boxes are in its stated frames, where those are not the images'
     folder: str  # in which its files lie
     contents: Contents
-    min_box: float | None
+    min_box: float | None  # in the pixels of its records, or of the images that they are tiles of
+    is_tiled: bool
     losses: tuple[str, ...]  # why its records may score otherwise than the labels that it was converted from
     lack: str | None  # why its records can't serve as the truth at all
     names: frozenset[str]  # of its classes
@@ -80,6 +83,7 @@ class EvaluationPlan:
             kind = f"--iou-type {settings.iou_type}" if settings.iou_type else f"figure for {task.title}"
             raise InputError(f"--metric {settings.metric} has no {kind}. Leave one of them out.")
         manifest = load_manifest(settings.dataset) if settings.dataset else None
+        settings = with_stored_tiles(settings, manifest) if manifest else settings
         room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
         if not model and not (manifest and _stored_fit(manifest)):
@@ -95,6 +99,7 @@ class EvaluationPlan:
             columns=settings.columns,
             box_format=settings.box_format,
             masks=task.label in ("masks", "class_masks"),
+            fields=("all",),  # of which only the images' own are kept, for --by and for `compare`
             reduce_zero_label=settings.reduce_zero_label and not manifest,
         )
         fit = None if model else fit_of(settings)
@@ -226,18 +231,21 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         manifest.source_format,
         tuple(manifest.classes),
         shards=len(manifest.splits[split].shards) // len(converted.format),
-        images=manifest.splits[split].written,
+        images=manifest.splits[split].whole_images,
         rescaled=converted.size_mismatch == "rescale",
         names=frozenset(item.name for item in manifest.classes),
         folder=storage.join(str(path), manifest.staging or "").rstrip("/"),
         contents=manifest.contents,
-        min_box=converted.min_box,
+        min_box=least_side(converted),
+        is_tiled=bool(converted.tile),
         losses=tuple(_losses(manifest, plan.settings)),
         is_reduced=converted.reduce_zero_label,
         lack=_lack(manifest, plan.settings),
     )
     reading = dataclasses.replace(plan.reading, split=(split,))
     plan = dataclasses.replace(plan, reading=reading, split=split, fit=fit or plan.fit, dataset=dataset)
+    if not plan.model and converted.tile and (not plan.is_results_file or plan.outputs == IN_MEMORY):
+        plan = dataclasses.replace(plan, warnings=(*plan.warnings, *lacking_tiles(manifest, split, str(path))))
     if plan.source and not manifest.follows_source:
         raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
     if not plan.source and (plan.settings.task == "classifier" or (plan.settings.task == "semantic" and not fit)):
@@ -265,6 +273,7 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
         columns=given.columns or converted.columns,
         box_format=given.box_format or converted.box_format,
         masks=given.masks,
+        fields=given.fields,
     )
     assert plan.dataset
     earlier = Earlier.of(plan.dataset.folder, manifest, {"": source})
@@ -274,7 +283,8 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
 def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
     if manifest.made_with.crop:
         yield "objects are cut to the crop"
-    if settings.task in ("segm", "semantic") and manifest.made_with.resize:
+    has_masks = settings.task == "semantic" or (settings.task == "segm" and not manifest.made_with.tile)
+    if has_masks and manifest.made_with.resize:
         yield "masks have only the detail of the resized images"
 
 

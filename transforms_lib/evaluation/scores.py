@@ -9,11 +9,13 @@ import numpy as np
 
 from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.evaluation.analysis import Analysis, analyse
+from transforms_lib.evaluation.analysis import Analysis, analyse, outcomes
+from transforms_lib.evaluation.analysis.slices import described, slices_of
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.setup_check import Candidate, check_setup
 from transforms_lib.evaluation.tables import Truth
+from transforms_lib.images.tiles import are_tiny, tiny_warning
 from transforms_lib.prediction.results import as_json_ids, encode_results
 
 
@@ -35,6 +37,11 @@ class Evaluation:
             "device": self.device,
         }
 
+    def files(self) -> dict[str, bytes]:
+        """What goes beside metrics.json, by name."""
+        packed = self.analysis.outcomes.packed(described(self.truth.images, self.analysis.scored))
+        return self.analysis.files() | {outcomes.NAME: packed}
+
     def results_json(self) -> bytes:
         """The content of detections.json. Ids are numbers, as pycocotools wants, if all can be. VOC's are names."""
         ids = as_json_ids(self.truth.table.image_ids, self.truth.source_format)
@@ -55,8 +62,10 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate) -> Evaluatio
             f"{len(objects.sigmas)}. If the model's classes are not the truth's, list them with --names."
         )
     named = dataclasses.replace(objects, class_names=distinct_names(truth.classes.names, truth.classes.category_ids))
-    analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored)
+    slices = slices_of(truth.images, raw.scored, settings.by)
+    analysis = analyse(named, found, dataclasses.replace(settings, metric=metric), raw.scored, slices)
     warnings = [*check_setup(objects, raw), *truth.warnings, *analysis.metrics["warnings"]]
+    warnings += _shrunk_away(plan, objects, raw)
     if metric != "lvis" and (cut := _cut_by_max_det(objects, raw)):
         if plan.room and not plan.is_results_file:
             raise InputError(cut)
@@ -67,6 +76,16 @@ def score(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate) -> Evaluatio
 def distinct_names(names: Sequence[str], numbers: Iterable[int]) -> list[str]:
     counts = collections.Counter(names)
     return [f"{name} ({number})" if counts[name] > 1 else name for name, number in zip(names, numbers, strict=True)]
+
+
+def _shrunk_away(plan: EvaluationPlan, truth: Truth, raw: Candidate) -> list[str]:
+    if not (geometries := raw.postprocess.geometries) or plan.settings.tile:
+        return []
+    scales = np.ones((len(truth.image_ids), 2))
+    scales[list(geometries)] = np.abs([geometry.scale for geometry in geometries.values()])
+    own = scales[truth.images]
+    tiny = are_tiny(truth.boxes * np.tile(own, 2), own.max(1))
+    return tiny_warning(int(tiny.sum()), len(tiny), "To keep their detail, run the model on tiles with --tile.")
 
 
 def _cut_by_max_det(truth: Truth, raw: Candidate) -> str | None:

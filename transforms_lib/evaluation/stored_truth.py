@@ -2,7 +2,6 @@
 
 import collections
 import math
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,15 +12,17 @@ from msgspec.structs import replace
 from transforms_lib.conversion.repairs import TOO_SMALL, place_objects, screen
 from transforms_lib.dataset.manifest import Contents, LedgerLine, read_ledger
 from transforms_lib.dataset.reader import Unreadable, read_past_damage
+from transforms_lib.dataset.whole_images import read_whole_images
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
 from transforms_lib.images.geometry import Fit, Geometry
-from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject
+from transforms_lib.images.resizing import mask_sum
+from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject, WholeImage
 
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 _SAME_PIXELS, _SAME_SHARE = 0.01, 1e-3
 _ANNOTATIONS = msgspec.msgpack.Decoder(list[Annotation])
-MASK_SUM = "class_mask"  # the field of a true image that has the checksum of its record's class mask
+MASK_SUM = "sum of mask"  # the field of a true image that has the checksum of its record's class mask
 
 Filtered = Mapping[str, list[LedgerLine]]  # the objects that --min-box left out, by image
 
@@ -32,21 +33,35 @@ class StoredShard(NamedTuple):
 
 
 def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
-    from transforms_lib.dataset.reader import open_dataset
-
-    dataset, images, annotations = open_dataset(str(plan.settings.dataset), plan.split), [], []
-    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
-    for record in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
-        if isinstance(record, Unreadable):  # the model's step names it, and it is not scored
-            images.append((Sample(dataset.split, record.id, "", None), Fit().geometry((0, 0))))
+    images, annotations = [], []
+    for item in _whole_images(shard, plan):
+        if isinstance(item, Unreadable):  # the model's step names it, and it is not scored
+            images.append((Sample(str(plan.split), item.id, "", None), Fit().geometry((0, 0))))
             continue
-        stored = record.annotation
+        stored = item.annotation
         images.append((_as_sample(replace(stored, objects=[]) if plan.source else stored, plan), Geometry.of(stored)))
-        if plan.checks_source:
-            objects = [_scored_parts(item, plan.task.label) for item in stored.objects]
-            fields = {MASK_SUM: mask_sum(record.class_mask)} if plan.task.label == "class_masks" else {}
+        if plan.dataset and (plan.checks_source or plan.dataset.contents.fields):
+            objects = [_scored_parts(each, plan.task.label) for each in stored.objects if plan.checks_source]
+            is_summed = plan.checks_source and plan.task.label == "class_masks"
+            fields = stored.fields | ({MASK_SUM: item.class_mask_crc} if is_summed else {})
             annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields=fields))
     return StoredShard(images, msgspec.msgpack.encode(annotations))
+
+
+def _whole_images(shard: int, plan: EvaluationPlan) -> Iterator[WholeImage | Unreadable]:
+    from transforms_lib.dataset.reader import open_dataset
+
+    dataset = open_dataset(str(plan.settings.dataset), plan.split)
+    if dataset.manifest.made_with.tile:
+        yield from read_whole_images(dataset, shard)
+        return
+    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
+    is_summed = plan.checks_source and plan.task.label == "class_masks"
+    for item in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
+        if isinstance(item, Unreadable):
+            yield item
+        else:
+            yield WholeImage(item.annotation, mask_sum(item.class_mask) if is_summed else None)
 
 
 def _scored_parts(item: StoredObject, label: str | None) -> StoredObject:
@@ -54,14 +69,11 @@ def _scored_parts(item: StoredObject, label: str | None) -> StoredObject:
     return replace(item, fields={}, **{name: msgspec.UNSET for own, name in parts.items() if own != label})
 
 
-def mask_sum(mask: np.ndarray | None) -> int | None:
-    return None if mask is None else zlib.crc32(np.ascontiguousarray(mask).data)
-
-
 def _as_sample(stored: Annotation, plan: EvaluationPlan) -> Sample:
     geometry = Geometry.of(stored)
     objects = list(_in_source_pixels(stored, geometry, plan)) if stored.objects else []
     sample = Sample(str(plan.split), stored.id, stored.file_name, None, *geometry.source, objects)
+    sample.fields = stored.fields
     return sample.with_classes([stored.name] if isinstance(stored.name, str) else stored.names or ())
 
 
@@ -81,6 +93,9 @@ def as_converted(
     plan: EvaluationPlan, samples: Sequence[Sample], packed: Iterable[bytes]
 ) -> tuple[Sequence[Sample], list[str]]:
     """The labels as they were converted, before any filter of objects, and a warning if the source has others now."""
+    stored = [annotation for part in packed for annotation in _ANNOTATIONS.decode(part)]
+    fields = {each.id: each.fields for each in stored if each.fields}  # which a step may have added
+    samples = [replace(each, fields=each.fields | fields[each.id]) if each.id in fields else each for each in samples]
     if not plan.dataset or plan.settings.truth:
         return samples, []
     filtered = collections.defaultdict(list)
@@ -89,19 +104,14 @@ def as_converted(
             filtered[line.id].append(line)
     if not plan.source:
         return [_unfiltered(sample, filtered, plan) for sample in samples], []
-    stored = [annotation for part in packed for annotation in _ANNOTATIONS.decode(part)]
     now = {sample.id: sample for sample in samples if sample.listed}
     if plan.task.label == "class_masks":  # which are compared where they are read
-        return [_with_mask_sum(now.get(each.id), each, plan) for each in stored], []
+        return [now.get(each.id) or _as_sample(each, plan) for each in stored], []
     if not (changed := sorted(each.id for each in stored if not _gives(now.get(each.id), each, filtered, plan))):
         return samples, []
     cause = f"The source of {plan.settings.dataset} now has other labels for {some_of(changed)}"
     warning = records_serve(plan, cause)
     return [_unfiltered(_as_sample(each, plan), filtered, plan) for each in stored], [warning]
-
-
-def _with_mask_sum(sample: Sample | None, stored: Annotation, plan: EvaluationPlan) -> Sample:
-    return replace(sample or _as_sample(stored, plan), fields=stored.fields)
 
 
 def _unfiltered(sample: Sample, filtered: Filtered, plan: EvaluationPlan) -> Sample:

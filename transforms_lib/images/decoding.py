@@ -14,7 +14,7 @@ from transforms_lib.errors import UnusableImageError
 from transforms_lib.images import jpeg, opening
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.to_rgb import Flattening, is_deep_grey, with_transparency
-from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.conversion import MOST_TILED_PIXELS
 from transforms_lib.storage.prefetch import read_each
 
 _HEADER_BYTES = 64 << 10
@@ -79,6 +79,11 @@ class SourceImage:
             image = self._flattening.opaque(self._in_8_bits())
         return image.transpose(_TO_UPRIGHT[self.orientation]) if turn else image
 
+    def decode_for_cutting(self, turn: bool) -> Image.Image | np.ndarray:
+        """As `decode`, in the form that takes the least time and memory."""
+        pixels = jpeg.decode_to(self._data, self.stored_size, self.stored_size) if self._is_plain_jpeg else None
+        return self.decode(turn) if pixels is None else _turned(pixels, self.orientation if turn else 1)
+
     @property
     def is_deep(self) -> bool:
         """Whether it has over 8 bits a channel."""
@@ -129,9 +134,7 @@ class SourceImage:
         if not self._is_plain_jpeg:
             return None
         pixels = jpeg.decode_to(self._data, self.stored_size, size[::-1] if turn and self.orientation >= 5 else size)
-        if pixels is None or not turn:
-            return pixels
-        return np.asarray(Image.fromarray(pixels).transpose(_TO_UPRIGHT[self.orientation]))
+        return np.ascontiguousarray(_turned(pixels, self.orientation)) if pixels is not None and turn else pixels
 
     def decode_roughly(self, least_side: int, top: float = 1) -> tuple[np.ndarray, tuple[float, float]]:
         """Small, upright RGB pixels of at least this share of the height; and the whole image's size at their scale."""
@@ -171,6 +174,12 @@ class SourceImage:
         )
 
 
+def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view, so nothing is copied."""
+    pixels = pixels.swapaxes(0, 1) if orientation >= 5 else pixels
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
 def read_contents(files: Sequence[storage.File | None]) -> Iterator[bytes | None]:
     """None for one that is not there."""
     return read_each(_read_content, files)
@@ -202,7 +211,7 @@ def _read_header(image: storage.File) -> SourceImage | None:
     """From the start of the file, or from all of it where that is not enough."""
     for part in (replace(image, offset=image.offset or 0, size=min(image.size, _HEADER_BYTES)), image):
         with suppress(UnusableImageError, FileNotFoundError):
-            return SourceImage(storage.content(part), Settings.max_pixels)
+            return SourceImage(storage.content(part), MOST_TILED_PIXELS)
     return None
 
 

@@ -4,7 +4,7 @@ Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs no ima
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.options import MAX_SIDE
 
 Size = tuple[int, int]
+
+
+def _whole(value: float) -> Any:
+    """Less the dust of 32 bits. Only a tile that was resized has a true fraction."""
+    return round(value) if abs(value - round(value)) < 0.01 else value
 
 
 class Geometry(NamedTuple):
@@ -31,8 +36,8 @@ class Geometry(NamedTuple):
     def of(cls, record: Annotation) -> "Geometry":
         """That through which a stored record went."""
         width, height = record.source_width, record.source_height
-        scaled = round(record.scale[0] * width), round(record.scale[1] * height)
-        offset = round(record.offset[0]), round(record.offset[1])
+        scaled = _whole(record.scale[0] * width), _whole(record.scale[1] * height)
+        offset = _whole(record.offset[0]), _whole(record.offset[1])
         return cls((width, height), scaled, offset, (record.width, record.height))
 
     @classmethod

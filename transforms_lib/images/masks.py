@@ -100,12 +100,17 @@ def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float,
     """The enclosing box. With `normalized`, polygons are in fractions, so that of an RLE is given in fractions too."""
     shape = _parse(segmentation)
     if isinstance(shape, _Rle):
-        x, y, width, height = coco_mask.toBbox(rle_of(_runs(shape), shape.size[::-1])).tolist()
+        x1, y1, x2, y2 = bounds_of_runs(_runs(shape), shape.size[::-1]).tolist()
         rows, columns = shape.size if normalized else (1, 1)
-        return x / columns, y / rows, (x + width) / columns, (y + height) / rows
+        return x1 / columns, y1 / rows, x2 / columns, y2 / rows
     points = np.concatenate(shape[0])
     (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
     return x1, y1, x2, y2
+
+
+def bounds_of_runs(runs: np.ndarray, size: Size) -> np.ndarray:
+    x, y, width, height = coco_mask.toBbox(rle_of(runs, size)).tolist()
+    return np.array([x, y, x + width, y + height])
 
 
 def encode_rle(mask: np.ndarray) -> dict[str, Any]:

@@ -41,6 +41,22 @@ class Patch(NamedTuple):
         matrix = (0, across, (left + 0.5) * across - 0.5), (down, 0, (top + 0.5) * down - 0.5)
         return cls(left, top, _sampled(plane, matrix, right - left, bottom - top) > threshold)
 
+    @classmethod
+    def union(cls, patches: list["Patch"]) -> "Patch":
+        if len(patches := [each for each in patches if each.columns.size]) < 2:
+            return patches[0] if patches else _EMPTY
+        starts = np.array([each[:2] for each in patches])
+        first, ends = starts.min(0), starts + [each.columns.shape for each in patches]
+        columns = np.zeros(ends.max(0) - first, bool)
+        for (left, top), (right, bottom), each in zip(starts - first, ends - first, patches, strict=True):
+            columns[left:right, top:bottom] |= each.columns
+        return cls(int(first[0]), int(first[1]), columns)
+
+    def without(self, box: Box) -> "Patch":
+        """In place."""
+        self.within(box).columns[...] = False
+        return self
+
     def within(self, box: Box) -> "Patch":
         left, top = max(self.left, box[0]), max(self.top, box[1])
         across = slice(left - self.left, max(box[2], left) - self.left)

@@ -45,3 +45,18 @@ class Polygons:
     def ious(self, rows: np.ndarray, others: "Polygons", columns: np.ndarray, least: float = 0) -> np.ndarray:
         shared = self.shared_areas(rows, others, columns, least)
         return shared / (self.areas[rows, None] + others.areas[columns] - shared).clip(np.spacing(1))
+
+
+def visible_part(corners: np.ndarray, window: tuple[int, ...]) -> tuple[float, np.ndarray, np.ndarray]:
+    """The share of an oriented box that lies in a window, the box at its angle round that part, and the upright one."""
+    import shapely
+
+    whole = shapely.convex_hull(shapely.multipoints(corners))
+    part = shapely.intersection(whole, shapely.box(*window))
+    if not part.area:
+        return 0, corners, np.zeros(4)
+    turn = np.exp(1j * np.angle((corners[1] - corners[0]) @ [1, 1j]))
+    points = shapely.get_coordinates(part) @ [1, 1j] / turn
+    box = np.array([[points.real.min(), points.imag.min(), points.real.max(), points.imag.max()]])
+    turned = corners_of(box)[0] @ [1, 1j] * turn
+    return part.area / whole.area, np.stack([turned.real, turned.imag], 1), np.array(part.bounds)

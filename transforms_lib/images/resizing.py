@@ -1,5 +1,7 @@
 """Pixels through a geometry, exactly as Pillow resizes them."""
 
+import zlib
+
 import numpy as np
 from PIL import Image
 
@@ -11,6 +13,10 @@ WIDE_VOID = 65_535  # the same in a mask of 16 bits
 
 def void_of(mask: np.ndarray) -> int:
     return WIDE_VOID if mask.dtype == np.uint16 else VOID
+
+
+def mask_sum(mask: np.ndarray | None) -> int | None:
+    return None if mask is None else zlib.crc32(np.ascontiguousarray(mask).data)
 
 
 def grey_level(fill: float) -> int:

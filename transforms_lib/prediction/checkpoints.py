@@ -36,8 +36,8 @@ def cut_pieces(plan: PredictionPlan) -> Iterator[Piece]:
         for file in storage.walk(plan.raw):
             if posixpath.basename(file.path).startswith("batch-") and file.path.endswith(".npz"):
                 storage.delete(file.path)
-    step = plan.settings.batch_size or 1
-    canvases = Images(plan.settings).shared_canvases(count) if (count := plan.settings.rect_batch or 1) > 1 else []
+    images, count = Images(plan.settings), 1 if plan.settings.tile else plan.settings.rect_batch or 1
+    step, canvases = images.for_a_piece, images.shared_canvases(count) if count > 1 else []
     return (
         Piece(start, min(start + step, plan.images), canvases=tuple(canvases[start : start + step]))
         for start in range(0, plan.images, step)

@@ -20,8 +20,9 @@ from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.detection.saved_outputs import read_outputs as read_outputs
 from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.images.encoding import encode_png
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.polygons import corners_of, enclosing_boxes
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import PredictionSettings
@@ -67,7 +68,9 @@ class Decoder:
         batch = DecodedBatch(paths, names, geometries, NOTHING, str(self._device), 0, 0, self._settings.max_det)
         try:
             outputs = [torch.stack(each).to(self._device, non_blocking=True) for each in zip(*tensors, strict=True)]
-            return self._whole(batch, outputs) if self._settings.head_spec.task else self._objects(batch, outputs, size)
+            own = batch._replace(geometries=list(map(self._own_geometry, names, geometries)))
+            decoded = self._whole(own, outputs) if self._settings.head_spec.task else self._objects(own, outputs, size)
+            return decoded._replace(geometries=geometries)
         except torch.OutOfMemoryError:
             raise out_of_memory(self._device) from None
         except UnusableValues as error:
@@ -85,6 +88,11 @@ class Decoder:
                 "model's classes are not the truth's, list them with --names."
             ) from None
 
+    def _own_geometry(self, name: str, geometry: Geometry | None) -> Geometry | None:
+        """The masks of a tile are made at its own size."""
+        window = whole_of(name)[1] if self._settings.tile else None
+        return window.rest_of(geometry) if window and geometry else geometry
+
     def _whole(self, batch: DecodedBatch, outputs: list[Tensor]) -> DecodedBatch:
         head, settings = self._head_for(outputs), self._settings
         if isinstance(head, SemanticModel):
@@ -93,9 +101,8 @@ class Decoder:
                 for pair in zip(outputs[0], filter(None, batch.geometries), strict=True)
             ]
             return batch._replace(channels=head.num_classes, class_masks=masks)
-        return batch._replace(
-            channels=head.num_classes, found=head.classify(outputs, settings.single_label, settings.max_det)
-        )
+        most = head.num_classes if settings.tile else settings.max_det
+        return batch._replace(channels=head.num_classes, found=head.classify(outputs, settings.single_label, most))
 
     def _objects(self, batch: DecodedBatch, outputs: list[Tensor], size: Size) -> DecodedBatch:
         settings, spec = self._settings, self._settings.head_spec

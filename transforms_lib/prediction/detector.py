@@ -6,6 +6,7 @@ copy of the model, and no pixels pass between processes.
 
 import collections
 import contextlib
+import itertools
 import threading
 import traceback
 import uuid
@@ -22,13 +23,14 @@ from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.errors import InputError, ShardwrightError
 from transforms_lib.images.encoding import decode_png
 from transforms_lib.images.geometry import Size
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
 from transforms_lib.prediction.decoding import Decoder, choose_device, out_of_memory
 from transforms_lib.prediction.images import FittedImage, Images
 from transforms_lib.prediction.models.base import Model, first_line
 from transforms_lib.prediction.plan import PredictionPlan
-from transforms_lib.prediction.postprocess import DecodedBatch
+from transforms_lib.prediction.postprocess import DecodedBatch, RunEvidence
 
 _PIXELS_A_CALL = 1 << 25  # 400 MB of floats
 _COMPARED_ROWS, _TOLERANCE = 10, 1e-3  # a GPU's results depend a little on the batch
@@ -39,7 +41,7 @@ class Detector:
         settings = plan.settings
         self._plan, self._images, self._writer = plan, Images(settings), uuid.uuid4().hex
         self._cores = settings.workers or cpu_count()
-        pieces = max(1, plan.images // (settings.batch_size or 1))
+        pieces = max(1, plan.images // self._images.for_a_piece)
         self._network = model.load(settings, choose_device(settings.device), max(1, self._cores // pieces))
         self._decoder = Decoder(settings, plan.channels, self._network.device, plan.model.task)
         self._is_same: dict[str, bool] = {}  # whether the model of an earlier writer is this one
@@ -64,15 +66,29 @@ class Detector:
             return piece
         if self._is_done(piece):
             return piece._replace(resumed=True)
-        read = list(self._images.read(range(piece.start, piece.stop), piece.canvases))
-        batches = []
-        for outputs, size in self._outputs([image for image in read if isinstance(image, FittedImage)], stopped):
-            batches.append(self._decoder.decode(outputs, size))
-            if self._plan.settings.raw:
-                self._save(outputs)
-        if sum(len(batch.names) for batch in batches) + len(unreadable := _unreadable(read)) == len(read):
+        images = self._images.read(range(piece.start, piece.stop), piece.canvases)
+        batches, unreadable = self._decoded(images, stopped, self._plan.settings.raw)
+        if sum(len(batch.names) for batch in batches) + len(unreadable) == piece.stop - piece.start:
             write_piece(piece, PieceResult(self._writer, batches, unreadable), self._plan)
         return piece
+
+    def _decoded(
+        self, images: Iterator[FittedImage | Unreadable], stopped: threading.Event, saves: bool = False
+    ) -> tuple[list[DecodedBatch], list[Unreadable]]:
+        """Of whole images. If the run is stopped, some are lacking."""
+        settings, batches, unreadable = self._plan.settings, [], list[Unreadable]()
+        while not stopped.is_set() and (read := list(itertools.islice(images, settings.batch_size))):
+            unreadable += (image for image in read if isinstance(image, Unreadable))
+            for outputs, size in self._outputs([image for image in read if isinstance(image, FittedImage)], stopped):
+                batches.append(self._decoder.decode(outputs, size))
+                if saves:
+                    self._save(outputs)
+        if not settings.tile:
+            return batches, unreadable
+        from transforms_lib.prediction.tiled_outputs import merged  # which loads shapely
+
+        wholes = () if stopped.is_set() else merged(batches, settings, RunEvidence.of(batches).were_fractions(settings))
+        return [whole for whole in wholes if whole.names[0] not in dict(unreadable)], unreadable
 
     def _outputs(self, images: list[FittedImage], stopped: threading.Event) -> Iterator[tuple[list[SavedImage], Size]]:
         by_size = collections.defaultdict(list)
@@ -124,24 +140,19 @@ class Detector:
     def _gives_again(self, piece: Piece, kept: DecodedBatch) -> bool:
         fullest = int(np.bincount(kept.found.images, minlength=1).argmax())
         expected = _best_rows(kept.found[kept.found.images == fullest])
-        for image in self._images.read(range(piece.start, piece.stop), piece.canvases):
-            if isinstance(image, FittedImage) and image.id == kept.names[fullest]:
-                size = image.geometry.canvas
-                again = self._decoder.decode(self._infer([image], size), size)
-                if kept.class_masks:
-                    masks = decode_png(kept.class_masks[fullest]), decode_png(again.class_masks[0])
-                    return bool(np.not_equal(*masks).mean() <= _TOLERANCE)
-                found = _best_rows(again.found)
-                return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)
+        name, images = kept.names[fullest], self._images.read(range(piece.start, piece.stop), piece.canvases)
+        own = (image for image in images if name in (image.id, whole_of(image.id)[0]))
+        for again in self._decoded(own, threading.Event())[0]:
+            if kept.class_masks:
+                masks = decode_png(kept.class_masks[fullest]), decode_png(again.class_masks[0])
+                return bool(np.not_equal(*masks).mean() <= _TOLERANCE)
+            found = _best_rows(again.found)
+            return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)
         return False
 
 
 def _best_rows(found: Detections) -> np.ndarray:
     return np.column_stack([found.boxes, found.scores, found.classes])[:_COMPARED_ROWS]
-
-
-def _unreadable(read: Sequence[FittedImage | Unreadable]) -> list[Unreadable]:
-    return [image for image in read if isinstance(image, Unreadable)]
 
 
 @contextlib.contextmanager

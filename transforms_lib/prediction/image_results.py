@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from transforms_lib import storage
-from transforms_lib.dataset.reader import Dataset
 from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import decode_png
@@ -42,9 +41,9 @@ def encode_predictions(found: Detections, image_ids: Sequence[str], names: Seque
     return encode_csv(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def write_class_masks(batches: Iterable[DecodedBatch], plan: PredictionPlan, dataset: Dataset) -> None:
+def write_class_masks(batches: Iterable[DecodedBatch], plan: PredictionPlan, ids: Sequence[str]) -> None:
     """With the dataset's labels where the model's classes are those, and otherwise with its channels."""
-    stems, classes = _stems(dataset.ids.id), pixel_classes(plan.classes or (), plan.settings.reduce_zero_label)
+    stems, classes = _stems(ids), pixel_classes(plan.classes or (), plan.settings.reduce_zero_label)
     storage.in_threads(storage.delete, plan.folder.earlier_masks())
     for batch in batches:
         masks = list(map(decode_png, batch.class_masks))
@@ -71,7 +70,6 @@ def _png(channels: np.ndarray, labels: np.ndarray) -> bytes:
     dtype = np.uint16 if labels.max() >= VOID else np.uint8
     about, file = PngImagePlugin.PngInfo(), io.BytesIO()
     about.add_text("Software", "shardwright")  # by which a later run knows it for ours
-    Image.fromarray(table.astype(dtype)[channels]).save(
-        file, "PNG", compress_level=3, pnginfo=about
-    )  # NO_CLASS wraps to the void
+    mask = table.astype(dtype)[channels]  # NO_CLASS wraps to the void
+    Image.fromarray(mask).save(file, "PNG", compress_level=3, pnginfo=about)
     return file.getvalue()

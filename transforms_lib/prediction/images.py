@@ -1,6 +1,7 @@
-"""A dataset's records as the images that a model is given."""
+"""A dataset's records, or their tiles, as the images that a model is given."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,20 @@ from PIL import Image
 
 from transforms_lib.dataset.reader import Unreadable, open_dataset, read_past_damage
 from transforms_lib.dataset.record import Record
-from transforms_lib.images.encoding import FLOAT_ENCODINGS
+from transforms_lib.dataset.whole_images import Overview, content_of, spans_of
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.resizing import grey_level, resize
+from transforms_lib.images.tiles import Window, whole_of, windows
 from transforms_lib.prediction.protocols import fit_of
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.prediction import PredictionSettings
+
+_BATCHES_OF_TILES = 4
+_OVERSAMPLED = 2  # times the model's size, at which tiles are put together
+
+
+class _UnreadableError(Exception):
+    pass
 
 
 class FittedImage(NamedTuple):
@@ -25,17 +34,79 @@ class FittedImage(NamedTuple):
 
 
 class Images:
+    """Positions are those of whole images, of which a dataset of tiles has fewer than records."""
+
     def __init__(self, settings: PredictionSettings) -> None:
-        self._dataset = open_dataset(str(settings.dataset), settings.split)
-        self._fit, self._interpolation = (
-            fit_of(settings) or Fit(crop=settings.crop),
-            settings.interpolation or Settings.interpolation,
-        )
+        self._settings, self._dataset = settings, open_dataset(str(settings.dataset), settings.split)
+        self._fit = fit_of(settings) or Fit(crop=settings.crop)
+        self._interpolation = settings.interpolation or Settings.interpolation
         self._fill = grey_level(Settings.fill if settings.fill is None else settings.fill)
+        self._spans = list(spans_of(self._dataset).items()) if self._dataset.manifest.made_with.tile else None
+
+    @property
+    def for_a_piece(self) -> int:
+        """How many images are worked on together: a batch, or enough for their tiles to fill several."""
+        batch = self._settings.batch_size or 1
+        if not self._settings.tile:
+            return batch
+        first = next(read_past_damage(self._dataset, range(1)), None)
+        size = (
+            (first.annotation.content_width, first.annotation.content_height) if isinstance(first, Record) else (1, 1)
+        )
+        tiles = len(self._spans[0][1] if self._spans else self._windows(size))
+        return math.ceil(_BATCHES_OF_TILES * batch / (tiles + 1))
 
     def read(self, positions: range, canvases: Sequence[Size | None] = ()) -> Iterator[FittedImage | Unreadable]:
-        for item, canvas in itertools.zip_longest(read_past_damage(self._dataset, positions), canvases):
-            yield self._fitted(item, canvas) if isinstance(item, Record) else item
+        """An image that proves unreadable may have given some of its tiles already."""
+        if self._spans is None:
+            groups = ((item.id, iter([item])) for item in read_past_damage(self._dataset, positions))
+        else:
+            groups = (
+                (name, read_past_damage(self._dataset, span)) for name, span in map(self._spans.__getitem__, positions)
+            )
+        for (name, items), canvas in itertools.zip_longest(groups, canvases):
+            try:
+                contents = map(self._content, items)
+                views = self._stored_tiles(name, contents) if self._spans else self._new_tiles(next(contents))
+                yield from (self._through(view, self._fit, canvas) for view in views)
+            except _UnreadableError as error:
+                yield Unreadable(name, str(error))
+
+    def _content(self, item: Record | Unreadable) -> FittedImage:
+        """The dataset's own padding goes first, so that the model gets only the kind that it knows."""
+        if isinstance(item, Unreadable):
+            raise _UnreadableError(item.cause)
+        try:
+            return FittedImage(item.id, *content_of(item, self._dataset))
+        except (OSError, ValueError, SyntaxError) as error:  # the last is Pillow's for what is no JPEG
+            raise _UnreadableError(f"it does not decode ({error})") from None
+
+    def _windows(self, size: Size) -> list[Window]:
+        return windows(size, self._settings.tile, self._settings.tile_overlap) if self._settings.tile else []
+
+    def _new_tiles(self, image: FittedImage) -> Iterator[FittedImage]:
+        """And last the whole image. A tile is named for its place in the source."""
+        tiles = self._windows(image.geometry.canvas)
+        for window in tiles if len(tiles) > 1 else ():
+            place = Window(*image.geometry.unmap_boxes(np.array(window))[0].round().astype(int).tolist())
+            geometry = image.geometry.cropped(window.left, window.top, window.size)
+            yield FittedImage(place.name(image.id), image.pixels[window.slices], geometry)
+        if len(tiles) < 2:
+            yield image
+        elif self._settings.task != "semantic":
+            yield image if self._fit.size else self._through(image, Fit("longest", tiles[0].size), None)
+
+    def _stored_tiles(self, name: str, tiles: Iterator[FittedImage]) -> Iterator[FittedImage]:
+        """And last the whole image, as they show it."""
+        overview, longest = None, max(self._fit.size or (0,)) * _OVERSAMPLED
+        for tile in tiles:
+            yield tile
+            window = whole_of(tile.id)[1]
+            if window and window.size != tile.geometry.source and self._settings.task != "semantic":
+                overview = overview or Overview(tile.geometry.source, longest or max(tile.geometry.canvas))
+                overview.add(window, tile.pixels)
+        if overview:
+            yield FittedImage(name, overview.pixels, overview.geometry)
 
     def shared_canvases(self, count: int) -> list[Size | None]:
         """For each image, the canvas that holds all of its batch, where batches of `count` go by aspect ratio."""
@@ -53,21 +124,12 @@ class Images:
                 canvases[position] = width, height
         return canvases
 
-    def _fitted(self, record: Record, canvas: Size | None) -> FittedImage | Unreadable:
-        try:
-            pixels = record.pixels
-        except (OSError, ValueError, SyntaxError) as error:  # the last is Pillow's for what is no JPEG
-            return Unreadable(record.id, f"it does not decode ({error})")
-        if record.encoded.encoding in FLOAT_ENCODINGS:
-            pixels = self._dataset.manifest.normalization.undo(pixels)
-        # The dataset's own padding goes first, so that the model gets only the kind that it knows.
-        stored = Geometry.of(record.annotation)
-        left, top, right, bottom = stored.content
-        pixels, fitting = pixels[top:bottom, left:right], self._fit.geometry((right - left, bottom - top), canvas)
-        if fitting.scaled != fitting.source:
-            pixels = _resized(pixels, fitting, self._interpolation)
-        geometry = stored.cropped(left, top, fitting.source).then(fitting)
-        return FittedImage(record.id, fitting.place(pixels, self._fill), geometry)
+    def _through(self, image: FittedImage, fit: Fit, canvas: Size | None) -> FittedImage:
+        fitting = fit.geometry(image.geometry.canvas, canvas)
+        pixels = (
+            image.pixels if fitting.scaled == fitting.source else _resized(image.pixels, fitting, self._interpolation)
+        )
+        return FittedImage(image.id, fitting.place(pixels, self._fill), image.geometry.then(fitting))
 
 
 def _resized(pixels: np.ndarray, geometry: Geometry, interpolation: str) -> np.ndarray:

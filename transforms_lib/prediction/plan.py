@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import ClassInfo, Decisions, Manifest, load_manifest
@@ -31,6 +31,7 @@ from transforms_lib.sources.catalog import Catalog
 if TYPE_CHECKING:
     from transforms_lib.prediction.models.base import Model
 
+_S = TypeVar("_S", bound=PredictionSettings)
 _STRIDE, _STRIDE_PAD = 32, 0.5  # with which Ultralytics validates
 _AT_ONCE = 16
 _STATE, _RAW = ".predictions", "raw"
@@ -127,7 +128,7 @@ class PredictionPlan:
         if not stated.dataset:
             raise InputError(f"{model.name} needs images to run on. Convert them, and give that as --dataset DIR.")
         manifest = load_manifest(stated.dataset)
-        given = dataclasses.replace(stated, split=chosen_split(manifest, stated))
+        given = with_stored_tiles(dataclasses.replace(stated, split=chosen_split(manifest, stated)), manifest)
         about = model.describe()
         known = [item.name for item in manifest.classes]
         names = max((about.names, *about.other_names), key=lambda each: count_shared(each, known))
@@ -174,7 +175,7 @@ class PredictionPlan:
             model.name,
             settings,
             run,
-            split.written,
+            split.whole_images,
             channels,
             _key(model.name, settings, manifest),
             paths,
@@ -205,6 +206,26 @@ class PredictionPlan:
     @property
     def raw(self) -> str:
         return storage.join(self.settings.out, _RAW)
+
+
+def with_stored_tiles(settings: _S, manifest: Manifest) -> _S:
+    """A dataset of tiles decides them."""
+    if not (made := manifest.made_with).tile:
+        return settings
+    if settings.tile not in (None, made.tile) or settings.overlap not in (None, made.overlap):
+        raise InputError(
+            f"{settings.dataset} is cut into tiles of {made.tile} already. Leave out --tile and --overlap."
+        )
+    return dataclasses.replace(settings, tile=made.tile, overlap=made.overlap)
+
+
+def lacking_tiles(manifest: Manifest, split: str, path: str) -> Iterator[str]:
+    counts = manifest.splits[split]
+    if manifest.made_with.drop_empty and counts.source_images and counts.dropped:
+        yield (
+            f"{path} lacks the tiles that --drop-empty left out, so no false detection in them is counted. "
+            "For a fair score, convert this split without it."
+        )
 
 
 def has_source(manifest: Manifest) -> bool:
@@ -253,6 +274,7 @@ def _warnings(settings: PredictionSettings, about: Description, manifest: Manife
             f"{settings.dataset} has its images at {stored[0]}x{stored[1]}, so they are enlarged for the model, and "
             "lack detail that it could use. Convert them with no --resize."
         )
+    yield from lacking_tiles(manifest, str(settings.split), str(settings.dataset))
     pixels = ("normalize", "mean", "std", "bgr", "input_scale")
     if settings.head_spec.task and not (
         about.preprocesses or about.protocol or any(getattr(settings, name) for name in pixels)

@@ -12,6 +12,7 @@ from transforms_lib.detection.detections import CONFIDENT, OF_INPUT, Detections
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.prediction.classes import NO_CLASS, RunModel
 from transforms_lib.prediction.protocols import Protocol
+from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.prediction import PredictionSettings
 
 _NOTICEABLE_SCORE = 0.02
@@ -51,6 +52,13 @@ class RunEvidence:
         return seen
 
     def are_fractions(self, settings: PredictionSettings) -> bool:
+        """Not once tiles are merged, which leaves source pixels."""
+        return not settings.tile and self.were_fractions(settings)
+
+    def were_fractions(self, settings: PredictionSettings) -> bool:
+        """As the model gave them."""
+        if isinstance(settings, EvaluationSettings) and settings.boxes != "source" and not settings.has_fractions:
+            return settings.boxes == "fractions"
         units = settings.head_spec.units
         return units == "fractions" or (units == "either" and self.farthest_centre <= _FARTHEST_FRACTION)
 

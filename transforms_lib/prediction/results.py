@@ -8,6 +8,7 @@ import numpy as np
 
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unreadable
+from transforms_lib.dataset.whole_images import spans_of
 from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.classes import ClassMapping
@@ -38,7 +39,8 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
     """Write the files, and return what `shardwright predict --json` prints."""
     settings, pieces = plan.settings, sorted(pieces)
     dataset = open_dataset(str(settings.dataset), settings.split)
-    json_id = dict(zip(dataset.ids.id, as_json_ids(dataset.ids.id, dataset.manifest.source_format), strict=True))
+    ids = list(spans_of(dataset))
+    json_id = dict(zip(ids, as_json_ids(ids, dataset.manifest.source_format), strict=True))
     unreadable: list[Unreadable] = []
     devices, counts = set[str](), list[int]()
 
@@ -74,7 +76,7 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
     }
     plan.folder.replace({name: contents[name] for name in plan.files})
     if settings.task == "semantic":
-        write_class_masks(batches(), plan, dataset)
+        write_class_masks(batches(), plan, ids)
     numbering = _numbering(plan, dataset.manifest)
     if numbering == "dataset" and not settings.head_spec.task:
         warnings.append(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageColor
 
+from transforms_lib.evaluation.analysis.slices import weakest_first
 from transforms_lib.evaluation.confusions import NONE, shares
 from transforms_lib.evaluation.image_scores import ImageEvaluation
 from transforms_lib.reports import page
@@ -48,6 +49,7 @@ def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -
         plan=evaluation.plan,
         metrics=evaluation.metrics(),
         figures=verdict.figures,
+        sliced=weakest_first(evaluation.metrics()),
         measure=_MEASURES[verdict.metric],
         titles=dict(zip(names, titles, strict=True)),
         classes=sorted((row for row in rows if row[3] >= 0), key=lambda row: row[3]),

@@ -11,6 +11,7 @@ from PIL import Image
 
 from transforms_lib import storage
 from transforms_lib.dataset.reader import Dataset, open_dataset
+from transforms_lib.dataset.whole_images import overview_of, spans_of
 from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.evaluation.analysis import Analysis
@@ -178,6 +179,8 @@ def _stored_pixels(dataset: Dataset | None, sample: Sample) -> Image.Image | Non
     """The part of the record's canvas on which the source lies."""
     if dataset:
         with contextlib.suppress(InputError):
+            if dataset.manifest.made_with.tile:
+                return Image.fromarray(overview_of(dataset, spans_of(dataset)[sample.id], _SIDE))
             record = dataset.get(sample.id)
             _, (width, height), (x, y), _ = Geometry.of(record.annotation)
             return visible_image(record, dataset).crop((x, y, x + width, y + height))

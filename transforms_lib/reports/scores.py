@@ -7,6 +7,7 @@ import numpy as np
 
 from transforms_lib.evaluation.analysis import Analysis
 from transforms_lib.evaluation.analysis.errors import MEANINGS
+from transforms_lib.evaluation.analysis.slices import weakest_first
 from transforms_lib.evaluation.image_scores import ImageEvaluation
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.plan import EvaluationPlan
@@ -39,6 +40,7 @@ def render_report(evaluation: Evaluation) -> str:
         plan=evaluation.plan,
         metrics=evaluation.metrics(),
         figures=analysis.scores.figures,
+        sliced=weakest_first(analysis.metrics),
         meanings=MEANINGS,
         iou=matches.rules.iou,
         conf=analysis.conf,
@@ -90,7 +92,7 @@ def write_scores(evaluation: Evaluation | ImageEvaluation) -> None:
         report = render_image_report(evaluation, _telling_settings(evaluation.plan.settings))
         files = evaluation.files() | {"report.html": report.encode(errors="replace")}
     else:
-        files = evaluation.analysis.files() | {"report.html": render_report(evaluation).encode(errors="replace")}
+        files = evaluation.files() | {"report.html": render_report(evaluation).encode(errors="replace")}
         files[DETECTIONS] = evaluation.results_json()
     files[METRICS] = json.dumps(evaluation.metrics(), indent=1).encode() + b"\n"
     scores_folder(evaluation.plan).replace({name: [content] for name, content in files.items()})

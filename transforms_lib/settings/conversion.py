@@ -26,6 +26,7 @@ from transforms_lib.settings.parsers import NLTK
 from transforms_lib.settings.registry import SOURCES, source_name
 
 ENCODINGS = ("jpeg", "png", "raw", "float16", "float32")
+MOST_TILED_PIXELS = 500_000_000  # the default of --max-pixels, with --tile
 _LONGEST_JPEG_SIDE = 65_500
 _FLOAT_BYTES = {"float16": 6, "float32": 12}  # for each pixel
 _MOST_FLOAT_BYTES = 1 << 30  # for one image, which a worker holds several times over
@@ -143,6 +144,13 @@ class Settings:
     fill: float = option(127.5, number(0, 255), "The grey level of the padding, from 0 to 255. Default: 127.5.", "V")
     round: str = _one_of("floor", ("floor", "nearest"), "How a scaled side is rounded to whole pixels. Default: floor.")
     crop: int | None = option(None, integer(1, MAX_SIDE), "Crop the centre N x N pixels, after any resize.", "N")
+    tile: int | None = option(
+        None, integer(16, MAX_SIDE), "Cut each image into tiles of N x N pixels, before any resize.", "N"
+    )
+    overlap: float = option(0.2, number(0, 0.9), "The share of its side by which a tile overlaps. Default: 0.2.", "F")
+    min_visible: float = option(
+        0.1, number(0, 1), "A tile holds an object if it shows this share of it or more. Default: 0.1.", "F"
+    )
     no_upscale: bool = option(
         False, switch, "Never enlarge an image. With stretch and letterbox, a small image is padded."
     )
@@ -285,7 +293,7 @@ class Settings:
     max_pixels: int = option(
         200_000_000,
         integer(1),
-        "Drop images of more pixels than this, without decoding them. Default: 200,000,000.",
+        "Drop images of more pixels than this, unopened. --tile raises it to 500 million. Default: 200,000,000.",
         "N",
     )
     exact: bool = option(False, switch, "Resize exactly as Pillow does even for the jpeg encoding, which is slower.")
@@ -319,7 +327,10 @@ class Settings:
         flags = parse_values(cls, given)
         from_file = _read_config(flags["config"]) if "config" in flags else {}
         preset = parse_values(cls, PRESETS.get((from_file | flags).get("preset", ""), {}))
-        return cls(**_override(_override(preset, from_file), flags))
+        values = _override(_override(preset, from_file), flags)
+        if values.get("tile"):
+            values.setdefault("max_pixels", MOST_TILED_PIXELS)
+        return cls(**values)
 
     @classmethod
     def from_recorded(cls, values: Mapping[str, Any]) -> "Settings":
@@ -345,6 +356,12 @@ class Settings:
         fixed = (self.crop, self.crop) if self.crop else self.size if self.resize in ("stretch", "letterbox") else None
         if excess := fixed and self.excess(fixed):
             raise InputError(f"With this {'--crop' if self.crop else '--size'}, every image {excess}.")
+        if not self.tile and (self.overlap, self.min_visible) != (Settings.overlap, Settings.min_visible):
+            raise InputError("--overlap and --min-visible have no effect without --tile. Add it, or leave them out.")
+        if self.tile and self.crop:
+            raise InputError("--crop would cut off a part of every tile. Leave it out, or make --tile smaller.")
+        if self.tile and fixed and self._pads(self.tile, fixed):
+            raise InputError("This --size would pad every tile. Give a square one, and leave out --no-upscale.")
         if self.normalize and any(getattr(self, name) for name in _OWN_NORMALIZATION):
             raise InputError("--normalize already sets the mean, std and order. Give it, or --mean, --std, --bgr.")
         if self.std and 0 in self.std:
@@ -362,6 +379,9 @@ class Settings:
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
             raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
+
+    def _pads(self, side: int, size: tuple[int, int]) -> bool:
+        return (self.no_upscale and side < max(size)) or (self.resize == "letterbox" and size[0] != size[1])
 
     def excess(self, stored: tuple[int, int]) -> str | None:
         """Why no image of this width and height can be stored, if that is so."""

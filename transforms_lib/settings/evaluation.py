@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from transforms_lib.errors import InputError, ScoreTooLowError
+from transforms_lib.settings import parsers
 from transforms_lib.settings.options import (
     integer,
     number,
@@ -17,7 +18,7 @@ from transforms_lib.settings.options import (
 from transforms_lib.settings.prediction import PredictionSettings, TaskSettings, as_in_convert
 
 _FIGURE = re.compile(
-    r"mAP|mIoU|pixel_accuracy|top[15]|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision)\..+", re.DOTALL
+    r"mAP|mIoU|pixel_accuracy|top[15]|A[PR](\d*|[smlrcf])|(per_class|best_f1|at_precision|slices)\..+", re.DOTALL
 )
 
 
@@ -62,6 +63,14 @@ class ScoringSettings(TaskSettings):
     at_precision: float | None = option(
         None, number(0, 1), "Also find the confidence threshold that reaches this precision.", "P"
     )
+    by: tuple[str, ...] = option(
+        (),
+        parsers.group_by,
+        "Also give the figures for each value of an image's field, for ranges as in height:50,100, or for the first "
+        "group of an expression in its file name. Repeatable.",
+        "FIELD|REGEX",
+        repeatable=True,
+    )
     fail_under: tuple[tuple[str, float], ...] = option(
         (),
         _floor,
@@ -101,6 +110,13 @@ class ComparisonSettings:
         1000, integer(20, 100_000), "The number of bootstrap samples for the confidence interval. Default: 1000.", "N"
     )
     seed: int = option(0, integer(0), "The seed of the bootstrap. Default: 0.", "N")
+    group_by: str | None = option(
+        None,
+        parsers.group_by,
+        "Resample together the images that share this field, or this expression's first group in their file name.",
+        "FIELD|REGEX",
+    )
+    fail_if_worse: bool = option(False, switch, "Exit with code 4 if B is clearly worse than A.")
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -132,6 +132,13 @@ class PredictionSettings(TaskSettings):
         (*INTERPOLATIONS, "opencv-linear", "opencv-area", "align-corners"),
         "The resampling filter: one of Pillow's, one of OpenCV's, or Darknet's. Default: bilinear.",
     )
+    tile: int | None = option(
+        None,
+        integer(16, MAX_SIDE),
+        "Run the model on tiles of N x N pixels and on the whole image, and merge what it finds.",
+        "N",
+    )
+    overlap: float | None = as_in_convert("overlap")
     input_scale: float | None = option(
         None, number(1e-6), "The value of a white pixel in the model's input, such as 255. Default: 1.", "V"
     )
@@ -197,7 +204,8 @@ class PredictionSettings(TaskSettings):
             raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
         if not self.cfg and bool(self.head and self.head_spec.has_anchors) != bool(self.anchors):
             raise InputError("--anchors and --head yolov3 or yolov5 go together. Give both, or --cfg.")
-
+        if self.overlap is not None and not self.tile:
+            raise InputError("--overlap has no effect without --tile. Add it, or leave that out.")
         if self.iou_type and self.head_spec.task:
             raise InputError(f"--head {self.head} finds no objects, so it has no --iou-type. Leave that out.")
 
@@ -212,6 +220,10 @@ class PredictionSettings(TaskSettings):
     @property
     def task(self) -> str:
         return self.head_spec.task or self.iou_type or "bbox"
+
+    @property
+    def tile_overlap(self) -> float:
+        return Settings.overlap if self.overlap is None else self.overlap
 
     @property
     def has_fractions(self) -> bool:

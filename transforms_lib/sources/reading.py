@@ -26,7 +26,7 @@ from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
-from transforms_lib.sources.catalog import FEDERATED_FIELDS, Catalog, Examples, merge_catalogs
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, OF_OBJECTS, Catalog, Examples, merge_catalogs
 from transforms_lib.sources.decisions import decide, refuse_doubtful
 from transforms_lib.sources.detection import Detected
 from transforms_lib.sources.files.listing import Listings, Part, undecodable_name
@@ -150,7 +150,10 @@ class Reading:
             elif splits.get(item.split) or splits.setdefault(item.split, source.wants(item.split)):
                 catalog.is_federated |= FEDERATED_FIELDS[0] in item.fields
                 item.group = value_of(item, settings.group_field) if settings.group_field else ""
-                _keep_fields(item, FEDERATED_FIELDS if self.request.is_truth else settings.fields)
+                if self.request.is_truth:
+                    _keep_fields_of_image(item)
+                else:
+                    _keep_fields(item, settings.fields)
                 _keep_objects(item, settings)
                 catalog.has_masks |= drops_masks and _drop_masks(item)
                 source.survey(item, catalog.survey)
@@ -257,6 +260,19 @@ def _keep_fields(sample: Sample, names: tuple[str, ...]) -> None:
     for item in sample.objects:
         if item.fields:
             item.fields = _only(item.fields, names) or None
+
+
+def _keep_fields_of_image(sample: Sample) -> None:
+    """In a table of boxes the objects have them, so they include what all of those agree on."""
+    if sample.objects and (first := sample.objects[0].fields):
+        shared = {
+            name: value
+            for name, value in first.items()
+            if all((item.fields or {}).get(name) == value for item in sample.objects)
+        }
+        sample.fields = {OF_OBJECTS: shared} | sample.fields
+    for item in sample.objects:
+        item.fields = None
 
 
 def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summa
     if is_ours or not may_be_running(claim, job):
         swap.tidy(job.output, manifest, finished, claim)
     written = sum(len(plan.formats) for shard in shards.values() if shard.receipt.files and not shard.reused)
-    return summarise_dataset(job, plan, manifest, written)
+    return summarise_dataset(job, plan, manifest, written, sum(shard.receipt.tiny_boxes for shard in shards.values()))
 
 
 def _staging(job: Job, folder: str) -> str:
@@ -125,7 +125,8 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
     for name, split in splits.items():
         split.shards.sort(key=lambda shard: shard.path)
         read = plan.identity.splits[name]
-        if (read.read, read.objects) != (split.written + split.dropped, split.objects + split.objects_dropped):
+        settled = split.written + split.dropped, split.objects + split.objects_dropped
+        if (read.read, read.objects) != split.uncut or (split.read, split.objects_read) != settled:
             raise ShardwrightError(f"The counts of split {name!r} do not balance, so nothing was committed: {split}")
     return Manifest(
         source=job.source if isinstance(job.source, str) else None,

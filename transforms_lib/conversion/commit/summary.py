@@ -14,10 +14,13 @@ from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.manifest import Manifest, ReasonCount
 from transforms_lib.errors import StorageError, some_of
 from transforms_lib.images.decoding import read_contents
+from transforms_lib.images.tiles import tiny_warning
 from transforms_lib.records import Sample
 
 _BYTES_A_DROP = 150  # in the ledger
 _BYTES_OF_METADATA = 8000  # for each format
+_TO_TILES = "To keep their detail, cut the images up with --tile, or give a larger --size."
+
 Summary = dict[str, Any]
 
 
@@ -59,8 +62,9 @@ def summarise_plan(job: Job, plan: Plan, reusable: int) -> Summary:
     return _summary(job, plan, splits, 0, reusable * len(plan.formats), plan.warnings) | foreseen
 
 
-def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int) -> Summary:
-    warnings = list(plan.warnings)
+def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int, tiny_boxes: int) -> Summary:
+    objects = sum(split.objects for split in manifest.splits.values())
+    warnings = [*plan.warnings, *tiny_warning(tiny_boxes, objects, _TO_TILES)]
     if vanished := plan.vanished_images(manifest):
         warnings.append(
             f"{vanished:,} images went missing or changed while this run read them, and were dropped. "

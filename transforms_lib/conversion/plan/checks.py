@@ -46,7 +46,8 @@ class Losses:
 
     def add(self, receipt: Receipt) -> None:
         counts = self.counts[receipt.split]
-        counts.update(images=receipt.counts.read, objects=receipt.counts.objects_read, cut=receipt.cut_boxes)
+        images, objects = receipt.counts.uncut
+        counts.update(images=images, objects=objects, cut=receipt.cut_boxes)
         counts["lost images"] -= receipt.step_drops
         drops = sum(line.action == "dropped_image" and line.reason not in ASKED_FOR for line in receipt.ledger)
         for line in receipt.ledger:
@@ -78,7 +79,7 @@ def _problems(settings: Settings, catalog: Catalog, manifest: Manifest, losses: 
         if lost is None and not given:
             yield f"{name} is cut short, and nothing tells how much of it is lost. To use the rest, give --max-dropped."
         counts[split].update({"images": lost or 0, "lost images": lost or 0})
-    read = sum(split.read for split in manifest.splits.values())
+    read = sum(split.uncut[0] for split in manifest.splits.values())
     wanted = read - sum(item.count for item in manifest.ledger if item.reason in FILTERED)
     wanted += sum(lost or 0 for _, lost in catalog.lost_records.values())
     if (unusable := sum(own["lost images"] for own in counts.values())) > (allowed := settings.drops_allowed(wanted)):

@@ -19,7 +19,7 @@ from transforms_lib.conversion.plan.layout import SplitLayout, nested_prefixes
 from transforms_lib.conversion.plan.sizes import Probe, count_shards
 from transforms_lib.conversion.plan.statistics import DatasetStatistics, SplitStatistics
 from transforms_lib.conversion.reasons import MISSING, REMEDIES
-from transforms_lib.conversion.reuse.receipts import shard_paths
+from transforms_lib.conversion.reuse.receipts import IDS, WHOLE_IMAGES, shard_paths
 from transforms_lib.dataset.formats.base import format_class
 from transforms_lib.dataset.formats.stock_metadata import refusals
 from transforms_lib.dataset.manifest import (
@@ -34,7 +34,7 @@ from transforms_lib.dataset.manifest import (
 )
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.parallel.parcels import SAMPLES, Parcel
-from transforms_lib.records import Sample
+from transforms_lib.records import Sample, whole_images_path
 from transforms_lib.selection.class_names import unmatched
 from transforms_lib.selection.classes import ClassTable, build_classes
 from transforms_lib.selection.holdout import splits_to_carve
@@ -153,7 +153,9 @@ class Plan:
         return [(split, number) for split, layout in self.layouts.items() for number in layout.numbers]
 
     def paths(self, split: str, number: int) -> dict[str, str]:
-        return shard_paths(self.formats, split, number, self.layouts[split].shards)
+        paths = shard_paths(self.formats, split, number, self.layouts[split].shards)
+        is_tiled = paths and self.identity.settings.get("tile")
+        return paths | {WHOLE_IMAGES: whole_images_path(paths[IDS])} if is_tiled else paths
 
     @property
     def files(self) -> list[str]:
@@ -296,6 +298,6 @@ def _standing_shards(job: Job, name: str, split: SplitStatistics) -> int:
     with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
         old, settings = find_manifest(job.output), job.settings.recorded()
         is_alike = old and msgspec.json.encode(old.settings) == msgspec.json.encode(settings)
-        if old and is_alike and name in old.splits and old.splits[name].read == split.read:
+        if old and is_alike and name in old.splits and old.splits[name].uncut[0] == split.read:
             return old.shard_count(name)
     return 0

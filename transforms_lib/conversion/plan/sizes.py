@@ -26,14 +26,19 @@ def stored_bytes(sample: Sample, settings: Settings) -> int:
     """A guess, from the input and the settings alone."""
     file_size = sample.image.size if sample.image else 0
     if settings.encoding == "jpeg" and not (settings.resize or settings.crop):
-        return _BYTES_A_RECORD + file_size
+        return _BYTES_A_RECORD + int(file_size / (1 - settings.overlap) ** 2 if settings.tile else file_size)
     side = 1 + int((file_size * _PIXELS_A_BYTE) ** 0.5)
     return _record_bytes((sample.width or side, sample.height or side), settings)
 
 
 def _record_bytes(source: Size, settings: Settings) -> int:
-    width, height = Fit.of(settings).geometry(source).canvas
-    return _BYTES_A_RECORD + int(min(width * height, settings.max_pixels) * _BYTES_A_PIXEL[settings.encoding])
+    count = 1
+    if side := settings.tile:
+        step = side * (1 - settings.overlap)
+        count = math.prod(1 + math.ceil(max(min(length, settings.max_pixels) - side, 0) / step) for length in source)
+        source = min(source[0], side), min(source[1], side)
+    pixels = min(math.prod(Fit.of(settings).geometry(source).canvas), settings.max_pixels)
+    return count * (_BYTES_A_RECORD + int(pixels * _BYTES_A_PIXEL[settings.encoding]))
 
 
 @dataclasses.dataclass

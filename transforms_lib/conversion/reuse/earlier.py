@@ -14,6 +14,7 @@ from transforms_lib.conversion.reuse.receipts import IDS, find_receipt, shard_pa
 from transforms_lib.dataset.manifest import KEPT_IDS, MANIFEST, Decisions, Manifest, ShardIds, StepInfo
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.errors import InputError
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.selection.hashes import Member
 from transforms_lib.selection.holdout import TRAINING
 from transforms_lib.selection.merge import source_of
@@ -83,6 +84,7 @@ class Earlier:
     has_kept_ids: bool
     step: StepInfo | None
     step_helpers: str | None
+    is_tiled: bool
     sides: tuple[str, ...] = ()  # those that its images keep
 
     @classmethod
@@ -100,6 +102,7 @@ class Earlier:
             has_kept_ids=any(file.path.endswith(KEPT_IDS) for file in manifest.files),
             step=manifest.step or None,
             step_helpers=manifest.step_helpers or None,
+            is_tiled=bool(manifest.made_with.tile),
         )
 
     def id_for(self, image_id: str) -> str | None:
@@ -137,6 +140,8 @@ class Earlier:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # the damage that this run mends
             content = storage.read(storage.join(self.folder, shard_paths((), split, number, 0)[IDS]))
             ids = msgspec.json.decode(content, type=ShardIds)
+            if self.is_tiled:
+                return {whole_of(name)[0]: "" for name in ids.id}
             return dict(zip(ids.id, ids.digest, strict=True))
         return None
 

@@ -9,7 +9,7 @@ from transforms_lib.dataset.manifest import Contents, Counts, FileEntry, LedgerL
 from transforms_lib.dataset.verify import sha256_of
 from transforms_lib.storage.output_folder import STATE
 
-IDS = "ids"
+IDS, WHOLE_IMAGES = "ids", "whole images"
 
 
 class WrittenFile(FileEntry):
@@ -37,6 +37,7 @@ class Receipt(msgspec.Struct):
     step_drops: int = 0  # under reasons that `max_dropped` would otherwise count
     step_results: bytes = b""  # a chunk's, packed
     cut_boxes: int = 0
+    tiny_boxes: int = 0
 
     def brief(self) -> "Receipt":
         """Less all that grows with the number of records."""

@@ -20,6 +20,7 @@ from transforms_lib.conversion.step import step_key, step_recipe
 from transforms_lib.dataset.manifest import LedgerLine, ReasonCount, ShardIds
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.parallel.parcels import SAMPLES, Batch, Packer, Parcel, has_fields, pack_samples, samples_in
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
@@ -67,9 +68,10 @@ def old_members(job: Job, split: str, number: int) -> list[str]:
         return receipt.members
     path = storage.join(old, shard_paths((), split, number, 0)[IDS])
     try:
-        return msgspec.json.decode(storage.read(path), type=ShardIds).id
+        ids = msgspec.json.decode(storage.read(path), type=ShardIds).id
     except (FileNotFoundError, msgspec.DecodeError):
         raise InputError(f"{path} is missing or damaged, so {old} can't be reused. Leave out --reuse.") from None
+    return [whole_of(name)[0] for name in ids] if job.old and job.old.made_with.tile else ids
 
 
 def shard_fingerprint(job: Job, plan: Plan, samples: list[Sample]) -> str:

@@ -1,24 +1,29 @@
 """A run of samples to a batch for each format."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.conversion.reasons import ASKED_FOR, MISSING, changed_file
 from transforms_lib.conversion.repairs import NO_OBJECTS, count_cut, is_empty
 from transforms_lib.conversion.step import step_key, step_recipe
+from transforms_lib.conversion.write import tiles
 from transforms_lib.conversion.write.record import EncodedImage, Renderer
 from transforms_lib.dataset.formats.base import Format, format_class
 from transforms_lib.dataset.manifest import Contents, Counts, LedgerLine, ShardIds
 from transforms_lib.dataset.schema import store_fields
 from transforms_lib.dataset.snapshot import image_digest
 from transforms_lib.errors import UnusableImageError
+from transforms_lib.images.tiles import are_tiny
 from transforms_lib.records import EncodedRecord, Note, Sample
 from transforms_lib.settings.conversion import Settings
 
+T = TypeVar("T")
 Batches = dict[str, Any]  # by format, for its writer
 
 _RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
@@ -54,7 +59,9 @@ class Chunk(msgspec.Struct):
     step_drops: int = 0
     step_results: dict[bytes, bytes] = {}  # by `step_key`
     cut_boxes: int = 0  # that lost a good part to an edge of the source image
+    tiny_boxes: int = 0  # that the resize has made so
     members: list[str] = []  # the ids of its samples, written or not
+    whole_images: list[bytes] = []  # a line for each that was cut into tiles
 
     def add(self, other: "Chunk") -> "Chunk":
         """All but its records. Returns the other."""
@@ -66,6 +73,8 @@ class Chunk(msgspec.Struct):
         self.step_drops += other.step_drops
         self.step_results |= other.step_results
         self.cut_boxes += other.cut_boxes
+        self.tiny_boxes += other.tiny_boxes
+        self.whole_images += other.whole_images
         return other
 
 
@@ -73,21 +82,25 @@ def render_chunk(
     renderer: Renderer, encoder: Encoder | None, samples: list[Sample], contents: Iterable[bytes | None]
 ) -> Chunk:
     """Each stage runs for all the samples before the next: a codec in between would empty the CPU's caches."""
-    notes = [list(sample.notes) for sample in samples]
-    images = [_image(renderer, *item) for item in zip(samples, contents, notes, strict=True)]
-    chunk, records = Chunk(members=[sample.id for sample in samples]), []
+    notes, chunk = [list(sample.notes) for sample in samples], Chunk(members=[sample.id for sample in samples])
+    items, records = zip(samples, contents, notes, strict=True), list[EncodedRecord]()
+    render: Any = functools.partial(tiles.cut, renderer) if renderer.settings.tile else renderer.image
     recipe = renderer.step and step_recipe(renderer.settings, renderer.step)
-    for sample, image, own_notes in zip(samples, images, notes, strict=True):
-        record = image and _record(renderer, image, own_notes)
-        _account(chunk, sample, record, own_notes)
+    for sample, made, own_notes in zip(samples, [_rendered(render, *item) for item in items], notes, strict=True):
+        image = made.image if isinstance(made, tiles.Tiles) else made
+        if renderer.settings.tile:
+            own = _account_for_tiles(chunk, sample, made, own_notes)
+        else:
+            own = [record] if (record := image and _record(renderer, image, own_notes)) else []
+            _account(chunk, sample, own, own_notes)
+        records += own
         if image and recipe:
             chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
-        if image and record and own_notes:
+        if image and own and own_notes:
             chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
-        if record:
-            records.append(record)
-        elif image and image.sample.dropped:
+        if image and image.sample.dropped:
             chunk.step_drops += own_notes[-1].reason not in ASKED_FOR
+    chunk.tiny_boxes = _count_tiny(records)
     if encoder:
         chunk.batches = encoder.encode(records)
     else:
@@ -97,13 +110,15 @@ def render_chunk(
     return chunk
 
 
-def _image(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedImage | None:
+def _rendered(
+    render: Callable[[Sample, bytes, list[Note]], T], sample: Sample, data: bytes | None, notes: list[Note]
+) -> T | None:
     if sample.dropped:
         return None
     try:
         if data is None:
             raise UnusableImageError(MISSING, "is gone, or is a link to nothing")
-        return renderer.image(sample, data, notes)
+        return render(sample, data, notes)
     except UnusableImageError as error:
         reason, detail = error.reason, error.detail
         if reason != MISSING and (changed := changed_file(sample)):
@@ -122,17 +137,42 @@ def _record(renderer: Renderer, image: EncodedImage, notes: list[Note]) -> Encod
     return record
 
 
-def _account(chunk: Chunk, sample: Sample, record: EncodedRecord | None, notes: list[Note]) -> None:
+def _count_tiny(records: list[EncodedRecord]) -> int:
+    shrunk = [each.annotation for each in records if each.annotation.scale != (1, 1)]
+    boxes = np.array([item.box for each in shrunk for item in each.objects]).reshape(-1, 4)
+    scales = np.repeat([max(each.scale) for each in shrunk], [len(each.objects) for each in shrunk])
+    return int(are_tiny(boxes, scales).sum()) if len(boxes) else 0
+
+
+def _account_for_tiles(chunk: Chunk, sample: Sample, cut: tiles.Tiles | None, notes: list[Note]) -> list[EncodedRecord]:
+    """Each tile counts as an image that was read, and each part of an object as an object."""
+    records, empty, held = (cut.records, cut.empty, cut.held) if cut else ([], [], 0)
+    _account(chunk, sample, records, notes)
+    chunk.ledger += (LedgerLine(sample.split, name, "dropped_image", *NO_OBJECTS) for name in empty)
+    chunk.whole_images += [msgspec.json.encode(cut.whole) + b"\n"] if cut and records else []
+    more = Counts(
+        read=max(len(records) + len(empty) - 1, 0),
+        dropped=len(empty),
+        objects_read=sum(len(record.annotation.objects) for record in records) - held,
+        source_images=int(sample.listed),
+        source_objects=sample.objects_read or 0,
+        source_images_written=int(bool(records)),
+    )
+    chunk.counts.add(more)
+    return records
+
+
+def _account(chunk: Chunk, sample: Sample, records: list[EncodedRecord], notes: list[Note]) -> None:
     """Read, written and dropped are counted each from its own evidence, so that the commit can check them."""
     counts = chunk.counts
     counts.read += sample.listed
     counts.objects_read += sample.objects_read or 0
-    if record:
+    for record in records:
         counts.written += 1
         counts.objects += len(record.annotation.objects)
         counts.captions += len(sample.captions)
         counts.captioned_images += bool(sample.captions)
-        chunk.ids.id.append(sample.id)
+        chunk.ids.id.append(record.annotation.id)
         chunk.ids.captions.append(len(sample.captions))
         chunk.ids.digest.append(image_digest(record.image))
     for position, note in enumerate(notes):

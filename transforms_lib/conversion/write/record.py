@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
+from PIL import Image
 
 from transforms_lib.conversion.repairs import place_objects
 from transforms_lib.conversion.step import Step, pack_result, with_result
@@ -19,9 +20,18 @@ from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.normalization import Normalization
 from transforms_lib.images.resizing import VOID, WIDE_VOID, grey_level, map_mask, resize, void_of
+from transforms_lib.images.tiles import least_side
 from transforms_lib.images.to_rgb import Flattening
-from transforms_lib.records import Annotation, EncodedRecord, Note, Sample
+from transforms_lib.records import Annotation, EncodedRecord, Note, Sample, StoredObject
 from transforms_lib.settings.conversion import Settings
+
+
+class Opened(NamedTuple):
+    image: SourceImage
+    flattening: Flattening
+    turn: bool  # whether by its EXIF tag
+    size: Size  # once it is turned
+    frame: Size  # in which the objects were drawn
 
 
 class EncodedImage(NamedTuple):
@@ -40,35 +50,48 @@ class Renderer:
 
     def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
+        opened = self.open(sample, data, notes)
+        geometry = Fit.of(self.settings).geometry(opened.size)
+        self.refuse_too_large(geometry, opened.frame)
+        encoded, mask = self._encode(opened.image, opened.turn, geometry), self.class_mask(sample, opened, notes)
+        class_mask = None if mask is None else encode_png(map_mask(mask, geometry, void_of(mask)))
+        return EncodedImage(encoded, class_mask, geometry, opened.frame, self.finished(sample, opened, notes))
+
+    def open(self, sample: Sample, data: bytes, notes: list[Note]) -> Opened:
         flattening = Flattening.of(self.settings, sample.pixel_range, sample.background)
         image = SourceImage(data, self.settings.max_pixels, flattening)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
         turn = image.orientation != 1 and self._should_turn(image, stated, notes)
         size = image.upright_size if turn else image.stored_size
         frame = size if stated in (None, size) else self._settle_mismatch(stated or size, size, notes)
-        geometry = Fit.of(self.settings).geometry(size)
-        self._refuse_too_large(geometry, frame)
-        encoded, class_mask = self._encode(image, turn, geometry), self._class_mask(sample, geometry, frame, notes)
-        notes += (Note("repaired", *repair) for repair in flattening.repairs.items())
-        sample = sample.in_pixels(*frame)
-        if self.step:  # after the encoding, so that nothing it does to the image is stored
-            sample, earlier = self._after_step(self.step, image, turn, sample, frame), len(sample.notes)
-            notes += sample.notes[earlier:]
-        return EncodedImage(encoded, class_mask, geometry, frame, sample)
+        return Opened(image, flattening, turn, size, frame)
 
-    def _after_step(self, step: Step, image: SourceImage, turn: bool, sample: Sample, frame: Size) -> Sample:
-        sample = replace(sample, width=frame[0], height=frame[1])
+    def finished(self, sample: Sample, opened: Opened, notes: list[Note], pixels: np.ndarray | None = None) -> Sample:
+        """Once its image is encoded, so that nothing a step does to that is stored. `pixels` spare a decoding."""
+        notes += (Note("repaired", *repair) for repair in opened.flattening.repairs.items())
+        sample = sample.in_pixels(*opened.frame)
+        if self.step:
+            sample, earlier = self._after_step(self.step, opened, sample, pixels), len(sample.notes)
+            notes += sample.notes[earlier:]
+        return sample
+
+    def _after_step(self, step: Step, opened: Opened, sample: Sample, pixels: np.ndarray | None) -> Sample:
+        sample = replace(sample, width=opened.frame[0], height=opened.frame[1])
         if sample.step_result:
             return with_result(sample, sample.step_result)
-        pixels = image.decode(turn)
-        after = step(pixels if pixels.size == frame else pixels.resize(frame), sample)
+        image = opened.image.decode(opened.turn) if pixels is None else Image.fromarray(pixels)
+        after = step(image if image.size == opened.frame else image.resize(opened.frame), sample)
         return replace(after, step_result=pack_result(sample, after))
 
     def record(self, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
         """Adds the repairs and dropped objects to `notes`."""
         encoded, class_mask, geometry, frame, sample = image
-        left, top, right, bottom = geometry.content
         drawn = geometry._replace(source=frame)
+        objects = place_objects(sample.objects, drawn, self.contents, notes, least_side(self.settings))
+        return EncodedRecord(self.annotation(sample, geometry, objects), self.settings.encoding, encoded, class_mask)
+
+    def annotation(self, sample: Sample, geometry: Geometry, objects: list[StoredObject]) -> Annotation:
+        left, top, right, bottom = map(round, geometry.content)
         annotation = Annotation(
             sample.id,
             sample.file_name,
@@ -78,7 +101,7 @@ class Renderer:
             offset=(float(geometry.offset[0]), float(geometry.offset[1])),
             content_width=right - left,
             content_height=bottom - top,
-            objects=place_objects(sample.objects, drawn, self.contents, notes, self.settings.min_box),
+            objects=objects,
             captions=sample.captions,
             tokens=sample.tokens,
             fields=sample.fields,
@@ -87,9 +110,9 @@ class Renderer:
             annotation.labels, annotation.names = sample.labels, sample.classes
         elif sample.class_name is not None:
             annotation.label, annotation.name = UNSET if sample.label is None else sample.label, sample.class_name
-        return EncodedRecord(annotation, self.settings.encoding, encoded, class_mask)
+        return annotation
 
-    def _refuse_too_large(self, geometry: Geometry, frame: Size) -> None:
+    def refuse_too_large(self, geometry: Geometry, frame: Size) -> None:
         refuse_if_larger(max(geometry.scaled, frame, key=lambda sides: sides[0] * sides[1]), self.settings.max_pixels)
         if excess := self.settings.excess(geometry.canvas):
             raise UnusableImageError("too_large", excess)
@@ -125,6 +148,11 @@ class Renderer:
         pixels = image.decode_quickly(geometry.scaled, turn) if self._takes_shortcuts else None
         if pixels is None:
             pixels = resize(image.decode(turn), geometry, settings.interpolation)
+        return self.encoded(pixels, geometry)
+
+    def encoded(self, pixels: np.ndarray, geometry: Geometry) -> bytes:
+        """From pixels that have the geometry's scaled size."""
+        settings = self.settings
         if settings.encoding in FLOAT_ENCODINGS:
             values = Normalization.of(settings).apply(geometry.place(pixels.astype(np.float32), settings.fill))
             return values.astype(DTYPES[settings.encoding]).tobytes()
@@ -139,14 +167,14 @@ class Renderer:
             self.settings.encoding == "jpeg" and self.settings.interpolation == "bilinear" and not self.settings.exact
         )
 
-    def _class_mask(self, sample: Sample, geometry: Geometry, frame: Size, notes: list[Note]) -> bytes | None:
+    def class_mask(self, sample: Sample, opened: Opened, notes: list[Note]) -> np.ndarray | None:
         if not (self.contents.class_masks and sample.class_mask):
             return None
         mask, repair = read_class_mask(sample, self.settings.max_pixels, self.settings.reduce_zero_label)
-        if mask.shape[::-1] not in (geometry.source, frame):
+        if mask.shape[::-1] not in (opened.size, opened.frame):
             raise UnusableImageError("bad_class_mask", f"has a class mask of {mask.shape[1]}x{mask.shape[0]}")
         if repair:
             notes.append(Note("repaired", "class_mask_repaired", repair))
         if self.contents.wide_masks and not sample.wide_mask:  # beside another source's
             mask = np.where(mask == VOID, np.uint16(WIDE_VOID), mask)
-        return encode_png(map_mask(mask, geometry, void_of(mask)))
+        return mask

@@ -17,6 +17,7 @@ from transforms_lib.conversion.plan.sizes import stored_bytes
 from transforms_lib.conversion.reasons import merge_reasons
 from transforms_lib.conversion.reuse.receipts import (
     IDS,
+    WHOLE_IMAGES,
     Receipt,
     ShardDone,
     WrittenFile,
@@ -50,8 +51,8 @@ class ShardFiles:
     def encoder(self, split: str, contents: Contents) -> Encoder:
         return Encoder.of(self.job.settings, contents, split, self.plan.clashing_ids.get(split, frozenset()))
 
-    def store(self, number: int, encoder: Encoder, batches: Iterable[Batches], ids: ShardIds) -> dict[str, WrittenFile]:
-        """By role. `ids` is read once all the batches have been."""
+    def store(self, number: int, encoder: Encoder, batches: Iterable[Batches], total: Chunk) -> dict[str, WrittenFile]:
+        """By role. `total` is read once all the batches have been."""
         paths = self.plan.paths(encoder.split, number)
         with contextlib.ExitStack() as stack:
             drafts = {
@@ -65,7 +66,9 @@ class ShardFiles:
             for name, writer in writers.items():
                 drafts[index_role(name)].write(writer.close())
             if paths:
-                drafts[IDS].write(msgspec.json.encode(ids))
+                drafts[IDS].write(msgspec.json.encode(total.ids))
+            if WHOLE_IMAGES in paths:
+                drafts[WHOLE_IMAGES].write(b"".join(total.whole_images))
             self.job.folder.check_claim(self.plan.fingerprint)
         files = {role: WrittenFile(paths[role], draft.size, draft.sha256) for role, draft in drafts.items()}
         for name in sums:
@@ -93,8 +96,13 @@ class ShardFiles:
         if receipt.contents and receipt.contents != contents and receipt.is_at(self.folder):
             encoder = self.encoder(receipt.split, contents)
             batches = self._encode_again(receipt, receipt.contents, encoder)
-            ids = msgspec.json.decode(storage.read(storage.join(self.folder, receipt.files[IDS].path)), type=ShardIds)
-            files = self.store(receipt.number, encoder, batches, ids)
+            ids, *whole_images = (
+                storage.read(storage.join(self.folder, receipt.files[role].path))
+                for role in (IDS, WHOLE_IMAGES)
+                if role in receipt.files
+            )
+            total = Chunk(ids=msgspec.json.decode(ids, type=ShardIds), whole_images=whole_images)
+            files = self.store(receipt.number, encoder, batches, total)
             receipt = self.issue(replace(receipt, files=files, contents=contents))
         return ShardDone(done.plan, receipt.brief(), reused=False)
 
@@ -153,7 +161,7 @@ class ShardWriter(ShardFiles):
             copy_file(storage.join(origin, file.path), storage.join(self.folder, paths[role]))
         if not storage.is_below(origin, self.job.output):
             self._copy_checksums(receipt, origin)
-        self.advance(receipt.counts.read)
+        self.advance(receipt.counts.uncut[0])
         return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=True)
 
     def _copy_checksums(self, receipt: Receipt, origin: str) -> None:
@@ -177,7 +185,7 @@ class ShardWriter(ShardFiles):
         contents = read_contents([None if sample.dropped else sample.image for run in runs for sample in run])
         for run in runs:
             chunk = render_chunk(renderer, encoder, run, itertools.islice(contents, len(run)))
-            self.advance(chunk.counts.read)
+            self.advance(chunk.counts.uncut[0])
             yield chunk
 
     def assemble(self, heading: Heading, chunks: Iterable[Chunk]) -> ShardDone:
@@ -187,14 +195,14 @@ class ShardWriter(ShardFiles):
                 lengths = [spool.write(total.add(chunk).records) for chunk in chunks]
                 spool.seek(0)
                 encoder = self.encoder(split, total.fields.typed(self.plan.contents))
-                files = self.store(number, encoder, map(encoder.encode_packed, map(spool.read, lengths)), total.ids)
+                files = self.store(number, encoder, map(encoder.encode_packed, map(spool.read, lengths)), total)
         else:
             encoder = self.encoder(split, self.plan.contents)
-            files = self.store(number, encoder, (total.add(chunk).batches for chunk in chunks), total.ids)
+            files = self.store(number, encoder, (total.add(chunk).batches for chunk in chunks), total)
         lines = total.ledger
         reasons = (ReasonCount(line.action, line.reason, 1, f"{split}/{line.id}: {line.detail}") for line in lines)
         receipt = Receipt(*heading, total.counts, merge_reasons(reasons), files, total.members, lines)
         receipt = replace(receipt, contents=encoder.contents, fields=total.fields, step_drops=total.step_drops)
         receipt.step_results = msgspec.msgpack.encode(total.step_results) if total.step_results else b""
-        receipt.cut_boxes = total.cut_boxes
+        receipt.cut_boxes, receipt.tiny_boxes = total.cut_boxes, total.tiny_boxes
         return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=False)

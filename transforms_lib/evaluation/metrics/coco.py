@@ -1,5 +1,6 @@
 """COCO's figures, and LVIS's, in which each image was checked for only some classes (Gupta et al., 2019)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.tables import ClassScore, Scores, Truth
 from transforms_lib.evaluation.tasks import task_of
-from transforms_lib.evaluation.tasks.boxes import Accumulated
+from transforms_lib.evaluation.tasks.boxes import Accumulated, Boxes
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}
@@ -44,30 +45,49 @@ def by_hotcoco(truth: Truth, detections: Detections, caps: list[int]) -> Accumul
     return _accumulate(hotcoco.COCOeval(known, found, detections.iou_type), truth, caps)
 
 
-def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
-    """Slower than hotcoco on usual data, but it holds only the pairs that overlap, and little for each class."""
-    detections = ranked(detections)
-    overlaps = find_overlaps(truth, detections, IOUS[0])
-    overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
-    areas, place, count = (
-        task_of(detections.iou_type).areas(detections),
-        places(truth, detections),
-        len(truth.class_names),
-    )
-    parts, never_false = [], excused(truth, detections)
-    for low, high in AREAS.values():
-        counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
-        objects = np.bincount(truth.classes[counted], minlength=count)
-        claimed = match_coco(truth, len(detections), overlaps, IOUS, counted)
-        claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas) | never_false)] = IGNORED
-        curves = Ranking(detections.classes, claimed).curves(objects)
-        hits = [[detections.classes[(own >= 0) & (place < cap)] for own in claimed] for cap in caps]
-        recalls = np.array([[np.bincount(classes, minlength=count) for classes in row] for row in hits]) / objects.clip(
-            1
+class Matching:
+    """Slower than hotcoco on usual data, but it holds only the pairs that overlap, and serves any choice of images."""
+
+    def __init__(self, truth: Truth, detections: Detections) -> None:
+        detections = ranked(detections)
+        overlaps = find_overlaps(truth, detections, IOUS[0])
+        overlaps = overlaps.where(overlaps.of_same_class(truth, detections))
+        areas, never_false = task_of(detections.iou_type).areas(detections), excused(truth, detections)
+        self._truth, self._found, self._places, self._sizes = (
+            truth,
+            detections.only_boxes(),
+            places(truth, detections),
+            [],
         )
-        parts.append((np.where(objects, curves.mean(-1), -1), np.where(objects, recalls, -1), curves[0].copy()))
-    aps, recalls, curves = map(np.array, zip(*parts, strict=True))
-    return Accumulated(aps, recalls, curves[0])
+        for low, high in AREAS.values():
+            counted = truth.counted & (low <= truth.areas) & (truth.areas <= high)
+            claimed = match_coco(truth, len(detections), overlaps, IOUS, counted).clip(max=0).astype(np.int8)
+            claimed[(claimed == NO_OBJECT) & ((areas < low) | (high < areas) | never_false)] = IGNORED
+            self._sizes.append((counted, claimed))
+
+    def accumulate(self, caps: list[int], images: np.ndarray | None = None) -> Accumulated:
+        """`images` says for each whether it counts."""
+        truth, count, parts = self._truth, len(self._truth.class_names), []
+        images = np.ones(len(truth.image_ids), bool) if images is None else images
+        rows = np.flatnonzero(images[self._found.images])
+        classes, place = self._found.classes[rows], self._places[rows]
+        for counted, claimed in self._sizes:
+            objects, claimed = (
+                np.bincount(truth.classes[counted & images[truth.images]], minlength=count),
+                claimed[:, rows],
+            )
+            curves = Ranking(classes, claimed).curves(objects)
+            hits = [
+                [np.bincount(classes[(own >= 0) & (place < cap)], minlength=count) for own in claimed] for cap in caps
+            ]
+            recalls = np.where(objects, np.array(hits) / objects.clip(1), -1)
+            parts.append((np.where(objects, curves.mean(-1), -1), recalls, curves[0].copy()))
+        aps, recalls, curves = map(np.array, zip(*parts, strict=True))
+        return Accumulated(aps, recalls, curves[0])
+
+
+def by_overlaps(truth: Truth, detections: Detections, caps: list[int]) -> Accumulated:
+    return Matching(truth, detections).accumulate(caps)
 
 
 def _accumulate(evaluation: Any, truth: Truth, caps: list[int]) -> Accumulated:
@@ -127,7 +147,16 @@ def score_coco(truth: Truth, detections: Detections, *, scored_det: int | None =
     is_beyond_hotcoco = (
         truth.exhaustive is not None or detections.iou_type == "obb" or _would_outgrow_the_data(truth, detections)
     )
-    table = (by_overlaps if is_beyond_hotcoco else by_hotcoco)(truth, detections, caps)
+    return _scores((by_overlaps if is_beyond_hotcoco else by_hotcoco)(truth, detections, caps), task, caps)
+
+
+def coco_scorer(truth: Truth, counted: Detections, most: int) -> Callable[[np.ndarray], Scores]:
+    """From a choice of images to their scores, by one matching."""
+    task, matching = task_of(counted.iou_type), Matching(truth, counted)
+    return lambda images: _scores(matching.accumulate(task.caps(most), images), task, task.caps(most))
+
+
+def _scores(table: Accumulated, task: Boxes, caps: list[int]) -> Scores:
     (aps, _, curves), cells = table, task.figures(table, caps)
     per_class = {
         index: ClassScore(float(aps[0, :, index].mean()), curves[index])
@@ -154,8 +183,9 @@ def counted_in_lvis(truth: Truth, detections: Detections, most: int) -> Detectio
     return detections[is_checked & (task_of(detections.iou_type).areas(detections) > 0)]
 
 
-def score_lvis(truth: Truth, counted: Detections, most: int) -> Scores:
-    figures, per_class = score_coco(truth, counted, scored_det=most)
+def as_lvis(truth: Truth, most: int, scores: Scores) -> Scores:
+    """From COCO's scores of what is `counted_in_lvis`."""
+    figures, per_class = scores
     aps = {name: value for name, value in figures.items() if name.startswith("AP")}
     for frequency in "rcf":
         own = [score.ap for index, score in per_class.items() if truth.frequencies[index] == frequency]

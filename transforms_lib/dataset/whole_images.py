@@ -1,0 +1,76 @@
+"""The images of a dataset of tiles, each as one again. Their labels lie beside the shards, as they were uncut."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import cv2
+import msgspec
+import numpy as np
+
+from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.record import Record
+from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.tiles import Window, joined, whole_of
+from transforms_lib.records import WholeImage, whole_images_path
+
+
+def read_whole_images(dataset: Dataset, shard: int) -> list[WholeImage]:
+    content = dataset.snapshot.read_whole(whole_images_path(dataset.shards[shard].ids))
+    return msgspec.json.Decoder(WholeImage).decode_lines(content)
+
+
+def spans_of(dataset: Dataset) -> dict[str, range]:
+    """By each whole image's id, in order, where its records are."""
+    ids = dataset.ids.id
+    ids = [whole_of(name)[0] for name in ids] if dataset.manifest.made_with.tile else ids
+    spans, start = {}, 0
+    for name, own in itertools.groupby(ids):
+        spans[name] = range(start, start := start + len(list(own)))
+    return spans
+
+
+def content_of(record: Record, dataset: Dataset) -> tuple[np.ndarray, Geometry]:
+    """RGB pixels with no padding, and the way to them from the source."""
+    pixels, stored = record.pixels, Geometry.of(record.annotation)
+    pixels = pixels if pixels.dtype == np.uint8 else dataset.manifest.normalization.undo(pixels)
+    left, top, right, bottom = map(round, stored.content)
+    return pixels[top:bottom, left:right], stored.cropped(left, top, (right - left, bottom - top))
+
+
+class Overview:
+    """An image put together from its tiles, at no more than `longest` pixels. What no tile shows is black."""
+
+    def __init__(self, source: Size, longest: int) -> None:
+        scale = min(1, longest / max(source))
+        size = math.ceil(source[0] * scale), math.ceil(source[1] * scale)
+        self.geometry, self.pixels = Geometry(source, size, (0, 0), size), np.zeros((*size[::-1], 3), np.uint8)
+
+    def add(self, window: Window, pixels: np.ndarray) -> None:
+        place = Window(*self.geometry.map_boxes(np.array(window))[0].round().astype(int).tolist())
+        if min(place.size):
+            self.pixels[place.slices] = cv2.resize(pixels, place.size, interpolation=cv2.INTER_AREA)
+
+
+def overview_of(dataset: Dataset, span: range, longest: int) -> np.ndarray:
+    overview = None
+    for window, record in _placed(dataset.read(span)):
+        overview = overview or Overview(Geometry.of(record.annotation).source, longest)
+        overview.add(window, content_of(record, dataset)[0])
+    assert overview
+    return overview.pixels
+
+
+def class_mask_of(dataset: Dataset, span: range, size: Size) -> np.ndarray | None:
+    void = WIDE_VOID if dataset.manifest.contents.wide_masks else VOID
+    tiles = (
+        (window, window.rest_of(Geometry.of(record.annotation)).unmap_mask(record.class_mask, void))
+        for window, record in _placed(dataset.read(span))
+        if record.class_mask is not None
+    )
+    return joined(size, tiles, void)
+
+
+def _placed(tiles: Iterable[Record]) -> Iterator[tuple[Window, Record]]:
+    return ((window, record) for record in tiles if (window := whole_of(record.id)[1]))
