@@ -27,7 +27,7 @@ keyword arguments are the flags with underscores, as in `drop_empty=True`.
 | 1 | The run failed, or `verify` found damage. | `ShardwrightError`, `StorageError` |
 | 2 | The usage or the input was wrong. The message gives the cause and the remedy. | `InputError` |
 | 3 | More images were unusable than `--max-dropped` allows, or none was usable. | `TooManyDroppedError` |
-| 4 | A metric was below `--fail-under`. | `ScoreTooLowError` |
+| 4 | A metric was below `--fail-under`, or `--fail-if-worse` found a model worse. | `ScoreTooLowError` |
 | 130, 143 | The command was stopped by Ctrl-C or SIGTERM. | |
 """
 _LONGEST_METAVAR = 28  # a longer list of choices would squeeze the other columns

@@ -12,6 +12,7 @@ from scripts.benchmark.racing import Contender, measure, race
 _PEER = [sys.executable, "-P", HERE / "tiling_peer.py"]
 _MODEL = "yolo/models/yolo-fastest-1.1-xl-v8layout.onnx"
 _SAHI, _SIDE, _CONF = "SAHI", 640, 0.25
+_ALIKE = "at SAHI's quality of 75"
 _ALONE = {"the model alone, in a loop": 1, "the model alone, on each core": cpu_count()}  # calls at once
 
 
@@ -20,6 +21,7 @@ def tiles(bench: Bench) -> Row:
     source, theirs = bench.photographs(200, megapixels=9), bench.work / "out/sahi"
     contenders = {
         OURS: bench.convert(source, "tiles", "--tile", _SIDE, "--masks", "--format=webdataset"),
+        _ALIKE: bench.convert(source, "tiles", "--tile", _SIDE, "--masks", "--format=webdataset", "--quality=75"),
         _SAHI: Contender([*_PEER, "cut", source / growing.SPLIT, growing.instances(source), theirs], theirs),
     }
 
@@ -28,7 +30,7 @@ def tiles(bench: Bench) -> Row:
     own, other = json.loads(runs[OURS].stdout)["splits"][growing.SPLIT], json.loads(runs[_SAHI].stdout)
     checking.require(own["written"] == other["tiles"], "other tiles")
     checking.require(abs(own["objects"] / other["objects"] - 1) < 0.02, f"{own['objects']} objects, and {other}")
-    return Row(runs, [faster(runs, _SAHI, 3)])
+    return Row(runs, [faster(runs, _SAHI, 3, name) for name in (OURS, _ALIKE)])
 
 
 def sliced(bench: Bench) -> Row:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from sahi.slicing import get_slice_bboxes, slice_coco
 from shapely import Polygon, box
 
-from shardwright import InputError, detection_loader, verify
+from shardwright import InputError, detection_loader, inspect, verify
 from tests.making import Result, annotation, checksums, coco, encoded, image_entry, picture, put
 from transforms_lib.images.tiles import joined, whole_of, windows
 
@@ -113,9 +113,9 @@ def test_an_oriented_box_keeps_its_angle_and_class_masks_are_cut(tmp_path):
         assert np.array_equal(record.class_mask, mask[window.slices])
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_turned_photograph_is_cut_upright(tmp_path, orientation):
-    file = put(tmp_path / "s/a.jpg", encoded(picture(SIZE), orientation=orientation))
+@pytest.mark.parametrize(("format", "orientation"), [*(("JPEG", n) for n in range(1, 9)), ("TIFF", 1), ("TIFF", 6)])
+def test_a_turned_photograph_is_cut_upright(tmp_path, format, orientation):
+    file = put(tmp_path / f"s/a.{format}", encoded(picture(SIZE), format, orientation))
     upright = ImageOps.exif_transpose(Image.open(file))
     for window, record in tiles_of(Result(tmp_path / "s", tile=100, encoding="png")):
         assert np.array_equal(record.pixels, upright.crop(window))
@@ -133,6 +133,7 @@ def test_the_ledger_balances_and_names_what_no_tile_holds(tmp_path):
     assert (split["read"], split["written"], split["dropped"]) == (7, 2, 5)
     assert (split["objects_read"], split["objects"], split["objects_dropped"]) == (9, 2, 7)
     assert (split["source_images"], split["source_objects"]) == (2, 8)
+    assert json.loads(json.dumps(inspect(result.path)))["splits"]["train"]["source_images_written"] == 1
     assert sum(line["reason"] == "no_objects" for line in result.ledger) == 4
 
 

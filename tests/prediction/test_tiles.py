@@ -125,6 +125,12 @@ def test_a_dataset_of_tiles_is_scored_on_its_whole_images(source, converted, tmp
         assert_each_is_found_once(metrics, 0.93 if more else 0.99)
 
 
+def test_on_a_cluster(source, converted, tmp_path, as_on_a_cluster):
+    dataset = converted(source, encoding="png", tile=TILE, masks=True, min_visible=0.5)
+    as_on_a_cluster()
+    assert_each_is_found_once(evaluate("tests.prediction.test_tiles:blobs", dataset=dataset, out=tmp_path, **FIT))
+
+
 def test_what_is_wrong_with_a_dataset_is_said(source, converted, tmp_path):
     given = {"head": "end2end", "out": tmp_path, "workers": 1}
     shrunk = evaluate(blobs, dataset=converted(source, encoding="png"), size=64, **given)
@@ -133,6 +139,15 @@ def test_what_is_wrong_with_a_dataset_is_said(source, converted, tmp_path):
     assert "--tile" in " ".join(shrunk["warnings"]) and "--drop-empty" in " ".join(sparse["warnings"])
     with pytest.raises(InputError, match="tiles of 32 already"):
         predict(blobs, dataset=converted(source, tile=32, drop_empty=True, rename="cat=blob"), tile=64, **given)
+
+
+def test_a_dense_tile_keeps_all_that_is_likely(tmp_path):
+    dots = np.zeros((256, 256), np.uint8)
+    dots[3::6, 3::6] = 255
+    put(tmp_path / "s/a.png", png(dots))
+    given = {"dataset": Result(tmp_path / "s", encoding="png").path, "tile": TILE, "out": tmp_path, "head": "end2end"}
+    assert predict(blobs, **given)["detections"] == np.count_nonzero(dots)
+    assert predict(blobs, max_det=10, **given)["detections"] <= 10 * 10
 
 
 def turned_blobs(images):

@@ -16,7 +16,7 @@ from transforms_lib.evaluation.image_names import find_images
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.setup_check import Candidate, in_order, padded_fits, usual_fits
 from transforms_lib.images.geometry import Fit, Geometry
-from transforms_lib.images.tiles import whole_of
+from transforms_lib.images.tiles import Window, whole_of
 from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import NUMBERINGS, SUFFIXES
@@ -83,8 +83,9 @@ def whole_batches(plan: EvaluationPlan, truth: GroundTruth, batches: Sequence[De
 
 def tile_geometry(plan: EvaluationPlan, name: str, whole: Geometry | None) -> Geometry | None:
     """From an image of the dataset to the network, by the fit."""
-    if not (whole and (window := whole_of(name)[1])):
+    if not whole:
         return None
+    window = whole_of(name)[1] or Window(0, 0, *whole.source)
     return window.cut(whole.source).then((plan.fit or Fit()).geometry(window.size))
 
 

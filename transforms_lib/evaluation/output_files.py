@@ -61,7 +61,7 @@ def decode(
         (image, image.geometry.canvas if image.geometry else _size(image.path, image.name, file, fixed))
         for image, file in saved
     )
-    return decoding.decode_all(sized, settings, channels, one_thread)
+    return decoding.decode_all(sized, settings, channels, one_thread, plan.room)
 
 
 def _size(path: str, name: str, file: OutputFile, fixed: Size | None) -> Size:

@@ -24,7 +24,7 @@ from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag
 from transforms_lib.settings.prediction import SUFFIXES, is_json
 from transforms_lib.settings.registry import HEADS
-from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.catalog import OF_IMAGES, Catalog
 from transforms_lib.sources.splits import is_training
 
 DOTA_FILE = re.compile(r"/Task1_([^/]+)\.txt$")
@@ -83,6 +83,8 @@ class EvaluationPlan:
             kind = f"--iou-type {settings.iou_type}" if settings.iou_type else f"figure for {task.title}"
             raise InputError(f"--metric {settings.metric} has no {kind}. Leave one of them out.")
         manifest = load_manifest(settings.dataset) if settings.dataset else None
+        if results and settings.tile:
+            raise InputError(f"--tile is for a model or its saved outputs, and {outputs} has results. Leave it out.")
         settings = with_stored_tiles(settings, manifest) if manifest else settings
         room = model.room if model else room_of(settings)
         notes, warnings = (model.notes, model.warnings) if model else ((), ())
@@ -99,7 +101,7 @@ class EvaluationPlan:
             columns=settings.columns,
             box_format=settings.box_format,
             masks=task.label in ("masks", "class_masks"),
-            fields=("all",),  # of which only the images' own are kept, for --by and for `compare`
+            fields=OF_IMAGES,  # for --by, and for `compare`
             reduce_zero_label=settings.reduce_zero_label and not manifest,
         )
         fit = None if model else fit_of(settings)

@@ -79,7 +79,7 @@ def distinct_names(names: Sequence[str], numbers: Iterable[int]) -> list[str]:
 
 
 def _shrunk_away(plan: EvaluationPlan, truth: Truth, raw: Candidate) -> list[str]:
-    if not (geometries := raw.postprocess.geometries) or plan.settings.tile:
+    if not (geometries := raw.postprocess.geometries) or plan.settings.tile or plan.is_results_file:
         return []
     scales = np.ones((len(truth.image_ids), 2))
     scales[list(geometries)] = np.abs([geometry.scale for geometry in geometries.values()])

@@ -81,7 +81,10 @@ class SourceImage:
 
     def decode_for_cutting(self, turn: bool) -> Image.Image | np.ndarray:
         """As `decode`, in the form that takes the least time and memory."""
-        pixels = jpeg.decode_to(self._data, self.stored_size, self.stored_size) if self._is_plain_jpeg else None
+        if self._is_plain_jpeg:
+            pixels = jpeg.decode_to(self._data, self.stored_size, self.stored_size)
+        else:
+            pixels = opening.bare_pixels(self._image, self._data) if self.orientation == 1 else None
         return self.decode(turn) if pixels is None else _turned(pixels, self.orientation if turn else 1)
 
     @property

@@ -65,7 +65,10 @@ def _decode(data: bytes, **options: object) -> np.ndarray | None:
 
 
 def encode(pixels: np.ndarray, quality: int) -> bytes:
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling="420")
+    has_whole_rows = pixels.strides[1:] == (3, 1) and pixels.strides[0] >= 3 * pixels.shape[1]  # as a tile's view has
+    return simplejpeg.encode_jpeg(
+        pixels if has_whole_rows else np.ascontiguousarray(pixels), quality, colorsubsampling="420"
+    )
 
 
 def untagged_size(data: bytes) -> Size | None:

@@ -108,6 +108,21 @@ def decode(data: bytes) -> np.ndarray:
     return values if values.ndim == 2 else values[..., [2, 1, 0, 3][: values.shape[2]]]
 
 
+def bare_pixels(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
+    """Those of an uncompressed RGB TIFF whose rows follow one another, where they lie in the file."""
+    if image.format != "TIFF":
+        return None
+    (width, height), start = image.size, image.tile[0].offset if image.tile else 0
+    strips = (
+        (name, box and (box[0], box[2]), offset - 3 * width * (box[1] if box else 0), args)
+        for name, box, offset, args in image.tile
+    )
+    is_bare = set(strips) == {("raw", (0, width), start, ("RGB", 0, 1))}
+    if not is_bare or len(data) < start + 3 * width * height:
+        return None
+    return np.frombuffer(data, np.uint8, 3 * width * height, start).reshape(height, width, 3)
+
+
 def open_image(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     """Reads the header, and leaves the size to the caller. DecompressionBombError if even that costs too much."""
     try:

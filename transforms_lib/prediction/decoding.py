@@ -15,6 +15,7 @@ from transforms_lib.detection.heads import MisreadError
 from transforms_lib.detection.heads.semantic import SemanticModel
 from transforms_lib.detection.labels import Labels, split_outputs
 from transforms_lib.detection.nms import UnusableValues, suppress
+from transforms_lib.detection.predictions import Predictions
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.detection.saved_outputs import read_outputs as read_outputs
@@ -28,6 +29,7 @@ from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.settings.registry import head_class
 
+_LIKELY, _MOST_IN_A_TILE = 0.1, 10_000  # a score, and a number of detections
 _BATCH_BYTES = 512 << 20
 _AS_FRACTIONS = 1, 1  # the input size that leaves them so, for `Postprocess` to scale
 
@@ -35,11 +37,11 @@ Sized = tuple[SavedImage, Size]  # and the size of its input
 
 
 def decode_all(
-    images: Iterable[Sized], settings: PredictionSettings, channels: int, one_thread: bool
+    images: Iterable[Sized], settings: PredictionSettings, channels: int, one_thread: bool, room: int = 0
 ) -> list[DecodedBatch]:
     if one_thread:  # as other processes have the other cores
         torch.set_num_threads(1)
-    decoder = Decoder(settings, channels, choose_device(settings.device))
+    decoder = Decoder(settings, channels, choose_device(settings.device), room=room)
     return list(itertools.starmap(decoder.decode, decoder.batches(images)))
 
 
@@ -47,9 +49,15 @@ class Decoder:
     """`channels` is the number of classes that the model should have, if that is known."""
 
     def __init__(
-        self, settings: PredictionSettings, channels: int | None, device: torch.device, gives: str | None = None
+        self,
+        settings: PredictionSettings,
+        channels: int | None,
+        device: torch.device,
+        gives: str | None = None,
+        room: int = 0,
     ) -> None:
-        """`gives` is the model's own task, where that may not be the one that is wanted."""
+        """`gives` is the model's own task, where that may not be the one that is wanted. `room` is a Protocol's."""
+        self._has_room = bool(room and settings.tile)
         self._settings, self._device, self._gives = settings, device, gives or settings.task
         self._classes = channels if settings.numbering in (None, "index") else None
         self._head_for = head_class(settings.head).chooser(settings, self._classes)
@@ -112,7 +120,7 @@ class Decoder:
         angles = labels.columns[..., 0] if self._gives == "obb" and labels.columns is not None else None
         if spec.needs_nms or settings.iou != 1:
             predictions = dataclasses.replace(predictions, angles=angles)
-        kept = suppress(predictions, Rules(**settings.nms_rules, probiou=protocol_of(settings).probiou))
+        kept = self._suppress(predictions, Rules(**settings.nms_rules, probiou=protocol_of(settings).probiou))
         head.refuse_misreading(outputs)
         is_real = kept[..., 4] > 0
         images, rows, values = (
@@ -134,6 +142,15 @@ class Decoder:
             )
         grid_rows = outputs[0].shape[spec.axis_of_rows] if spec.axis_of_rows else 0
         return batch._replace(found=found, channels=head.num_classes, grid_rows=grid_rows)
+
+    def _suppress(self, predictions: Predictions, rules: Rules) -> Tensor:
+        """A tile that is full of likely detections keeps them all."""
+        kept = suppress(predictions, rules)
+        if not self._has_room or not (is_full := kept[:, -1, 4] >= _LIKELY).any():
+            return kept
+        more = suppress(predictions, dataclasses.replace(rules, conf=max(rules.conf, _LIKELY), max_det=_MOST_IN_A_TILE))
+        more[~is_full] = torch.nn.functional.pad(kept[~is_full], (0, 0, 0, _MOST_IN_A_TILE - rules.max_det))
+        return more
 
     def _masks(
         self, batch: DecodedBatch, labels: Labels, found: Detections, rows: Tensor, size: Size

@@ -43,7 +43,7 @@ class Detector:
         self._cores = settings.workers or cpu_count()
         pieces = max(1, plan.images // self._images.for_a_piece)
         self._network = model.load(settings, choose_device(settings.device), max(1, self._cores // pieces))
-        self._decoder = Decoder(settings, plan.channels, self._network.device, plan.model.task)
+        self._decoder = Decoder(settings, plan.channels, self._network.device, plan.model.task, plan.model.room)
         self._is_same: dict[str, bool] = {}  # whether the model of an earlier writer is this one
         self._comparing = threading.Lock()
 

@@ -160,6 +160,8 @@ class Scenes(NamedTuple):
     def completed(self, settings: _S, room: int) -> _S:
         if settings.task == "classifier":
             return settings.with_defaults(single_label=not self.is_multi_label)
+        if settings.tile:  # each of which gets room as it needs it, where it is decoded
+            return settings
         return dataclasses.replace(settings, max_det=self._max_det(settings.max_det, room))
 
     def _max_det(self, usual: int | None, room: int) -> int | None:

@@ -12,6 +12,7 @@ from transforms_lib.sources.survey import Survey
 
 T = TypeVar("T")
 # By which an image of LVIS names the classes that it is known to lack, and those that are only partly labelled.
+OF_IMAGES = ("of images",)  # as the setting `fields`, where those of objects are not worth their time
 OF_OBJECTS = "of objects"  # the field of a true image that has those on which all its objects agree
 FEDERATED_FIELDS = ("neg_category_ids", "not_exhaustive_category_ids")
 IGNORED_REGION = "DontCare"  # KITTI's name for a place where nothing is labelled

@@ -90,7 +90,7 @@ def _basis(read: int, total: int) -> str:
 
 def _split(split: Split, tally: SplitCounts) -> Json:
     return {
-        **{name: getattr(split, name) for name in Counts.__struct_fields__},
+        **{name: count for name in Counts.__struct_fields__ if isinstance(count := getattr(split, name), int)},
         "shards": len(split.shards),
         "bytes": sum(shard.bytes for shard in split.shards),
         "records_sampled": tally.records,

@@ -95,7 +95,7 @@ class Coco(Table):
 
     def _categories_of(self, name: str, cut: large_files.Pieces) -> dict[str, Category]:
         path = storage.join(self.origin.root, name)
-        return read_categories(load(cut.rest, path, masks=False, with_fields=False)[0], path)
+        return read_categories(load(cut.rest, path, masks=False, fields=())[0], path)
 
     def choose(self, indexes: list[Part]) -> list[Part]:
         """Where none looks like COCO, the first, whose reader then says what it is."""
@@ -133,7 +133,7 @@ class Coco(Table):
             data, place = cut.as_document(part), f"{path}, counting from byte {part.start:,},"
         else:
             data, place = part.read(), path
-        document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), bool(settings.fields))
+        document, has_masks = load(data, place, settings.masks or bool(cut and cut.needs_masks), settings.fields)
         yield Catalog(categories=list(read_categories(document, path).values()), has_masks=has_masks)
         yield self.folders_stated_in(image.file_name for image in document.images if image.file_name)
         if brushed := sum(item.is_brushed_crowd for item in document.annotations or () if item.attributes):

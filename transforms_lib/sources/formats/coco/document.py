@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from transforms_lib.errors import InputError
+from transforms_lib.sources.catalog import OF_IMAGES
 from transforms_lib.sources.files.listing import Part, folder_of
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json
 from transforms_lib.sources.splits import safe_split, split_named_in, split_of
@@ -121,29 +122,33 @@ class Document(msgspec.Struct, Generic[A]):
     categories: list[Category] | None = None
 
 
-class _Unparsed(msgspec.Struct):
+class _UnparsedImages(msgspec.Struct):
     images: list[dict[str, msgspec.Raw]]
+
+
+class _Unparsed(_UnparsedImages):
     annotations: list[dict[str, msgspec.Raw]] | None = None
 
 
-def load(data: bytes, place: str, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
+def load(data: bytes, place: str, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Any], bool]:
     """The document, and whether it has masks. Those are most of a file, so they are skipped where possible."""
     try:
-        return decode_json(data, place, lambda clean: _decode(clean, masks, with_fields))
+        return decode_json(data, place, lambda clean: _decode(clean, masks, fields))
     except msgspec.ValidationError as error:
         raise InputError(f"{place} {_what_it_is(data, error)}") from None
 
 
-def _decode(data: bytes, masks: bool, with_fields: bool) -> tuple[Document[Any], bool]:
+def _decode(data: bytes, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Any], bool]:
     has_masks = bool(HAS_MASKS.search(data))
     document: Document[Any] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
     if document is None or (has_masks and any(map(_needs_mask, document.annotations or ()))):
         del document
         document = msgspec.json.decode(data, type=Document[MaskAnnotation])
-    if with_fields:
-        unparsed = msgspec.json.decode(data, type=_Unparsed)
+    if fields:
+        unparsed = msgspec.json.decode(data, type=_UnparsedImages if fields == OF_IMAGES else _Unparsed)
         _add_own_fields(document.images, unparsed.images, _IMAGE_KEYS)
-        _add_own_fields(document.annotations or [], unparsed.annotations or [], _ANNOTATION_KEYS)
+        if isinstance(unparsed, _Unparsed):
+            _add_own_fields(document.annotations or [], unparsed.annotations or [], _ANNOTATION_KEYS)
     return document, has_masks
 
 
