@@ -92,4 +92,4 @@ def alone(model: str, images: str, calls_at_once: str) -> None:
 
 
 if __name__ == "__main__":
-    {"cut": cut, "predict": predict, "alone": alone}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]
+    {"cut": cut, "predict": predict, "alone": alone}[sys.argv[1]](*sys.argv[2:])
