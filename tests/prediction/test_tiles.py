@@ -137,8 +137,12 @@ def test_what_is_wrong_with_a_dataset_is_said(source, converted, tmp_path):
     sparse = evaluate(blobs, dataset=converted(source, tile=32, drop_empty=True, rename="cat=blob"), **given)
     assert "data:image/" in (tmp_path / "report.html").read_text()  # put together from its tiles
     assert "--tile" in " ".join(shrunk["warnings"]) and "--drop-empty" in " ".join(sparse["warnings"])
+    of_tile = {"image_id": "0@0_0_32_32", "category_id": 1, "bbox": [1, 1, 5, 5], "score": 0.9}
+    tiled = converted(source, tile=32, drop_empty=True, rename="cat=blob")
+    with pytest.raises(InputError, match="results for tiles"):
+        evaluate(put(tmp_path / "found.json", json.dumps([of_tile])), dataset=tiled, out=tmp_path)
     with pytest.raises(InputError, match="tiles of 32 already"):
-        predict(blobs, dataset=converted(source, tile=32, drop_empty=True, rename="cat=blob"), tile=64, **given)
+        predict(blobs, dataset=tiled, tile=64, **given)
 
 
 def test_a_dense_tile_keeps_all_that_is_likely(tmp_path):

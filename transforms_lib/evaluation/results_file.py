@@ -26,6 +26,7 @@ from transforms_lib.evaluation.setup_check import (
 )
 from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.images.geometry import Fit
+from transforms_lib.images.tiles import whole_of
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, match_names
 from transforms_lib.prediction.postprocess import Postprocess
 from transforms_lib.prediction.results import Result
@@ -95,6 +96,11 @@ def read_results(plan: EvaluationPlan, truth: GroundTruth) -> Candidate:
     path, settings = plan.outputs, plan.settings
     document, unscored = (_parse_results(path), []) if is_json(path) else _read_dota(path, truth.classes)
     results = document.annotations
+    if settings.tile and results and whole_of(str(results[0].image_id))[1]:
+        raise InputError(
+            f"{path} has results for tiles, and scores are those of whole images. Give the model itself, or its "
+            "outputs as OutputWriter saves them, which are then merged."
+        )
     images = _images_of(results, truth, path)
     owners = [truth.images[image] if truth.usable[image] else None for image in images] if plan.task.label else []
     own = task_of(settings.task).from_results(results, owners, truth.table, path)
