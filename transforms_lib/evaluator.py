@@ -15,7 +15,7 @@ from transforms_lib.detection.heads.classifier import ClassifierModel
 from transforms_lib.detection.heads.semantic import SemanticModel
 from transforms_lib.detection.output_writer import as_array, detection_rows, geometry_of
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.evaluation.class_masks import Counted, Prediction, TrueImage, TrueMasks, masks_of
+from transforms_lib.evaluation.class_masks import Counted, Prediction, TrueImage, TrueMasks
 from transforms_lib.evaluation.ground_truth import read_ground_truth
 from transforms_lib.evaluation.image_scores import ImageEvaluation, score_classes, score_pixels
 from transforms_lib.evaluation.plan import IN_MEMORY, EvaluationPlan
@@ -245,7 +245,9 @@ class Evaluator:
         else:
 
             def masks(image: int) -> tuple[np.ndarray, np.ndarray] | None:
-                return masks_of(self._plan, self._true(image), decode_png(worst[image][1])) if image in worst else None
+                if image not in worst:
+                    return None
+                return self._true_masks.beside(self._true(image), decode_png(worst[image][1]))
 
             self._evaluation = score_pixels(self._plan, self._truth, list(counted.values()), masks, warnings)
         return self._evaluation

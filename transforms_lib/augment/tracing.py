@@ -12,6 +12,7 @@ from transforms_lib.augment import targets
 from transforms_lib.augment.targets import Target
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.lazy_masks import gathered, numbered_pixels
+from transforms_lib.images.polygons import enclosing_boxes
 
 _GRID = np.array([(x, y) for x in (0.25, 0.5, 0.75) for y in (0.25, 0.5, 0.75)])
 _FILLS = 256  # numbers start above any value that a user pads masks with
@@ -85,7 +86,7 @@ def _keypoints(before: np.ndarray, points: np.ndarray, size: Size) -> np.ndarray
 def _with_boxes(target: Target, before: Traced, after: Traced, matrix: np.ndarray) -> Target:
     boxes = after.boxes
     if "corners" in target and not np.allclose(matrix * (1 - np.eye(2)), 0, atol=1e-5):  # a turned box would grow
-        boxes = np.hstack([target["corners"].min(1), target["corners"].max(1)])[after.rows]
+        boxes = enclosing_boxes(target["corners"])[after.rows]
     boxes = boxes.clip(0, after.size * 2).astype(np.float32)
     keep = targets.areas(boxes) > 0
     moved = targets.select(target, after.rows[keep]) | {"boxes": boxes[keep]}

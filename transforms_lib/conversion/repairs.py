@@ -21,7 +21,7 @@ TOO_SMALL = "box_too_small"
 
 _ROUNDING = 0.5  # a box that is past the edge by less than this many pixels is not worth a ledger line
 _MOSTLY_INSIDE = 0.9
-_DECIMALS = 6  # which hides the dust of float arithmetic, and nothing else
+DECIMALS = 6  # which hides the dust of float arithmetic, and nothing else
 
 
 def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: bool) -> Sample:
@@ -50,7 +50,7 @@ def is_empty(sample: Sample, objects: Collection[object]) -> bool:
     return not objects and not sample.classes
 
 
-def describe(item: Object) -> str:
+def describe(item: Object | StoredObject) -> str:
     corners = ", ".join(f"{value:g}" for value in item.box or ())
     return f"{'an object' if item.name is None else repr(item.name)}{f' at [{corners}]' if corners else ''}"
 
@@ -121,7 +121,7 @@ def place_objects(
     scale_x, scale_y = geometry.scale
     mapped = geometry.map_boxes(np.array([item.box for item in objects], np.float64))
     placed = []
-    for item, box in zip(objects, geometry.clip_boxes(mapped).round(_DECIMALS).tolist(), strict=True):
+    for item, box in zip(objects, geometry.clip_boxes(mapped).round(DECIMALS).tolist(), strict=True):
         x1, y1, x2, y2 = item.box or (0, 0, 0, 0)
         inside_width, inside_height = min(x2, width) - max(x1, 0), min(y2, height) - max(y1, 0)
         if inside_width <= 0 or inside_height <= 0:
@@ -132,7 +132,7 @@ def place_objects(
             reason = "empty_box" if cropped == geometry.scaled else "cropped_away"
             notes.append(Note("dropped_object", reason, f"{describe(item)} has no area in the stored image"))
             continue
-        if least_side and (side := round(min(box[2] - box[0], box[3] - box[1]), _DECIMALS)) < least_side:
+        if least_side and (side := round(min(box[2] - box[0], box[3] - box[1]), DECIMALS)) < least_side:
             stated = item.name or "", item.label, (x1, y1, x2, y2), item.area, bool(item.crowd), bool(item.difficult)
             detail = f"{describe(item)} has a stored side of {side:g}"
             notes.append(Note("dropped_object", TOO_SMALL, detail, FilteredObject(*stated)))
@@ -144,7 +144,7 @@ def place_objects(
             shown = min(1.0, round(area / (inside_width * scale_x * inside_height * scale_y), 4))  # by a crop
             area = item.area * scale_x * scale_y * shown
         stored = StoredObject(
-            box, item.label or 0, item.name or "", round(area, _DECIMALS),
+            box, item.label or 0, item.name or "", round(area, DECIMALS),
             bool(item.crowd), bool(item.difficult), bool(item.truncated), item.pose,
         )  # fmt: skip
         if item.fields:
@@ -155,7 +155,7 @@ def place_objects(
             stored.keypoints = _keypoints(item, geometry, contents.keypoints, notes)
         if contents.corners:
             points = np.reshape(item.corners or [x1, y1, x2, y1, x2, y2, x1, y2], (4, 2))
-            stored.corners = geometry.map_points(points).round(_DECIMALS).ravel().tolist()
+            stored.corners = geometry.map_points(points).round(DECIMALS).ravel().tolist()
         placed.append(stored)
     return placed
 
@@ -188,5 +188,5 @@ def _keypoints(item: Object, geometry: Geometry, count: int, notes: list[Note]) 
         if outside.any():
             detail = f"{describe(item)} has {outside.sum()} outside the image, which are now invisible"
             notes.append(Note("repaired", "keypoint_outside", detail))
-        flat = geometry.map_keypoints(points).round(_DECIMALS).ravel().tolist()
+        flat = geometry.map_keypoints(points).round(DECIMALS).ravel().tolist()
     return flat + [0.0] * (3 * count - len(flat))

@@ -214,25 +214,27 @@ class TrueMasks:
         ):
             return mask, False
         if plan.dataset and plan.dataset.is_tiled:
-            return class_mask_of(self._dataset, spans_of(self._dataset)[sample.id], stored.source), is_checked
+            return class_mask_of(self._dataset, self._spans[sample.id], stored.source), is_checked
         mask = self._dataset.get(sample.id).class_mask
         return mask if mask is None or stored.is_identity else stored.unmap_mask(mask, void_of(mask)), is_checked
+
+    def beside(self, image: TrueImage, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The true mask and the prediction at one size, for the report."""
+        if (truth := self.read(image)[0]) is None:
+            return None
+        return truth, self.placed(image, predicted, (truth.shape[1], truth.shape[0]))
+
+    @functools.cached_property
+    def _spans(self) -> dict[str, range]:
+        return spans_of(self._dataset)
 
     @functools.cached_property
     def _dataset(self) -> Dataset:
         return open_dataset(str(self._plan.settings.dataset), self._plan.split)
 
 
-def masks_of(plan: EvaluationPlan, image: TrueImage, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The true mask and the prediction at one size, for the report."""
-    reader = TrueMasks(plan)
-    if (truth := reader.read(image)[0]) is None:
-        return None
-    return truth, reader.placed(image, predicted, (truth.shape[1], truth.shape[0]))
-
-
 def read_again(plan: EvaluationPlan, work: Sequence[Work], image: int) -> tuple[np.ndarray, np.ndarray] | None:
     [(place, name, true)] = (
         (each.place, name, true) for each in work for name, true in each.images.items() if true.position == image
     )
-    return masks_of(plan, true, next(predictions_in(Work(place, {name: true}), plan)).mask)
+    return TrueMasks(plan).beside(true, next(predictions_in(Work(place, {name: true}), plan)).mask)

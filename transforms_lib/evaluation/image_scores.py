@@ -38,10 +38,10 @@ class ImageEvaluation:
     names: list[str]  # of the classes, all distinct
     scored: np.ndarray  # for each image, whether it counts
     verdict: Verdict
+    judge: Callable[[np.ndarray], Verdict]  # a choice of images
     warnings: list[str]
     device: str
     masks: Callable[[int], tuple[np.ndarray, np.ndarray] | None] = lambda image: None  # the true and predicted classes
-    judge: Callable[[np.ndarray], Verdict] | None = None  # a choice of images
 
     @functools.cached_property
     def outcomes(self) -> Outcomes:
@@ -57,10 +57,9 @@ class ImageEvaluation:
 
     @functools.cached_property
     def slices(self) -> dict[str, Any]:
-        judge, slices = self.judge, slices_of(self.truth.images, self.scored, self.plan.settings.by)
-        if not (slices and judge):
+        if not (slices := slices_of(self.truth.images, self.scored, self.plan.settings.by)):
             return {}
-        return score_slices(slices, self.scored, self.outcomes, lambda images: self._figures(judge(images)))
+        return score_slices(slices, self.scored, self.outcomes, lambda images: self._figures(self.judge(images)))
 
     def _figures(self, verdict: Verdict) -> dict[str, Any]:
         per_class = {self.names[at]: value for at, value in enumerate(verdict.per_class.tolist()) if value >= 0}
@@ -146,7 +145,7 @@ def score_classes(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate, is_m
     advice = _check_order(
         _best_guesses(table.images, table.classes, given), raw.postprocess.class_of_channel, names, raw.class_remedy
     )
-    return ImageEvaluation(plan, truth, names, scored, judge(scored), [*advice, *warnings], raw.device, judge=judge)
+    return ImageEvaluation(plan, truth, names, scored, judge(scored), judge, [*advice, *warnings], raw.device)
 
 
 def _best_guesses(images: np.ndarray, classes: np.ndarray, found: Detections) -> Confusions:
@@ -207,7 +206,7 @@ def score_pixels(
         return Semantic().judge(by_class.where(images[by_class.images]), len(names))
 
     told = [*advice, *warnings, *said, *truth.warnings]
-    return ImageEvaluation(plan, truth, names, scored, judge(scored), told, device, classes_in, judge)
+    return ImageEvaluation(plan, truth, names, scored, judge(scored), judge, told, device, classes_in)
 
 
 def _through(table: np.ndarray, mask: np.ndarray) -> np.ndarray:

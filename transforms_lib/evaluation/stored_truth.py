@@ -42,8 +42,7 @@ def read_stored(shard: int, plan: EvaluationPlan) -> StoredShard:
         images.append((_as_sample(replace(stored, objects=[]) if plan.source else stored, plan), Geometry.of(stored)))
         if plan.dataset and (plan.checks_source or plan.dataset.contents.fields):
             objects = [_scored_parts(each, plan.task.label) for each in stored.objects if plan.checks_source]
-            is_summed = plan.checks_source and plan.task.label == "class_masks"
-            fields = stored.fields | ({MASK_SUM: item.class_mask_crc} if is_summed else {})
+            fields = stored.fields | ({MASK_SUM: item.class_mask_crc} if _checks_masks(plan) else {})
             annotations.append(replace(stored, objects=objects, captions=[], tokens=[], fields=fields))
     return StoredShard(images, msgspec.msgpack.encode(annotations))
 
@@ -56,12 +55,15 @@ def _whole_images(shard: int, plan: EvaluationPlan) -> Iterator[WholeImage | Unr
         yield from read_whole_images(dataset, shard)
         return
     positions = range(dataset.starts[shard], dataset.starts[shard + 1])
-    is_summed = plan.checks_source and plan.task.label == "class_masks"
     for item in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
         if isinstance(item, Unreadable):
             yield item
         else:
-            yield WholeImage(item.annotation, mask_sum(item.class_mask) if is_summed else None)
+            yield WholeImage(item.annotation, mask_sum(item.class_mask) if _checks_masks(plan) else None)
+
+
+def _checks_masks(plan: EvaluationPlan) -> bool:
+    return plan.checks_source and plan.task.label == "class_masks"
 
 
 def _scored_parts(item: StoredObject, label: str | None) -> StoredObject:

@@ -1,8 +1,6 @@
 """Layouts that are only folders of images: one for each class, or one of class masks beside the images."""
 
 import collections
-import csv
-import io
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.encoding import encode_png
 from transforms_lib.settings.export import ExportSettings
 from transforms_lib.storage.names import folded, safe_stem
+from transforms_lib.text.tables import encode_csv
 
 
 class ClassFolders(Target):
@@ -81,10 +80,8 @@ class MaskFolders(Target):
         return entry
 
     def indexes(self, lines: Lines) -> Indexes:
-        text = io.StringIO()
         rows = [(item.label, item.name) for item in self.manifest.classes]
-        csv.writer(text).writerows([("Pixel Value", "Class"), *rows])
-        return {"_classes.csv": [text.getvalue().encode()]} if rows else {}
+        return {"_classes.csv": [encode_csv([("Pixel Value", "Class"), *rows])]} if rows else {}
 
 
 def _without_objects(record: Record) -> Entry:

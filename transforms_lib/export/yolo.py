@@ -18,12 +18,8 @@ from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.parsers.shapes import corners
 
 _POINTS_COMPARED = 64  # of each ring, in looking for a short seam
-_NEEDS = {
-    "segment": "masks",
-    "obb": "corners",
-    "pose": "keypoints",
-    "detect": None,
-}  # the first that a dataset has is its default
+# The first that a dataset has is its default.
+_NEEDS = {"segment": "masks", "obb": "corners", "pose": "keypoints", "detect": None}
 
 
 def rings_of(mask: np.ndarray) -> list[np.ndarray]:

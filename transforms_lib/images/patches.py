@@ -30,8 +30,8 @@ class Patch(NamedTuple):
         return cls(left, rows[0], columns[:, rows[0] : rows[-1] + 1]) if rows else _EMPTY
 
     @classmethod
-    def of_plane(cls, plane: np.ndarray, box: list[float], canvas: Size, threshold: float = 0) -> "Patch":
-        """Where a plane of any size, once it is scaled to the canvas, is above the threshold within the box."""
+    def of_plane(cls, plane: np.ndarray, box: list[float], canvas: Size) -> "Patch":
+        """Where a plane of any size, once it is scaled to the canvas, is above 0 within the box."""
         left, top, right, bottom = _within(
             (math.ceil(box[0]), math.ceil(box[1]), math.ceil(box[2]), math.ceil(box[3])), canvas
         )
@@ -39,7 +39,7 @@ class Patch(NamedTuple):
             return _EMPTY
         across, down = plane.shape[1] / canvas[0], plane.shape[0] / canvas[1]
         matrix = (0, across, (left + 0.5) * across - 0.5), (down, 0, (top + 0.5) * down - 0.5)
-        return cls(left, top, _sampled(plane, matrix, right - left, bottom - top) > threshold)
+        return cls(left, top, _sampled(plane, matrix, right - left, bottom - top) > 0)
 
     @classmethod
     def union(cls, patches: list["Patch"]) -> "Patch":

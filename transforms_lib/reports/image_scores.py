@@ -40,16 +40,16 @@ def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -
     rows = zip(titles, labelled, predicted, verdict.per_class.tolist(), strict=True)
     images, has_masks = len(evaluation.scored), verdict.metric == "semantic"
     wrongness = np.bincount(cells.images, cells.wrong * (cells.counts if has_masks else 1 + verdict.scores), images)
-    wrongness = (
-        np.nan_to_num(shares(wrongness, np.bincount(cells.images, cells.counts, images))) if has_masks else wrongness
-    )
+    if has_masks:
+        wrongness = np.nan_to_num(shares(wrongness, np.bincount(cells.images, cells.counts, images)))
     worst = np.argsort(-wrongness, kind="stable")[: np.count_nonzero(wrongness)].tolist()
+    metrics = evaluation.metrics()
     return page.render(
         "image_evaluation.html",
         plan=evaluation.plan,
-        metrics=evaluation.metrics(),
+        metrics=metrics,
         figures=verdict.figures,
-        sliced=weakest_first(evaluation.metrics()),
+        sliced=weakest_first(metrics),
         measure=_MEASURES[verdict.metric],
         titles=dict(zip(names, titles, strict=True)),
         classes=sorted((row for row in rows if row[3] >= 0), key=lambda row: row[3]),

@@ -39,8 +39,12 @@ def stated_group(sample: Sample, settings: Settings) -> str:
     """By --group-by, or empty."""
     if field := settings.group_field:
         return sample.group or value_of(sample, field)
-    names = (posixpath.basename(sample.file_name), sample.file_name, sample.id) if settings.group_by else ()
-    found = (re.search(settings.group_by or "", name) for name in names)
+    return group_in_name(settings.group_by, sample.file_name, sample.id) if settings.group_by else ""
+
+
+def group_in_name(expression: str, file_name: str, image_id: str) -> str:
+    """The expression's first group, in the file's own name, or else its path, or else the id. Or empty."""
+    found = (re.search(expression, name) for name in (posixpath.basename(file_name), file_name, image_id))
     return next((match[1] for match in found if match and match[1]), "")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from transforms_lib.conversion.repairs import is_empty
+from transforms_lib.conversion.repairs import DECIMALS, describe, is_empty
 from transforms_lib.conversion.write.record import EncodedImage, Renderer
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import encode_png
@@ -19,7 +19,6 @@ from transforms_lib.images.tiles import Window, windows
 from transforms_lib.records import EncodedRecord, Note, Sample, StoredObject, WholeImage
 
 IN_NO_TILE = "in_no_tile"
-_DECIMALS = 6
 
 
 class Tiles(NamedTuple):
@@ -101,26 +100,23 @@ class _Objects:
             share = own[1::2].sum() / runs[1::2].sum()
             box = masks.bounds_of_runs(own, window.size) + window[:2] * 2
         placed = cut.then(geometry)
-        box = placed.clip_boxes(placed.map_boxes(box))[0].round(_DECIMALS)
+        box = placed.clip_boxes(placed.map_boxes(box))[0].round(DECIMALS)
         side = (box[2:] - box[:2]).min()
         if share < self._least_share or min(share, side) <= 0 or (is_cut and side < self._least_side):
             return None
-        part = replace(
-            item, box=box.tolist(), area=round(item.area * float(share) * math.prod(placed.scale), _DECIMALS)
-        )
+        part = replace(item, box=box.tolist(), area=round(item.area * float(share) * math.prod(placed.scale), DECIMALS))
         if own is not None:
             part.mask = masks.rle_of(own if geometry.is_identity else masks.map_runs(own, geometry), geometry.canvas)
         if item.keypoints:
             points = geometry.map_keypoints(cut.map_keypoints(np.reshape(item.keypoints, (-1, 3))))
-            part.keypoints = points.round(_DECIMALS).ravel().tolist()
+            part.keypoints = points.round(DECIMALS).ravel().tolist()
         if item.corners:
-            part.corners = placed.map_points(corners).round(_DECIMALS).ravel().tolist()
+            part.corners = placed.map_points(corners).round(DECIMALS).ravel().tolist()
         return part
 
     def losses(self) -> Iterator[Note]:
         for item in (self._objects[row] for row in np.flatnonzero(~self.is_held)):
-            place = ", ".join(f"{value:g}" for value in item.box)
-            yield Note("dropped_object", IN_NO_TILE, f"{item.name!r} at [{place}] shows too little in any one tile")
+            yield Note("dropped_object", IN_NO_TILE, f"{describe(item)} shows too little in any one tile")
 
 
 def _area(box: np.ndarray) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, ScoreTooLowError, some_of
-from transforms_lib.evaluation.analysis.outcomes import Outcomes
+from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
 from transforms_lib.evaluation.analysis.slices import as_text, values_of
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS
 from transforms_lib.settings.evaluation import ComparisonSettings
@@ -104,11 +104,8 @@ def _refuse_unlike(first: _Run, second: _Run) -> None:
 
 
 def _interval(first: _Run, second: _Run, groups: np.ndarray, settings: ComparisonSettings) -> list[float]:
-    random, count = np.random.default_rng(settings.seed), int(groups.max()) + 1
-    draws = (
-        np.bincount(random.integers(count, size=count), minlength=count)[groups] for _ in range(settings.resamples)
-    )
-    return np.percentile([second.figure(drawn) - first.figure(drawn) for drawn in draws], [2.5, 97.5]).tolist()
+    draws = (drawn[groups] for drawn in bootstrap_draws(int(groups.max()) + 1, settings.resamples, settings.seed))
+    return interval_of([second.figure(drawn) - first.figure(drawn) for drawn in draws])
 
 
 def _changes(a: dict[str, float], b: dict[str, float]) -> dict[str, dict[str, float]]:

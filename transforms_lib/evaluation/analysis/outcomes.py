@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class Outcomes(NamedTuple):
         path = storage.join(folder, NAME)
         try:
             with np.load(io.BytesIO(storage.read(path))) as stored:
-                arrays = {"objects": stored["objects"], "errors": stored["errors"], **stored}
+                arrays = {name: stored[name] for name in {"objects", "errors", *stored}}  # the first two must be there
             rules, ids, class_names, *fields = json.loads(arrays.pop("words").tobytes())
             return cls(rules, ids, class_names, arrays, fields[0] if fields else [{"file_name": each} for each in ids])
         except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
@@ -94,3 +94,14 @@ class Outcomes(NamedTuple):
             return mean_ap(ranking.aps(objects, RECALL_POINTS[metric], weights[images]), objects)
 
         return ap
+
+
+def bootstrap_draws(count: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """For each resample, how often each of `count` things was drawn."""
+    random = np.random.default_rng(seed)
+    return (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples))
+
+
+def interval_of(values: Sequence[float]) -> list[float]:
+    """The middle 95%."""
+    return np.percentile(values, [2.5, 97.5]).tolist()

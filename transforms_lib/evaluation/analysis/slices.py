@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.evaluation.analysis.outcomes import Outcomes
+from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
 from transforms_lib.records import Sample
+from transforms_lib.selection.holdout import group_in_name
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, OF_OBJECTS
 from transforms_lib.sources.values import to_id
 
@@ -54,10 +54,7 @@ def values_of(images: Sequence[Fields], ids: Sequence[str], name: str, flag: str
     """Those of a field, or the first group of an expression in the file names. None where there is none."""
     if "(" in name and not any(name in image for image in images):
         paths = (str(image.get("file_name", "")) for image in images)
-        tried = ((posixpath.basename(path), path, own) for path, own in zip(paths, ids, strict=True))
-        values = [
-            next((hit[1] for text in texts if (hit := re.search(name, text)) and hit[1]), None) for texts in tried
-        ]
+        values = [group_in_name(name, path, own) or None for path, own in zip(paths, ids, strict=True)]
         problem = "matches the name of no image. Correct it."
     else:
         values = [image.get(name) for image in images]
@@ -102,9 +99,8 @@ def _members(name: str, values: list[Any], edges: str) -> dict[str, list[int]]:
         if value is None:
             members[1, 0.0, NO_VALUE].append(row)
         elif cuts:
-            members[
-                0, (place := float(np.searchsorted(cuts, _number(value), "right"))), _range(cuts, int(place))
-            ].append(row)
+            place = int(np.searchsorted(cuts, _number(value), "right"))
+            members[0, float(place), _range(cuts, place)].append(row)
         else:
             for item in dict.fromkeys(map(as_text, value if isinstance(value, list) else [value])):
                 members[0, _number(item) if are_numbers else 0.0, item].append(row)
@@ -133,12 +129,12 @@ def score_slices(
     """For metrics.json. `figures` gives those of some images, and the interval is that of the first."""
     entries = {}
     for key, (field, value, images) in slices.items():
-        own, random = outcomes.of_images(images[scored]), np.random.default_rng(0)
+        own = outcomes.of_images(images[scored])
         count, figure = len(own.image_ids), own.resampler()
-        draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+        draws = bootstrap_draws(count, _RESAMPLES, seed=0)
         values = [figure(drawn) for drawn in draws if drawn[own.objects[0]].any()] if count > 1 else []
         entries[key] = {"field": field, "value": value, "images": count, **figures(images)}
-        entries[key]["interval"] = np.percentile(values, [2.5, 97.5]).tolist() if values else None
+        entries[key]["interval"] = interval_of(values) if values else None
     return {"slices": entries} if entries else {}
 
 

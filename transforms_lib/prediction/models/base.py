@@ -37,9 +37,8 @@ class Network(abc.ABC):
             some = images[start : start + step]
             batch = self.prepare([*some, *[some[-1]] * (step - len(some))] if fixed else some)
             with contextlib.nullcontext() if self.concurrent else self._lock, torch.no_grad():
-                outputs += _for_each_image(self.run(batch), step if fixed else len(some), self._settings.task)[
-                    : len(some)
-                ]
+                each = _for_each_image(self.run(batch), step if fixed else len(some), self._settings.task)
+            outputs += each[: len(some)]
         return outputs
 
     def prepare(self, images: Sequence[np.ndarray]) -> Any:

@@ -56,10 +56,8 @@ def read_names(file: Part) -> dict[int, str]:
 def indices_in(mask: Part, colors: bytes) -> set[int]:
     """But for the background and the void. Empty for a mask that can't be read."""
     with contextlib.suppress(UnusableImageError):
-        return set().union(*(each.indices(colors)[0].tobytes() for each in _opened([mask]) if not each.is_wide)) - {
-            0,
-            _MOST_CLASSES,
-        }
+        pixels = (each.indices(colors)[0].tobytes() for each in _opened([mask]) if not each.is_wide)
+        return set().union(*pixels) - {0, _MOST_CLASSES}
     return set()
 
 
