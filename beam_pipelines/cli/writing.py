@@ -18,6 +18,7 @@ _GROUPS = {
     "min_size min_box max_words drop_empty dedupe",
     "Labels": "masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
+    "Images named by URL": "fetch timeout retries per_host allow_private",
     "Large images": "tile overlap min_visible",
     "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
     "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",

@@ -104,6 +104,19 @@ class Settings:
         "|".join(SOURCES),
         effect="path",
     )
+    fetch: bool = option(False, switch, "Download the images that a table names by URL.", effect="path")
+    timeout: float = option(
+        10.0, number(0.001), "The seconds that one download may take. Default: 10.", "S", effect="run"
+    )
+    retries: int = option(
+        2, integer(0, 100), "How often a download whose failure may pass is tried again. Default: 2.", "N", effect="run"
+    )
+    per_host: int | None = option(
+        None, integer(1), "The most downloads from one host at a time, on each machine.", "N", effect="run"
+    )
+    allow_private: bool = option(
+        False, switch, "Also fetch from loopback, private and link-local addresses.", effect="run"
+    )
     columns: tuple[tuple[str, str], ...] = option(
         (),
         parsers.columns,
