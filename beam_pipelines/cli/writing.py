@@ -20,7 +20,8 @@ _GROUPS = {
     "Reading a source": "images source_format columns box_format",
     "Images named by URL": "fetch timeout retries per_host allow_private",
     "Large images": "tile overlap min_visible",
-    "Pixels": "preset no_upscale crop align fill round interpolation exact encoding quality normalize mean std bgr",
+    "Pixels": "preset bucket_step no_upscale crop align fill round interpolation exact encoding quality "
+    "normalize mean std bgr",
     "Untidy images": "max_dropped size_mismatch exif pixel_range background max_pixels trust_images",
 }
 

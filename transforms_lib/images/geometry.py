@@ -3,6 +3,8 @@
 Sizes are (width, height) and boxes are x1, y1, x2, y2. This module needs no image codec.
 """
 
+import bisect
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.options import MAX_SIDE
 
 Size = tuple[int, int]
+
+_LEAST_FILLED = 0.75  # of the wanted pixels, by a bucket
 
 
 def _whole(value: float) -> Any:
@@ -135,10 +139,28 @@ class Geometry(NamedTuple):
         return canvas
 
 
+@functools.cache
+def _buckets(pixels: int, step: int) -> list[Size]:
+    """From the square to the widest. Each width has the greatest height that stays within `pixels`."""
+    square = math.isqrt(pixels) // step * step
+    wide = ((side, pixels // side // step * step) for side in range(square + step, MAX_SIDE + 1, step))
+    return [(square, square), *(size for size in wide if math.prod(size) >= _LEAST_FILLED * pixels)]
+
+
+def _nearest_bucket(source: Size, pixels: int, step: int) -> Size:
+    """That which cuts off the least. An image on its side gets the same bucket on its side."""
+    if source[0] < source[1]:
+        height, width = _nearest_bucket((source[1], source[0]), pixels, step)
+        return width, height
+    buckets, ratio = _buckets(pixels, step), source[0] / source[1]
+    wider = bisect.bisect_left(buckets, ratio, key=lambda size: size[0] / size[1])
+    return min(buckets[max(wider - 1, 0) : wider + 1], key=lambda size: abs(math.log(size[0] / size[1] / ratio)))
+
+
 class Fit(NamedTuple):
     """How images of any size are brought to the wanted one."""
 
-    resize: str | None = None  # stretch, letterbox, longest or shortest
+    resize: str | None = None  # stretch, letterbox, longest, shortest or bucket
     size: Size | None = None
     align: str = "top-left"
     round: str = "floor"
@@ -146,10 +168,11 @@ class Fit(NamedTuple):
     no_upscale: bool = False  # then a fit of a fixed size pads what is too small
     stride: int | None = None  # a letterbox then pads only to a multiple of this, as Ultralytics' does
     stride_pad: float = 0  # and by at least this many strides
+    bucket_step: int = Settings.bucket_step
 
     @classmethod
     def of(cls, settings: Settings) -> "Fit":
-        return cls(settings.resize, settings.size, settings.align, settings.round, settings.crop, settings.no_upscale)
+        return cls(**{name: getattr(settings, name) for name in cls._fields if hasattr(settings, name)})
 
     @property
     def fixed_size(self) -> Size | None:
@@ -160,6 +183,8 @@ class Fit(NamedTuple):
 
     def geometry(self, source: Size, canvas: Size | None = None) -> Geometry:
         """`canvas` is for a letterbox that is padded as much as others of its batch."""
+        if self.resize == "bucket" and self.size:
+            return self._in_bucket(source, _nearest_bucket(source, math.prod(self.size), self.bucket_step))
         scaled = self._scaled(source)
         if self.no_upscale:
             scaled = min(scaled[0], source[0]), min(scaled[1], source[1])
@@ -170,6 +195,14 @@ class Fit(NamedTuple):
             offset = (spare[0] // 2, spare[1] // 2) if self.align == "center" else (0, 0)
             geometry = Geometry(source, scaled, offset, canvas)
         return geometry.center_cropped((self.crop, self.crop)) if self.crop else geometry
+
+    def _in_bucket(self, source: Size, bucket: Size) -> Geometry:
+        """The image covers its bucket, and what stands out is cut off evenly. So there is no padding to learn."""
+        if self.no_upscale and (source[0] < bucket[0] or source[1] < bucket[1]):
+            step = self.bucket_step
+            width, height = (max(step, min(sides) // step * step) for sides in zip(source, bucket, strict=True))
+            return Fit().geometry(source).center_cropped((width, height))
+        return Fit("shortest", bucket, round=self.round).geometry(source).center_cropped(bucket)
 
     def _padded(self, scaled: Size, stride: int) -> Size:
         width, height = (math.ceil(side / stride + self.stride_pad) * stride for side in scaled)

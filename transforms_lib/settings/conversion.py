@@ -44,7 +44,7 @@ FORMATS = {
     "tfrecord": FormatEntry("transforms_lib.dataset.formats.tfrecord:TFRecord"),
 }
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
-RESIZES = ("stretch", "letterbox", "longest", "shortest")
+RESIZES = ("stretch", "letterbox", "longest", "shortest", "bucket")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 PRESETS: dict[str, dict[str, Any]] = {
     "captions": {"resize": "stretch", "size": 256, "normalize": "imagenet"},
@@ -146,10 +146,14 @@ class Settings:
     resize: str | None = _one_of(
         None,
         RESIZES,
-        "Stretch to --size, fit inside it and pad, or scale the longest or shortest side to it. Default: no resize.",
+        "Stretch to --size, fit inside it and pad, scale the longest or shortest side to it, or scale and crop to "
+        "the nearest aspect ratio of about as many pixels. Default: no resize.",
     )
     size: tuple[int, int] | None = option(
         None, size, "The size for --resize, in pixels: one number, or width x height.", "N|WxH"
+    )
+    bucket_step: int = option(
+        64, integer(1, MAX_SIDE), "With --resize bucket, both sides are multiples of N. Default: 64.", "N"
     )
     align: str = _one_of(
         "top-left", ("top-left", "center"), "Where a letterboxed image sits in its padding. Default: top-left."
@@ -369,6 +373,7 @@ class Settings:
         fixed = (self.crop, self.crop) if self.crop else self.size if self.resize in ("stretch", "letterbox") else None
         if excess := fixed and self.excess(fixed):
             raise InputError(f"With this {'--crop' if self.crop else '--size'}, every image {excess}.")
+        self._check_buckets()
         if not self.tile and (self.overlap, self.min_visible) != (Settings.overlap, Settings.min_visible):
             raise InputError("--overlap and --min-visible have no effect without --tile. Add it, or leave them out.")
         if self.tile and self.crop:
@@ -392,6 +397,15 @@ class Settings:
             raise InputError("--holdout names one split twice. Give each name once.")
         if sum(fraction for _, fraction in self.holdout) >= 1:
             raise InputError("The --holdout fractions leave nothing to train on. Keep their sum under 1.")
+
+    def _check_buckets(self) -> None:
+        if self.resize != "bucket" or not self.size:
+            if self.bucket_step != Settings.bucket_step:
+                raise InputError("--bucket-step has no effect without --resize bucket. Add it, or leave that out.")
+        elif self.crop or self.tile:
+            raise InputError("--crop and --tile give squares, which need no buckets. Give another --resize, or none.")
+        elif self.size[0] * self.size[1] < self.bucket_step**2:
+            raise InputError(f"No side of this --size reaches --bucket-step {self.bucket_step}. Give a smaller step.")
 
     def _pads(self, side: int, size: tuple[int, int]) -> bool:
         return (self.no_upscale and side < max(size)) or (self.resize == "letterbox" and size[0] != size[1])
