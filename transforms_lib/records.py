@@ -35,6 +35,8 @@ class Note(msgspec.Struct, frozen=True, array_like=True, gc=False):
     reason: str
     detail: str
     object: FilteredObject | None = None
+    status: int | None = None  # of a download that failed, if a server answered
+    may_pass: bool | None = None  # whether such a failure is worth another try
 
 
 class Object(msgspec.Struct, array_like=True, gc=False):
@@ -124,6 +126,8 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     copy_of: list[tuple[str, str, str]] = []  # the split, id and group of better copies, the best first
     step_result: bytes = b""  # what the step made of this very sample in an earlier run
     wide_mask: bool = False  # whether `class_mask` and its two tables have 16 bits, for over 255 classes
+    url: str = ""  # from which `--fetch` gets its image, where it has none
+    checksum: str = ""  # that the source states for that download
 
     @property
     def classes(self) -> list[str]:

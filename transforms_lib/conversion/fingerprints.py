@@ -20,7 +20,7 @@ _SAMPLE_ROW = (
 _OBJECT_ROW = Object.__struct_fields__[:10]  # `name` to `keypoints`, whose order is released as that of its arguments
 _OBJECTS_AT, _NOTES_AT = map(_SAMPLE_ROW.index, ("objects", "notes"))
 _sample_row, _object_row = operator.attrgetter(*_SAMPLE_ROW), operator.itemgetter(slice(len(_OBJECT_ROW)))
-_IN_NO_SHARD = ("keypoint_names", "mask_values", "former_id", "group", "copy_of", "step_result")
+_IN_NO_SHARD = ("keypoint_names", "mask_values", "former_id", "group", "copy_of", "step_result", "url", "checksum")
 _LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, _IN_NO_SHARD))
 _LATER_IN_OBJECT = {
     name: operator.attrgetter(name) for name in sorted({*Object.__struct_fields__} - {*_OBJECT_ROW, "score"})
@@ -38,7 +38,7 @@ def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
         if any(map(get, sample.objects)):
             row.append((f"objects.{name}", list(map(get, sample.objects))))
     files = [
-        (file.size, file.stamp) if file.offset is None else (file.size, file.stamp, file.offset)
+        (file.size, file.stamp) if file.offset is None or file.sha256 else (file.size, file.stamp, file.offset)
         for file in (sample.image, sample.class_mask)
         if file
     ]

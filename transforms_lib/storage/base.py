@@ -20,6 +20,7 @@ PathLike = str | os.PathLike[str]
 _SYSTEM_FILE = re.compile(r"/(?:(?:__MACOSX|@eaDir)/|\._|(?:\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 T = TypeVar("T")
 
+SHA256 = "sha256:"  # starts a stamp that is the hash of the content
 ATTEMPTS = 7  # with the waits below, about 13 seconds in all
 _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
 MAX_RATIO = 200  # of unpacked to packed bytes
@@ -70,6 +71,11 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
     stamp: str  # changes whenever the content does
     offset: int | None = None
     json_key: str | None = None  # where the content is the base64 value of this key of a JSON file
+
+    @property
+    def sha256(self) -> str | None:
+        """In hexadecimal, where that is its stamp, as it is for an image that we put into a pack ourselves."""
+        return self.stamp.removeprefix(SHA256) if self.stamp.startswith(SHA256) else None
 
 
 class Branch(NamedTuple):
