@@ -149,6 +149,8 @@ class LedgerLine(msgspec.Struct, omit_defaults=True):
     detail: str
     objects: int = 0  # on a dropped image: the objects that went with it
     object: FilteredObject | None = None
+    status: int | None = None  # of a download that failed, if a server answered
+    may_pass: bool | None = None  # of any download that failed
 
 
 class ReasonCount(msgspec.Struct):

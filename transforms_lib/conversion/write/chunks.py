@@ -177,6 +177,7 @@ def _account(chunk: Chunk, sample: Sample, records: list[EncodedRecord], notes: 
         chunk.ids.digest.append(image_digest(record.image))
     for position, note in enumerate(notes):
         line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail, object=note.object)
+        line.status, line.may_pass = note.status, note.may_pass
         if note.action == "dropped_image":
             dropped_in_placing = sum(other.action == "dropped_object" for other in notes[len(sample.notes) : position])
             line.objects = len(sample.objects) - dropped_in_placing
