@@ -100,10 +100,14 @@ class ShardIds(msgspec.Struct):
     id: list[str] = []
     captions: list[int] = []  # how many
     digest: list[str] = []  # the CRC-32C of the stored image, then that of its first half
+    size: list[tuple[int, int]] | UnsetType = UNSET  # width and height, only where images are in buckets
 
     def extend(self, other: "ShardIds") -> None:
+        if other.size and self.size is UNSET:
+            self.size = []
         for column in self.__struct_fields__:
-            getattr(self, column).extend(getattr(other, column))
+            if more := getattr(other, column):
+                getattr(self, column).extend(more)
 
 
 class Counts(msgspec.Struct, kw_only=True):

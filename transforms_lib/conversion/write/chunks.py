@@ -96,6 +96,8 @@ def render_chunk(
         records += own
         if image and recipe:
             chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
+    if renderer.settings.resize == "bucket" and records:
+        chunk.ids.size = [(each.annotation.width, each.annotation.height) for each in records]
         if image and own and own_notes:
             chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
         if image and image.sample.dropped:
