@@ -96,12 +96,12 @@ def render_chunk(
         records += own
         if image and recipe:
             chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
-    if renderer.settings.resize == "bucket" and records:
-        chunk.ids.size = [(each.annotation.width, each.annotation.height) for each in records]
         if image and own and own_notes:
             chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
         if image and image.sample.dropped:
             chunk.step_drops += own_notes[-1].reason not in ASKED_FOR
+    if renderer.settings.resize == "bucket" and records:
+        chunk.ids.size = [(each.annotation.width, each.annotation.height) for each in records]
     chunk.tiny_boxes = _count_tiny(records)
     if encoder:
         chunk.batches = encoder.encode(records)
