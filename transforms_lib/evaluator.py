@@ -26,6 +26,7 @@ from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import WIDE_VOID
 from transforms_lib.images.tiles import Window, whole_of
+from transforms_lib.loaders.mixture import Mixture
 from transforms_lib.loaders.pytorch.examples import HandedOut, label_sums
 from transforms_lib.loaders.pytorch.frameworks import from_all_ranks, rank_and_world
 from transforms_lib.prediction.classes import NO_CLASS
@@ -55,6 +56,10 @@ class Evaluator:
         if unknown := sorted(settings.keys() - _SETTINGS):
             raise InputError(f"Evaluator has no setting {unknown[0]}=. Choose from: {', '.join(sorted(_SETTINGS))}.")
         dataset, head = examples.dataset, _HEADS[examples.kind.name]
+        if isinstance(dataset, Mixture):
+            raise InputError("Evaluator scores one dataset, and the loader has a mixture. Give it a loader of each.")
+        if head and examples.collate_fn:
+            raise InputError("Evaluator can't tell the images of a collate_fn's batches. Leave that out of its loader.")
         given = EvaluationSettings.of(dataset=dataset.path, split=dataset.split, out=".", head=head, **settings)
         given = given if head else given.with_defaults(iou_type="bbox")
         self._examples = examples

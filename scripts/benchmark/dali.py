@@ -1,7 +1,8 @@
-"""The comparison of the PyTorch loaders with NVIDIA DALI's CPU pipeline, on the same shards."""
+"""The PyTorch loaders against NVIDIA DALI's CPU pipeline on the same shards, and a mixture against one dataset."""
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -18,8 +19,8 @@ def dali(bench: Bench) -> Row:
     runs: dict[str, Run] = {}
     figures = []
     for work, flags, epochs, target in (
-        ("crop", ["--resize=stretch", "--size=256"], 8, 1),
-        ("resized-crop", [], 2, 1.2),
+        ("crop", ["--resize=stretch", "--size=256"], 8, 1.1),
+        ("resized-crop", [], 2, 1.3),
     ):
         measure(made := bench.convert(source, "ours", *flags, "--normalize=imagenet", "--format=webdataset"))
         module, peer = [sys.executable, "-m", "scripts.benchmark.loaders"], f"DALI, {work}"
@@ -39,6 +40,37 @@ def dali(bench: Bench) -> Row:
             Figure(f"{work}: the same with start-up", faster(runs, peer, target, work).value),
         ]
     return Row(runs, figures)
+
+
+def mixture(bench: Bench) -> Row:
+    """Two datasets, weighted 2 to 1, against one that holds them both, with 2 workers: crops of 224 from 256"""
+    source = _class_folders(bench, _BATCH * bench.count(100))
+    flags = "--resize=stretch", "--size=256", "--normalize=imagenet", "--format=webdataset"
+    names = sorted(folder.name for folder in source.iterdir())
+    whole = bench.convert(source, "mixture-whole", *flags)
+    halves = [
+        bench.convert(_some_classes(source, names[half::2], half), f"mixture-{half}", *flags) for half in range(2)
+    ]
+    for conversion in (whole, *halves):
+        measure(conversion)
+    command = [sys.executable, "-m", "scripts.benchmark.loaders", "crop", f"--workers={_WORKERS}", "--epochs=4"]
+    contenders = {
+        "mixture": Contender([*command, halves[0].output, "train", f"--mix={halves[1].output}"]),
+        "one dataset": Contender([*command, whole.output, "train"]),
+    }
+    runs = race(contenders, bench.rounds)
+    mixed, single = (json.loads(run.stdout) for run in runs.values())
+    checking.require(all(mixed[key] == single[key] for key in ("items", "shape")), "other items")
+    ratio = single["loop_seconds"] / mixed["loop_seconds"]
+    return Row(runs, [faster(runs, "one dataset", 0.9, "mixture"), Figure("the same for the loop alone", ratio, 0.9)])
+
+
+def _some_classes(source: Path, names: list[str], number: int) -> Path:
+    folder = source.with_name(f"{source.name}-part{number}")
+    for name in names:
+        if not (folder / name).exists():
+            shutil.copytree(source / name, folder / name, copy_function=os.link)
+    return folder
 
 
 def _class_folders(bench: Bench, count: int) -> Path:

@@ -5,6 +5,7 @@
     an item for each caption    caption-loader   against  files --captions FILE.json --images DIR
     an item for each image      image-loader     against  webdataset
     images and classes          crop, resized-crop  against  dali_peer.py
+    the same from two datasets  crop --mix OTHER    against  crop
 
 DATASET is converted with `--preset captions`, or for the last two from class folders, into at least as many shards as
 there are workers. Every contender shuffles, crops to 224 at random, flips at random and normalises. Within a row
@@ -52,7 +53,8 @@ def cropping_loader(arguments: argparse.Namespace) -> Batches:
         "reshuffle": True,
         "transform": Compose([crop, RandomHorizontalFlip()]),
     }
-    return pytorch.classification_loader(arguments.dataset, arguments.split, arguments.batch_size, **options)
+    paths = {arguments.dataset: 2, arguments.mix: 1} if arguments.mix else arguments.dataset
+    return pytorch.classification_loader(paths, arguments.split, arguments.batch_size, **options)
 
 
 def torchvision_steps() -> Callable[[Image.Image], torch.Tensor]:
@@ -153,6 +155,7 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("split")
     parser.add_argument("--captions", type=Path)
+    parser.add_argument("--mix", type=Path)
     parser.add_argument("--images", type=Path)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--workers", type=int, default=2)

@@ -33,7 +33,9 @@ def test_a_batch_takes_few_requests_and_seldom_has_an_image_twice():
 @given(st.integers(1, 200), st.integers(1, 9), st.integers(1, 9), st.booleans(), st.booleans())
 def test_ranks_share_an_epoch(total, batch_size, world_size, equal, drop_last):
     shares = [Share(batch_size, rank, world_size, equal, drop_last) for rank in range(world_size)]
-    batches = [list(share.batches(total)) for share in shares]
+    batches = [
+        list(filter(None, (share.batch(total, first) for first in range(0, total, share.step)))) for share in shares
+    ]
     places = sorted(place for of_rank in batches for batch in of_rank for place in batch)
 
     assert [share.count(total) for share in shares] == list(map(len, batches))

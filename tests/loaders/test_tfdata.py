@@ -195,3 +195,16 @@ def test_bad_options_are_refused(boxed, options, message):
 def test_a_dataset_without_tfrecord_is_refused(colours):
     with pytest.raises(InputError, match="--format tfrecord"):
         load(colours(format=["webdataset"]))
+
+
+@pytest.mark.parametrize("kind", ["detection", "caption"])
+def test_buckets_come_in_batches_of_one_shape(coco, kind):
+    path = coco(resize="bucket", size=64, bucket_step=16)
+    batches = load(path, batch_size=16, kind=kind, train=True)
+    shapes = [tuple(batch[0].shape) for batch in batches]
+    expected = [
+        tuple(batch[0].permute(0, 2, 3, 1).shape) for batch in getattr(pytorch, f"{kind}_loader")(path, None, 16)
+    ]
+    assert sorted(shapes) == sorted(expected) and len(batches) == len(shapes)
+    with pytest.raises(InputError, match="is in buckets"):
+        load(path, train=True, input_context=tf.distribute.InputContext(2, 0, 2))

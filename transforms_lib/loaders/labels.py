@@ -10,6 +10,7 @@ import numpy as np
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
+from transforms_lib.loaders.mixture import Mixture, parts_of
 from transforms_lib.loaders.order import require_at_least
 from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
 from transforms_lib.text.vocabulary import Vocabulary
@@ -30,8 +31,9 @@ def numbering(dataset: Dataset, labels: str) -> dict[int, int]:
 
 
 def detection_numbering(dataset: Dataset, labels: str) -> dict[int, int]:
-    if dataset.manifest.contents.image_labels:
-        raise InputError(f"{dataset.path} holds class folders, which have no boxes. Load it for classification.")
+    for part in parts_of(dataset):
+        if part.manifest.contents.image_labels:
+            raise InputError(f"{part.path} holds class folders, which have no boxes. Load it for classification.")
     manifest = dataset.manifest
     has_objects = any(split.objects for split in manifest.splits.values())
     for item in manifest.classes:
@@ -63,10 +65,13 @@ class CaptionForm:
         if max_length is not None:
             require_at_least(2, max_length=max_length)
         self.is_text, self._max_length = text, max_length
-        self.vocabulary = None if tokenizer is None else _subwords(tokenizer)
+        self.vocabulary: Vocabulary | None = None if tokenizer is None else _subwords(tokenizer)
+        if isinstance(dataset, Mixture) and not (text or self.vocabulary):  # whose parts' stored ids differ
+            self.vocabulary = dataset.vocabulary
         self.pad_id = self.vocabulary.pad_token_id if self.vocabulary else stored_pad_id(dataset)
-        special = self.vocabulary.special_ids if self.vocabulary else dataset.manifest.special_token_ids
-        self._end_id = special.eos if special else Vocabulary.eos_token_id
+        special = dataset.manifest.special_token_ids
+        stored_end = special.eos if special else Vocabulary.eos_token_id
+        self._end_id = self.vocabulary.eos_token_id if self.vocabulary else stored_end
 
     def __call__(self, record: Record, number: int) -> Caption:
         if self.is_text:

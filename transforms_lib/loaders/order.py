@@ -1,14 +1,16 @@
 """The order of an epoch, each rank's share of it, and how far a loader has come."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.loaders.items import Items
+from transforms_lib.loaders.items import Items, unrolled
+from transforms_lib.loaders.sampling import Sampling
 
 _RUNS_MIXED = 4
 
@@ -53,12 +55,11 @@ class Share:
         steps, left = divmod(total, self.step)
         return steps + bool(self._last(left))
 
-    def batches(self, total: int, start: int = 0) -> Iterator[range]:
-        """Places in an order of `total` items. One past the end stands for one at the beginning."""
-        for first in range(start, total, self.step):
-            whole = range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
-            if own := whole if first + self.step <= total else self._last(total - first):
-                yield range(first + own.start, first + own.stop)
+    def batch(self, total: int, first: int) -> range:
+        """Places in an order of `total` items, at the step that begins at `first`. One past the end wraps round."""
+        whole = range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
+        own = whole if first + self.step <= total else self._last(total - first)
+        return range(first + own.start, first + own.stop)
 
     def _last(self, left: int) -> range:
         return range(0) if self.drop_last else portion(left, self.rank, self.world_size, self.equal)
@@ -77,11 +78,50 @@ def require_at_least(least: int, **values: int) -> None:
             raise InputError(f"{name}={value!r} can't be used. Give a whole number, {least} or more.")
 
 
+Positions = tuple[int, ...]  # how many items of each shape all ranks have had
+
+
+class Step(NamedTuple):
+    """The next items of one shape, for all ranks together."""
+
+    shape: int
+    items: Items  # all that the epoch has of that shape
+    first: int  # among those
+    offset: int  # the items of the shapes before it
+
+    def take(self, places: range) -> Items:
+        return self.items.take(places, axis=0, mode="wrap")
+
+
+def steps_of(items: Items, shapes: np.ndarray | None, start: Positions, share: Share) -> Iterator[Step]:
+    """`shapes` has that of each record. Each shape's items keep their order, and a step waits for one of its own.
+
+    So the steps that remain depend only on how many items each shape has had, whatever the ranks were before.
+    """
+    if shapes is None:
+        yield from (Step(0, items, first, 0) for first in range(start[0], len(items), share.step))
+        return
+    own = shapes[items[:, 0]]
+    sizes, places = np.bincount(own, minlength=len(start)), np.argsort(own, kind="stable")
+    offsets = np.cumsum(sizes) - sizes
+    of_shapes = np.split(items[places], offsets[1:])
+    numbers, turns = unrolled(-((np.array(start, int) - sizes) // share.step))
+    firsts = np.array(start, int)[numbers] + turns * share.step
+    lengths, at = np.minimum(sizes[numbers] - firsts, share.step), offsets[numbers] + firsts
+    # Any one of them: to wait for the first would put all rare shapes at the start, and for the last, at the end.
+    due = places[at + places[at] % lengths]
+    # Steps that leave ranks idle go last, the fullest first, so that those still at work keep to the same shape.
+    idle = np.zeros_like(lengths) if share.equal else np.maximum(share.world_size - lengths, 0)
+    for step in np.lexsort((due, idle)):
+        shape = int(numbers[step])
+        yield Step(shape, of_shapes[shape], int(firsts[step]), int(offsets[shape]))
+
+
 @dataclasses.dataclass
 class Pass:
     seed: int
     epoch: int
-    start: int  # in items, over all ranks
+    start: Positions
     batches: int = 0  # that were handed out
     is_whole: bool = False
 
@@ -94,26 +134,53 @@ class Schedule:
     reshuffle: bool
     run_length: int
     dataset: str  # a digest of its ids and images
+    sampling: Sampling | None = None  # where an epoch is not each item once
+    shapes: np.ndarray | None = None  # of each record, where batches go by shape
     epoch: int = 0
-    _position: int = 0
-    _resume_at: int = 0
+    _position: Positions = ()  # empty at the start of an epoch
+    _resume_at: Positions = ()
     _counted: int = 0
     _announced: set[int] = dataclasses.field(default_factory=set)  # and not yet begun
     _latest: Pass | None = None  # since the epoch was last set
 
+    @functools.cached_property
+    def sizes(self) -> list[int]:
+        """The items of each shape in an epoch."""
+        if self.sampling:
+            return self.sampling.sizes.tolist()
+        return [len(self.items)] if self.shapes is None else np.bincount(self.shapes[self.items[:, 0]]).tolist()
+
     def order(self, seed: int, epoch: int) -> Items:
+        if self.sampling:
+            return self.sampling.draw(seed, epoch, self.run_length) if self.shuffle else self.sampling.in_order()
         return shuffled(self.items, seed, epoch, self.run_length) if self.shuffle else self.items
+
+    def steps(self, current: Pass, share: Share) -> Iterator[Step]:
+        return steps_of(self.order(current.seed, current.epoch), self.shapes, self._filled(current.start), share)
+
+    def batches(self, current: Pass, share: Share) -> Iterator[tuple[Step, range]]:
+        """This rank's, as places among the items of each step."""
+        steps = self.steps(current, share)
+        return ((step, places) for step in steps if (places := share.batch(len(step.items), step.first)))
+
+    def count(self, share: Share, start: Positions = ()) -> int:
+        return sum(share.count(size - done) for size, done in zip(self.sizes, self._filled(start), strict=True))
+
+    def _filled(self, positions: Positions) -> Positions:
+        return positions or (0,) * len(self.sizes)
 
     def begin(self) -> Pass:
         self.move_on()
-        self._position, self._resume_at = self._resume_at, 0
+        self._position, self._resume_at = self._resume_at, ()
         self._announced.discard(self.epoch)
         self._latest = Pass(self.seed, self.epoch, self._position)
         return self._latest
 
-    def count_batch(self, current: Pass, step: int) -> None:
+    def count_batch(self, current: Pass, step: Step, share: Share) -> None:
         current.batches += 1
-        self._position = min(current.start + current.batches * step, len(self.items))
+        positions = list(self._filled(self._position))
+        positions[step.shape] = min(step.first + share.step, len(step.items))
+        self._position = tuple(positions)
 
     def move_on(self) -> None:
         if self.reshuffle and self._latest and self._latest.is_whole:
@@ -122,7 +189,7 @@ class Schedule:
     def set_epoch(self, epoch: int) -> None:
         require_at_least(0, epoch=epoch)
         if epoch != self.epoch:
-            self.epoch, self._resume_at = int(epoch), 0
+            self.epoch, self._resume_at = int(epoch), ()
         self._position, self._latest = self._resume_at, None
 
     def announce_epoch(self, epoch: int) -> None:
@@ -133,7 +200,7 @@ class Schedule:
             self.set_epoch(epoch)
         elif epoch != waiting.epoch:
             self.set_epoch(epoch)
-            waiting.epoch, waiting.start, self._latest = self.epoch, 0, waiting
+            waiting.epoch, waiting.start, self._latest = self.epoch, (), waiting
 
     def follow_count(self, passes: int) -> None:
         """For a wrapper that counts its own passes and knows of no resuming. Unless it was set, only a rise tells."""
@@ -148,9 +215,10 @@ class Schedule:
         return {
             "seed": self.seed,
             "epoch": self.epoch,
-            "position": self._position,
+            "position": sum(self._position),
+            **({} if self.shapes is None else {"by_shape": list(self._filled(self._position))}),
             "dataset": self.dataset,
-            **self._identity(),
+            **{name: value for name, value in self._identity().items() if value is not None},
         }
 
     def resume(self, state: Mapping[str, Any]) -> None:
@@ -166,7 +234,13 @@ class Schedule:
                 "Load it there, or start anew with set_epoch."
             )
         self.seed, self.epoch, self._latest = state["seed"], state["epoch"], None
-        self._position = self._resume_at = state["position"]
+        self._position = self._resume_at = tuple(state.get("by_shape", [state["position"]]))
 
     def _identity(self) -> dict[str, Any]:
-        return {"items": len(self.items), "shuffle": self.shuffle, "run_length": self.run_length}
+        return {
+            "items": len(self.items),
+            "shuffle": self.shuffle,
+            "run_length": self.run_length,
+            "sampling": self.sampling and self.sampling.identity,
+            "batch_by": None if self.shapes is None else "shape",
+        }

@@ -1,15 +1,15 @@
 """PyTorch loaders. Images are float32 (B, 3, H, W), with the manifest's normalisation applied once.
 
-All take the keyword arguments of `Options`.
+All take a path, or `{path: weight}` for a mixture, and the keyword arguments of `Options`.
 """
 
 from typing import Any
 
+from transforms_lib.loaders.mixture import Paths
 from transforms_lib.loaders.pytorch import kinds
 from transforms_lib.loaders.pytorch.kinds import Options
 from transforms_lib.loaders.pytorch.loader import Loader, Recipe
 from transforms_lib.loaders.pytorch.map_dataset import MapDataset
-from transforms_lib.storage.base import PathLike
 
 __all__ = [
     "Loader",
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 
-def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def caption_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """One item for each caption: `(images, targets, lengths)`, with int64 token ids that are padded.
 
     In training it shrinks an image to 256, crops 224 at random and flips at random.
@@ -31,7 +31,7 @@ def caption_loader(path: PathLike, split: str | None = None, batch_size: int = 3
     return _loader(kinds.Captions, path, split, batch_size, options)
 
 
-def image_captions_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def image_captions_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """One item for each image, by ascending id: `(images, captions)`, with each image's lists of token ids.
 
     Evaluates by default, with a resize to 224×224.
@@ -39,20 +39,20 @@ def image_captions_loader(path: PathLike, split: str | None = None, batch_size: 
     return _loader(kinds.ImageCaptions, path, split, batch_size, options)
 
 
-def detection_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def detection_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, targets)` as torchvision's detectors take them. Images that differ in size come as a list."""
     return _loader(kinds.Detection, path, split, batch_size, options)
 
 
-def classification_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def classification_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, labels)` from classes of whole images. Where one has several, labels are float32 (B, C)."""
     return _loader(kinds.Classification, path, split, batch_size, options)
 
 
-def segmentation_loader(path: PathLike, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def segmentation_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
     """`(images, masks)` from class masks, which are int64 (B, H, W). The void is 255, or 65,535 in 16 bits."""
     return _loader(kinds.Segmentation, path, split, batch_size, options)
 
 
-def _loader(kind: type[kinds.Kind], path: PathLike, split: str | None, size: int, options: dict[str, Any]) -> Loader:
+def _loader(kind: type[kinds.Kind], path: Paths, split: str | None, size: int, options: dict[str, Any]) -> Loader:
     return Loader(Recipe.of(kind, path, split, Options(**options)), batch_size=size)  # Lightning replaces it by name

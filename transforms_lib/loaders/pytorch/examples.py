@@ -13,13 +13,14 @@ from transforms_lib import storage
 from transforms_lib.augment import user_functions
 from transforms_lib.augment.compose import Compose
 from transforms_lib.augment.geometric import TILES, mosaic
-from transforms_lib.dataset.reader import Dataset, open_dataset
+from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import trains_by_default
+from transforms_lib.loaders.mixture import Paths, open_paths, parts_of
 from transforms_lib.loaders.pytorch.images import ImageSteps
 from transforms_lib.loaders.pytorch.kinds import Detection, Kind, Options
-from transforms_lib.loaders.pytorch.tensors import Placed, Ring, on_device, stack
+from transforms_lib.loaders.pytorch.tensors import CPU, Placed, Ring, channels_first, moved_to, on_device, stack
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
@@ -47,18 +48,22 @@ def label_sums(labels: np.ndarray | torch.Tensor) -> list[float]:
 
 
 class Examples(torch.utils.data.Dataset):
-    def __init__(self, kind: type[Kind], path: storage.PathLike, split: str | None, options: Options) -> None:
+    def __init__(self, kind: type[Kind], path: Paths, split: str | None, options: Options) -> None:
         if not 0 <= options.mosaic <= 1:
             raise InputError(f"mosaic={options.mosaic!r} is not a share. Give a number from 0 to 1.")
-        self.dataset = open_dataset(
-            path, split, format=options.format, cache=options.cache, cache_size=options.cache_size
-        )
+        self.dataset = open_paths(path, split, options.format, options.cache, options.cache_size)
+        if options.normalize and len({part.manifest.normalization for part in parts_of(self.dataset)}) > 1:
+            raise InputError(
+                f"The datasets of {self.dataset.path} were converted with different normalisations. "
+                "Pass normalize=False, and put the model's Normalize in the transform."
+            )
         self.dataset.require_shards()
         self.train = trains_by_default(kind.name, self.dataset.split) if options.train is None else options.train
         self.kind = kind(self.dataset, self.train, options)
         transform = self.kind.default_transform() if options.transform == "default" else options.transform
         transform = Compose([]) if transform is None else transform
         self._images = ImageSteps(self.dataset.manifest, transform, options.normalize, kind.has_target)
+        self.collate_fn = options.collate_fn
         self._mosaic = options.mosaic if self.train else 0
         self.handed_out: collections.deque[HandedOut] | None = None  # in this pass, while an Evaluator asks
         self._ring = Ring(options.prefetch_factor, options.num_workers)
@@ -68,7 +73,10 @@ class Examples(torch.utils.data.Dataset):
         return self.kind.vocabulary or self.dataset.vocabulary
 
     def __getitem__(self, request: Request) -> Batch:
-        """With its pixels still in 8 bits, for `finish`."""
+        """With its pixels still in 8 bits, for `finish`, unless a `collate_fn` makes it."""
+        if self.collate_fn:
+            with user_functions.seeded(request.entropy):
+                return self.collate_fn(self.finished(request.items))
         labels = []
 
         def images() -> Iterator[np.ndarray]:
@@ -86,6 +94,14 @@ class Examples(torch.utils.data.Dataset):
             self.handed_out.extend(map(HandedOut, positions, label_sums(labels), geometries))
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
+        if self.collate_fn:
+            return batch if device == CPU else moved_to(batch, device)
+        return self._finish(batch, device)
+
+    def finished(self, items: Sequence[Sequence[int]]) -> list[Example]:
+        return [self._finish((channels_first(pixels), *rest), CPU) for pixels, *rest in self.make(items)]
+
+    def _finish(self, batch: Batch, device: torch.device) -> Batch:
         self._ring.keep_mapped(batch[0])
         return self._images.finish(batch[0], device), *(on_device(part, device) for part in batch[1:])
 
@@ -119,7 +135,7 @@ class Examples(torch.utils.data.Dataset):
 
 def _read(dataset: Dataset, positions: list[int]) -> dict[int, Record]:
     """On an object store all runs of neighbours are asked for at once, so a batch waits for one round trip."""
-    if not storage.scheme(dataset.path):
+    if not any(storage.scheme(part.path) for part in parts_of(dataset)):
         return dict(zip(positions, dataset.read(positions), strict=True))
     runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
     fetched = storage.in_threads(lambda run: list(dataset.read(run.tolist())), runs, threads=_REQUESTS_AT_ONCE)

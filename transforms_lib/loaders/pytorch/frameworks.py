@@ -5,6 +5,7 @@ those that read different data. Accelerate builds a loader of its own from `data
 and shares the batches out itself. Those three give it our batches.
 """
 
+import dataclasses
 import functools
 import itertools
 import sys
@@ -13,11 +14,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import distributed
-from torch.utils.data import DistributedSampler, Sampler
+from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
-from transforms_lib.loaders.order import Schedule, Share
+from transforms_lib.loaders.mixture import Mixture
+from transforms_lib.loaders.order import Pass, Schedule, Share, Step
 from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
 from transforms_lib.loaders.pytorch.tensors import CPU
 
@@ -70,46 +72,75 @@ def announce_epoch(schedule: Schedule, epoch: int) -> None:
 class EpochSampler(Sampler[Draw]):
     """The items of all ranks. Each iteration is a pass of the loader."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self.set_epoch = schedule, functools.partial(announce_epoch, schedule)
+    def __init__(self, schedule: Schedule, share: Callable[[], Share]) -> None:
+        self._schedule, self._share = schedule, share
+        self.set_epoch = functools.partial(announce_epoch, schedule)
 
     def __len__(self) -> int:
-        return len(self._schedule.items)
+        return sum(self._schedule.sizes)
 
     def __iter__(self) -> Iterator[Draw]:
-        current = self._schedule.begin()
-        yield from self._draws(current.seed, current.epoch, range(current.start, len(self)))
+        return itertools.chain.from_iterable(self.batches(fills=False))
+
+    def batches(self, fills: bool) -> Iterator[list[Draw]]:
+        """Those of each rank in turn. `fills` repeats items of a step's shape until every rank has a full batch."""
+        current, share = self._schedule.begin(), self._share()
+        for step in self._schedule.steps(current, share):
+            end = step.first + share.step
+            if fills and share.drop_last and end > len(step.items):
+                continue
+            end = end if fills and share.world_size > 1 else min(end, len(step.items))
+            for first in range(step.first, end, share.batch_size):
+                yield _draws(current, step, range(first, min(first + share.batch_size, end)))
         current.is_whole = True
         self._schedule.move_on()
 
-    def _draws(self, seed: int, epoch: int, places: Iterable[int]) -> Iterator[Draw]:
-        items = self._schedule.order(seed, epoch)
-        for place in places:
-            position, caption = items[place % len(items)].tolist()
-            draw = Draw(position)
-            draw.caption, draw.entropy = caption, (seed, epoch, place)
-            yield draw
+    def count_batches(self) -> int:
+        share = self._share()
+        if share.world_size > 1 and not share.equal:
+            raise InputError(
+                "Accelerate would repeat images of each shape, and they would count twice in a score. Leave this "
+                "loader out of `prepare`, and pass device=: it gives each rank its own part."
+            )
+        return self._schedule.count(dataclasses.replace(share, equal=True)) * share.world_size
+
+
+def _draws(current: Pass, step: Step, places: range) -> list[Draw]:
+    draws = []
+    for place, (position, caption) in zip(places, step.take(places).tolist(), strict=True):
+        draws.append(draw := Draw(position))
+        draw.caption, draw.entropy = caption, (current.seed, current.epoch, step.offset + place)
+    return draws
+
+
+class ShapeBatchSampler(BatchSampler):
+    """Accelerate deals batches to the ranks in turn, and passes over a step whose last batch is not full."""
+
+    def __iter__(self) -> Iterator[list[int]]:
+        len(self)  # which refuses what can't be shared
+        return self.sampler.batches(fills=True)  # type: ignore[union-attr]
+
+    def __len__(self) -> int:
+        return self.sampler.count_batches() if isinstance(self.sampler, EpochSampler) else super().__len__()
 
 
 class RankSampler(EpochSampler):
     """The items of this rank."""
-
-    def __init__(self, schedule: Schedule, share: Callable[[], Share]) -> None:
-        super().__init__(schedule)
-        self._share = share
 
     epoch = property(lambda self: self._schedule.epoch)
     rank = property(lambda self: self._share().rank)
     num_replicas = property(lambda self: self._share().world_size)
 
     def __len__(self) -> int:
-        return len(self._places())
+        return sum(len(places) for _, places in self._schedule.batches(self._whole_epoch, self._share()))
 
     def __iter__(self) -> Iterator[Draw]:
-        return self._draws(self._schedule.seed, self._schedule.epoch, self._places())
+        current = self._whole_epoch
+        return (draw for batch in self._schedule.batches(current, self._share()) for draw in _draws(current, *batch))
 
-    def _places(self) -> Sequence[int]:
-        return [place for batch in self._share().batches(len(self._schedule.items)) for place in batch]
+    @property
+    def _whole_epoch(self) -> Pass:
+        return Pass(self._schedule.seed, self._schedule.epoch, ())
 
 
 class SharedSampler(RankSampler, DistributedSampler):
@@ -129,13 +160,21 @@ class Records(Dataset):
             examples,
             functools.partial(announce_epoch, schedule),
         )  # for `skip_first_batches`
-        self.total_length = len(schedule.items)  # by which `gather_for_metrics` drops what was repeated
+        self.total_length = sum(schedule.sizes)  # by which `gather_for_metrics` drops what was repeated
 
     def __getitems__(self, positions: Sequence[Any]) -> Any:
         if not all(isinstance(position, Draw) for position in positions):
             return list(self.read(positions))
         request = Request([[int(draw), draw.caption] for draw in positions], positions[0].entropy)
         return Made(self.examples.finish(self.examples[request], CPU))
+
+
+class MixedRecords(Records, Mixture):
+    """The same for a mixture."""
+
+
+def records_of(examples: Examples, schedule: Schedule) -> Records:
+    return (MixedRecords if isinstance(examples.dataset, Mixture) else Records)(examples, schedule)
 
 
 def collate(made: Made | Iterable[Any]) -> Batch:

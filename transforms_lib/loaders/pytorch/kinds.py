@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import VOID, WIDE_VOID
-from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, size_before_crop
+from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, has_buckets, size_before_crop
 from transforms_lib.loaders.labels import (
     Caption,
     CaptionForm,
@@ -51,7 +51,12 @@ class Options:
     max_length: int | None = None  # in tokens
     captions: str = "all"  # or "one" for each image, chosen anew each epoch
     fields: Sequence[str] | str = ()  # the user's own, or "all"
+    epoch_size: int | None = None  # in items over all ranks; by default as many as there are
+    balance: str | None = None  # "class" draws each class equally often
+    batch_by: str | None = "default"  # "shape", as for buckets, or None
     drop_last: bool = False
+    collate_fn: Callable[[list[tuple[Any, ...]]], Any] | None = None  # of finished examples, as a MapDataset's
+    pin_memory: bool | None = None  # by default, only on the way to a GPU
     device: torch.device | str | int | None = None
     rank: int | None = None  # these two come from torch.distributed, if it is initialised when a pass starts
     world_size: int | None = None
@@ -75,7 +80,10 @@ class Kind(ABC):
         for name in {*_Captioned.own_options, *Detection.own_options} - set(self.own_options):
             if getattr(options, name) != getattr(Options, name):
                 raise InputError(f"{name}= does nothing for {self.name} batches. Leave it out.")
+        if options.batch_by not in ("default", "shape", None):
+            raise InputError(f'batch_by={options.batch_by!r} is not known. Give "shape" or None.')
         self.train = train
+        self.by_shape = options.batch_by == "shape" or (options.batch_by == "default" and has_buckets(dataset))
         self.numbers = self.numbering(dataset, options.labels)
         self.fields = Fields(dataset, options.fields, self.name == Detection.name)
 
@@ -126,6 +134,8 @@ class _Captioned(Kind):
         return super().items(dataset)
 
     def default_transform(self) -> Compose:
+        if self.by_shape:
+            return Compose([])
         size = CAPTION_SIDE, CAPTION_SIDE
         shrink = [Resize(self._before_crop[::-1])] if self._before_crop else []
         return Compose([*shrink, RandomCrop(size), RandomHorizontalFlip()] if self.train else [Resize(size)])

@@ -2,19 +2,24 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
+from torch.utils.data._utils.pin_memory import pin_memory
 
+from transforms_lib.errors import InputError
 from transforms_lib.loaders import order
+from transforms_lib.loaders.items import shapes_of
+from transforms_lib.loaders.mixture import Mixture, Paths
 from transforms_lib.loaders.order import Pass, Schedule
 from transforms_lib.loaders.pytorch import frameworks
 from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
 from transforms_lib.loaders.pytorch.frameworks import rank_and_world
 from transforms_lib.loaders.pytorch.kinds import Kind, Options
-from transforms_lib.storage.base import PathLike
+from transforms_lib.loaders.sampling import Sampling
 from transforms_lib.text.vocabulary import Vocabulary
 
 
@@ -30,15 +35,21 @@ class Recipe(NamedTuple):
     schedule: Schedule
 
     @classmethod
-    def of(cls, kind: type[Kind], path: PathLike, split: str | None, options: Options) -> "Recipe":
+    def of(cls, kind: type[Kind], path: Paths, split: str | None, options: Options) -> "Recipe":
         order.require_at_least(0, seed=options.seed, num_workers=options.num_workers)
         order.require_at_least(1, run_length=options.run_length)
+        if options.epoch_size is not None:
+            order.require_at_least(1, epoch_size=options.epoch_size)
+        if options.balance not in (None, "class"):
+            raise InputError(f'balance={options.balance!r} is not known. Give "class", or leave it out.')
         examples = Examples(kind, path, split, options)
-        items, digest = examples.kind.items(examples.dataset), examples.dataset.digest
-        shuffle = examples.train if options.shuffle is None else options.shuffle
-        return cls(
-            options, examples, Schedule(items, options.seed, shuffle, options.reshuffle, options.run_length, digest)
-        )
+        dataset, shuffle = examples.dataset, examples.train if options.shuffle is None else options.shuffle
+        items, shapes = examples.kind.items(dataset), shapes_of(dataset) if examples.kind.by_shape else None
+        is_weighted = isinstance(dataset, Mixture) and (examples.train or shuffle)  # a score needs each item once
+        is_sampled = is_weighted or options.balance or options.epoch_size
+        sampling = Sampling(dataset, items, shapes, bool(options.balance), options.epoch_size) if is_sampled else None
+        settings = options.seed, shuffle, options.reshuffle, options.run_length
+        return cls(options, examples, Schedule(items, *settings, dataset.digest, sampling, shapes))
 
 
 class Loader(DataLoader):
@@ -63,20 +74,33 @@ class Loader(DataLoader):
         self._share = functools.partial(_share, batch_size, self.train, options)
         self._share()  # to refuse a bad one now
         self._device = torch.device("cpu" if options.device is None else options.device)
+        pins = self._device.type == "cuda" if options.pin_memory is None else options.pin_memory
+        # On the CPU the floats are made after a worker's batch has come, so those are what is pinned.
+        self._pins_result = pins and self._device.type == "cpu" and not options.collate_fn
         workers = {
             "num_workers": options.num_workers,
             "persistent_workers": options.num_workers > 0,
             "prefetch_factor": options.prefetch_factor,
             "multiprocessing_context": options.multiprocessing_context,
-            "pin_memory": self._device.type == "cuda",
             "generator": torch.Generator(),  # or starting an epoch would draw from the model's
         }
         self._requests = _Requests()
-        self._batches = DataLoader(examples, batch_size=None, sampler=self._requests, collate_fn=_unchanged, **workers)
+        self._batches = DataLoader(
+            examples,
+            batch_size=None,
+            sampler=self._requests,
+            collate_fn=_unchanged,
+            pin_memory=pins and not self._pins_result,
+            **workers,
+        )
+        if batches is None:
+            batcher = BatchSampler if schedule.shapes is None else frameworks.ShapeBatchSampler
+            batches = batcher(frameworks.EpochSampler(schedule, self._share), batch_size, options.drop_last)
         super().__init__(
-            frameworks.Records(examples, schedule),  # type: ignore[arg-type]
-            batch_sampler=batches or BatchSampler(frameworks.EpochSampler(schedule), batch_size, options.drop_last),
+            frameworks.records_of(examples, schedule),  # type: ignore[arg-type]
+            batch_sampler=batches,
             collate_fn=frameworks.collate,
+            pin_memory=pins,
             **workers,
         )
         sampler = (frameworks.SharedSampler if is_shared else frameworks.RankSampler)(schedule, self._share)
@@ -84,7 +108,7 @@ class Loader(DataLoader):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        return self._share().count(len(self._schedule.items))
+        return self._schedule.count(self._share())
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         return self._deliver(self._schedule.begin())
@@ -93,25 +117,27 @@ class Loader(DataLoader):
         raise TypeError(frameworks.USE_MAP_DATASET)
 
     def _deliver(self, current: Pass) -> Iterator[Batch]:
-        share, items = self._share(), self._schedule.order(current.seed, current.epoch)
+        share = self._share()
+        batches, planned = itertools.tee(self._schedule.batches(current, share))
         self._requests.planned = (
-            Request(items.take(places, axis=0, mode="wrap").tolist(), (current.seed, current.epoch, places.start))
-            for places in share.batches(len(items), current.start)
+            Request(step.take(places).tolist(), (current.seed, current.epoch, step.offset + places.start))
+            for step, places in planned
         )
-        count = share.count(len(items) - current.start)
+        count, pins = self._schedule.count(share, current.start), self._pins_result and torch.cuda.is_available()
         seen: list[list[int]] = []
         if self._examples.handed_out:
             self._examples.handed_out.clear()
         if self._indexed:  # from which Lightning tells a BasePredictionWriter the records of each batch
             self._indexed.seen_batch_indices = seen
-        for places, batch in zip(share.batches(len(items), current.start), self._batches, strict=True):
-            positions = items.take(places, axis=0, mode="wrap")[:, 0].tolist()
+        for (step, places), batch in zip(batches, self._batches, strict=True):
+            positions = step.take(places)[:, 0].tolist()
             self._examples.note(positions, batch)
             if self._indexed:
                 seen.append(positions)
-            self._schedule.count_batch(current, share.step)
+            self._schedule.count_batch(current, step, share)
             current.is_whole = current.batches == count  # a caller that counts batches never comes back for the end
-            yield self._examples.finish(batch, self._device)
+            batch = self._examples.finish(batch, self._device)
+            yield pin_memory(batch) if pins else batch
         current.is_whole = True
         self._schedule.move_on()
 
@@ -122,8 +148,8 @@ class Loader(DataLoader):
 
     def ids(self) -> list[str]:
         """The image id of each item that this rank gets in this epoch, in order."""
-        records, ids = self._schedule.order(self.seed, self.epoch)[:, 0], self.dataset.ids.id
-        return [ids[records[place % len(records)]] for batch in self._share().batches(len(records)) for place in batch]
+        ids = self.dataset.ids.id
+        return [ids[position] for position in self.sampler]
 
     def set_epoch(self, epoch: int) -> None:
         """Setting the epoch of a state that was just loaded keeps the place in it."""

@@ -1,6 +1,6 @@
 """Examples by number, for whatever builds its own DataLoader."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,13 +10,14 @@ from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import chosen_kind
 from transforms_lib.loaders.pytorch.examples import Batch, Example, Examples
 from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection, Options, Segmentation
-from transforms_lib.loaders.pytorch.tensors import CPU, channels_first, on_device, padded_stack
+from transforms_lib.loaders.pytorch.tensors import CPU, on_device, padded_stack
 from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
 _OF_LOADERS = {
     *("shuffle", "reshuffle", "seed", "run_length", "drop_last", "device", "rank", "world_size"),
-    *("num_workers", "prefetch_factor", "multiprocessing_context"),
+    *("num_workers", "prefetch_factor", "multiprocessing_context", "pin_memory", "collate_fn"),
+    *("epoch_size", "balance", "batch_by"),
 }
 _IGNORED = -100  # by torch's cross entropy
 
@@ -30,8 +31,10 @@ class MapDataset(torch.utils.data.Dataset):
     def __init__(self, path: PathLike, split: str | None = None, *, kind: str | None = None, **options: Any) -> None:
         if idle := sorted(options.keys() & _OF_LOADERS):
             raise InputError(f"{idle[0]}= does nothing for a dataset. Give it to what builds the DataLoader.")
+        if isinstance(path, Mapping):
+            raise InputError("A dataset has no order, so it can't weigh a mixture. Use a loader, or merge the sources.")
         kind = chosen_kind(open_dataset(path, split), kind)
-        self.examples = Examples(KINDS[kind], path, split, Options(**options))
+        self.examples = Examples(KINDS[kind], path, split, Options(batch_by=None, **options))
         self.records = self.examples.dataset
         self._items = self.examples.kind.items(self.records)
 
@@ -46,8 +49,7 @@ class MapDataset(torch.utils.data.Dataset):
         return self.__getitems__([number])[0]
 
     def __getitems__(self, numbers: Sequence[int]) -> list[Example]:
-        made = self.examples.make([self._items[number].tolist() for number in numbers])
-        return [self.examples.finish((channels_first(pixels), *rest), CPU) for pixels, *rest in made]
+        return self.examples.finished([self._items[number].tolist() for number in numbers])
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         """A `collate_fn` that gives a loader's batches."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
 from transforms_lib.errors import InputError
 
@@ -135,3 +136,8 @@ def on_device(part: Any, device: torch.device) -> Any:
     if isinstance(part, list) and part and isinstance(part[0], dict):
         return [on_device(target, device) for target in part]
     return part
+
+
+def moved_to(batch: Any, device: torch.device) -> Any:
+    """A batch of the user's own making: whatever has a `to`, within any lists, tuples and dicts."""
+    return tree_map(lambda leaf: leaf.to(device) if hasattr(leaf, "to") else leaf, batch)

@@ -1,5 +1,7 @@
 """Batches for TensorFlow, made of its own ops alone. Images are float32 (B, H, W, 3), normalised once."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,16 @@ from transforms_lib.augment.geometric import Sides, width_and_height
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders import order
-from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, chosen_kind, size_before_crop, trains_by_default
+from transforms_lib.loaders.items import (
+    CAPTION_SIDE,
+    ITEMS,
+    Items,
+    chosen_kind,
+    has_buckets,
+    shapes_of,
+    size_before_crop,
+    trains_by_default,
+)
 from transforms_lib.loaders.tfdata import files, reading
 from transforms_lib.loaders.tfdata.images import ImageOps
 from transforms_lib.loaders.tfdata.kinds import KINDS
@@ -43,12 +54,20 @@ def load(
     `resize`, `crop` and `flip` together replace the kind's default. `local_copy` is a folder
     to fetch the shards into and keep. Without it, a store that TensorFlow can't read is fetched into a temporary one.
     """
+    if isinstance(path, Mapping):
+        raise InputError("tf.data reads one dataset, and only the PyTorch loaders mix several. Merge their sources.")
     order.require_at_least(0, seed=seed, epoch=epoch)
     order.require_at_least(1, batch_size=batch_size)
     dataset = _open(path, split)
     kind = chosen_kind(dataset, kind)
     train = trains_by_default(kind, dataset.split) if train is None else train
     items = _share(ITEMS[kind](dataset), input_context, equal=train)
+    by_shape = has_buckets(dataset) and resize is None and crop is None
+    if by_shape and train and _pipeline(input_context)[1] > 1:
+        raise InputError(
+            f"{path} is in buckets, so input pipelines would differ in their shapes and their numbers of batches. "
+            "Pass resize= or crop=, or use a PyTorch loader."
+        )
     image_ops = ImageOps(dataset.manifest, normalize, **_moves(dataset, kind, train, resize, crop, flip))
     maker = KINDS[kind](dataset, train, labels, image_ops)
     mixed_seed = int(np.random.SeedSequence([seed, epoch, _pipeline(input_context)[0]]).generate_state(1)[0])
@@ -59,7 +78,20 @@ def load(
     options = tf.data.Options()
     if input_context:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return maker.batch(examples, batch_size, drop_last).prefetch(tf.data.AUTOTUNE).with_options(options)
+    batch = functools.partial(maker.batch, size=batch_size, drop_last=drop_last)
+    if by_shape:
+        sizes = np.bincount(shapes_of(dataset)[items[:, 0]])
+        count = (sizes // batch_size if drop_last else -(-sizes // batch_size)).sum()
+        batches = examples.group_by_window(_shape_key, lambda _, alike: batch(alike), batch_size)
+        batches = batches.apply(tf.data.experimental.assert_cardinality(count))
+    else:
+        batches = batch(examples)
+    return batches.prefetch(tf.data.AUTOTUNE).with_options(options)
+
+
+def _shape_key(image: tf.Tensor, _: Any) -> tf.Tensor:
+    shape = tf.shape(image, tf.int64)
+    return shape[0] * 2**32 + shape[1]
 
 
 def _open(path: PathLike, split: str | None) -> Dataset:
@@ -81,7 +113,7 @@ def _moves(
     dataset: Dataset, kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool
 ) -> dict[str, Any]:
     is_default = resize is None and crop is None and not flip
-    if is_default and kind in ("caption", "image_captions"):
+    if is_default and kind in ("caption", "image_captions") and not has_buckets(dataset):
         before = size_before_crop(dataset.manifest)
         resize, crop, flip = (before and before[::-1], CAPTION_SIDE, True) if train else (CAPTION_SIDE, None, False)
     return {
