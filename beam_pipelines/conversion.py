@@ -19,6 +19,7 @@ from transforms_lib.conversion.commit.summary import Summary
 from transforms_lib.conversion.job import Job, unpacked_in
 from transforms_lib.selection.merge import Sources
 from transforms_lib.settings.config import Config
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.storage.output_folder import STATE, delete_drafts
 
 
@@ -46,7 +47,12 @@ def convert(
     Raises InputError, TooManyDroppedError or another ShardwrightError.
     """
     config = Config.read(settings.get("config"))
-    job = Job.of(*config.completed(source, output), **settings)
+    source, output = config.completed(source, output)
+    if settings.get("update") or config.settings.get("update"):
+        from transforms_lib.editing.update import update
+
+        return update(source, output, Settings.of(**settings))
+    job = Job.of(source, output, **settings)
     if not isinstance(pipeline_options, PipelineOptions):
         pipeline_options = [*config.pipeline_options, *(pipeline_options or ())]
     options = runners.parse_options(pipeline_options)

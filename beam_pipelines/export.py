@@ -28,7 +28,7 @@ def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]
         (pieces | "Keyed" >> beam.Map(lambda piece: (piece, -1)), to_rename)
         | beam.Flatten()
         | "GroupByPiece" >> beam.GroupByKey()
-        | "Positions" >> beam.MapTuple(_with_positions)
+        | "Positions" >> beam.FlatMap(_with_positions, job)
         | "Write" >> ParallelMap(write_piece, job)
         | "Advance" >> beam.Map(_advance)
         | "Sum" >> beam.CombineGlobally(Summing(Tally))
@@ -38,12 +38,13 @@ def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]
 
 def _pieces(_: bytes, job: ExportJob) -> Iterable[Piece]:
     claim_output(job)
-    progress.current().start(sum(map(len, job.splits.values())))
-    return job.pieces()
+    progress.current().start(job.images)
+    return job.rival_pieces()
 
 
-def _with_positions(piece: Piece, positions: Iterable[int]) -> tuple[Piece, set[int]]:
-    return piece, set(positions)
+def _with_positions(group: tuple[Piece, Iterable[int]], job: ExportJob) -> list[tuple[Piece, set[int]]]:
+    piece, positions = group
+    return [(piece, set(positions))] if job.has(piece) else []
 
 
 def _advance(tally: Tally) -> Tally:
@@ -59,7 +60,7 @@ def export(
     wait: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Write a stored dataset as COCO, YOLO or Pascal VOC, and return what `shardwright export --json` prints.
+    """Write a stored dataset in another tool's layout, and return what `shardwright export --json` prints.
 
     `settings` are the command's flags by name, such as `to="yolo", split="val"`.
     Raises InputError or another ShardwrightError.

@@ -7,4 +7,4 @@ cd "$root"
 # tidecv asks for opencv-python, which would overwrite the headless build's files.
 "$venv/bin/uv" pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
   --no-emit-package opencv-python --quiet --no-header --no-annotate --output-file requirements.txt "$@"
-echo "tf-models-official==2.20.0" >>requirements.txt # without its dependencies: see environment.sh
+printf "%s\n" datumaro==1.13.12 tf-models-official==2.20.0 >>requirements.txt # without their dependencies: see environment.sh

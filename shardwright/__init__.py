@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from transforms_lib.detection.nms import nms as nms
     from transforms_lib.detection.output_writer import OutputWriter as OutputWriter
     from transforms_lib.detection.yolo_layer import YoloHead as YoloHead
+    from transforms_lib.editing.removal import remove as remove
     from transforms_lib.errors import InputError as InputError
     from transforms_lib.errors import ScoreTooLowError as ScoreTooLowError
     from transforms_lib.errors import ShardwrightError as ShardwrightError

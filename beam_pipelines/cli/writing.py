@@ -1,4 +1,4 @@
-"""The commands that write a dataset: convert, export and sample."""
+"""The commands that write a dataset: convert, export, remove and sample."""
 
 import json
 import os
@@ -10,13 +10,14 @@ from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.conversion import Settings
+from transforms_lib.settings.editing import RemovalSettings
 from transforms_lib.settings.export import ExportSettings, SampleSettings
 
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
     "Choosing images and classes": "split configuration stratify group_by rename classes limit only exclude "
     "min_size min_box max_words drop_empty dedupe",
-    "Labels": "masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
+    "Labels": "update masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
     "Images named by URL": "fetch timeout retries per_host allow_private",
     "Large images": "tile overlap min_visible",
@@ -57,7 +58,9 @@ def convert_command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flag
         from beam_pipelines.conversion import convert
 
         summary = convert(source, output, pipeline_options=options, wait=not no_wait, **flags)
-    common.print_result(summary, as_json, _print_plan if settings.dry_run else _print_dataset)
+    common.print_result(
+        summary, as_json, _print_update if settings.update else _print_plan if settings.dry_run else _print_dataset
+    )
 
 
 def _print_plan(summary: dict[str, Any]) -> None:
@@ -91,6 +94,13 @@ def _print_dataset(summary: dict[str, Any]) -> None:
     )
 
 
+def _print_update(summary: dict[str, Any]) -> None:
+    verb = "would change" if summary["dry_run"] else "changed"
+    common.say(f"Of {summary['images_returned']:,} images that came back, {summary['images_changed']:,} {verb}.")
+    if not summary["dry_run"]:
+        _print_dataset(summary)
+
+
 def _print_joined(summary: dict[str, Any]) -> None:
     if joined := summary.get("classes_joined"):
         common.say(f"{len(joined):,} classes were joined:", bold=True)
@@ -105,7 +115,7 @@ def _print_joined(summary: dict[str, Any]) -> None:
 @common.no_wait_option
 @common.json_option
 def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
-    """Write a converted dataset as COCO, YOLO, Pascal VOC, DOTA, or folders of classes or masks.
+    """Write a converted dataset as COCO, YOLO, Pascal VOC, DOTA or folders, or for CVAT or Label Studio.
 
     OUT must be a new or empty folder. Warnings count the labels that the layout can't hold.
     """
@@ -122,6 +132,33 @@ def _print_export(summary: dict[str, Any]) -> None:
     rows = ((name, split["images"], split["objects"]) for name, split in summary["splits"].items())
     common.print_table(("split", "images", "objects"), rows)
     common.say(f"Exported as {summary['to']}: {summary['output']}")
+
+
+@click.command("remove")
+@click.argument("datasets", nargs=-1, required=True, metavar="DATASET...")
+@common.settings_options(RemovalSettings)
+@common.json_option
+def remove_command(datasets: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Take pictures out of finished datasets, for good.
+
+    A DATASET may be a folder of datasets. A picture's copies go with it, as do the words that only it used. Runs that
+    reuse or overwrite these datasets keep it out, under any name.
+    """
+    from transforms_lib.editing.removal import remove
+
+    common.print_result(remove(datasets, **common.given(flags)), as_json, _print_removal)
+
+
+def _print_removal(summary: dict[str, Any]) -> None:
+    for path, result in summary["datasets"].items():
+        pictures, copies, words = len(result["removed"]), len(result["copies"]), result["words_removed"]
+        counts = f"{pictures:,} pictures, {copies:,} copies and {words:,} words"
+        common.say(f"{'Would remove' if summary['dry_run'] else 'Removed'} {counts} from {path}", bold=True)
+        for image in result["copies"]:
+            common.say(f"  {image} is a copy")
+    common.say("This does not reach:", bold=True)
+    for place in summary["not_reached"]:
+        common.say(f"  {place}")
 
 
 def sample(folder: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:

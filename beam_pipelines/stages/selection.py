@@ -10,6 +10,7 @@ from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 from beam_pipelines.stages.base import Stage
 from beam_pipelines.stages.batches import Batches, SourceBatches, SumSamples, gather, map_batches, map_samples
 from beam_pipelines.stages.duplicates import Deduplicate, FindCopies, Found
+from beam_pipelines.stages.removed import KeepOutRemoved
 from beam_pipelines.stages.reuse import KeepIds
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.write.trials import Trials
@@ -137,6 +138,8 @@ class Shape(Stage):
             batches |= "Screen" >> map_samples(job.screen)
         if settings.max_words:
             batches |= "DropLongCaptions" >> map_samples(without_long_captions, settings.max_words)
+        if job.removed:
+            batches |= KeepOutRemoved(job)
         if settings.min_size:
             batches |= "DropSmallImages" >> map_batches(without_small_images, settings)
         if settings.dedupe or settings.holdout:

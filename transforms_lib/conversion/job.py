@@ -21,8 +21,10 @@ from transforms_lib.records import Sample
 from transforms_lib.selection.classes import ChosenClasses, read_chosen_classes
 from transforms_lib.selection.hashes import Hasher
 from transforms_lib.selection.merge import Sources, name_sources, source_paths
+from transforms_lib.selection.removed import Removed
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.parsers import NLTK
+from transforms_lib.storage.folders import resolved
 from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
@@ -41,6 +43,7 @@ class Job:
     reused: str | None = None  # the folder of `old`
     parent: str | None = None  # where --reuse names a folder of datasets: the one chosen, or "" for none
     earlier: Earlier | None = None
+    removed: Removed = dataclasses.field(default_factory=Removed)  # from the dataset that is reused, or the output
 
     @classmethod
     def of(
@@ -57,6 +60,12 @@ class Job:
         paths, output = () if source is None else source_paths(source), storage.absolute(output)
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
+        removed = Removed.read(output, _standing(output)) | Removed.read(reused or "", old)
+        if old and old.updates and reused not in map(resolved, paths):
+            raise InputError(
+                f"{reused} has labels from --update, which a run on the source would lose. "
+                "Convert that dataset itself, or once the source has the fixes, reuse the one that was updated."
+            )
         if reused and old and old.staging:
             reused = storage.join(reused, old.staging)
         if reused and old and old.contents.captions and not old.special_token_ids:
@@ -75,6 +84,7 @@ class Job:
         job = cls(
             own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
         )
+        job = dataclasses.replace(job, removed=removed)
         if not (earlier := job._find_earlier()):
             return job
         following = job.step and job.step.following(earlier.step, earlier.step_helpers)
@@ -84,9 +94,7 @@ class Job:
         """A dataset that is overwritten from other sources has no bearing on this one."""
         folder, manifest = self.reused, self.old
         if not (folder and manifest):
-            with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
-                manifest = find_manifest(self.output)
-            if not manifest:
+            if not (manifest := _standing(self.output)):
                 return None
             folder = storage.join(self.output, manifest.staging or "").rstrip("/")
             if self.settings.overwrite and set(manifest.source_paths.values()).isdisjoint(self.sources or [""]):
@@ -136,6 +144,12 @@ class Job:
         if not self.old or self.settings.shards not in (None, self.old.made_with.shards):
             return {}
         return {name: self.old.shard_count(name) for name in self.old.splits}
+
+
+def _standing(output: str) -> Manifest | None:
+    with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
+        return find_manifest(output)
+    return None
 
 
 def unpacked_in(output: str) -> str:

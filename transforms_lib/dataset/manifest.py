@@ -1,6 +1,7 @@
 """manifest.json, whose presence means that a dataset is whole, and the small files that it names."""
 
-from collections.abc import Callable, Collection, Iterator
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -19,6 +20,7 @@ MANIFEST = "manifest.json"
 LEDGER = "ledger.jsonl"
 VOCABULARY = Vocabulary.file_name
 KEPT_IDS = "ids/kept.json"
+REMOVED = "ids/removed.json"
 _BLOCK = 4 << 20
 
 
@@ -70,6 +72,7 @@ class Decisions(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str
     splits: tuple[str, ...] = ()
     unlabelled_splits: tuple[str, ...] = ()  # whose images no one has labelled, so they are no backgrounds
+    predicted_splits: tuple[str, ...] = ()  # whose labels are a model's
     ids: str | None = None  # what they are made of
     box_format: str | None = None
     box_units: Literal["pixels", "fractions"] | None = None
@@ -109,6 +112,10 @@ class ShardIds(msgspec.Struct):
             if more := getattr(other, column):
                 getattr(self, column).extend(more)
 
+    def only(self, kept: Sequence[bool]) -> "ShardIds":
+        columns = msgspec.structs.astuple(self)
+        return ShardIds(*(column and list(itertools.compress(column, kept)) for column in columns))
+
 
 class Counts(msgspec.Struct, kw_only=True):
     read: int = 0
@@ -143,6 +150,7 @@ class Counts(msgspec.Struct, kw_only=True):
 class Split(Counts, kw_only=True):
     most_objects: int = 0  # in one image, before any filter
     shards: list[ShardEntry] = []
+    predicted: bool | UnsetType = UNSET  # whether some of its labels are a model's
 
 
 class LedgerLine(msgspec.Struct, omit_defaults=True):
@@ -163,6 +171,10 @@ class ReasonCount(msgspec.Struct):
     count: int
     example: str
 
+    @classmethod
+    def of(cls, line: LedgerLine) -> "ReasonCount":
+        return cls(line.action, line.reason, 1, f"{line.split}/{line.id}: {line.detail}")
+
 
 class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
@@ -170,6 +182,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     source_format: str | None
     sources: dict[str, SourceInfo] | UnsetType = UNSET  # of a merge, which has no one `source`, by their names
     parent: str | UnsetType = UNSET  # the dataset that was chosen for reuse, from a folder of them
+    updates: list[str] | UnsetType = UNSET  # the FIXES that have replaced some of its labels, in order
     settings: dict[str, Any]
     decisions: dict[str, Decisions] | UnsetType = UNSET  # by the name of each source, which is empty for an only one
     step: StepInfo | UnsetType = UNSET
@@ -184,7 +197,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     ledger: list[ReasonCount]
     repeated_across_splits: int  # distinct images that more than one split holds
     files: list[FileEntry]  # all but the shards
-    staging: str | UnsetType = UNSET  # while a replacement's files are swapped in: the folder that all paths lie in
+    staging: str | UnsetType = UNSET  # while a replacement's files are swapped in: the folder that they lie in
 
     @property
     def made_with(self) -> Settings:
@@ -196,8 +209,8 @@ class Manifest(msgspec.Struct, kw_only=True):
 
     @property
     def follows_source(self) -> bool:
-        """Whether its source, read again, gives the same ids, splits and class names."""
-        return not (self.sources or self.made_with.rename or self.made_with.stratify)
+        """Whether its source, read again, gives the same ids, splits and labels."""
+        return not (self.sources or self.updates or self.made_with.rename or self.made_with.stratify)
 
     @property
     def source_paths(self) -> dict[str, str]:
@@ -213,6 +226,12 @@ class Manifest(msgspec.Struct, kw_only=True):
         masks, box_format = None if self.made_with.masks else False, self.made_with.box_format
         return {name: Decisions(format, box_format=box_format, masks=masks) for name, format in formats.items()}
 
+    def is_predicted(self, split: str) -> bool:
+        """Where the manifest does not say, the scores that --conf stored do."""
+        has_scores = self.made_with.conf is not None and "score" in (self.contents.object_fields or ())
+        stated = self.splits[split].predicted
+        return has_scores and not self.sources if stated is UNSET else stated
+
     def has_settings(self, values: dict[str, Any]) -> bool:
         return msgspec.json.encode(values) == msgspec.json.encode(self.settings)
 
@@ -226,9 +245,9 @@ class Manifest(msgspec.Struct, kw_only=True):
         """In each format."""
         return len({shard.ids for shard in self.splits[split].shards})
 
-    def staged(self, folder: str) -> "Manifest":
-        """With every path in `folder`, if one is named."""
-        return self._moved(lambda path: f"{folder}/{path}", folder) if folder else self
+    def staged(self, folder: str, but: Collection[str] = ()) -> "Manifest":
+        """With its paths in `folder`, if one is named."""
+        return self._moved(lambda path: path if path in but else f"{folder}/{path}", folder) if folder else self
 
     def settled(self) -> "Manifest":
         """With every file under its own name."""

@@ -86,9 +86,11 @@ class Snapshot:
         self.cache = Cache(folder, size, [file.sha256 for file in self._entries.values()])
 
     def path(self, name: str) -> str:
+        return storage.join(self.folder_of(name), name)
+
+    def folder_of(self, name: str) -> str:
         """Where a file is now. Those of a replacement wait in the state folder until all have their own names."""
-        staged = self._staged and storage.join(self._staged, name)
-        return staged if staged and storage.stat(staged) else storage.join(self.folder, name)
+        return self._staged if self._staged and storage.stat(storage.join(self._staged, name)) else self.folder
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         """Unchecked."""

@@ -76,6 +76,8 @@ class TruthCounts:
     def check(self, plan: EvaluationPlan, catalog: Catalog) -> None:
         if not plan.split and len(catalog.splits) > 1:
             raise InputError(f"{plan.source} has several splits. Give --split one of: {', '.join(catalog.splits)}.")
+        if any(each.predicted_splits for each in catalog.decisions.values()) and plan.settings.truth:
+            plan.settings.refuse_predicted(plan.settings.truth)
         needed = plan.task.label if plan.settings.head_spec.task else "boxes"
         if needed not in self.kinds and not (plan.dataset and needed == "class_masks"):  # whose records have them
             raise _no_labels(plan)

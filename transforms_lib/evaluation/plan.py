@@ -221,6 +221,8 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     if plan.settings.head_spec.task and not manifest.contents.has(plan.task.label) and not plan.source:
         remedy = "Convert with --masks, or check" if plan.settings.task == "semantic" else "Check"
         raise InputError(f"{path} has no {plan.task.title} to score against. {remedy} --dataset.")
+    if manifest.is_predicted(split) and not plan.settings.truth:
+        plan.settings.refuse_predicted(f"split {split!r} of {path}")
     if not manifest.classes and plan.settings.task != "semantic":
         raise InputError(f"{path} has no classes, so it has no boxes to score against. Check --dataset.")
     fit = _stored_fit(manifest)
@@ -249,7 +251,9 @@ def _with_dataset(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
     if not plan.model and converted.tile and (not plan.is_results_file or plan.outputs == IN_MEMORY):
         plan = dataclasses.replace(plan, warnings=(*plan.warnings, *lacking_tiles(manifest, split, str(path))))
     if plan.source and not manifest.follows_source:
-        raise InputError(f"{path} was merged, renamed or stratified, so only its records fit it. Leave out --truth.")
+        raise InputError(
+            f"{path} was merged, renamed, stratified or updated, so it is its own truth. Leave out --truth."
+        )
     if not plan.source and (plan.settings.task == "classifier" or (plan.settings.task == "semantic" and not fit)):
         return plan  # the records have lost nothing
     if not manifest.follows_source:
@@ -283,7 +287,7 @@ def _with_source(plan: EvaluationPlan, manifest: Manifest) -> EvaluationPlan:
 
 
 def _losses(manifest: Manifest, settings: EvaluationSettings) -> Iterator[str]:
-    if manifest.made_with.crop:
+    if manifest.made_with.crop or manifest.made_with.resize == "bucket":
         yield "objects are cut to the crop"
     has_masks = settings.task == "semantic" or (settings.task == "segm" and not manifest.made_with.tile)
     if has_masks and manifest.made_with.resize:
@@ -301,7 +305,7 @@ def _lack(manifest: Manifest, settings: EvaluationSettings) -> str | None:
 def _with_records_as_truth(plan: EvaluationPlan, manifest: Manifest, is_shaped: bool = False) -> EvaluationPlan:
     path = plan.truth_path
     cause = f"The source of {path}, {manifest.source}, is gone" if manifest.source else f"{path} records no source"
-    cause = f"{path} was shaped as it was converted" if is_shaped else cause
+    cause = f"{path} was shaped or updated after its source was read" if is_shaped else cause
     warning = records_serve(plan, cause, takes_truth=manifest.follows_source)
     assert plan.dataset
     is_surprising = plan.dataset.losses or (manifest.source and not is_shaped)

@@ -72,12 +72,12 @@ class Coco(Target):
 
     def _document(self, split: str, kind: str, lines: Lines) -> Iterator[bytes]:
         yield b'{"info":{},"licenses":[],\n"images":'
-        yield from _array(lines(split, "images"))
+        yield from json_array(lines(split, "images"))
         yield b',\n"annotations":'
-        yield from _array(b'{"id":%d,%s' % (number, line[1:]) for number, line in enumerate(lines(split, kind), 1))
+        yield from json_array(b'{"id":%d,%s' % (number, line[1:]) for number, line in enumerate(lines(split, kind), 1))
         if kind == "instances":
             yield b',\n"categories":'
-            yield from _array(map(_encode, self._categories()))
+            yield from json_array(map(_encode, self._categories()))
         yield b"}\n"
 
     def _categories(self) -> Iterator[dict[str, Any]]:
@@ -101,7 +101,7 @@ def _own_keys(fields: dict[str, Any], taken: frozenset[str], entry: Entry) -> di
     return {name: value for name, value in stated.items() if name not in taken}
 
 
-def _array(items: Iterable[bytes]) -> Iterator[bytes]:
+def json_array(items: Iterable[bytes]) -> Iterator[bytes]:
     yield b"["
     yield from map(bytes.__add__, itertools.chain([b"\n"], itertools.repeat(b",\n")), items)
     yield b"]"

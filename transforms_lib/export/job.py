@@ -1,10 +1,12 @@
 """One export: what is read, who may write to its folder, and how a whole one is told from one that was stopped."""
 
+import bisect
+import collections
 import contextlib
 import dataclasses
 import pkgutil
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,8 +16,11 @@ from transforms_lib.conversion.fingerprints import digest
 from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, some_of
+from transforms_lib.export.predicted import Predicted
 from transforms_lib.export.target import Target
+from transforms_lib.images.tiles import whole_of
+from transforms_lib.selection.filters import names_of, read_ids
 from transforms_lib.settings.export import TARGETS, ExportSettings
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
 from transforms_lib.sources.splits import safe_split
@@ -39,34 +44,74 @@ class ExportJob:
     dataset: str
     output: str
     settings: ExportSettings
-    splits: dict[str, Dataset]
+    splits: dict[str, Dataset]  # that are exported
     target: Target
     fingerprint: str  # of all that decides the files
+    rivals: dict[str, Dataset]  # the splits whose images may contest a name
+    chosen: dict[str, list[int]] | None  # with --only, the positions in each split, in order
+    predicted: Predicted | None
+    warnings: list[str]
 
     @classmethod
     def of(cls, dataset: storage.PathLike, output: storage.PathLike, **given: Any) -> "ExportJob":
         settings, dataset = ExportSettings.of(**given), storage.absolute(dataset)
-        manifest = load_manifest(dataset)
+        manifest, predicted, chosen, warnings = load_manifest(dataset), None, None, list[str]()
         splits = {name: open_dataset(dataset, name) for name in sorted(set(settings.split or manifest.splits))}
+        if settings.predictions:
+            predicted = Predicted.read(settings.predictions, settings.conf, manifest)
+            name = predicted.split_among({name: set(own.ids.id) for name, own in splits.items()}, settings.predictions)
+            manifest, splits = predicted.manifest, {name: splits[name]}
+        if settings.only:
+            chosen, warnings = _chosen(splits, settings.only)
+            splits = {name: splits[name] for name in chosen}
+            predicted = predicted and predicted.only(
+                {splits[name].ids.id[at] for name in chosen for at in chosen[name]}
+            )
         if len(set(map(folded, splits))) < len(splits) or any(name != safe_split(name) for name in splits):
             raise InputError(f"The splits {', '.join(splits)} can't each name a folder. Export one at a time: --split.")
         target = pkgutil.resolve_name(TARGETS[settings.to])(manifest, list(splits), settings)
         shards = {name: [shard.sha256 for shard in split.shards] for name, split in splits.items()}
-        fingerprint = digest([settings.to, settings.task, shards, manifest.classes, manifest.keypoint_names])
-        return cls(dataset, storage.absolute(output), settings, splits, target, fingerprint)
+        deciding = [settings.to, settings.task, shards, manifest.classes, manifest.keypoint_names]
+        deciding += [chosen] if chosen else []
+        deciding += [sorted(predicted.detections.items()), predicted.image_classes] if predicted else []
+        rivals = {name: open_dataset(dataset, name) for name in manifest.splits} if target.comes_back else splits
+        output = storage.absolute(output)
+        return cls(dataset, output, settings, splits, target, digest(deciding), rivals, chosen, predicted, warnings)
+
+    @property
+    def images(self) -> int:
+        return sum(map(len, (self.chosen or self.splits).values()))
 
     def pieces(self, *splits: str) -> Iterator[Piece]:
-        """Of these splits, or else of all."""
-        for name in splits or self.splits:
-            yield from (Piece(name, start) for start in range(0, len(self.splits[name]), RECORDS_A_PIECE))
+        """Those that have records to export, of these splits or else of all."""
+        return filter(self._positions, _pieces({name: self.splits[name] for name in splits or self.splits}))
+
+    def rival_pieces(self) -> Iterator[Piece]:
+        return _pieces(self.rivals) if self.target.comes_back else self.pieces()
+
+    def _positions(self, piece: Piece) -> Sequence[int]:
+        if self.chosen is None:
+            return self._span(piece)
+        own = self.chosen[piece.split]
+        return own[bisect.bisect_left(own, piece.start) : bisect.bisect_left(own, piece.start + RECORDS_A_PIECE)]
+
+    def _span(self, piece: Piece) -> range:
+        return range(len(self.rivals[piece.split]))[piece.start : piece.start + RECORDS_A_PIECE]
 
     def records(self, piece: Piece) -> Iterator[tuple[int, Record]]:
-        """Each with its position among those of all the splits."""
-        split = self.splits[piece.split]
-        before = sum(len(other) for name, other in self.splits.items() if name < piece.split)
-        return enumerate(
-            split.read(range(len(split))[piece.start : piece.start + RECORDS_A_PIECE]), before + piece.start
-        )
+        """Those to export, each with its position among those of all the splits."""
+        numbered = self._numbered(piece, self._positions(piece))
+        return ((at, self.predicted.in_place_of(record) if self.predicted else record) for at, record in numbered)
+
+    def rival_records(self, piece: Piece) -> Iterator[tuple[int, Record]]:
+        return self._numbered(piece, self._span(piece) if self.target.comes_back else self._positions(piece))
+
+    def _numbered(self, piece: Piece, positions: Sequence[int]) -> Iterator[tuple[int, Record]]:
+        before = sum(len(other) for name, other in self.rivals.items() if name < piece.split)
+        return zip((before + at for at in positions), self.rivals[piece.split].read(positions), strict=True)
+
+    def has(self, piece: Piece) -> bool:
+        return piece.split in self.splits and bool(self._positions(piece))
 
     @property
     def folder(self) -> OutputFolder:
@@ -78,6 +123,30 @@ class ExportJob:
 
     def path(self, name: str) -> str:
         return storage.join(self.output, name)
+
+
+def _pieces(splits: dict[str, Dataset]) -> Iterator[Piece]:
+    return (Piece(name, start) for name, own in splits.items() for start in range(0, len(own), RECORDS_A_PIECE))
+
+
+def _chosen(splits: dict[str, Dataset], path: str) -> tuple[dict[str, list[int]], list[str]]:
+    """And warnings. The id of an image also stands for its tiles."""
+    wanted, chosen, holders = read_ids(path), collections.defaultdict(list), collections.defaultdict(set)
+    for name, split in splits.items():
+        for position, own in enumerate(split.ids.id):
+            whole = whole_of(own)[0] if split.manifest.made_with.tile else own
+            if lines := wanted.intersection((*names_of(name, own), *names_of(name, whole))):
+                chosen[name].append(position)
+                for line in lines:
+                    holders[line].add(name)
+    if not chosen:
+        raise InputError(f"{path} lists no image of {some_of(splits)}. Check --only and --split.")
+    warnings = []
+    if unknown := sorted(wanted - holders.keys()):
+        warnings.append(f"--only lists {len(unknown):,} ids that match no image: {some_of(unknown)}.")
+    if shared := sorted(line for line, names in holders.items() if len(names) > 1):
+        warnings.append(f"{len(shared):,} ids are in several splits: {some_of(shared)}. Choose with --split.")
+    return dict(chosen), warnings
 
 
 class Finished(msgspec.Struct):

@@ -32,6 +32,7 @@ MESSAGES = {
     "lossless_pixels": "{count} images become JPEG files of quality 100, since {title} has no others.",
     "crowds": "{count} crowds are left out, since YOLO would take each for one object.",
     "crowds_as_difficult": "{count} crowds are marked `difficult`, which is as near as {title} comes.",
+    "crowds_as_objects": "{count} crowds look like any other object, since {title} has no mark for them.",
     "background": "{count} objects of the background class are left out, since YOLO has no number for it.",
     "masks_joined": "{count} masks have holes or several parts. Each is one polygon, joined by seams of no width.",
     "masks_empty": "{count} objects have an empty mask, so the polygon is their box.",
@@ -40,6 +41,7 @@ MESSAGES = {
     "control_characters": "{count} objects have control characters in their text, which XML forbids. Each is now _.",
     "renamed": "{count} images share a name or a number with another, so their file names end in @ and a number.",
 }
+_KEPT_BY_UPDATE = ("captions", "class_masks", "flags", "fields", "crowds_as_objects")
 Lines = Callable[[str, str], Iterator[bytes]]  # of one split and list, in the order of the records
 Indexes = dict[str, Iterable[bytes]]  # each file's content, in parts, by its path
 
@@ -61,6 +63,11 @@ def own_name(split: str, annotation: Annotation, position: int) -> Name:
     _, stem, number = wanted_name(split, annotation)
     is_padded = annotation.id != str(number) and annotation.id.isdigit()  # 007 gives way to 7
     return Name(split, f"{stem}@{position}", source_id(f"@{annotation.id}") if is_padded else number)
+
+
+def lasting_number(split: str, image_id: str) -> int:
+    """For `own_name`, where the name must mean the same image in later versions of the dataset."""
+    return source_id(f"{split}/{image_id}") % 10**9
 
 
 def split_roles(splits: Iterable[str]) -> dict[str, str]:
@@ -95,8 +102,10 @@ def _stated(fields: dict[str, object]) -> int:
     return sum(value is not None for value in fields.values())
 
 
-def explain(losses: Mapping[str, int], title: str) -> list[str]:
-    return [MESSAGES[kind].format(count=f"{count:,}", title=title) for kind, count in losses.items()]
+def explain(losses: Mapping[str, int], target: "Target") -> list[str]:
+    messages = [MESSAGES[kind].format(count=f"{count:,}", title=target.title) for kind, count in losses.items()]
+    is_kept = target.comes_back and not losses.keys().isdisjoint(_KEPT_BY_UPDATE)
+    return messages + ["`convert --update` keeps the labels that are left out here."] * is_kept
 
 
 @dataclasses.dataclass
@@ -115,6 +124,7 @@ class Target(ABC):
     lists_classes: ClassVar[bool] = True
     numbers_images: ClassVar[bool] = False
     needs_jpeg: ClassVar[bool] = False
+    comes_back: ClassVar[bool] = False  # to `--update`, so that a file's name must be unique in the whole dataset
 
     def __init__(self, manifest: Manifest, splits: list[str], settings: ExportSettings) -> None:
         self.manifest, self.splits, self.roles = manifest, splits, split_roles(splits)

@@ -12,13 +12,12 @@ from PIL import Image
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
+from transforms_lib.export.labelling import NOT_IN_XML, in_xml
 from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.class_masks import VOC_COLORS
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.formats.voc.layout import OTHER_SPLITS
-
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class Voc(Target):
@@ -49,7 +48,7 @@ class Voc(Target):
             entry.files[f"SegmentationClass/{name.stem}.png"] = _palette_png(record.class_mask)
             entry.lines["Segmentation"] = entry.lines["Main"]
         entry.losses["crowds_as_difficult"] = sum(item.crowd for item in about.objects)
-        entry.losses["control_characters"] = sum(bool(_NOT_IN_XML.search(o.name + o.pose)) for o in about.objects)
+        entry.losses["control_characters"] = sum(bool(NOT_IN_XML.search(o.name + o.pose)) for o in about.objects)
         return entry
 
     def indexes(self, lines: Lines) -> Indexes:
@@ -97,7 +96,7 @@ def _element(tag: str, content: Any) -> Any:
     if isinstance(content, dict):
         element.extend(_element(*child) for child in content.items())
     else:
-        element.text = _NOT_IN_XML.sub("_", str(content))
+        element.text = in_xml(str(content))
     return element
 
 

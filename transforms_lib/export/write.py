@@ -56,7 +56,7 @@ class Tally:
 def wanted_names(piece: Piece, job: ExportJob) -> Iterator[tuple[str, Place]]:
     """What each record must have to itself: a file name in its folder, and a number there."""
     folder = job.target.image_folder(piece.split)
-    for position, record in job.records(piece):
+    for position, record in job.rival_records(piece):
         name = names.wanted_name(piece.split, record.annotation)
         yield f"{folder}/{folded(name.stem)}", (piece, position)
         if job.target.numbers_images:
@@ -100,6 +100,8 @@ def _store(files: dict[str, bytes], job: ExportJob) -> None:
 def _entry(job: ExportJob, split: str, record: Record, position: int | None) -> Entry:
     """With a `position`, under a name of its own."""
     about, target = record.annotation, job.target
+    if position is not None and target.comes_back:
+        position = names.lasting_number(split, about.id)
     name = names.wanted_name(split, about) if position is None else names.own_name(split, about, position)
     image_file = name.stem + job.image_extension
     entry = target.entry(record, name, image_file)
@@ -171,5 +173,5 @@ def _summary(tally: Tally, job: ExportJob) -> dict[str, Any]:
         "to": job.settings.to,
         "splits": {name: {"images": tally.images[name], "objects": tally.objects[name]} for name in job.splits},
         "not_held": losses,
-        "warnings": [*explain(losses, job.target.title), *job.target.warnings()],
+        "warnings": [*explain(losses, job.target), *job.target.warnings(), *job.warnings],
     }

@@ -1,5 +1,6 @@
 """COCO's polygons and run-length masks. pycocotools trusts its input, so all of it is checked first."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -106,6 +107,15 @@ def bounds(segmentation: bytes, normalized: bool = False) -> tuple[float, float,
     points = np.concatenate(shape[0])
     (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
     return x1, y1, x2, y2
+
+
+def quadrilateral(segmentation: bytes | None) -> list[float] | None:
+    """Its corners, if it is one polygon of four points."""
+    with contextlib.suppress(BadMaskError):
+        shape = _parse(segmentation or b"null")
+        if not isinstance(shape, _Rle) and [len(polygon) for polygon in shape[0]] == [4]:
+            return shape[0][0].ravel().tolist()
+    return None
 
 
 def bounds_of_runs(runs: np.ndarray, size: Size) -> np.ndarray:

@@ -15,11 +15,8 @@ from transforms_lib.images.resizing import VOID, void_of
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, pixel_classes, pixel_labels
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
-from transforms_lib.prediction.results_folder import MASKS
-from transforms_lib.records import source_id
 from transforms_lib.settings.prediction import PredictionSettings
-from transforms_lib.sources.files.listing import is_image, stem_of
-from transforms_lib.storage.names import folded, safe_stem
+from transforms_lib.sources.parsers.predictions import mask_names
 from transforms_lib.text.tables import as_text, encode_csv
 
 PREDICTIONS_HEADER = b"image_id,class,score\r\n"
@@ -43,7 +40,7 @@ def encode_predictions(found: Detections, image_ids: Sequence[str], names: Seque
 
 def write_class_masks(batches: Iterable[DecodedBatch], plan: PredictionPlan, ids: Sequence[str]) -> None:
     """With the dataset's labels where the model's classes are those, and otherwise with its channels."""
-    stems, classes = _stems(ids), pixel_classes(plan.classes or (), plan.settings.reduce_zero_label)
+    names, classes = mask_names(ids), pixel_classes(plan.classes or (), plan.settings.reduce_zero_label)
     storage.in_threads(storage.delete, plan.folder.earlier_masks())
     for batch in batches:
         masks = list(map(decode_png, batch.class_masks))
@@ -53,15 +50,8 @@ def write_class_masks(batches: Iterable[DecodedBatch], plan: PredictionPlan, ids
         except ValueError as error:
             raise InputError(f"{plan.name} {error}") from None
         labels = np.where(labels == NO_CLASS, NO_CLASS, labels - plan.settings.reduce_zero_label)
-        paths = [plan.folder.file(f"{MASKS}/{stems[name]}.png") for name in batch.names]
+        paths = [plan.folder.file(names[name]) for name in batch.names]
         storage.in_threads(lambda path, mask, labels=labels: storage.write(path, _png(mask, labels)), paths, masks)
-
-
-def _stems(ids: Sequence[str]) -> dict[str, str]:
-    """Those of the images' files if all can be, or else the numbers that the loaders give them."""
-    stems = [stem_of(name) if is_image(name) else name for name in ids]
-    are_fit = len(set(map(folded, stems))) == len(ids) and all(stem == safe_stem(stem) for stem in stems)
-    return dict(zip(ids, stems if are_fit else (str(source_id(name)) for name in ids), strict=True))
 
 
 def _png(channels: np.ndarray, labels: np.ndarray) -> bytes:

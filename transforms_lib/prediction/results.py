@@ -11,7 +11,7 @@ from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unre
 from transforms_lib.dataset.whole_images import spans_of
 from transforms_lib.detection.detections import Detections, as_xywh
 from transforms_lib.prediction.checkpoints import Piece, read_piece
-from transforms_lib.prediction.classes import ClassMapping
+from transforms_lib.prediction.classes import ClassMapping, pixel_classes
 from transforms_lib.prediction.image_results import (
     PREDICTIONS_HEADER,
     channel_names,
@@ -21,18 +21,8 @@ from transforms_lib.prediction.image_results import (
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch, Postprocess, RunEvidence
 from transforms_lib.prediction.protocols import protocol_of
-from transforms_lib.prediction.results_folder import DETECTIONS, MASKS, NAMES, PREDICTIONS
-
-
-class Result(msgspec.Struct, gc=False, omit_defaults=True):
-    image_id: int | str
-    category_id: int
-    score: float
-    bbox: tuple[float, float, float, float] | None = None
-    segmentation: Any = None
-    keypoints: Any = None
-    poly: Any = None  # the corners of an oriented box
-    file_name: Any = None  # Ultralytics adds it
+from transforms_lib.sources.files.listing import RUN_OF_PREDICT
+from transforms_lib.sources.parsers.predictions import DETECTIONS, MASKS, NAMES, PREDICTIONS, Result, Run
 
 
 def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan) -> dict[str, Any]:
@@ -42,12 +32,13 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
     ids = list(spans_of(dataset))
     json_id = dict(zip(ids, as_json_ids(ids, dataset.manifest.source_format), strict=True))
     unreadable: list[Unreadable] = []
-    devices, counts = set[str](), list[int]()
+    devices, channels, counts = set[str](), {0}, list[int]()
 
     def batches() -> Iterator[DecodedBatch]:
         unreadable.clear()
         for result in (read_piece(piece, plan) for piece in pieces):
             unreadable.extend(result.unreadable)
+            channels.update(batch.channels for batch in result.batches)
             devices.update(batch.device for batch in result.batches)
             yield from result.batches
 
@@ -77,6 +68,9 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
     plan.folder.replace({name: contents[name] for name in plan.files})
     if settings.task == "semantic":
         write_class_masks(batches(), plan, ids)
+    named = _class_names(plan, classes, max(channels))
+    run = Run(str(settings.dataset), dataset.split, dataset.digest, plan.name, settings.task, named)
+    plan.folder.commit(RUN_OF_PREDICT, msgspec.json.encode(run))
     numbering = _numbering(plan, dataset.manifest)
     if numbering == "dataset" and not settings.head_spec.task:
         warnings.append(
@@ -95,6 +89,17 @@ def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: Predicti
         "notes": list(plan.model.notes),
         "warnings": [*warnings, *plan.model.warnings, *(classes.warnings if classes else ())],
     }
+
+
+def _class_names(plan: PredictionPlan, classes: ClassMapping | None, channels: int) -> dict[int, str]:
+    """By the numbers that the results have."""
+    settings, own = plan.settings, plan.model.names
+    if settings.task == "semantic" and plan.classes:
+        labels = pixel_classes(plan.classes, settings.reduce_zero_label)
+        return {label - settings.reduce_zero_label: name for label, name in labels.items()}
+    if classes and settings.task != "classifier":
+        return dict(zip(classes.category_ids, classes.names, strict=True))
+    return dict(enumerate(channel_names(channels or len(own), own, classes, settings)))
 
 
 def _numbering(plan: PredictionPlan, manifest: Manifest) -> str:

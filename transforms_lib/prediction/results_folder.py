@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
+import posixpath
 import re
 import uuid
 from collections.abc import Collection, Iterable, Mapping
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.sources.files.listing import RUN_OF_PREDICT
+from transforms_lib.sources.parsers.predictions import DETECTIONS, MASKS, NAMES, PREDICTIONS
 from transforms_lib.storage import folders
-from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder
+from transforms_lib.storage.output_folder import Claim, OutputFolder
 
-DETECTIONS, NAMES, METRICS = "detections.json", "names.txt", "metrics.json"
-PREDICTIONS, MASKS = "predictions.csv", "masks"
+METRICS = "metrics.json"
 PAGE_START = rb'<!doctype html>\n<html lang="en">\n<head>\n(?:<meta .*\n){2}<meta .*img-src data:.*\n<title>'
 _STARTS = {
     DETECTIONS: rb'\[(?:\]\Z|\{"image_id":(?:\d+|".*?"),"category_id":-?\d+,"score":[^,]*,"bbox":)',
@@ -33,7 +35,7 @@ def starts_as(path: str, pattern: bytes) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class ResultsFolder(OutputFolder):
-    state: str = f"{STATE}-results"
+    state: str = posixpath.dirname(RUN_OF_PREDICT)
     inputs: tuple[str | None, ...] = ()  # the files that the run reads
 
     def refuse_unfit(self, files: Collection[str]) -> None:
@@ -54,6 +56,8 @@ class ResultsFolder(OutputFolder):
         for name in stale:
             if self._is_ours(name) and not self._stays(name) and not (name == NAMES and self._stays(DETECTIONS)):
                 storage.delete(self.file(name))
+        if not (self._stays(DETECTIONS) or self._stays(PREDICTIONS)):
+            storage.delete(self.file(RUN_OF_PREDICT))
         if not storage.stat(self.file(NAMES)):
             storage.delete(self._copy_of_names)
         folders.sync(self.path)

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -173,6 +173,13 @@ def _refuse_clashes(numbered: set[tuple[int, str]]) -> None:
                 f"Category id {label} is {names[label]!r} in one of the source's files and {name!r} in another, "
                 "and one table must serve all splits. Number the classes by name with --classes FILE."
             )
+
+
+def with_classes(table: Sequence[ClassInfo], names: Iterable[str]) -> list[ClassInfo]:
+    """The table, followed by those of these classes that it lacks."""
+    known = {item.name for item in table}
+    fresh = _with_indexes(list(enumerate((name for name in dict.fromkeys(names) if name not in known), 1)), ())
+    return _append(table, fresh, keep_labels=False) if table else fresh
 
 
 def _append(earlier: Sequence[ClassInfo], fresh: list[ClassInfo], keep_labels: bool) -> list[ClassInfo]:

@@ -16,10 +16,12 @@ from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.options import flag
 from transforms_lib.sources.catalog import Catalog
+from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.splits import standing_of
+from transforms_lib.text.tables import from_text
 
 Copy = tuple[str, str, str]  # as in `Sample.copy_of`
-FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit"))
+FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit", "removed"))
 
 
 def is_filtered(sample: Sample) -> bool:
@@ -75,7 +77,7 @@ class IdLists:
 
 
 def _names(sample: Sample) -> tuple[str, ...]:
-    return sample.id.strip(), f"{sample.split}/{sample.id}".strip()
+    return names_of(sample.split, sample.id)
 
 
 def path_ends(path: str) -> list[str]:
@@ -84,7 +86,23 @@ def path_ends(path: str) -> list[str]:
 
 
 def read_ids(path: str | None) -> frozenset[str]:
-    return frozenset(map(str.strip, re.split("[\r\n]", storage.read_text(path) if path else ""))) - {""}
+    """From a list with one on each line, or from the column `image_id` of a table such as suspects.csv."""
+    lines = re.split("\r\n?|\n", storage.read_text(path) if path else "")
+    header = delimited.find_header(lines, _is_id_column)
+    if header and (column := next(filter(_is_id_column, header.names), None)):
+        lines = [from_text(entry.values.get(column, "")) for entry in delimited.entries(lines, header)]
+    elif _is_id_column(lines[0]):
+        lines = list(map(from_text, lines[1:]))
+    return frozenset(map(str.strip, lines)) - {""}
+
+
+def _is_id_column(name: str) -> bool:
+    return delimited.plain(name) == "imageid"
+
+
+def names_of(split: str, image_id: str) -> tuple[str, str]:
+    """By which a list of ids may name an image."""
+    return image_id.strip(), f"{split}/{image_id}".strip()
 
 
 def without_long_captions(sample: Sample, most_words: int) -> Sample:

@@ -17,6 +17,7 @@ _LEAST_SIDE = 48  # of the pixels that are decoded
 _TOP, _TOP_GRID = 0.3, (3, 10)
 _LUMA, _CHROMA = 16, 5  # cells a side
 _TO_YCBCR = np.array([[77, 150, 29], [-43, -85, 128], [128, -107, -21]], float).T / 256
+_FINE, _FINE_PROJECTIONS = 48, 128
 _KEY_PROJECTIONS = 16
 _KEY_STEP = 0.5  # in contrasts, as is the next
 _TOLERANCE = 0.14
@@ -33,14 +34,14 @@ def sketch(image: SourceImage) -> tuple[bytes, bytes]:
     cells = _cells(pixels, (size[0], size[1] * _TOP), _TOP_GRID).round().reshape(1, -1, 3) @ _TO_YCBCR[:, 0]
     steps = _steps(cells.round(), _directions("keys", BANDS * _KEY_PROJECTIONS, cells.size), _KEY_STEP)
     keys = steps.reshape(BANDS, _KEY_PROJECTIONS) @ np.cumprod(np.full(_KEY_PROJECTIONS, _MIXER))
-    return keys.astype("<u8").tobytes(), _hash(pixels, size) if len(pixels) >= size[1] else b""
+    return keys.astype("<u8").tobytes(), hash_of_pixels(pixels, size) if len(pixels) >= size[1] else b""
 
 
 def perceptual_hash(image: SourceImage) -> bytes:
-    return _hash(*image.decode_roughly(_LEAST_SIDE))
+    return hash_of_pixels(*image.decode_roughly(_LEAST_SIDE))
 
 
-def _hash(pixels: np.ndarray, size: tuple[float, float]) -> bytes:
+def hash_of_pixels(pixels: np.ndarray, size: tuple[float, float]) -> bytes:
     luma = _cells(pixels, size, (_LUMA, _LUMA)).round() @ _TO_YCBCR[:, 0]
     chroma = _cells(pixels, size, (_CHROMA, _CHROMA)).round() @ _TO_YCBCR[:, 1:] + 128
     return np.concatenate([luma.ravel(), chroma.ravel()]).round().clip(0, 255).astype(np.uint8).tobytes()
@@ -50,6 +51,23 @@ def are_alike(ones: np.ndarray, others: np.ndarray, sides: np.ndarray) -> np.nda
     """For rows of hashes: whether no cell differs much. `sides` has each pair's shortest, as few pixels are noisy."""
     differences = (np.maximum(ones, others) - np.minimum(ones, others)).max(axis=1)
     return differences <= _contrast(ones[:, : _LUMA**2]) * (_TOLERANCE + 6 / np.maximum(sides, 24))
+
+
+def signature(pixels: np.ndarray) -> bytes:
+    """Tells apart what looks alike to `are_alike`, such as two pages of text, and shows nothing of the picture.
+
+    It is how much neighbouring cells of a finer grid differ, and then that grid along random directions.
+    """
+    luma = _cells(pixels, pixels.shape[1::-1], (_FINE, _FINE)) @ _TO_YCBCR[:, 0]
+    detail = np.sqrt(sum(np.square(np.diff(luma, axis=axis)).mean() for axis in (0, 1)))
+    along = (luma - luma.mean()).ravel() @ _directions("signature", _FINE_PROJECTIONS, luma.size)[0] / _FINE
+    return np.array([detail, *along], "<f2").tobytes()
+
+
+def have_same_detail(one: bytes, other: bytes, side: int) -> bool:
+    """For two signatures. `side` is the shortest of their images."""
+    ours, theirs = (np.frombuffer(each, "<f2").astype(float) for each in (one, other))
+    return bool(np.sqrt(np.square(ours[1:] - theirs[1:]).mean()) <= 1.5 + ours[0] * (0.1 + 10 / side))
 
 
 def finer_keys(keys: np.ndarray, hashes: np.ndarray, band: int, number: int) -> np.ndarray:

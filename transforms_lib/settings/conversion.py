@@ -324,6 +324,13 @@ class Settings:
         "OLD",
         effect="run",
     )
+    update: str | None = option(
+        None,
+        path,
+        "Give the images of SOURCE, a converted dataset, the labels that they have in this labelling tool's export.",
+        "FIXES",
+        effect="run",
+    )
     overwrite: bool = option(
         False, switch, "Replace the dataset in OUTPUT, once the new one is complete.", effect="run"
     )

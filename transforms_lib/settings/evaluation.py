@@ -71,6 +71,7 @@ class ScoringSettings(TaskSettings):
         "FIELD|REGEX",
         repeatable=True,
     )
+    model_truth: bool = option(False, switch, "Score against labels that are marked as a model's.")
     fail_under: tuple[tuple[str, float], ...] = option(
         (),
         _floor,
@@ -84,6 +85,13 @@ class ScoringSettings(TaskSettings):
             raise InputError("--keypoint-sigmas has no effect without --iou-type keypoints. Give both, or neither.")
         if self.at_precision is None and any(name.startswith("at_precision.") for name, _ in self.fail_under):
             raise InputError("--fail-under names a figure of --at-precision, which is not given. Add it.")
+
+    def refuse_predicted(self, truth: str) -> None:
+        if not self.model_truth:
+            raise InputError(
+                f"The labels of {truth} are a model's predictions, so a score would show only how far two models "
+                "agree. Score against checked labels, or give --model-truth."
+            )
 
     def check_figures(self, metrics: dict[str, Any]) -> dict[str, Any]:
         """The metrics, unless a figure is below its `fail_under`."""

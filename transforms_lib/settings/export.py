@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from transforms_lib.errors import InputError
-from transforms_lib.settings.options import choice, integer, option, parse_values, path, text
+from transforms_lib.settings.options import choice, integer, number, option, parse_values, path, text
 
 # By name, so that `--help` loads none of them.
 TARGETS = {
@@ -14,6 +14,8 @@ TARGETS = {
     "dota": "transforms_lib.export.dota:Dota",
     "folder": "transforms_lib.export.folders:ClassFolders",
     "masks": "transforms_lib.export.folders:MaskFolders",
+    "cvat": "transforms_lib.export.cvat:Cvat",
+    "label-studio": "transforms_lib.export.label_studio:LabelStudio",
 }
 TASKS = ("detect", "segment", "pose", "obb")
 
@@ -30,6 +32,13 @@ class ExportSettings:
         "The kind of YOLO labels. Default: the first of segment, obb, pose and detect that the labels allow.",
         "|".join(TASKS),
     )
+    only: str | None = option(
+        None, path, "Export only the images in this list of ids, suspects.csv or errors.csv.", "FILE"
+    )
+    predictions: str | None = option(
+        None, path, "Export what a model found, as predict wrote it here, in the place of the labels.", "DIR"
+    )
+    conf: float = option(0.25, number(0, 1), "Export the predictions that score P or more. Default: 0.25.", "P")
     workers: int | None = option(
         None, integer(1, 1024), "The number of local worker processes. Default: one for each core.", "N", effect="run"
     )
@@ -41,6 +50,8 @@ class ExportSettings:
     def __post_init__(self) -> None:
         if not self.to:
             raise InputError(f"Say which layout to write, with --to {'|'.join(TARGETS)}.")
+        if self.conf != ExportSettings.conf and not self.predictions:
+            raise InputError("--conf has no effect without --predictions. Add it, or leave --conf out.")
         if self.task and self.to != "yolo":
             raise InputError("--task chooses among YOLO's kinds of line. Leave it out, or give --to yolo.")
 

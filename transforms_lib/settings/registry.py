@@ -9,6 +9,7 @@ ENTRY_POINTS = "shardwright.sources"  # the group through which other packages a
 # In order of precedence, for a folder that several could read. Those of other packages come first.
 SOURCES = {
     "shardwright": "transforms_lib.sources.formats.dataset:StoredDataset",
+    "predictions": "transforms_lib.sources.formats.predictions:Predictions",
     "coco": "transforms_lib.sources.formats.coco:Coco",
     "imagenet": "transforms_lib.sources.formats.imagenet:ImageNet",
     "voc": "transforms_lib.sources.formats.voc:Voc",

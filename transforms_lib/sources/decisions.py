@@ -30,6 +30,7 @@ def decide(source: Source, catalog: Catalog, earlier: Decisions | None, with_pix
         catalog.format or "",
         tuple(catalog.splits),
         tuple(split for split in catalog.splits if _is_unlabelled(split, survey.counts[split])),
+        tuple(split for split in catalog.splits if source.is_predicted(split, survey)),
         source.ids,
         class_separator=(earlier and earlier.class_separator) or _class_separator(survey.class_lists),
         masks=True if has_masks else False if catalog.has_masks and settings.masks is False else None,

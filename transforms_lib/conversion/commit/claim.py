@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 import msgspec
 
@@ -21,16 +22,20 @@ from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, is_
 
 
 def refuse_unfit(job: Job) -> None:
+    refuse_output(job.output, (*job.sources, job.settings.images, job.settings.reuse))
+
+
+def refuse_output(output: str, inputs: Iterable[str | None]) -> None:
     """Whatever the flags, we never write among the source's files or other people's."""
-    for path in filter(None, (*job.sources, job.settings.images, job.settings.reuse)):
-        if storage.lies_in(path, job.output):
-            raise InputError(f"OUTPUT {job.output} holds the input {path}. Choose a new or empty folder.")
-    job.folder.refuse_if_file()
-    present = [name for name in storage.listing(job.output) if not name.startswith(f"{STATE}/")]
-    ours = _our_files(job.output) if present else set()
+    for path in filter(None, inputs):
+        if storage.lies_in(path, output):
+            raise InputError(f"OUTPUT {output} holds the input {path}. Choose a new or empty folder.")
+    OutputFolder(output).refuse_if_file()
+    present = [name for name in storage.listing(output) if not name.startswith(f"{STATE}/")]
+    ours = our_files(output) if present else set()
     if foreign := [name for name in present if name not in ours and not _is_litter(name)]:
         raise InputError(
-            f"OUTPUT {job.output} holds files that shardwright did not write: {some_of(foreign)}. "
+            f"OUTPUT {output} holds files that shardwright did not write: {some_of(foreign)}. "
             "Move them, or choose a new or empty folder."
         )
 
@@ -39,7 +44,7 @@ def _is_litter(name: str) -> bool:
     return is_draft(name) or storage.is_system_file(name)
 
 
-def _our_files(output: str) -> set[str]:
+def our_files(output: str) -> set[str]:
     claim = OutputFolder(output).find_claim()
     if claim:
         return set(claim.files)
@@ -73,7 +78,7 @@ def claim_output(job: Job, plan: Plan) -> None:
         plan.warnings += _renumbering(job.output, old, plan) if old else []
     elif earlier and earlier.plan != plan.fingerprint and may_be_running(earlier, job) and not job.settings.overwrite:
         raise _busy(job.output)
-    ours = sorted(_our_files(job.output).union(plan.files))
+    ours = sorted(our_files(job.output).union(plan.files))
     claim = Claim(plan.fingerprint, staging, ours, "locked" if job.has_lock else "running", job.parent)
     with job.folder.noticing_removal():
         try:

@@ -18,9 +18,21 @@ from transforms_lib.conversion.reasons import merge_reasons
 from transforms_lib.conversion.reuse.receipts import IDS, Receipt, ShardDone, receipt_path
 from transforms_lib.conversion.write.shard_writer import ShardFiles
 from transforms_lib.dataset.formats.base import Format
-from transforms_lib.dataset.manifest import KEPT_IDS, LEDGER, Contents, FileEntry, Manifest, ShardIds, SourceInfo, Split
+from transforms_lib.dataset.manifest import (
+    KEPT_IDS,
+    LEDGER,
+    REMOVED,
+    Contents,
+    FileEntry,
+    Manifest,
+    ShardIds,
+    SourceInfo,
+    Split,
+)
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.selection.holdout import splits_to_carve
+from transforms_lib.sources.splits import meaning_of
 from transforms_lib.storage.output_folder import Claim, OutputFolder
 
 _RETYPES = 4  # at once
@@ -79,11 +91,11 @@ def _publish(job: Job, plan: Plan, folder: str, shards: Shards, repeated: int) -
     receipts = _checked_receipts(plan, folder, shards)
     manifest = _manifest(job, plan, contents, receipts, repeated)
     losses = Losses()
-    manifest.files.append(_write(folder, LEDGER, _ledger(files, receipts, losses)))
+    manifest.files.append(write_file(folder, LEDGER, _ledger(files, receipts, losses)))
     if excess := why_unbelievable(job.settings, plan.catalog, manifest, losses):
         job.folder.end_claim(claim)
         raise TooManyDroppedError(f"{excess} The ledger is {storage.join(folder, LEDGER)}.")
-    manifest.files += _write_metadata(plan, folder, manifest)
+    manifest.files += _write_metadata(job, plan, folder, manifest)
     names = [*(file.path for file in manifest.all_files), *(receipt_path(*key) for key in plan.keys)]
     finished = swap.Finished(plan.fingerprint, plan.identity, dict.fromkeys(names, ""), _staging(job, folder))
     swap.publish(job.output, manifest, finished)
@@ -123,6 +135,10 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
             else:
                 files.append(FileEntry(file.path, file.bytes, file.sha256))
     for name, split in splits.items():
+        if _is_predicted(name, job, plan):
+            split.predicted = True
+        elif job.settings.conf is not None:
+            split.predicted = False
         split.shards.sort(key=lambda shard: shard.path)
         read = plan.identity.splits[name]
         settled = split.written + split.dropped, split.objects + split.objects_dropped
@@ -151,6 +167,15 @@ def _manifest(job: Job, plan: Plan, contents: Contents, receipts: list[Receipt],
     )
 
 
+def _is_predicted(split: str, job: Job, plan: Plan) -> bool:
+    """A split that is held out has the labels of those that it was carved from."""
+    holdout = job.settings.holdout
+    own = [name for name in plan.layouts if name not in dict(holdout)]
+    origins = [split] if split in own else splits_to_carve(own, holdout)
+    predicted = {meaning_of(name) for each in plan.catalog.decisions.values() for name in each.predicted_splits}
+    return not predicted.isdisjoint(map(meaning_of, origins))
+
+
 def _ledger(files: ShardFiles, receipts: list[Receipt], losses: Losses) -> Iterable[bytes]:
     """One shard's lines at a time, which are added to `losses` on their way."""
     for brief in receipts:
@@ -158,16 +183,22 @@ def _ledger(files: ShardFiles, receipts: list[Receipt], losses: Losses) -> Itera
         yield msgspec.json.Encoder().encode_lines(receipt.ledger)
 
 
-def _write_metadata(plan: Plan, folder: str, manifest: Manifest) -> list[FileEntry]:
+def _write_metadata(job: Job, plan: Plan, folder: str, manifest: Manifest) -> list[FileEntry]:
     contents = {plan.vocabulary.file_name: plan.vocabulary.to_json()} if plan.vocabulary else {}
     if plan.catalog.kept_ids:
         contents[KEPT_IDS] = msgspec.json.encode(plan.catalog.kept_ids)
-    for format in (Format.of(name, manifest) for name in plan.formats):
-        contents.update(zip(format.metadata_paths, format.metadata(manifest), strict=True))
-    return [_write(folder, name, [data]) for name, data in contents.items()]
+    if job.removed:
+        contents[REMOVED] = job.removed.to_json()
+    return [write_file(folder, name, [data]) for name, data in (contents | stock_files(manifest)).items()]
 
 
-def _write(folder: str, name: str, pieces: Iterable[bytes]) -> FileEntry:
+def stock_files(manifest: Manifest) -> dict[str, bytes]:
+    """Those that the formats' own readers want."""
+    formats = (Format.of(name, manifest) for name in manifest.made_with.format)
+    return dict(each for own in formats for each in zip(own.metadata_paths, own.metadata(manifest), strict=True))
+
+
+def write_file(folder: str, name: str, pieces: Iterable[bytes]) -> FileEntry:
     written = OutputFolder(folder).write(name, pieces)
     return FileEntry(name, written.size, written.sha256)
 

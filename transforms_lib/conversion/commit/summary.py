@@ -57,7 +57,7 @@ def summarise_plan(job: Job, plan: Plan, reusable: int) -> Summary:
     splits = {name: {"read": split.read, "objects": split.objects} for name, split in plan.identity.splits.items()}
     planned = {name: layout.shards for name, layout in plan.layouts.items()}
     assert plan.preview, "the plan of a dry run has one"
-    size, ledger = estimate_bytes(job, plan, plan.preview.probe), _with_remedies(plan.preview.filtered)
+    size, ledger = estimate_bytes(job, plan, plan.preview.probe), with_remedies(plan.preview.filtered)
     foreseen = {"shards_planned": planned, "estimated_bytes": size, "ledger": ledger}
     return _summary(job, plan, splits, 0, reusable * len(plan.formats), plan.warnings) | foreseen
 
@@ -73,11 +73,11 @@ def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int, ti
     if repeated := manifest.repeated_across_splits:
         warnings.append(f"{repeated:,} images are in more than one split. `shardwright inspect --html` shows them.")
     reused = sum(len(split.shards) for split in manifest.splits.values()) - written
-    ledger = _with_remedies(manifest.ledger)
+    ledger = with_remedies(manifest.ledger)
     return _summary(job, plan, msgspec.to_builtins(manifest.splits), written, reused, warnings) | {"ledger": ledger}
 
 
-def _with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
+def with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
     return [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in ledger]
 
 

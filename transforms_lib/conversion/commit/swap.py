@@ -21,13 +21,18 @@ STAGING = f"{STATE}/next-"
 _PASSING_STATE = (STAGING, f"{STATE}/receipts/", f"{CHECKSUMS}/")
 
 
-class Finished(msgspec.Struct):
+class Finished(msgspec.Struct, omit_defaults=True):
     """What the dataset in the output was made from."""
 
     plan: str
     identity: Identity
     stamps: dict[str, str]
     folder: str = ""  # as in its claim. Each replacement has another, so this tells whether one has been committed
+    in_place: frozenset[str] = frozenset()  # the files that a replacement leaves as and where they are
+
+    @property
+    def staged(self) -> list[str]:
+        return [name for name in self.stamps if name not in self.in_place]
 
 
 def find_finished(output: str) -> Finished | None:
@@ -47,11 +52,11 @@ def is_published(root: str, plan: str, staging: str) -> bool:
 def publish(root: str, manifest: Manifest, finished: Finished) -> None:
     """`finished` names the files, which are in its folder, and has no stamps yet. `settle` must follow."""
     if finished.folder:
-        folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.stamps])
+        folders.sync_names(root, [storage.join(finished.folder, name) for name in finished.staged])
         write_finished(storage.join(root, finished.folder), finished)
     else:
         _record(root, finished, OutputFolder(root).check_claim(finished.plan))
-    content = manifest.staged(finished.folder).to_json()
+    content = manifest.staged(finished.folder, but=finished.in_place).to_json()
     OutputFolder(root).check_claim(finished.plan)
     if not is_published(root, finished.plan, finished.folder):
         OutputFolder(root).commit(MANIFEST, content)
@@ -67,7 +72,7 @@ def settle(root: str) -> Manifest | None:
     if not (finished and finished.folder == manifest.staging):
         if not (staged and claim):
             return manifest
-        origins, paths = ([storage.join(base, name) for name in staged.stamps] for base in (folder, root))
+        origins, paths = ([storage.join(base, name) for name in staged.staged] for base in (folder, root))
         storage.in_threads(copy_file, origins, paths)
         _record(root, staged, claim)
     OutputFolder(root).commit(MANIFEST, manifest.settled().to_json())

@@ -27,6 +27,7 @@ from transforms_lib.dataset.manifest import (
     KEPT_IDS,
     LEDGER,
     MANIFEST,
+    REMOVED,
     Contents,
     Manifest,
     ReasonCount,
@@ -129,6 +130,7 @@ class Plan:
     masks: MaskTables = dataclasses.field(default_factory=dict)
     catalog: Catalog = dataclasses.field(default_factory=Catalog)  # for what the commit and the summary tell
     preview: Preview | None = None  # in a dry run
+    has_removed: bool = False  # whether it lists pictures that were taken down
 
     @property
     def has_shards(self) -> bool:
@@ -163,6 +165,7 @@ class Plan:
         shards = [path for key in self.keys for path in self.paths(*key).values()]
         metadata = [path for name in self.formats for path in format_class(name).metadata_paths]
         metadata += [KEPT_IDS] if self.catalog.kept_ids else []
+        metadata += [REMOVED] if self.has_removed else []
         return [*shards, *metadata, *([self.vocabulary.file_name] if self.vocabulary else []), LEDGER, MANIFEST]
 
     def vanished_images(self, manifest: Manifest) -> int:
@@ -230,7 +233,7 @@ def make_plan(job: Job, catalog: Catalog, statistics: DatasetStatistics) -> Plan
     absent = sum(split.absent for split in splits.values())
     labelling = classes, keypoint_names, vocabulary, contents
     plan = Plan(settings.format, catalog.format, *labelling, layouts, identity, codecs, warnings, absent)
-    plan.most_objects = statistics.most_objects
+    plan.most_objects, plan.has_removed = statistics.most_objects, bool(job.removed)
     plan.catalog = replace(catalog, categories=[])
     if contents.class_masks:
         is_joined = bool(job.merged or settings.rename)

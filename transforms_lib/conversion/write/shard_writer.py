@@ -42,18 +42,15 @@ CHUNK_BYTES = 2 << 20
 _CHUNK_SAMPLES = 64
 
 
-@dataclasses.dataclass
-class ShardFiles:
-    job: Job
-    plan: Plan
-    folder: str
+class Destination(NamedTuple):
+    output: str
+    folder: str  # the output, or where its replacement is built
+    claim: str  # the plan that must still have the output
 
-    def encoder(self, split: str, contents: Contents) -> Encoder:
-        return Encoder.of(self.job.settings, contents, split, self.plan.clashing_ids.get(split, frozenset()))
-
-    def store(self, number: int, encoder: Encoder, batches: Iterable[Batches], total: Chunk) -> dict[str, WrittenFile]:
-        """By role. `total` is read once all the batches have been."""
-        paths = self.plan.paths(encoder.split, number)
+    def store(
+        self, paths: dict[str, str], encoder: Encoder, batches: Iterable[Batches], total: Chunk
+    ) -> dict[str, WrittenFile]:
+        """One shard's files, by role. `total` is read once all the batches have been."""
         with contextlib.ExitStack() as stack:
             drafts = {
                 role: stack.enter_context(OutputFolder(self.folder).drafting(name)) for role, name in paths.items()
@@ -69,11 +66,25 @@ class ShardFiles:
                 drafts[IDS].write(msgspec.json.encode(total.ids))
             if WHOLE_IMAGES in paths:
                 drafts[WHOLE_IMAGES].write(b"".join(total.whole_images))
-            self.job.folder.check_claim(self.plan.fingerprint)
+            OutputFolder(self.output).check_claim(self.claim)
         files = {role: WrittenFile(paths[role], draft.size, draft.sha256) for role, draft in drafts.items()}
         for name in sums:
-            storage.write(storage.join(self.job.output, checksums_path(files[name].sha256)), sums[name].to_bytes())
+            storage.write(storage.join(self.output, checksums_path(files[name].sha256)), sums[name].to_bytes())
         return files
+
+
+@dataclasses.dataclass
+class ShardFiles:
+    job: Job
+    plan: Plan
+    folder: str
+
+    def encoder(self, split: str, contents: Contents) -> Encoder:
+        return Encoder.of(self.job.settings, contents, split, self.plan.clashing_ids.get(split, frozenset()))
+
+    def store(self, number: int, encoder: Encoder, batches: Iterable[Batches], total: Chunk) -> dict[str, WrittenFile]:
+        paths = self.plan.paths(encoder.split, number)
+        return Destination(self.job.output, self.folder, self.plan.fingerprint).store(paths, encoder, batches, total)
 
     def issue(self, receipt: Receipt) -> Receipt:
         paths = self.plan.paths(receipt.split, receipt.number)
@@ -199,9 +210,8 @@ class ShardWriter(ShardFiles):
         else:
             encoder = self.encoder(split, self.plan.contents)
             files = self.store(number, encoder, (total.add(chunk).batches for chunk in chunks), total)
-        lines = total.ledger
-        reasons = (ReasonCount(line.action, line.reason, 1, f"{split}/{line.id}: {line.detail}") for line in lines)
-        receipt = Receipt(*heading, total.counts, merge_reasons(reasons), files, total.members, lines)
+        reasons = merge_reasons(map(ReasonCount.of, total.ledger))
+        receipt = Receipt(*heading, total.counts, reasons, files, total.members, total.ledger)
         receipt = replace(receipt, contents=encoder.contents, fields=total.fields, step_drops=total.step_drops)
         receipt.step_results = msgspec.msgpack.encode(total.step_results) if total.step_results else b""
         receipt.cut_boxes, receipt.tiny_boxes = total.cut_boxes, total.tiny_boxes

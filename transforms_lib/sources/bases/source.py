@@ -144,6 +144,10 @@ class Source(ABC):
         """Add what a finished sample says of the whole source."""
         survey.add(sample, self.has_open_boxes)
 
+    def is_predicted(self, split: str, survey: Survey) -> bool:
+        """Whether a model made its labels."""
+        return self.settings.conf is not None and survey.counts[split]["scored"] > 0
+
     def conclude(self, catalog: Catalog) -> Catalog:
         """With what follows from the whole survey."""
         return catalog

@@ -24,6 +24,7 @@ _UNDECODABLE = re.compile("[\udc80-\udcff]")
 _DOCUMENTATION = re.compile(r"(?:^|/)(?:readme|licen[cs]e|copying|citation|notice)[^/]*$|\.(?:md|pdf)$", re.IGNORECASE)
 _OUR_STATE = "/.shardwright/"
 UNFINISHED_EXPORT = ".shardwright/unfinished-export.json"
+RUN_OF_PREDICT = ".shardwright-results/run.json"  # says which dataset a model ran on
 
 Listing = dict[str, File]  # by path below the root, in order
 

@@ -1,6 +1,7 @@
 """A dataset that shardwright wrote, as the source of another."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,6 +18,8 @@ from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.unpacking import Images, Stream
 from transforms_lib.sources.splits import refuse_unknown_splits
+from transforms_lib.sources.survey import Survey
+from transforms_lib.storage.base import File
 
 if TYPE_CHECKING:  # the rest of `dataset` is imported where it is used, since every source is loaded to tell the format
     from transforms_lib.dataset.manifest import Manifest, ShardEntry
@@ -46,7 +49,11 @@ class StoredDataset(Container):
         """Those of the first format that is all there."""
         from transforms_lib.dataset.manifest import load_manifest
 
-        manifest, listed = load_manifest(self.origin.root), {part.name: part for part in indexes}
+        return self._shards_of(self.origin.root, load_manifest(self.origin.root), indexes)
+
+    def _shards_of(self, root: str, manifest: "Manifest", files: Iterable[Part]) -> list[Part]:
+        listed, self._root = {part.name: part for part in files}, root
+        self._predicted = set(filter(manifest.is_predicted, manifest.splits))
         self._describe(manifest)
         entries = [
             (split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards
@@ -60,9 +67,9 @@ class StoredDataset(Container):
             if not lacking:
                 self._entries: dict[str, ShardEntry] = {path: entry for path, (_, entry) in own.items()}
                 self._manifest = msgspec.structs.replace(manifest, splits={}, files=[], ledger=[])
-                refuse_unknown_splits(self.settings.split, manifest.splits, self.origin.root)
+                refuse_unknown_splits(self.settings.split, manifest.splits, root)
                 return [listed[path]._replace(split=split) for path, (split, _) in own.items()]
-        raise InputError(f"{self.origin.root} lacks {some_of(lacking) or 'shards'}. Run `shardwright verify`.")
+        raise InputError(f"{root} lacks {some_of(lacking) or 'shards'}. Run `shardwright verify`.")
 
     def _describe(self, manifest: "Manifest") -> None:
         catalog, contents = self.catalog, manifest.contents
@@ -83,6 +90,9 @@ class StoredDataset(Container):
         ]
         catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
 
+    def is_predicted(self, split: str, survey: Survey) -> bool:
+        return split in self._predicted
+
     def id_of(self, shard: Part, key: str) -> str:
         return key
 
@@ -93,7 +103,7 @@ class StoredDataset(Container):
         from transforms_lib.dataset.manifest import ShardIds
         from transforms_lib.dataset.schema import restore_fields
 
-        root, entry, stream = self.origin.root, self._entries[shard.name], Stream(shard.file)
+        root, entry, stream = self._root, self._entries[shard.name], Stream(shard.file)
         reader = Format.of(entry.format, self._manifest).reader(Shard(root, entry))
         try:
             known = msgspec.json.decode(read_file(root, entry.ids), type=ShardIds)
@@ -115,12 +125,8 @@ class StoredDataset(Container):
             except ValueError as error:
                 yield bad_record(shard, known.id[number], f"record {number}", str(error).replace(f"{root}/", ""))
                 continue
-            sample = self._sample(record)
-            sample.image = images.within(self._image_file(record), data, offset)
-            if record.class_mask and self.stores_masks:
-                sample.class_mask = images.within(record.class_mask, data, offset)
-                sample.wide_mask = bool(self._manifest.contents.wide_masks)
-            yield sample
+            place = functools.partial(images.within, record=data, offset=offset)
+            yield msgspec.structs.replace(self._sample(record, place), image=place(self._image_file(record)))
 
     def _altered_blocks(self, shard: Part, entry: "ShardEntry") -> set[int]:
         """Raises InputError where the damage can't be pinned on some of the records."""
@@ -129,18 +135,21 @@ class StoredDataset(Container):
 
         if sha256_of(shard.file.path) == entry.sha256:
             return set()
-        if entry.format == "parquet" or not (sums := find_sums(self.origin.root, entry.sha256)):
-            raise damaged(self.origin.root, entry.path, "its checksum is not the manifest's")
+        if entry.format == "parquet" or not (sums := find_sums(self._root, entry.sha256)):
+            raise damaged(self._root, entry.path, "its checksum is not the manifest's")
         stream = Stream(shard.file)
         blocks = enumerate(iter(lambda: stream.read(BLOCK), b""))
         return {at for at, block in blocks if block_sums(block) != sums[at * SUM_BYTES : (at + 1) * SUM_BYTES]}
 
-    def _sample(self, record: EncodedRecord) -> Sample:
+    def _sample(self, record: EncodedRecord, place: Callable[[bytes], File]) -> Sample:
+        """`place` gives the file from which some bytes can be read later."""
         about = record.annotation
         sample = Sample(
-            "", about.id, about.file_name, None, about.width, about.height, list(map(_object, about.objects))
+            "", about.id, about.file_name, None, about.width, about.height, list(map(object_of, about.objects))
         )
         sample.captions, sample.fields = about.captions, about.fields
+        if record.class_mask and self.stores_masks:
+            sample.class_mask, sample.wide_mask = place(record.class_mask), bool(self._manifest.contents.wide_masks)
         return sample.with_classes([about.name] if isinstance(about.name, str) else about.names or ())
 
     def _image_file(self, record: EncodedRecord) -> bytes:
@@ -155,7 +164,7 @@ class StoredDataset(Container):
         return b"P6 %d %d 255\n" % size + pixels.tobytes()
 
 
-def _object(item: StoredObject) -> Object:
+def object_of(item: StoredObject) -> Object:
     box: Any = tuple(item.box)
     return Object(
         *(item.name, box, item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),

@@ -26,7 +26,7 @@ _NOT_A_LIST = re.compile(rb"\s*\{")
 _UPLOAD_PREFIX = re.compile(r"^(?:[0-9a-f]{8}(?:-|__))+")
 
 
-def _key(name: str) -> str:
+def uploaded_key(name: str) -> str:
     """An upload gets a prefix, and loses its spaces and punctuation."""
     return _UPLOAD_PREFIX.sub("", re.sub(r"[^-\w.]", "", name_key(name).replace(" ", "_")))
 
@@ -44,7 +44,7 @@ class _Uploads(ImageFinder):
         wanted = name_key(stated)
         return [
             file
-            for file in self._by_key.get(_key(stated), [])
+            for file in self._by_key.get(uploaded_key(stated), [])
             if file.path.startswith(f"{folder}/")
             and extension(file.path) in stated.lower()
             and _prefix(wanted).endswith(_prefix(name_key(file.path)))  # with another, it is another upload
@@ -54,7 +54,7 @@ class _Uploads(ImageFinder):
     def _by_key(self) -> dict[str, list[File]]:
         index = collections.defaultdict(list)
         for file in self._files:
-            index[_key(file.path)].append(file)
+            index[uploaded_key(file.path)].append(file)
         return index
 
 
@@ -77,7 +77,7 @@ class LabelStudio(Table):
         return bool(is_flat) and not _NOT_A_LIST.match(text)
 
     def key(self, name: str) -> str:
-        return _key(name)
+        return uploaded_key(name)
 
     def finder(self, listings: Listings) -> ImageFinder:
         return _Uploads(self.possible_images(listings), self._roots, self.folder_names)

@@ -1,0 +1,1 @@
+"""Changes to a finished dataset that need no source: corrected labels, and pictures that are taken down."""

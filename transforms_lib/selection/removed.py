@@ -1,0 +1,228 @@
+"""The pictures that were taken down, which stay out of every dataset that descends from the one that had them.
+
+A dataset keeps only a perceptual hash of each. It is of the part that was stored, so it fits the source's file and any
+resized or recompressed copy, whatever their names.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from transforms_lib import storage
+from transforms_lib.dataset.manifest import REMOVED, Manifest
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.images.decoding import SourceImage, read_contents
+from transforms_lib.images.geometry import Size
+from transforms_lib.images.to_rgb import Flattening
+from transforms_lib.records import Note, Sample
+from transforms_lib.selection import perceptual_hash
+from transforms_lib.settings.conversion import Settings
+from transforms_lib.sources.splits import is_training
+from transforms_lib.storage.output_folder import STATE
+
+TAKEN_DOWN = Note("dropped_image", "removed", "it was taken down with `shardwright remove`")
+CLEARED = f"{STATE}/cleared"
+WHOLE = 0.0, 0.0, 1.0, 1.0
+_SAME_SHAPE = 0.03  # by which the aspect ratio of a copy may differ
+_LEAST_SIDE = 192  # of the part that is hashed, in decoded pixels
+_SLACK = 1e-3
+
+K = TypeVar("K")
+Region = tuple[float, float, float, float]  # x1, y1, x2, y2 as fractions of a picture
+
+
+class Picture(msgspec.Struct, frozen=True, omit_defaults=True, order=True):
+    """One that has no hash was never stored, and is known only by its id."""
+
+    split: str
+    id: str
+    hash: bytes = b""
+    signature: bytes = b""
+    size: Size = (0, 0)  # of its source's file
+    region: Region = WHOLE  # that the hash is of
+    side: int = 0  # the shortest of that region, as it was stored
+
+
+class Shown(NamedTuple):
+    """What a file or a record shows of its picture."""
+
+    size: Size
+    region: Region
+    side: int  # the shortest of its pixels
+    pixels: Callable[[int], np.ndarray]  # of the region, with about this shortest side or more
+
+    def part(self, region: Region) -> np.ndarray | None:
+        """Its pixels, if it shows all of that region."""
+        origin, extent = np.array(self.region[:2] * 2), np.tile(np.subtract(self.region[2:], self.region[:2]), 2)
+        part = (np.array(region) - origin) / extent
+        if part.min() < -_SLACK or part.max() > 1 + _SLACK:
+            return None
+        pixels = self.pixels(math.ceil(_LEAST_SIDE / min(part[2:] - part[:2])))
+        left, top, right, bottom = (part.clip(0, 1) * (pixels.shape[1::-1] * 2)).round().astype(int)
+        return pixels[top:bottom, left:right] if left < right and top < bottom else None
+
+    def as_picture(self, split: str, image_id: str) -> Picture:
+        pixels = self.pixels(_LEAST_SIDE)
+        hashes = perceptual_hash.hash_of_pixels(pixels, pixels.shape[1::-1]), perceptual_hash.signature(pixels)
+        return Picture(split, image_id, *hashes, self.size, self.region, self.side)
+
+
+@dataclasses.dataclass(frozen=True)
+class Removed:
+    pictures: tuple[Picture, ...] = ()
+
+    @classmethod
+    def of(cls, pictures: Iterable[Picture]) -> "Removed":
+        return cls(tuple(sorted(set(pictures))))
+
+    @classmethod
+    def read(cls, folder: str, manifest: Manifest | None) -> "Removed":
+        """`folder` is the dataset's own, even while a replacement is staged."""
+        name = next((file.path for file in manifest.files if file.path.endswith(REMOVED)), None) if manifest else None
+        if not name:
+            return cls()
+        path = storage.join(folder, name)
+        try:
+            return cls.of(msgspec.json.decode(storage.read(path), type=list[Picture]))
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise InputError(f"{path} is missing or damaged, so removed pictures would return. Restore it.") from None
+
+    def __bool__(self) -> bool:
+        return bool(self.pictures)
+
+    def __or__(self, other: "Removed") -> "Removed":
+        return Removed.of(self.pictures + other.pictures)
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self.pictures) + b"\n"
+
+    @functools.cached_property
+    def by_id(self) -> dict[str, list[Picture]]:
+        return _grouped(self.pictures, lambda each: each.id)
+
+    @functools.cached_property
+    def _by_region(self) -> dict[Region, tuple[list[Picture], np.ndarray, np.ndarray]]:
+        """With their hashes, and the logarithms of their aspect ratios."""
+        return {
+            region: (
+                own,
+                np.array([np.frombuffer(each.hash, np.uint8) for each in own]),
+                np.log([each.size[0] / each.size[1] for each in own]),
+            )
+            for region, own in _grouped((each for each in self.pictures if each.hash), lambda each: each.region).items()
+        }
+
+    def includes(self, shown: Shown) -> bool:
+        """Only an image that has the shape of a removed one is decoded."""
+        for region, (pictures, hashes, shapes) in self._by_region.items():
+            fitting = np.flatnonzero(np.abs(shapes - math.log(shown.size[0] / shown.size[1])) <= _SAME_SHAPE)
+            if not len(fitting) or (pixels := shown.part(region)) is None:
+                continue
+            own = np.frombuffer(perceptual_hash.hash_of_pixels(pixels, pixels.shape[1::-1]), np.uint8)
+            sides = np.minimum([pictures[at].side for at in fitting], min(pixels.shape[:2]))
+            alike = perceptual_hash.are_alike(hashes[fitting], own[None], sides)
+            for at, side in zip(fitting[alike], sides[alike], strict=True):
+                if perceptual_hash.have_same_detail(pictures[at].signature, perceptual_hash.signature(pixels), side):
+                    return True
+        return False
+
+
+def _grouped(pictures: Iterable[Picture], key: Callable[[Picture], K]) -> dict[K, list[Picture]]:
+    return {name: list(own) for name, own in itertools.groupby(sorted(pictures, key=key), key)}  # type: ignore[arg-type]
+
+
+class Cleared:
+    """The files that were compared with a list of removed pictures, so that a later run need not open them again.
+
+    Each is 8 bytes, and the name under which they are saved says which list it was.
+    """
+
+    def __init__(self, removed: Removed) -> None:
+        self.name = f"{CLEARED}/{hashlib.sha256(removed.to_json()).hexdigest()[:32]}"
+
+    def load(self, folders: Iterable[str]) -> bytes:
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                return storage.read(storage.join(folder, self.name))
+        return b""
+
+    def save(self, folder: str, parts: Iterable[bytes]) -> None:
+        storage.write(storage.join(folder, self.name), np.sort(np.frombuffer(b"".join(parts), "<u8")).tobytes())
+        for file in storage.walk(storage.join(folder, CLEARED)):
+            if not file.path.endswith(self.name):
+                storage.delete(file.path)
+
+
+def _mark(sample: Sample) -> bytes:
+    assert sample.image
+    file = sample.image.sha256 or (sample.id, sample.image.size, sample.image.stamp, sample.image.offset)
+    return hashlib.blake2b(msgspec.msgpack.encode(file), digest_size=8).digest()
+
+
+def marks_of(samples: list[Sample]) -> list[bytes]:
+    """Of those that `keep_out` has let in."""
+    return [b"".join(_mark(sample) for sample in samples if sample.image and not sample.dropped)]
+
+
+def keep_out(samples: list[Sample], removed: Removed, marks: bytes, settings: Settings) -> Iterator[Sample]:
+    cleared = np.frombuffer(marks, "<u8", len(marks) // 8)
+    files = [None if each.dropped or not each.image or _is_among(each, cleared) else each.image for each in samples]
+    for sample, content in zip(samples, read_contents(files), strict=True):
+        is_shown = content and any(map(removed.includes, _views(sample, content, settings)))
+        yield taken_down(sample) if is_shown or is_named(sample, removed, settings) else sample
+
+
+def is_named(sample: Sample, removed: Removed, settings: Settings) -> bool:
+    """An id counts only where no pixels can be compared, since it may have passed to another picture."""
+
+    def origin(split: str) -> str:
+        return "train" if is_training(split) or split in dict(settings.holdout) else split
+
+    namesakes = [each for each in removed.by_id.get(sample.id, ()) if origin(each.split) == origin(sample.split)]
+    return sample.listed and any(sample.dropped or not sample.image or not each.hash for each in namesakes)
+
+
+def taken_down(sample: Sample) -> Sample:
+    """Its other notes could quote it, so they keep only what the counts need."""
+    dropped = [Note(note.action, note.reason, "") for note in sample.notes if note.action == "dropped_object"]
+    return replace(sample, captions=[], fields={}, notes=[*dropped, TAKEN_DOWN])
+
+
+def _is_among(sample: Sample, cleared: np.ndarray) -> bool:
+    mark = np.frombuffer(_mark(sample), "<u8")[0]
+    return bool(cleared.searchsorted(mark, "right") > cleared.searchsorted(mark))
+
+
+def _views(sample: Sample, content: bytes, settings: Settings) -> Sequence[Shown]:
+    """As it is stored and upright, since its labels may have chosen either. One that can't be read has none."""
+    flattening = Flattening.of(settings, sample.pixel_range, sample.background)
+    try:
+        image = SourceImage(content, settings.max_pixels, flattening)
+    except UnusableImageError:
+        return []
+    return [shown_by(image, turn) for turn in {False, image.orientation != 1}]
+
+
+def shown_by(image: SourceImage, turn: bool) -> Shown:
+    size = image.upright_size if turn else image.stored_size
+
+    @functools.cache
+    def pixels(side: int) -> np.ndarray:
+        scale = min(1, side / min(size))
+        wanted = round(size[0] * scale), round(size[1] * scale)
+        try:
+            quick = image.decode_quickly(wanted, turn)
+            return np.asarray(image.decode(turn)) if quick is None else quick
+        except UnusableImageError:  # writing will drop it, and say why
+            return np.empty((0, 0, 3), np.uint8)
+
+    return Shown(size, WHOLE, min(size), pixels)
