@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from transforms_lib.arrays import as_array
 from transforms_lib.errors import InputError
 from transforms_lib.storage.base import File
 
@@ -147,8 +148,8 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
         return replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
 
     def with_fields(self, /, **values: Any) -> "Sample":
-        """With these added to its own fields. A value is a bool, int, float or str, a list of one of those, or None."""
-        return replace(self, fields=self.fields | builtin(values))
+        """With these added to its own fields. A value is a bool, int, float or str, a list or array, or None."""
+        return replace(self, fields=self.fields | builtin(values, keeps_arrays=True))
 
     def in_pixels(self, width: int, height: int) -> "Sample":
         """With its fractions turned into pixels of an image of this size. One that is in pixels stays as it is."""
@@ -169,10 +170,12 @@ def checked(sample: Sample) -> Sample:
     return sample
 
 
-def builtin(value: Any) -> Any:
+def builtin(value: Any, keeps_arrays: bool = False) -> Any:
     """With arrays, tensors, their scalars, tuples and mappings as Python's own values, which a shuffle can carry."""
     if isinstance(value, Mapping):
-        return {key: builtin(item) for key, item in value.items()}
+        return {key: builtin(item, keeps_arrays) for key, item in value.items()}
+    if keeps_arrays and (array := as_array(value)) is not None:
+        return array
     if isinstance(value, list | tuple):
         return list(map(builtin, value))
     return value.tolist() if hasattr(value, "tolist") else value
@@ -239,6 +242,7 @@ class EncodedRecord(msgspec.Struct, gc=False):
     encoding: str
     image: bytes  # raw and floats: little-endian H×W×C with no header
     class_mask: bytes | None = None  # PNG of class indices, with the highest of its 8 or 16 bits for void
+    arrays: dict[str, bytes] = {}  # the image's fields of that type, less those that are null: little-endian float32
 
 
 class WholeImage(msgspec.Struct, gc=False, omit_defaults=True):

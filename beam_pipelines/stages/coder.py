@@ -1,20 +1,17 @@
 """How a Sample crosses a shuffle. Importing this module registers the coder."""
 
 import apache_beam as beam
-import msgspec
 
+from transforms_lib import arrays
 from transforms_lib.records import Sample, checked
-
-pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(Sample).decode
 
 
 class SampleCoder(beam.coders.Coder):
     def encode(self, value: Sample) -> bytes:
-        return pack(checked(value))
+        return arrays.pack(checked(value))
 
     def decode(self, encoded: bytes) -> Sample:
-        return unpack(encoded)
+        return arrays.unpack(encoded, Sample)
 
     def to_type_hint(self) -> type:
         return Sample

@@ -15,6 +15,7 @@ from tests.making import checksums
 from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import restore_fields, store_fields
+from transforms_lib.records import EncodedRecord
 from transforms_lib.settings.conversion import FORMATS
 
 ODD = "a/b.c é 猫"
@@ -152,7 +153,7 @@ def test_any_values_are_refused_or_come_back_equal(values):
         assert len(values) > 1
         return
     for image in images:
-        store_fields(image, contents)
+        store_fields(EncodedRecord(image, "jpeg", b""), contents)
         restore_fields(image, contents)
     assert [image.fields["x"] for image in images] == values
 

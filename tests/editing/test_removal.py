@@ -105,7 +105,7 @@ def test_a_folder_of_datasets_loses_it_under_each_of_its_names(source, tmp_path,
     convert(source, second := tmp_path / "nights/2", resize="stretch", size=100)
     untouched = checksums(tmp_path / "nights")
     assert take_down(tmp_path / "nights", tmp_path, "train/gone", dry_run=True)["datasets"][str(second)]["copies"]
-    with pytest.raises(sw.InputError, match="typo.jpg, which no dataset has"):
+    with pytest.raises(sw.InputError, match=r"typo.jpg, which no dataset has"):
         take_down(tmp_path / "nights", tmp_path, "gone", "typo")
     assert checksums(tmp_path / "nights") == untouched
     summary = take_down(tmp_path / "nights", tmp_path, "train/gone")
@@ -151,7 +151,7 @@ def test_an_id_that_two_pictures_have_is_refused(photographs, tmp_path):
     for split, content in zip(("train", "val"), photographs, strict=False):
         add(tmp_path / "source" / split, "a", content, "words")
     convert(tmp_path / "source", tmp_path / "dataset")
-    with pytest.raises(sw.InputError, match="train/a.jpg, val/a.jpg"):
+    with pytest.raises(sw.InputError, match=r"train/a.jpg, val/a.jpg"):
         take_down(tmp_path / "dataset", tmp_path, "a")
 
 

@@ -3,15 +3,16 @@
 import datetime
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Contents
-from transforms_lib.dataset.schema import JSON, item_type, list_of
+from transforms_lib.dataset.schema import JSON, array_type, item_type, list_of, shape_of
 from transforms_lib.errors import InputError
 from transforms_lib.records import Note, Sample, builtin
 
@@ -25,13 +26,18 @@ Kinds = dict[str, dict[str, str]]  # for each field, the kinds of value that it 
 _FIELDS = operator.attrgetter("fields")
 
 
-def clean_fields(sample: Sample) -> Sample:
-    """With dicts flattened to `outer.inner`, only plain values, and a note for each NaN or infinity."""
+def clean_fields(sample: Sample, lists: Collection[str] = ()) -> Sample:
+    """With dicts flattened to `outer.inner`, only plain values, and a note for each NaN or infinity.
+
+    An image's arrays stay arrays, but for the fields named in `lists`.
+    """
     if not sample.fields and not any(map(_FIELDS, sample.objects)):
         return sample
     cleaner = _Cleaner(sample)
-    fields = cleaner.fields(sample.fields)
-    objects = [replace(item, fields=cleaner.fields(item.fields)) if item.fields else item for item in sample.objects]
+    fields = cleaner.fields(builtin(sample.fields, keeps_arrays=True), lists)
+    objects = [
+        replace(item, fields=cleaner.fields(builtin(item.fields))) if item.fields else item for item in sample.objects
+    ]
     notes = [] if sample.dropped else cleaner.notes
     return replace(sample, fields=fields, objects=objects, notes=[*sample.notes, *notes])
 
@@ -41,16 +47,19 @@ class _Cleaner:
         self._image = f"{sample.split}/{sample.id}"
         self.notes: list[Note] = []
 
-    def fields(self, given: Mapping[Any, Any]) -> dict[str, Any]:
+    def fields(self, given: dict[Any, Any], lists: Collection[str] = ()) -> dict[str, Any]:
         fields = {}
-        for name, value in _flattened(builtin(given), ""):
+        for name, value in _flattened(given, ""):
             if not name or name in fields:
                 problem = "is given twice, as `a.b` also stands for `b` within `a`" if name else "has no name"
                 raise self._refusal(name, f"{problem}. Rename it")
-            fields[name] = self._value(name, value)
+            fields[name] = self._value(name, builtin(value) if name in lists else value)
         return fields
 
     def _value(self, name: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            faults = value[~np.isfinite(value)]
+            return self._value(name, float(faults[0])) if len(faults) else value
         if isinstance(value, list):
             return [self._value(name, item) for item in value]
         if isinstance(value, dict):
@@ -113,6 +122,8 @@ def _note_kind(kinds: Kinds, name: str, kind: str, example: str) -> None:
 
 
 def _kind(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return array_type(value.shape)
     if isinstance(value, list):
         kinds = set(map(_kind, value))
         common = _common(kinds)
@@ -139,6 +150,8 @@ def _types(kinds: Kinds, owners: str) -> dict[str, str]:
 def _type(name: str, examples: dict[str, str], owners: str) -> str:
     """A field that is always null is str, and one that is always empty is list[str]."""
     kinds = set(examples) - {_NULL}
+    if len(kinds) > 1:
+        kinds = set(map(_as_list, kinds))
     if kinds and all(kind in (_EMPTY, JSON) or kind != item_type(kind) for kind in kinds):
         item = _common(set(map(item_type, kinds - {_EMPTY})) or {"str"})
         common = JSON if JSON in kinds else item and list_of(item)
@@ -148,3 +161,8 @@ def _type(name: str, examples: dict[str, str], owners: str) -> str:
         seen = " and ".join(f"{kind} in {examples[kind]}" for kind in sorted(kinds))
         raise InputError(f"Field {name!r} of the {owners} is {seen}. Give it one type, or leave it out.")
     return common.replace(_LONG, "int")
+
+
+def _as_list(kind: str) -> str:
+    """For an array whose field has other shapes too."""
+    return {0: kind, 1: list_of("float")}.get(len(shape_of(kind)), JSON)

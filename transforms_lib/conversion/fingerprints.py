@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from transforms_lib.dataset.manifest import StepInfo
-from transforms_lib.records import Object, Sample
+from transforms_lib.records import Object, Sample, builtin
 from transforms_lib.settings.options import flag
 
 # Stored receipts rest on these rows, so they never change. An attribute that came later is added by name, and only
@@ -25,7 +25,8 @@ _LATER_IN_SAMPLE = sorted(set(Sample.__struct_fields__).difference(_SAMPLE_ROW, 
 _LATER_IN_OBJECT = {
     name: operator.attrgetter(name) for name in sorted({*Object.__struct_fields__} - {*_OBJECT_ROW, "score"})
 }
-_pack, _pack_sorted = msgspec.msgpack.encode, msgspec.msgpack.Encoder(order="deterministic").encode
+_pack = msgspec.msgpack.encode
+_pack_sorted = msgspec.msgpack.Encoder(order="deterministic", enc_hook=builtin).encode  # an array counts as its list
 
 
 def encode_sample(sample: Sample) -> tuple[bytes, bytes]:

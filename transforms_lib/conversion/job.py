@@ -132,7 +132,8 @@ class Job:
     @functools.cached_property
     def screen(self) -> Callable[[Sample], Sample]:
         names = frozenset(self.chosen_classes.names) if self.chosen_classes else None
-        return functools.partial(screen, chosen_names=names, drop_empty=self.settings.drop_empty)
+        lists = self.earlier.lists if self.earlier else ()
+        return functools.partial(screen, chosen_names=names, drop_empty=self.settings.drop_empty, lists=lists)
 
     @property
     def subwords(self) -> Subwords | None:

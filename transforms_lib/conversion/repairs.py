@@ -24,9 +24,11 @@ _MOSTLY_INSIDE = 0.9
 DECIMALS = 6  # which hides the dust of float arithmetic, and nothing else
 
 
-def screen(sample: Sample, chosen_names: Collection[str] | None, drop_empty: bool) -> Sample:
+def screen(
+    sample: Sample, chosen_names: Collection[str] | None, drop_empty: bool, lists: Collection[str] = ()
+) -> Sample:
     """Afterwards every object has a chosen name and a finite, ordered box with an area, and fields are clean."""
-    sample = clean_fields(sample)
+    sample = clean_fields(sample, lists)
     if sample.objects_read is None:
         unread = sum(note.action == "dropped_object" for note in sample.notes) if sample.notes else 0
         sample = replace(sample, objects_read=len(sample.objects) + unread)

@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 from PIL import Image
 
+from transforms_lib import arrays
 from transforms_lib.conversion.code_digest import code_digest, helpers_digest
 from transforms_lib.conversion.fields import clean_fields
 from transforms_lib.conversion.fingerprints import digest, encode_sample
@@ -86,11 +86,11 @@ def step_key(recipe: str, sample: Sample) -> bytes:
 
 def pack_result(before: Sample, after: Sample) -> bytes:
     objects = [item.fields for item in after.objects]
-    return msgspec.msgpack.encode((after.fields, objects, after.notes[len(before.notes) :]))
+    return arrays.pack((after.fields, objects, after.notes[len(before.notes) :]))
 
 
 def with_result(sample: Sample, packed: bytes) -> Sample:
-    fields, of_objects, notes = msgspec.msgpack.decode(packed, type=tuple[Any, list[Any], list[Note]])
+    fields, of_objects, notes = arrays.unpack(packed, tuple[Any, list[Any], list[Note]])
     objects = [replace(item, fields=own) for item, own in zip(sample.objects, of_objects, strict=True)]
     return replace(sample, fields=fields, objects=objects, notes=[*sample.notes, *notes])
 

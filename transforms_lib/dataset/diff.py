@@ -13,7 +13,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import Manifest, load_manifest
 from transforms_lib.dataset.reader import open_dataset
-from transforms_lib.records import EncodedRecord
+from transforms_lib.records import EncodedRecord, builtin
 from transforms_lib.settings.conversion import FORMATS, Settings
 
 KINDS = ("added", "removed", "changed")
@@ -118,14 +118,14 @@ def read_piece(piece: Piece) -> list[tuple[int, bytes]]:
     """Its records' aspects, packed by groups of ids."""
     dataset, groups = open_dataset(piece.path, piece.split, format=piece.format), collections.defaultdict(list)
     for record in dataset.read(range(dataset.starts[piece.shard], dataset.starts[piece.shard + 1])):
-        entry = piece.is_new, piece.split, record.id, _aspects(record.encoded)
+        entry = piece.is_new, piece.split, record.id, _aspects(record.encoded, record.fields)
         groups[zlib.crc32(record.id.encode()) % _GROUPS].append(entry)
     return [(group, msgspec.msgpack.encode(entries)) for group, entries in groups.items()]
 
 
-def _aspects(record: EncodedRecord) -> Aspects:
+def _aspects(record: EncodedRecord, fields: dict[str, Any]) -> Aspects:
     """Without the numbers of classes and words, or what a record has only because another record needs it."""
-    about = msgspec.to_builtins(record.annotation)
+    about = msgspec.to_builtins(record.annotation) | {"fields": builtin(fields)}
     for owner in (about, *about["objects"]):
         owner.pop("label", None)
         owner["fields"] = {name: value for name, value in owner.get("fields", {}).items() if value is not None}

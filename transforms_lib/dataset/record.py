@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from transforms_lib.dataset.manifest import Contents
+from transforms_lib.dataset.schema import fields_of
 from transforms_lib.images.encoding import FLOAT_ENCODINGS, decode_png, decode_stored
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.lazy_masks import LazyMasks
@@ -22,7 +23,7 @@ class Record:
         self.id = self.annotation.id
         self.captions = self.annotation.captions
         self.tokens = self.annotation.tokens
-        self.fields = self.annotation.fields  # the user's own, with None for those that this image lacks
+        self.fields = fields_of(encoded, contents)  # the user's own, with None for those that this image lacks
         self._contents = contents
 
     def __eq__(self, other: object) -> bool:

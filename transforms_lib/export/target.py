@@ -28,6 +28,7 @@ MESSAGES = {
     "keypoints": "{count} objects lose their keypoints. --to coco holds them, and so does --to yolo --task pose.",
     "flags": "{count} objects lose `difficult`, `truncated` or `pose`. Only --to voc holds those.",
     "fields": "{count} values of your own fields are left out. --to coco holds those not named like its own keys.",
+    "arrays": "{count} arrays, such as embeddings, are left out.",
     "float_pixels": "{count} images are stored as floats. Their normalisation is undone, and they have 8 bits.",
     "lossless_pixels": "{count} images become JPEG files of quality 100, since {title} has no others.",
     "crowds": "{count} crowds are left out, since YOLO would take each for one object.",
@@ -41,7 +42,7 @@ MESSAGES = {
     "control_characters": "{count} objects have control characters in their text, which XML forbids. Each is now _.",
     "renamed": "{count} images share a name or a number with another, so their file names end in @ and a number.",
 }
-_KEPT_BY_UPDATE = ("captions", "class_masks", "flags", "fields", "crowds_as_objects")
+_KEPT_BY_UPDATE = ("captions", "class_masks", "flags", "fields", "arrays", "crowds_as_objects")
 Lines = Callable[[str, str], Iterator[bytes]]  # of one split and list, in the order of the records
 Indexes = dict[str, Iterable[bytes]]  # each file's content, in parts, by its path
 
@@ -95,6 +96,7 @@ def losses_in(record: Record, held: Collection[str]) -> dict[str, int]:
         "flags": sum(item.difficult or item.truncated or item.pose != "Unspecified" for item in about.objects),
         "fields": _stated(about.fields) + sum(_stated(item.fields) for item in about.objects),
     }
+    present["arrays"] = len(record.encoded.arrays)
     return {kind: count for kind, count in present.items() if kind not in held}
 
 

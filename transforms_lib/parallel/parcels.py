@@ -14,8 +14,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
+from transforms_lib import arrays
 from transforms_lib.errors import StorageError
 from transforms_lib.records import Sample
 
@@ -53,12 +52,12 @@ class Packer(Generic[T]):
 
     def pack_each(self, groups: Mapping[K, Sequence[T]], *, verbatim: bool = False) -> dict[K, Parcel]:
         """`verbatim` is for values that MessagePack would refuse or change."""
-        encode: Any = pickle.dumps if verbatim else msgspec.msgpack.encode
+        encode: Any = pickle.dumps if verbatim else arrays.pack
         return dict(zip(groups, _stowed(list(map(encode, groups.values()))), strict=True))
 
     def unpack(self, parcel: Parcel) -> list[T]:
         data = _content(parcel)
-        return pickle.loads(data) if data.startswith(pickle.PROTO) else msgspec.msgpack.decode(data, type=self._type)
+        return pickle.loads(data) if data.startswith(pickle.PROTO) else arrays.unpack(data, self._type)
 
     def unpack_all(self, parcels: Iterable[Parcel]) -> Iterator[T]:
         return itertools.chain.from_iterable(map(self.unpack, parcels))

@@ -12,6 +12,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.receipts import IDS, find_receipt, shard_paths
 from transforms_lib.dataset.manifest import KEPT_IDS, MANIFEST, Decisions, Manifest, ShardIds, StepInfo
+from transforms_lib.dataset.schema import JSON, list_of
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.errors import InputError
 from transforms_lib.images.tiles import whole_of
@@ -85,6 +86,7 @@ class Earlier:
     step: StepInfo | None
     step_helpers: str | None
     is_tiled: bool
+    lists: tuple[str, ...]  # the fields that stay lists if they are given as arrays, so that its shards can be kept
     sides: tuple[str, ...] = ()  # those that its images keep
 
     @classmethod
@@ -103,6 +105,9 @@ class Earlier:
             step=manifest.step or None,
             step_helpers=manifest.step_helpers or None,
             is_tiled=bool(manifest.made_with.tile),
+            lists=tuple(
+                name for name, kind in (manifest.contents.fields or {}).items() if kind in (list_of("float"), JSON)
+            ),
         )
 
     def id_for(self, image_id: str) -> str | None:

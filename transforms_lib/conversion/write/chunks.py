@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from transforms_lib import arrays
 from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.conversion.reasons import ASKED_FOR, MISSING, changed_file
 from transforms_lib.conversion.repairs import NO_OBJECTS, count_cut, is_empty
@@ -26,8 +27,6 @@ from transforms_lib.settings.conversion import Settings
 T = TypeVar("T")
 Batches = dict[str, Any]  # by format, for its writer
 
-_RECORDS = msgspec.msgpack.Decoder(list[EncodedRecord])
-
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
@@ -42,11 +41,11 @@ class Encoder:
 
     def encode(self, records: Sequence[EncodedRecord]) -> Batches:
         for record in records:
-            store_fields(record.annotation, self.contents)
+            store_fields(record, self.contents)
         return {name: format.encode(records, self.split) for name, format in self.formats.items()}
 
     def encode_packed(self, records: bytes) -> Batches:
-        return self.encode(_RECORDS.decode(records))
+        return self.encode(arrays.unpack(records, list[EncodedRecord]))
 
 
 class Chunk(msgspec.Struct):
@@ -106,7 +105,7 @@ def render_chunk(
     if encoder:
         chunk.batches = encoder.encode(records)
     else:
-        chunk.records = msgspec.msgpack.encode(records)
+        chunk.records = arrays.pack(records)
         for record in records:
             chunk.fields.add(samples[0].split, record.annotation)
     return chunk

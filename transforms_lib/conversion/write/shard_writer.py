@@ -30,7 +30,7 @@ from transforms_lib.conversion.write.chunks import Batches, Chunk, Encoder, rend
 from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.formats.base import Shard, Sink
 from transforms_lib.dataset.manifest import Contents, ReasonCount, ShardIds
-from transforms_lib.dataset.schema import restore_fields
+from transforms_lib.dataset.schema import fields_of, restore_fields
 from transforms_lib.dataset.snapshot import BlockSums, checksums_path
 from transforms_lib.errors import ShardwrightError, StorageError
 from transforms_lib.images.decoding import read_contents
@@ -125,6 +125,7 @@ class ShardFiles:
         while batch := list(itertools.islice(records, size)):
             for record in batch:
                 restore_fields(record.annotation, stored)
+                record.annotation.fields = fields_of(record, stored)
             yield encoder.encode(batch)
 
     def _stamped(self, file: WrittenFile, name: str) -> WrittenFile:

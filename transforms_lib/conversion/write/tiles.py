@@ -40,6 +40,7 @@ def cut(renderer: Renderer, sample: Sample, data: bytes, notes: list[Note]) -> T
     sample = renderer.finished(sample, opened, notes, np.asarray(pixels) if renderer.step else None)
     image = EncodedImage(b"", None, Fit().geometry(size), opened.frame, sample)
     whole = renderer.record(image, [] if sample.dropped else notes).annotation
+    whole.fields = {name: value for name, value in whole.fields.items() if not isinstance(value, np.ndarray)}
     objects, records, empty = _Objects(whole.objects, size, settings.min_visible, settings.min_box or 0), [], []
     for window, geometry in () if sample.dropped else fits.items():
         parts = list(objects.within(window, geometry))

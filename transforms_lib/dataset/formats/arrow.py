@@ -6,8 +6,8 @@ import msgspec
 import pyarrow as pa
 
 from transforms_lib.dataset.manifest import Contents
-from transforms_lib.dataset.schema import annotation_type
-from transforms_lib.records import Annotation, ArrowType
+from transforms_lib.dataset.schema import annotation_type, fields_of
+from transforms_lib.records import ArrowType, EncodedRecord, builtin
 
 
 def data_type(kind: ArrowType) -> pa.DataType:
@@ -20,5 +20,6 @@ def annotation_schema(contents: Contents) -> pa.Schema:
     return pa.schema(data_type(annotation_type(contents)))
 
 
-def annotation_table(annotations: Iterable[Annotation], contents: Contents) -> pa.Table:
-    return pa.Table.from_pylist(list(map(msgspec.to_builtins, annotations)), annotation_schema(contents))
+def annotation_table(records: Iterable[EncodedRecord], contents: Contents) -> pa.Table:
+    rows = [msgspec.to_builtins(each.annotation) | {"fields": builtin(fields_of(each, contents))} for each in records]
+    return pa.Table.from_pylist(rows, annotation_schema(contents))

@@ -168,7 +168,7 @@ class Reader(ABC):
         """All but the pixels."""
         from transforms_lib.dataset.formats.arrow import annotation_table
 
-        return annotation_table((record.annotation for record in self.read(range(len(self)))), self.format.contents)
+        return annotation_table(self.read(range(len(self))), self.format.contents)
 
 
 def span_index(spans: Sequence[Span]) -> bytes:

@@ -16,14 +16,31 @@ from msgspec import UNSET
 
 from transforms_lib.dataset.formats.example import Kind
 from transforms_lib.dataset.manifest import Contents
-from transforms_lib.dataset.schema import IMAGE_FIELDS, IN_EXAMPLE, OBJECT_FIELDS, arrow_type, in_order
+from transforms_lib.dataset.schema import (
+    IMAGE_FIELDS,
+    IN_EXAMPLE,
+    OBJECT_FIELDS,
+    Shape,
+    array_shapes,
+    arrow_type,
+    encode_arrays,
+    filled_array,
+    in_order,
+    shape_of,
+)
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.records import Annotation, EncodedRecord, Stored, StoredObject, source_id
 
 Features = dict[str, Sequence[Any]]
 
-_KINDS: dict[str, Kind] = {"string": "bytes_list", "float64": "float_list", "int64": "int64_list", "bool": "int64_list"}
+_KINDS: dict[str, Kind] = {
+    "string": "bytes_list",
+    "float32": "float_list",
+    "float64": "float_list",
+    "int64": "int64_list",
+    "bool": "int64_list",
+}
 _WRITE: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bool": int}
 _READ: dict[str, Callable[[Any], Any]] = {"string": bytes.decode, "bool": bool}
 _FOR_NULL = {"string": "", "float64": math.nan, "int64": 0, "bool": False}
@@ -31,6 +48,7 @@ _CORNERS = [f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax",
 _KEYPOINTS = [f"image/object/keypoint/{name}" for name in ("x", "y", "visibility")]
 _ORIENTED = [f"image/object/corners/{axis}" for axis in "xy"]
 _CLASS_MASK = "image/segmentation/class/encoded"
+_OWN = "image/field/"
 
 
 class Feature(NamedTuple):
@@ -138,10 +156,24 @@ def schema(contents: Contents) -> dict[str, Feature]:
     """The features of a dataset with these contents. The image is first, where `example.serialize` expects it."""
     features = {key: item for key, item in _FEATURES.items() if contents.has(item.needs)}
     for name, kind in (contents.fields or {}).items():
-        features.update(_own_field("image", name, kind, lambda record: [record.annotation], 1))
+        if shape := shape_of(kind):
+            features.update(_array_field(name, shape))
+        else:
+            features.update(_own_field("image", name, kind, lambda record: [record.annotation], 1))
     for name, kind in (contents.object_fields or {}).items():
         features.update(_own_field("image/object", name, kind, _objects, None))
     return in_order(features, IN_EXAMPLE)
+
+
+def kinds_to_read(contents: Contents) -> dict[str, Kind]:
+    """Of the features that `from_features` needs."""
+    return KINDS | {_OWN + name: _KINDS["float32"] for name in array_shapes(contents)}
+
+
+def _array_field(name: str, shape: Shape) -> Iterator[tuple[str, Feature]]:
+    values = Feature("float32", lambda record: filled_array(record, name, shape).ravel().tolist(), math.prod(shape))
+    yield _OWN + name, values
+    yield f"image/field_present/{name}", Feature("bool", lambda record: [int(name in record.arrays)])
 
 
 def _own_field(
@@ -185,7 +217,9 @@ def from_features(features: Features) -> EncodedRecord:
         fields=msgspec.json.decode(features["image/fields"][0]) if "image/fields" in features else {},
     )
     class_mask = features.get(_CLASS_MASK, [None])[0]
-    return EncodedRecord(annotation, features["image/format"][0].decode(), features["image/encoded"][0], class_mask)
+    arrays = encode_arrays({key.removeprefix(_OWN): own for key, own in features.items() if key.startswith(_OWN)})
+    encoding, image = features["image/format"][0].decode(), features["image/encoded"][0]
+    return EncodedRecord(annotation, encoding, image, class_mask, arrays)
 
 
 def _columns(features: Features, plain: dict[str, Stored]) -> dict[str, list[Any]]:

@@ -21,7 +21,7 @@ from transforms_lib.dataset.formats import stock_metadata
 from transforms_lib.dataset.formats.arrow import annotation_schema, annotation_table, data_type
 from transforms_lib.dataset.formats.base import Format, Reader, Shard, Sink, Span, Writer, span_index
 from transforms_lib.dataset.manifest import Contents, Manifest
-from transforms_lib.dataset.schema import annotation_type
+from transforms_lib.dataset.schema import annotation_type, array_shapes, encode_arrays
 from transforms_lib.records import Annotation, ArrowType, EncodedRecord
 
 GROUP_BYTES = 4 << 20  # of images; a row group ends with the record that reaches either limit
@@ -40,7 +40,7 @@ class Parquet(Format):
         return f"{split}-{number:05}.parquet"
 
     def encode(self, records: Sequence[EncodedRecord], split: str) -> pa.Table:
-        table = annotation_table((record.annotation for record in records), self.contents)
+        table = annotation_table(records, self.contents)
         table = table.add_column(0, "image", _image_column([record.image for record in records]))
         if self.contents.class_masks:
             table = table.append_column("class_mask", _image_column([record.class_mask for record in records]))
@@ -119,8 +119,9 @@ class _Reader(Reader):
         group = bisect.bisect_right(starts, number) - 1
         [row] = _labels(self, group).slice(number - starts[group], 1).to_pylist()
         class_mask = row.pop("class_mask", None)
+        arrays = encode_arrays({name: row["fields"].pop(name) for name in array_shapes(self.format.contents)})
         annotation = msgspec.convert({name: value for name, value in row.items() if value is not None}, Annotation)
-        return EncodedRecord(annotation, self.format.encoding, data, class_mask and class_mask["bytes"])
+        return EncodedRecord(annotation, self.format.encoding, data, class_mask and class_mask["bytes"], arrays)
 
     def to_arrow(self) -> pa.Table:
         schema = annotation_schema(self.format.contents)

@@ -74,4 +74,4 @@ class _Reader(Reader):
         payload = data[12:-4]
         if data[8:12] != _checksum(data[:8]) or data[-4:] != _checksum(payload):
             raise ValueError("a record's checksum is wrong")
-        return features.from_features(example.parse(payload, features.KINDS))
+        return features.from_features(example.parse(payload, features.kinds_to_read(self.format.contents)))

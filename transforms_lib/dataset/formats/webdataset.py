@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import tarfile
+import zlib
 from collections.abc import Sequence
 
 import msgspec
@@ -12,7 +13,17 @@ import numpy as np
 from transforms_lib.dataset.formats import stock_metadata
 from transforms_lib.dataset.formats.base import Format, Reader, Shard, Sink, Span, Writer
 from transforms_lib.dataset.manifest import Contents, Manifest
-from transforms_lib.dataset.schema import IN_WEBDATASET_CARD, annotation_type, in_order
+from transforms_lib.dataset.schema import (
+    IN_WEBDATASET_CARD,
+    annotation_type,
+    array_shapes,
+    arrow_type,
+    encode_arrays,
+    filled_array,
+    in_order,
+    shape_of,
+    without_arrays,
+)
 from transforms_lib.images.encoding import DTYPES
 from transforms_lib.records import Annotation, ArrowType, EncodedRecord
 
@@ -25,6 +36,7 @@ _BLANK_HEADER = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 _BLANK_SUM = int(_BLANK_HEADER[_CHECKSUM], 8) - sum(_BLANK_HEADER[_SIZE])
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_KEY = 80  # with its extension, a name then fits a plain header
+_PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,15}")
 _ANNOTATION = msgspec.json.Decoder(Annotation)
 
 
@@ -38,6 +50,11 @@ def record_key(split: str, image_id: str, clashes: bool = False) -> str:
         return key
     digest = hashlib.sha256(f"{split}/{image_id}".encode()).hexdigest()[:16]
     return f"{_UNSAFE.sub('_', key)[: _LONGEST_KEY - 17]}-{digest}"
+
+
+def _array_extension(field: str) -> str:
+    """Readers lower an extension's case, and the header has little room for it."""
+    return f"{field}.npy" if _PLAIN_NAME.fullmatch(field) else f"array-{zlib.crc32(field.encode()):08x}.npy"
 
 
 class WebDataset(Format):
@@ -72,10 +89,15 @@ class WebDataset(Format):
         contents, encoding = self.contents, self.encoding
         columns: dict[str, ArrowType] = {
             _IMAGE_EXTENSIONS[encoding]: [[[DTYPES[encoding].name]]] if encoding in DTYPES else "image",
-            "json": in_order(annotation_type(contents), IN_WEBDATASET_CARD),
+            "json": in_order(annotation_type(without_arrays(contents)), IN_WEBDATASET_CARD),
             **({"txt": "string"} if contents.captions else {}),
             **({"cls": "int64"} if contents.single_label else {}),
             **({"seg.png": "image"} if contents.class_masks else {}),
+            **{
+                _array_extension(name): arrow_type(kind)
+                for name, kind in (contents.fields or {}).items()
+                if shape_of(kind)
+            },
             "__key__": "string",
             "__url__": "string",
         }
@@ -114,9 +136,10 @@ class _Reader(Reader):
         try:
             annotation = _ANNOTATION.decode(members["json"])
             encoding, image = _image(members)
+            arrays = {name: _load(members[_array_extension(name)]) for name in array_shapes(self.format.contents)}
         except (KeyError, msgspec.DecodeError) as error:
             raise ValueError(f"a record's members are damaged ({error})") from None
-        return EncodedRecord(annotation, encoding, image, members.get("seg.png"))
+        return EncodedRecord(annotation, encoding, image, members.get("seg.png"), encode_arrays(arrays))
 
     def parse_index(self, index: bytes) -> list[Span]:
         spans = []
@@ -146,20 +169,29 @@ def _members(record: EncodedRecord, contents: Contents) -> dict[str, bytes]:
         members["cls"] = b"%d" % annotation.label
     if record.class_mask:
         members["seg.png"] = record.class_mask
+    for name, shape in array_shapes(contents).items():
+        members[_array_extension(name)] = _save(filled_array(record, name, shape))
     return members
 
 
 def _with_header(record: EncodedRecord) -> bytes:
     if record.encoding not in DTYPES:
         return record.image
-    buffer = io.BytesIO()
     shape = record.annotation.height, record.annotation.width, 3
-    np.save(buffer, np.frombuffer(record.image, DTYPES[record.encoding]).reshape(shape))
+    return _save(np.frombuffer(record.image, DTYPES[record.encoding]).reshape(shape))
+
+
+def _save(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array)
     return buffer.getvalue()
+
+
+def _load(data: bytes) -> np.ndarray:
+    return np.load(io.BytesIO(data), allow_pickle=False)
 
 
 def _image(members: dict[str, bytes]) -> tuple[str, bytes]:
     if "npy" not in members:
         return ("png", members["png"]) if "png" in members else ("jpeg", members["jpg"])
-    pixels = np.load(io.BytesIO(members["npy"]), allow_pickle=False)
+    pixels = _load(members["npy"])
     return {dtype: name for name, dtype in DTYPES.items()}[pixels.dtype], pixels.tobytes()

@@ -13,7 +13,7 @@ from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
-from transforms_lib.sources.catalog import IGNORED_REGION, Catalog, Category
+from transforms_lib.sources.catalog import IGNORED_REGION, OF_IMAGES, Catalog, Category
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.files.unpacking import Images, Stream
@@ -143,13 +143,16 @@ class StoredDataset(Container):
 
     def _sample(self, record: EncodedRecord, place: Callable[[bytes], File]) -> Sample:
         """`place` gives the file from which some bytes can be read later."""
+        from transforms_lib.dataset.schema import fields_of
+
         about = record.annotation
         sample = Sample(
             "", about.id, about.file_name, None, about.width, about.height, list(map(object_of, about.objects))
         )
-        sample.captions, sample.fields = about.captions, about.fields
+        sample.captions, contents = about.captions, self._manifest.contents
+        sample.fields = about.fields if self.settings.fields == OF_IMAGES else fields_of(record, contents)
         if record.class_mask and self.stores_masks:
-            sample.class_mask, sample.wide_mask = place(record.class_mask), bool(self._manifest.contents.wide_masks)
+            sample.class_mask, sample.wide_mask = place(record.class_mask), bool(contents.wide_masks)
         return sample.with_classes([about.name] if isinstance(about.name, str) else about.names or ())
 
     def _image_file(self, record: EncodedRecord) -> bytes:

@@ -99,8 +99,8 @@ class Predictions(StoredDataset):
         from transforms_lib.images.resizing import map_mask, void_of
 
         about, geometry = record.annotation, Geometry.of(record.annotation)
-        sample = Sample("", about.id, about.file_name, None, about.width, about.height, captions=about.captions)
-        sample.fields = about.fields | {_GEOMETRY: geometry}
+        sample = super()._sample(replace(record, class_mask=None), place).with_classes([])
+        sample.objects, sample.fields = [], sample.fields | {_GEOMETRY: geometry}
         if self._run.task == "semantic":
             path = storage.join(
                 self.origin.root, _mask_names(self._run.dataset, self._run.split, self._run.digest)[about.id]
