@@ -10,10 +10,10 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
 
 from beam_pipelines.stages.base import Spread, Stage
-from beam_pipelines.stages.coder import pack, unpack
 from beam_pipelines.stages.ground_truth import TruthParts
 from beam_pipelines.stages.parallel import ParallelFlatMap
 from beam_pipelines.stages.saved_outputs import ListOutputs, decoding_step
+from transforms_lib import arrays
 from transforms_lib.dataset.reader import Unreadable, warn_of_unreadable
 from transforms_lib.evaluation import class_masks
 from transforms_lib.evaluation.class_masks import Held
@@ -90,7 +90,7 @@ def _with_truth(truth: TruthParts, predictions: PCollection) -> PCollection[Iter
 
 
 def _pack(sample: Sample) -> bytes:
-    return pack(sample)
+    return arrays.pack(sample)
 
 
 def _tag(item: Any, name: str) -> tuple[int, Tagged]:
@@ -100,7 +100,7 @@ def _tag(item: Any, name: str) -> tuple[int, Tagged]:
 def _gathered(everything: Iterable[Tagged], plan: EvaluationPlan) -> tuple[GroundTruth, dict[str, list[Any]]]:
     given: dict[str, list[Any]] = collections.defaultdict(list)
     for name, item in everything:
-        given[name].append(unpack(item) if name == "samples" else item)
+        given[name].append(arrays.unpack(item, Sample) if name == "samples" else item)
     [classes], [catalog], geometries = given["classes"], given["catalog"], dict(given["geometries"])
     return gather_ground_truth(plan, classes, catalog, given.pop("samples"), geometries, given["annotations"]), given
 

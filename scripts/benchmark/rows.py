@@ -12,7 +12,7 @@ from loky import cpu_count
 
 from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
-from scripts.benchmark.dali import dali
+from scripts.benchmark.dali import dali, mixture
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
 from scripts.benchmark.masks import large_masks, masks_640
 from scripts.benchmark.predicting import predict
@@ -261,6 +261,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         start,
         loaders,
         dali,
+        mixture,
         evaluate,
         predict,
         instance_masks,

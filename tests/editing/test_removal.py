@@ -116,10 +116,10 @@ def test_a_folder_of_datasets_loses_it_under_each_of_its_names(source, tmp_path,
     assert ids_in(second) == OTHERS
     opened = []
     monkeypatch.setattr(
-        removed, "_views", lambda sample, *_, real=removed._views: opened.append(sample.id) or real(sample, *_)
+        removed, "views", lambda sample, *_, real=removed.views: opened.append(sample.id) or real(sample, *_)
     )
     convert(source, tmp_path / "nights/3", reuse=second)
-    assert sorted(opened) == ["new-gone", "new-small", "new-twin"]
+    assert sorted(opened) == ["new-gone.jpg", "new-small.jpg", "new-twin.jpg"]
 
 
 def test_the_counts_are_those_of_a_conversion_that_left_it_out(sample, tmp_path):

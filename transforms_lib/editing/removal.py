@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.conversion.job import unpacked_in
+from transforms_lib.conversion.reuse.earlier import prefixed
 from transforms_lib.dataset.manifest import (
     LEDGER,
     MANIFEST,
@@ -30,15 +32,18 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.dataset.snapshot import Snapshot, image_digest
 from transforms_lib.dataset.whole_images import content_of, spans_of
 from transforms_lib.editing.revision import Place, Revision, places_in, settle
-from transforms_lib.errors import InputError, some_of
+from transforms_lib.errors import InputError, ShardwrightError, some_of
+from transforms_lib.images.decoding import read_contents
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.tiles import whole_of
 from transforms_lib.parallel import workers
-from transforms_lib.records import Annotation
+from transforms_lib.records import Annotation, Sample
 from transforms_lib.selection.filters import names_of, read_ids
-from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Removed, Shown
+from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Removed, Shown, is_side_of, views
 from transforms_lib.settings.editing import RemovalSettings
 from transforms_lib.settings.options import parse_values
+from transforms_lib.sources.reading import Request
+from transforms_lib.sources.shares import read_whole
 from transforms_lib.storage.folders import resolved, subfolders
 from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
@@ -79,6 +84,8 @@ def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: 
         *_unreached([each.snapshot for each in takedowns]),
         *(f"The unfinished dataset {each}." for each in unfinished),
     ]
+    if unseen := sorted({f"{each.split}/{each.id}" for each in pictures.pictures if not each.hash}):
+        unreached.insert(0, f"Any copies of {some_of(unseen)}, whose pixels are in no dataset and no source.")
     return {"dry_run": given.dry_run, "datasets": results, "not_reached": unreached}
 
 
@@ -169,13 +176,15 @@ class _Takedown:
 
     def pictures(self) -> Iterator[Picture]:
         """Of an image that was cut up, the tile that has the most detail."""
-        for split, image_id in self.named:
-            if span := self.stored.get((split, image_id)):
-                record = max(self.splits[split].read(span), key=lambda each: len(each.encoded.image))
-                yield _shown_in(record, self.splits[split]).as_picture(split, image_id)
-            else:
-                earlier = [each for each in self.earlier.by_id.get(image_id, ()) if each.split == split]
-                yield from earlier or [Picture(split, image_id)]
+        earlier = [each for each in self.earlier.pictures if (each.split, each.id) in self.named]
+        yield from earlier
+        for split, image_id in self.named.intersection(self.stored):
+            records = self.splits[split].read(self.stored[split, image_id])
+            record = max(records, key=lambda each: len(each.encoded.image))
+            yield _shown_in(record, self.splits[split]).as_picture(split, image_id)
+        if unstored := self.named.difference(self.stored, ((each.split, each.id) for each in earlier)):
+            found = _in_sources(self.manifest, unstored)
+            yield from (found.get(image) or Picture(*image) for image in unstored)
 
     def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> dict[str, Any]:
         path, places = self.snapshot.folder, places_in(self.snapshot.folder, self.manifest)
@@ -234,6 +243,21 @@ class _Takedown:
         words = [_UNUSED.format(at) if at in own_words else word for at, word in enumerate(words)]
         revision.files[VOCABULARY] = Vocabulary(words).to_json()
         return revision, len(own_words)
+
+
+def _in_sources(manifest: Manifest, images: Collection[Image]) -> dict[Image, Picture]:
+    """For those that a filter left out, and whose copies may have been stored. A source may be gone or changed."""
+    found, settings = {}, manifest.made_with
+    for name, path in manifest.source_paths.items():
+        with contextlib.suppress(ShardwrightError), tempfile.TemporaryDirectory() as scratch:
+            reading = dataclasses.replace(settings, source_format=manifest.decided[name].format or None, split=())
+            read = read_whole(Request(path, reading, manifest.decided[name], scratch)) if path else ()
+            for sample in (each for each in read if isinstance(each, Sample) and each.image):
+                for split, image_id in images:
+                    if image_id == prefixed(name, sample.id) and is_side_of(split, sample.split, settings):
+                        for shown in views(sample, next(read_contents([sample.image])) or b"", settings):
+                            found[split, image_id] = shown.as_picture(split, image_id)
+    return found
 
 
 def _whole(record_id: str, manifest: Manifest) -> str:

@@ -16,11 +16,20 @@ from transforms_lib.conversion.commit.claim import our_files
 from transforms_lib.conversion.commit.manifest import stock_files, write_file
 from transforms_lib.conversion.fingerprints import Identity, digest
 from transforms_lib.conversion.reasons import merge_reasons
-from transforms_lib.conversion.reuse.receipts import IDS, WHOLE_IMAGES, Receipt, index_role
+from transforms_lib.conversion.reuse.receipts import IDS, WHOLE_IMAGES, Receipt, index_role, shard_paths
 from transforms_lib.conversion.write.chunks import Chunk, Encoder
 from transforms_lib.conversion.write.shard_writer import Destination
 from transforms_lib.dataset.formats.webdataset import record_key
-from transforms_lib.dataset.manifest import LEDGER, MANIFEST, FileEntry, LedgerLine, Manifest, ReasonCount, read_ledger
+from transforms_lib.dataset.manifest import (
+    LEDGER,
+    MANIFEST,
+    FileEntry,
+    LedgerLine,
+    Manifest,
+    ReasonCount,
+    ShardEntry,
+    read_ledger,
+)
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.snapshot import Snapshot, checksums_path
 from transforms_lib.dataset.whole_images import read_whole_images
@@ -46,6 +55,10 @@ class Place(NamedTuple):
         """Its split, and where its records are in that."""
         dataset = open_dataset(self.dataset, self.split)
         return dataset, range(*dataset.starts[self.number : self.number + 2])
+
+    def entries_in(self, manifest: Manifest) -> list[ShardEntry]:
+        ids_path = shard_paths((), self.split, self.number, 0)[IDS]
+        return [shard for shard in manifest.splits[self.split].shards if shard.ids == ids_path]
 
 
 def places_in(dataset: str, manifest: Manifest) -> list[Place]:
@@ -98,6 +111,9 @@ class Revision:
         written.append(write_file(destination.folder, LEDGER, self._ledger(manifest)))
         entries = {file.path: file for file in manifest.all_files}
         _enter(written, entries, manifest)
+        for place, edits in self.edits.items():
+            for shard in place.entries_in(manifest):
+                shard.records -= sum(annotation is None for annotation in edits.values())
         small = [
             write_file(destination.folder, name, [data]) for name, data in (self.files | stock_files(manifest)).items()
         ]
@@ -167,7 +183,7 @@ def _rewrite(work: tuple[Place, Edits], destination: Destination) -> list[FileEn
     place, edits = work
     dataset, positions = place.open()
     manifest, ids_path = dataset.manifest, dataset.shards[place.number].ids
-    shards = {shard.format: shard for shard in manifest.splits[place.split].shards if shard.ids == ids_path}
+    shards = {shard.format: shard for shard in place.entries_in(manifest)}
     paths = {IDS: ids_path} | {name: shard.path for name, shard in shards.items()}
     paths |= {index_role(name): shard.index for name, shard in shards.items()}
     ids = dataset.snapshot.ids(ids_path)

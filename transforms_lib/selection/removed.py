@@ -26,7 +26,7 @@ from transforms_lib.images.to_rgb import Flattening
 from transforms_lib.records import Note, Sample
 from transforms_lib.selection import perceptual_hash
 from transforms_lib.settings.conversion import Settings
-from transforms_lib.sources.splits import is_training
+from transforms_lib.sources.splits import is_training, meaning_of
 from transforms_lib.storage.output_folder import STATE
 
 TAKEN_DOWN = Note("dropped_image", "removed", "it was taken down with `shardwright remove`")
@@ -177,18 +177,19 @@ def keep_out(samples: list[Sample], removed: Removed, marks: bytes, settings: Se
     cleared = np.frombuffer(marks, "<u8", len(marks) // 8)
     files = [None if each.dropped or not each.image or _is_among(each, cleared) else each.image for each in samples]
     for sample, content in zip(samples, read_contents(files), strict=True):
-        is_shown = content and any(map(removed.includes, _views(sample, content, settings)))
+        is_shown = content and any(map(removed.includes, views(sample, content, settings)))
         yield taken_down(sample) if is_shown or is_named(sample, removed, settings) else sample
 
 
 def is_named(sample: Sample, removed: Removed, settings: Settings) -> bool:
     """An id counts only where no pixels can be compared, since it may have passed to another picture."""
-
-    def origin(split: str) -> str:
-        return "train" if is_training(split) or split in dict(settings.holdout) else split
-
-    namesakes = [each for each in removed.by_id.get(sample.id, ()) if origin(each.split) == origin(sample.split)]
+    namesakes = (each for each in removed.by_id.get(sample.id, ()) if is_side_of(each.split, sample.split, settings))
     return sample.listed and any(sample.dropped or not sample.image or not each.hash for each in namesakes)
+
+
+def is_side_of(stored: str, read: str, settings: Settings) -> bool:
+    """Whether a dataset's split may have the images of this one of its source."""
+    return meaning_of(stored) == meaning_of(read) or (stored in dict(settings.holdout) and is_training(read))
 
 
 def taken_down(sample: Sample) -> Sample:
@@ -202,14 +203,14 @@ def _is_among(sample: Sample, cleared: np.ndarray) -> bool:
     return bool(cleared.searchsorted(mark, "right") > cleared.searchsorted(mark))
 
 
-def _views(sample: Sample, content: bytes, settings: Settings) -> Sequence[Shown]:
+def views(sample: Sample, content: bytes, settings: Settings) -> Sequence[Shown]:
     """As it is stored and upright, since its labels may have chosen either. One that can't be read has none."""
     flattening = Flattening.of(settings, sample.pixel_range, sample.background)
     try:
         image = SourceImage(content, settings.max_pixels, flattening)
     except UnusableImageError:
         return []
-    return [shown_by(image, turn) for turn in {False, image.orientation != 1}]
+    return [shown_by(image, turn) for turn in sorted({False, image.orientation != 1})]
 
 
 def shown_by(image: SourceImage, turn: bool) -> Shown:
