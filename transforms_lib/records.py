@@ -234,6 +234,11 @@ class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
     names: Annotated[list[str] | UnsetType, Stored(["string"], "image/class/texts", "multi_label")] = UNSET
     fields: Annotated[dict[str, Any], Stored(None, needs="fields")] = {}
 
+    @property
+    def classes(self) -> list[str]:
+        """Those of the whole image."""
+        return [self.name] if isinstance(self.name, str) else self.names or []
+
 
 class EncodedRecord(msgspec.Struct, gc=False):
     """A record as every format holds it."""

@@ -61,7 +61,7 @@ class Job:
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
         removed = Removed.read(output, _standing(output)) | Removed.read(reused or "", old)
-        if old and old.updates and reused not in map(resolved, paths):
+        if old and old.updates and reused not in list(map(resolved, paths)):
             raise InputError(
                 f"{reused} has labels from --update, which a run on the source would lose. "
                 "Convert that dataset itself, or once the source has the fixes, reuse the one that was updated."

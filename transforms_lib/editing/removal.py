@@ -34,12 +34,13 @@ from transforms_lib.dataset.whole_images import content_of, spans_of
 from transforms_lib.editing.revision import Place, Revision, places_in, settle
 from transforms_lib.errors import InputError, ShardwrightError, some_of
 from transforms_lib.images.decoding import read_contents
-from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.tiles import whole_of
+from transforms_lib.images.geometry import Fit, Geometry, Size
+from transforms_lib.images.tiles import whole_of, windows
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation, Sample
 from transforms_lib.selection.filters import names_of, read_ids
-from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Removed, Shown, is_side_of, views
+from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Region, Removed, Shown, is_side_of, region_of, views
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.editing import RemovalSettings
 from transforms_lib.settings.options import parse_values
 from transforms_lib.sources.reading import Request
@@ -91,7 +92,7 @@ def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: 
 
 def _datasets_in(given: Iterable[Any]) -> tuple[list[str], list[str]]:
     """And the folders among them that a conversion has begun."""
-    datasets, unfinished = [], []
+    datasets, unfinished = list[str](), list[str]()
     for path in (resolved(storage.absolute(each)) for each in given):
         folders = [path] if _is_dataset(path) else [storage.join(path, name) for name in sorted(subfolders(path))]
         if not (own := list(filter(_is_dataset, folders))):
@@ -256,8 +257,18 @@ def _in_sources(manifest: Manifest, images: Collection[Image]) -> dict[Image, Pi
                 for split, image_id in images:
                     if image_id == prefixed(name, sample.id) and is_side_of(split, sample.split, settings):
                         for shown in views(sample, next(read_contents([sample.image])) or b"", settings):
-                            found[split, image_id] = shown.as_picture(split, image_id)
+                            found[split, image_id] = shown.as_picture(
+                                split, image_id, _stored_region(shown.size, settings)
+                            )
     return found
+
+
+def _stored_region(size: Size, settings: Settings) -> Region:
+    """Of an image of this size, or of its middle tile."""
+    if settings.tile:
+        tiles = windows(size, settings.tile, settings.overlap)
+        return region_of(tiles[len(tiles) // 2].cut(size))
+    return region_of(Fit.of(settings).geometry(size))
 
 
 def _whole(record_id: str, manifest: Manifest) -> str:
@@ -297,8 +308,6 @@ def _scan(place: Place, pictures: Removed, named: Collection[Image]) -> _Found:
 
 def _shown_in(record: Record, dataset: Dataset) -> Shown:
     geometry = Geometry.of(record.annotation)
-    box = geometry.unmap_boxes(np.array(geometry.content, float))[0]
-    x1, y1, x2, y2 = (box / (geometry.source * 2)).round(4).tolist()
     shortest = min(record.annotation.content_width, record.annotation.content_height)
 
     @functools.cache
@@ -306,4 +315,4 @@ def _shown_in(record: Record, dataset: Dataset) -> Shown:
         content, scale = content_of(record, dataset)[0], 2 * side / shortest
         return content if scale >= 1 else cv2.resize(content, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
-    return Shown(geometry.source, (x1, y1, x2, y2), shortest, pixels)
+    return Shown(geometry.source, region_of(geometry), pixels)

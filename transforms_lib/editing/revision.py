@@ -84,8 +84,8 @@ class Revision:
         folder, standing = OutputFolder(output), settle(output)
         is_taken = storage.stat(folder.file(MANIFEST))
         staging = swap.STAGING + digest([self.fingerprint, standing and standing.folder]) if is_taken else ""
-        names = {MANIFEST, *self.files, *(file.path for file in self.manifest.all_files)}
-        claim = Claim(self.fingerprint, staging, sorted(names | our_files(output)), "locked" if has_lock else "running")
+        ours = {MANIFEST, *self.files, *(file.path for file in self.manifest.all_files)}
+        claim = Claim(self.fingerprint, staging, sorted(ours | our_files(output)), "locked" if has_lock else "running")
         claim.parent = (folder.find_claim() or claim).parent
         folder.write_claim(claim)
         destination = Destination(output, storage.join(output, staging).rstrip("/"), self.fingerprint)

@@ -18,7 +18,7 @@ from transforms_lib.conversion.repairs import screen
 from transforms_lib.dataset.manifest import MANIFEST, LedgerLine, Manifest, find_manifest, load_manifest
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.editing.fixes import updated_objects
-from transforms_lib.editing.revision import Place, Revision, places_in, settle
+from transforms_lib.editing.revision import Edits, Place, Revision, places_in, settle
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.export.cvat import NO_OBJECTS
 from transforms_lib.export.labelling import in_xml, point_names
@@ -124,7 +124,8 @@ class _Fixes:
         self.names = {in_xml(item.name).strip(): item.name for item in self.manifest.classes}
 
     def revision(self) -> Revision:
-        manifest, edits, lines, bare = self.manifest, collections.defaultdict(dict), [], []
+        manifest, lines, bare = self.manifest, list[LedgerLine](), list[str]()
+        edits = collections.defaultdict[Place, Edits](dict)
         reviewed = collections.Counter[str]()
         self._refuse_unreadable()
         for sample, (place, stored) in self._paired():
@@ -172,8 +173,8 @@ class _Fixes:
         keys = {key for sample in self.samples for key in _keys(sample.file_name)}
         found = collections.defaultdict(list)
         scan = functools.partial(_named_in, keys=keys)
-        for own in workers.current().map(scan, places_in(self.origin.folder, self.manifest)):
-            for key, target in own:
+        for named in workers.current().map(scan, places_in(self.origin.folder, self.manifest)):
+            for key, target in named:
                 found[key].append(target)
         targets = [next(filter(None, map(found.get, _keys(sample.file_name))), []) for sample in self.samples]
         if unknown := [sample.file_name for sample, own in zip(self.samples, targets, strict=True) if not own]:
@@ -216,7 +217,7 @@ class _Fixes:
         if objects or not self.manifest.contents.image_labels:
             stored = replace(stored, objects=updated_objects(stored, objects, drawn, self.manifest.contents, notes))
         names = [self.names[name] for name in _tags(sample) if name in self.names]
-        if not names or set(names) == set(stored.names or [stored.name]):
+        if not names or set(names) == set(stored.classes):
             return stored
         if self.manifest.contents.multi_label:
             return replace(stored, names=names, labels=list(map(self.table.label_of, names)))
@@ -270,7 +271,7 @@ def _keys(file_name: str) -> list[str]:
 def _named_in(place: Place, keys: Collection[str]) -> list[tuple[str, Target]]:
     """The records that have one of these names: that of their file, or one that an export gives them."""
     dataset, positions = place.open()
-    found = []
+    found: list[tuple[str, Target]] = []
     for about in (record.annotation for record in dataset.read(positions)):
         stems = wanted_name(place.split, about), own_name(place.split, about, lasting_number(place.split, about.id))
         own = {key for name in (about.file_name, *(f"{each.stem}.jpg" for each in stems)) for key in _keys(name)}

@@ -76,7 +76,7 @@ def _as_sample(stored: Annotation, plan: EvaluationPlan) -> Sample:
     objects = list(_in_source_pixels(stored, geometry, plan)) if stored.objects else []
     sample = Sample(str(plan.split), stored.id, stored.file_name, None, *geometry.source, objects)
     sample.fields = stored.fields
-    return sample.with_classes([stored.name] if isinstance(stored.name, str) else stored.names or ())
+    return sample.with_classes(stored.classes)
 
 
 def _in_source_pixels(stored: Annotation, geometry: Geometry, plan: EvaluationPlan) -> Iterator[Object]:

@@ -45,7 +45,7 @@ class Cvat(LabellingTool):
     def _skeleton(self, item: StoredObject) -> Iterator[Any]:
         if any(item.keypoints or ()) and (names := point_names(self.manifest, item.label)):
             skeleton = _shape("skeleton", _SKELETON.format(item.name))
-            for name, (x, y, visibility) in zip(names, np.reshape(item.keypoints, (-1, 3)), strict=False):
+            for name, (x, y, visibility) in zip(names, np.reshape(item.keypoints or [], (-1, 3)), strict=False):
                 state = {"outside": str(int(visibility == 0)), "occluded": str(int(visibility == 1))}
                 skeleton.append(_shape("points", name, points=_text(x, y), **state))
             yield skeleton
@@ -100,7 +100,8 @@ def _outline(item: StoredObject) -> Any:
         sides |= {"rotation": box.degrees} if box.degrees else {}
         shape = _shape("box", item.name, **{name: _text(value) for name, value in sides.items()})
     else:
-        shape = _shape("polygon", item.name, points=";".join(_text(*each) for each in np.reshape(item.corners, (4, 2))))
+        points = np.array(item.corners).reshape(4, 2)
+        shape = _shape("polygon", item.name, points=";".join(_text(*each) for each in points))
     for name, own in FLAGS.items():
         etree.SubElement(shape, "attribute", name=name).text = str(getattr(item, own)).lower()
     return shape

@@ -71,7 +71,7 @@ class ExportJob:
             raise InputError(f"The splits {', '.join(splits)} can't each name a folder. Export one at a time: --split.")
         target = pkgutil.resolve_name(TARGETS[settings.to])(manifest, list(splits), settings)
         shards = {name: [shard.sha256 for shard in split.shards] for name, split in splits.items()}
-        deciding = [settings.to, settings.task, shards, manifest.classes, manifest.keypoint_names]
+        deciding: list[object] = [settings.to, settings.task, shards, manifest.classes, manifest.keypoint_names]
         deciding += [chosen] if chosen else []
         deciding += [sorted(predicted.detections.items()), predicted.image_classes] if predicted else []
         rivals = {name: open_dataset(dataset, name) for name in manifest.splits} if target.comes_back else splits

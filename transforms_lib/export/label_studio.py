@@ -106,7 +106,7 @@ def _region(item: StoredObject, own_id: str, size: tuple[int, int]) -> Result:
         return _result("BrushLabels", own_id, names, format="rle", rle=_brush(pixels))
     if not (box := Rectangle.of(item)):
         return _result(
-            "PolygonLabels", own_id, names, points=_percent(np.reshape(item.corners, (4, 2)), size), closed=True
+            "PolygonLabels", own_id, names, points=_percent(np.array(item.corners).reshape(4, 2), size), closed=True
         )
     (x, y), (width, height) = _percent([box[:2], box[2:4]], size)
     return _result("RectangleLabels", own_id, names, x=x, y=y, width=width, height=height, rotation=box.degrees)

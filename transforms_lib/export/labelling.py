@@ -68,8 +68,7 @@ class LabellingTool(Target):
 
     def classes_of(self, record: Record) -> list[str]:
         """Those of the whole image."""
-        about = record.annotation
-        return list(map(in_xml, [about.name] if isinstance(about.name, str) else about.names or ()))
+        return list(map(in_xml, record.annotation.classes))
 
 
 def point_names(manifest: Manifest, label: int) -> list[str]:

@@ -21,7 +21,7 @@ from transforms_lib import storage
 from transforms_lib.dataset.manifest import REMOVED, Manifest
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage, read_contents
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.to_rgb import Flattening
 from transforms_lib.records import Note, Sample
 from transforms_lib.selection import perceptual_hash
@@ -49,7 +49,7 @@ class Picture(msgspec.Struct, frozen=True, omit_defaults=True, order=True):
     signature: bytes = b""
     size: Size = (0, 0)  # of its source's file
     region: Region = WHOLE  # that the hash is of
-    side: int = 0  # the shortest of that region, as it was stored
+    side: int = 0  # the shortest of that region, in the pixels that were hashed
 
 
 class Shown(NamedTuple):
@@ -57,7 +57,6 @@ class Shown(NamedTuple):
 
     size: Size
     region: Region
-    side: int  # the shortest of its pixels
     pixels: Callable[[int], np.ndarray]  # of the region, with about this shortest side or more
 
     def part(self, region: Region) -> np.ndarray | None:
@@ -70,10 +69,18 @@ class Shown(NamedTuple):
         left, top, right, bottom = (part.clip(0, 1) * (pixels.shape[1::-1] * 2)).round().astype(int)
         return pixels[top:bottom, left:right] if left < right and top < bottom else None
 
-    def as_picture(self, split: str, image_id: str) -> Picture:
-        pixels = self.pixels(_LEAST_SIDE)
+    def as_picture(self, split: str, image_id: str, region: Region | None = None) -> Picture:
+        if (pixels := self.part(region := region or self.region)) is None:
+            return Picture(split, image_id)
         hashes = perceptual_hash.hash_of_pixels(pixels, pixels.shape[1::-1]), perceptual_hash.signature(pixels)
-        return Picture(split, image_id, *hashes, self.size, self.region, self.side)
+        return Picture(split, image_id, *hashes, self.size, region, min(pixels.shape[:2]))
+
+
+def region_of(geometry: Geometry) -> Region:
+    """That which its canvas shows."""
+    box = geometry.unmap_boxes(np.array(geometry.content, float))[0]
+    x1, y1, x2, y2 = (box / (geometry.source * 2)).round(4).tolist()
+    return x1, y1, x2, y2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,4 +233,4 @@ def shown_by(image: SourceImage, turn: bool) -> Shown:
         except UnusableImageError:  # writing will drop it, and say why
             return np.empty((0, 0, 3), np.uint8)
 
-    return Shown(size, WHOLE, min(size), pixels)
+    return Shown(size, WHOLE, pixels)

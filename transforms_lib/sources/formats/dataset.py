@@ -153,7 +153,7 @@ class StoredDataset(Container):
         sample.fields = about.fields if self.settings.fields == OF_IMAGES else fields_of(record, contents)
         if record.class_mask and self.stores_masks:
             sample.class_mask, sample.wide_mask = place(record.class_mask), bool(contents.wide_masks)
-        return sample.with_classes([about.name] if isinstance(about.name, str) else about.names or ())
+        return sample.with_classes(about.classes)
 
     def _image_file(self, record: EncodedRecord) -> bytes:
         """Bare pixels become a PPM, which is those and a line before them."""
