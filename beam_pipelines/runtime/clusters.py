@@ -124,7 +124,7 @@ def with_device(settings: S, options: PipelineOptions) -> S:
 
 
 def extras_for(extra: str, device: str | None) -> tuple[str, ...]:
-    return (extra, GPU) if device and device != "cpu" else (extra,)
+    return (extra, GPU) if device and device.startswith("cuda") else (extra,)
 
 
 def refuse_local_paths(options: PipelineOptions, paths: Iterable[str | None]) -> None:

@@ -1,11 +1,10 @@
 """Race shardwright against its peers, and print the ratios. Run it with nothing else running."""
 
 import argparse
-import math
 import os
 from pathlib import Path
 
-from scripts.benchmark.bench import Bench, Row
+from scripts.benchmark.bench import Bench, show
 from scripts.benchmark.environments import ROOT
 from scripts.benchmark.rows import ROWS
 
@@ -28,16 +27,6 @@ def main() -> None:
     for name in given.rows or ROWS:
         print(f"\n{name}: {ROWS[name].__doc__}" + f", at {given.scale:g} of the size" * (given.scale != 1), flush=True)
         show(ROWS[name](bench))
-
-
-def show(row: Row) -> None:
-    for name, run in row.runs.items():
-        times = f"{run.seconds:7.2f} s  spread {run.spread:4.0%}  CPU {run.cpu_seconds:6.1f} s"
-        print(f"  {name:30} {times}  peak {run.peak_mb:6.0f} MB")
-    for name, value, at_least, at_most in row.figures:
-        target = f"at least {at_least}" if at_least > -math.inf else f"at most {at_most}" if at_most < math.inf else ""
-        verdict = f"({target}: {'met' if at_least <= value <= at_most else 'MISSED'})" if target else ""
-        print(f"  {name}: {value:,.3f} {verdict}", flush=True)
 
 
 main()

@@ -66,3 +66,13 @@ def letterbox(side: int, *formats: str) -> list[object]:
 
 def faster(runs: dict[str, Run], peer: str, at_least: float, ours: str = OURS) -> Figure:
     return Figure(f"{ours}: times as fast as {peer}", runs[peer].seconds / runs[ours].seconds, at_least)
+
+
+def show(row: Row) -> None:
+    for name, run in row.runs.items():
+        times = f"{run.seconds:7.2f} s  spread {run.spread:4.0%}  CPU {run.cpu_seconds:6.1f} s"
+        print(f"  {name:30} {times}  peak {run.peak_mb:6.0f} MB")
+    for name, value, at_least, at_most in row.figures:
+        target = f"at least {at_least}" if at_least > -math.inf else f"at most {at_most}" if at_most < math.inf else ""
+        verdict = f"({target}: {'met' if at_least <= value <= at_most else 'MISSED'})" if target else ""
+        print(f"  {name}: {value:,.3f} {verdict}", flush=True)

@@ -10,12 +10,12 @@ from scripts.benchmark import checking, growing
 from scripts.benchmark.bench import HERE, Bench, Figure, Row, faster
 from scripts.benchmark.racing import Contender, Run, measure, race
 
-_BATCH, _WORKERS, _CLASSES = 64, 2, 10
+_BATCH, _WORKERS = 64, 2
 
 
 def dali(bench: Bench) -> Row:
     """Against DALI, with 2 workers or threads: crops of 224 from 256, and random resized crops of photographs"""
-    source = _class_folders(bench, _BATCH * bench.count(100))
+    source = growing.class_folders(bench.data, bench.work, _BATCH * bench.count(100))
     runs: dict[str, Run] = {}
     figures = []
     for work, flags, epochs, target in (
@@ -44,7 +44,7 @@ def dali(bench: Bench) -> Row:
 
 def mixture(bench: Bench) -> Row:
     """Two datasets, weighted 2 to 1, against one that holds them both, with 2 workers: crops of 224 from 256"""
-    source = _class_folders(bench, _BATCH * bench.count(100))
+    source = growing.class_folders(bench.data, bench.work, _BATCH * bench.count(100))
     flags = "--resize=stretch", "--size=256", "--normalize=imagenet", "--format=webdataset"
     names = sorted(folder.name for folder in source.iterdir())
     whole = bench.convert(source, "mixture-whole", *flags)
@@ -70,16 +70,4 @@ def _some_classes(source: Path, names: list[str], number: int) -> Path:
     for name in names:
         if not (folder / name).exists():
             shutil.copytree(source / name, folder / name, copy_function=os.link)
-    return folder
-
-
-def _class_folders(bench: Bench, count: int) -> Path:
-    """DALI reads a class from a shard, and not the labels of COCO."""
-    photographs = growing.photographs(bench.data, bench.work, count) / growing.SPLIT
-    folder = bench.work / f"classes-{count}"
-    for number, path in enumerate(sorted(photographs.iterdir())):
-        link = folder / f"class{number % _CLASSES}" / path.name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        if not link.exists():
-            os.link(path, link)
     return folder

@@ -46,6 +46,17 @@ def photographs(data: Path, work: Path, count: int, *, megapixels: int = 0, capt
     return folder
 
 
+def class_folders(data: Path, work: Path, count: int) -> Path:
+    """The photographs, dealt into ten classes."""
+    folder = work / f"classes-{count}"
+    for number, path in enumerate(sorted((photographs(data, work, count) / SPLIT).iterdir())):
+        link = folder / f"class{number % 10}" / path.name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.exists():
+            os.link(path, link)
+    return folder
+
+
 def instances(folder: Path) -> Path:
     return folder / f"annotations/instances_{SPLIT}.json"
 

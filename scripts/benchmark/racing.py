@@ -18,14 +18,14 @@ import psutil
 
 _SECONDS_BETWEEN_SAMPLES = 0.5
 _UNSET = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "PYTHONPATH")  # so that each runs as it would anywhere
-_OFFLINE = {  # for img2dataset, Daft and Ultralytics
+OFFLINE = {  # for img2dataset, Daft and Ultralytics
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "DO_NOT_TRACK": "true",
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "false",
     "YOLO_CONFIG_DIR": tempfile.gettempdir(),
 }
-_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET} | _OFFLINE
+_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET} | OFFLINE
 
 
 class Contender(NamedTuple):

@@ -30,8 +30,9 @@ from shardwright import (
     detection_loader,
     image_captions_loader,
 )
+from transforms_lib.images.batch_decoder import normalize_on_device
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.loaders.pytorch.images import normalize_on_device, normalize_on_host
+from transforms_lib.loaders.pytorch.images import normalize_on_host
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALIZED = reference.Compose([reference.ToTensor(), reference.Normalize(MEAN, STD)])

@@ -125,6 +125,7 @@ def test_bytes_with_channels_last(dataset, tmp_path):
         ("depth.onnx", {}, "the task 'depth'"),
         ("vector.onnx", {}, "takes 1 × 10, and not N × 3 × H × W"),
         ("a.onnx", {"size": 640}, "takes only images of 96x64"),
+        ("a.onnx", {"half": True}, "precision that it was exported with"),
         ("a.onnx", {"dataset": None}, "needs images.*--dataset"),
         ("no_such_module:run", {"head": "detr"}, "no_such_module:run can't be imported"),
         ("tests.prediction.patches:FindPatch", {"head": "detr"}, "is not a function or a model"),

@@ -18,11 +18,12 @@ from transforms_lib.augment import targets
 from transforms_lib.augment.base import Transform
 from transforms_lib.augment.targets import Target
 from transforms_lib.images import resizing
+from transforms_lib.images.deferred import Deferred, Move
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.lazy_masks import LazyMasks
 from transforms_lib.settings.conversion import INTERPOLATIONS
 
-Picture = Image.Image | np.ndarray
+Picture = Image.Image | np.ndarray | Deferred
 Sides = int | tuple[int, int]  # one side, or height and width
 
 _ATTEMPTS = 10  # at a window that fits
@@ -57,8 +58,10 @@ class Geometric(Transform):
         return image, target
 
     def moved(self, image: Picture, geometry: Geometry) -> Picture:
-        pixels = geometry.place(_scaled(image, geometry, self.interpolation), resizing.grey_level(self.fill))
-        return _like(image, pixels)
+        fill = resizing.grey_level(self.fill)
+        if isinstance(image, Deferred):
+            return image.moved(Move(geometry, self.interpolation, fill))
+        return _like(image, geometry.place(_scaled(image, geometry, self.interpolation), fill))
 
 
 @dataclass
@@ -157,8 +160,7 @@ class RandomHorizontalFlip(Transform):
         size = _size_of(image)
         if random.random() >= self.p:
             return image, target
-        mirrored = image[:, ::-1] if isinstance(image, np.ndarray) else ImageOps.mirror(image)
-        return mirrored, target and targets.mirror(target, size)
+        return _mirrored(image), target and targets.mirror(target, size)
 
 
 def width_and_height(size: Any) -> Size:
@@ -168,8 +170,14 @@ def width_and_height(size: Any) -> Size:
     return int(sides[1]), int(sides[0])
 
 
+def _mirrored(image: Picture) -> Picture:
+    if isinstance(image, Deferred):
+        return image.mirrored()
+    return image[:, ::-1] if isinstance(image, np.ndarray) else ImageOps.mirror(image)
+
+
 def _size_of(image: Picture) -> Size:
-    if isinstance(image, Image.Image):
+    if isinstance(image, Image.Image | Deferred):
         return image.size
     if isinstance(image, np.ndarray) and (image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4)):
         return image.shape[1], image.shape[0]
@@ -179,7 +187,7 @@ def _size_of(image: Picture) -> Size:
     )
 
 
-def _scaled(image: Picture, geometry: Geometry, interpolation: str) -> np.ndarray:
+def _scaled(image: Image.Image | np.ndarray, geometry: Geometry, interpolation: str) -> np.ndarray:
     if geometry.scaled == geometry.source:
         return np.asarray(image)
     if isinstance(image, Image.Image):
@@ -192,7 +200,7 @@ def _scaled(image: Picture, geometry: Geometry, interpolation: str) -> np.ndarra
     return scaled.astype(image.dtype).reshape(*geometry.scaled[::-1], *image.shape[2:])
 
 
-def _like(original: Picture, pixels: np.ndarray) -> Picture:
+def _like(original: Image.Image | np.ndarray, pixels: np.ndarray) -> Picture:
     if isinstance(original, np.ndarray):
         return pixels
     if original.mode == "1":

@@ -13,7 +13,7 @@ from transforms_lib.images.geometry import Size
 
 cv2.setNumThreads(0)  # every core already has an image of its own
 
-_START_OF_IMAGE = b"\xff\xd8"
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
 _APP1, _APP2, _START_OF_SCAN = 0xE1, 0xE2, 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 
@@ -52,6 +52,15 @@ def decode_reduced(data: bytes, stored: Size, factor: int, rows: int, exact: boo
 def is_sound(data: bytes) -> bool:
     """Whether every block decodes without complaint. The smallest grey scale does that at the least cost."""
     return _decode(data, colorspace="gray", min_width=1, min_height=1) is not None
+
+
+def is_plain(data: bytes, size: Size) -> bool:
+    """Whether it is a whole grey or YCbCr file of this size, which every decoder reads alike."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # the second is for an unusual subsampling
+        return False
+    return (width, height) == size and colours in ("Gray", "YCbCr") and data.endswith(_END_OF_IMAGE)
 
 
 def _decode(data: bytes, **options: object) -> np.ndarray | None:

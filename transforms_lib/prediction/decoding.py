@@ -19,11 +19,12 @@ from transforms_lib.detection.predictions import Predictions
 from transforms_lib.detection.saved_outputs import SavedImage
 from transforms_lib.detection.saved_outputs import read_names as read_names
 from transforms_lib.detection.saved_outputs import read_outputs as read_outputs
-from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import encode_png
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.polygons import corners_of, enclosing_boxes
 from transforms_lib.images.tiles import whole_of
+from transforms_lib.prediction.devices import choose_device, out_of_memory
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.prediction.protocols import protocol_of
 from transforms_lib.settings.prediction import PredictionSettings
@@ -168,32 +169,6 @@ class Decoder:
                 )
 
 
-def out_of_memory(device: torch.device) -> ShardwrightError:
-    return ShardwrightError(f"{device} ran out of memory. Lower --batch-size or --workers.")
-
-
 def _kind(sized: Sized) -> tuple[Size, list[tuple[torch.Size, torch.dtype]]]:
     image, size = sized
     return size, [(tensor.shape, tensor.dtype) for tensor in image.tensors]
-
-
-def choose_device(name: str | None) -> torch.device:
-    device = torch.device(name or "cuda")
-    problem = _why_unusable(device) if device.type == "cuda" else None
-    if problem and name:
-        raise InputError(
-            f"--device {name} was asked for, as it is by default on Dataflow, but where the work runs {problem}. "
-            "Give it a GPU with a driver that suits its torch, or give --device cpu."
-        )
-    return torch.device("cpu") if problem else device
-
-
-def _why_unusable(device: torch.device) -> str | None:
-    """Only using a GPU tells: torch counts one whose driver is too old, or for which it has no kernels."""
-    if (device.index or 0) >= (count := torch.cuda.device_count()):
-        return f"torch sees {count or 'no'} CUDA devices"
-    try:
-        torch.ones(1, device=device).item()
-    except RuntimeError as error:
-        return f"torch {torch.__version__} can't use the GPU ({str(error).strip().splitlines()[0]})"
-    return None

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 from transforms_lib.dataset.reader import Unreadable, open_dataset, read_past_damage
 from transforms_lib.dataset.record import Record
 from transforms_lib.dataset.whole_images import Overview, content_of, spans_of
+from transforms_lib.images.deferred import Deferred, Move
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.resizing import grey_level, resize
 from transforms_lib.images.tiles import Window, whole_of, windows
@@ -29,7 +30,7 @@ class _UnreadableError(Exception):
 
 class FittedImage(NamedTuple):
     id: str
-    pixels: np.ndarray  # H × W × 3, RGB
+    pixels: Any  # H × W × 3, RGB; under --decode gpu a Deferred, and then the tensor that is made of it
     geometry: Geometry  # from the source
 
 
@@ -76,6 +77,13 @@ class Images:
         """The dataset's own padding goes first, so that the model gets only the kind that it knows."""
         if isinstance(item, Unreadable):
             raise _UnreadableError(item.cause)
+        if self._settings.decode == "gpu" and item.encoded.encoding == "jpeg":
+            stored = Geometry.of(item.annotation)
+            left, top, right, bottom = map(round, stored.content)
+            window = left, top, (right - left, bottom - top)
+            return FittedImage(
+                item.id, Deferred(item.encoded.image, item.size).cropped(*window), stored.cropped(*window)
+            )
         try:
             return FittedImage(item.id, *content_of(item, self._dataset))
         except (OSError, ValueError, SyntaxError) as error:  # the last is Pillow's for what is no JPEG
@@ -126,6 +134,10 @@ class Images:
 
     def _through(self, image: FittedImage, fit: Fit, canvas: Size | None) -> FittedImage:
         fitting = fit.geometry(image.geometry.canvas, canvas)
+        if self._settings.decode == "gpu":
+            deferred = image.pixels if isinstance(image.pixels, Deferred) else Deferred.of_pixels(image.pixels)
+            move = Move(fitting, self._interpolation, self._fill)
+            return FittedImage(image.id, deferred.moved(move), image.geometry.then(fitting))
         pixels = (
             image.pixels if fitting.scaled == fitting.source else _resized(image.pixels, fitting, self._interpolation)
         )

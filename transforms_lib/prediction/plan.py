@@ -10,6 +10,7 @@ from transforms_lib.dataset.manifest import ClassInfo, Decisions, Manifest, load
 from transforms_lib.detection.cfg import Cfg
 from transforms_lib.detection.shapes import Shapes
 from transforms_lib.errors import InputError
+from transforms_lib.images.deferred import FILTERS
 from transforms_lib.prediction.classes import (
     ClassMapping,
     RunModel,
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 _S = TypeVar("_S", bound=PredictionSettings)
 _STRIDE, _STRIDE_PAD = 32, 0.5  # with which Ultralytics validates
-_AT_ONCE = 16
 _STATE, _RAW = ".predictions", "raw"
 _WITHOUT_EFFECT = ("out", "split", "max_dropped", "device", "workers", "accelerator")  # on a piece's detections
 
@@ -125,6 +125,8 @@ class PredictionPlan:
 
     @classmethod
     def of(cls, model: "Model", stated: PredictionSettings) -> "PredictionPlan":
+        from transforms_lib.prediction.devices import default_batch_size  # which loads torch
+
         if not stated.dataset:
             raise InputError(f"{model.name} needs images to run on. Convert them, and give that as --dataset DIR.")
         manifest = load_manifest(stated.dataset)
@@ -149,6 +151,7 @@ class PredictionPlan:
                 f"Nothing says what kind of outputs {model.name} gives{shapes}. Give --head NAME, or --cfg FILE."
             )
         settings = with_fit(settings, about, manifest.made_with)
+        _refuse_unfit(model, about, settings)
         split, room = manifest.splits[str(settings.split)], room_of(told)
         is_federated = any(each.federated for each in manifest.decided.values())
         settings = Scenes(split.most_objects, is_federated, bool(manifest.contents.multi_label)).completed(
@@ -156,7 +159,7 @@ class PredictionPlan:
         )
         notes = [*_assumed(given, settings), *notes]
         fixed_batch = about.input.shape[0] or 1
-        batch_size = -(-(settings.batch_size or _AT_ONCE) // fixed_batch) * fixed_batch
+        batch_size = -(-(settings.batch_size or default_batch_size(settings.device)) // fixed_batch) * fixed_batch
         settings = dataclasses.replace(settings, batch_size=batch_size)
         run = RunModel(
             model.name,
@@ -206,6 +209,18 @@ class PredictionPlan:
     @property
     def raw(self) -> str:
         return storage.join(self.settings.out, _RAW)
+
+
+def _refuse_unfit(model: "Model", about: Description, settings: PredictionSettings) -> None:
+    if settings.half and not model.can_halve and about.input.dtype != "float16":
+        raise InputError(f"{model.name} has the precision that it was exported with. Leave out --half.")
+    if settings.decode == "gpu" and about.preprocesses:
+        raise InputError(f"{model.name} prepares its own images, on the CPU. Leave out --decode gpu.")
+    if settings.decode == "gpu" and (settings.interpolation or Settings.interpolation) not in FILTERS:
+        raise InputError(
+            f"--decode gpu has no filter {settings.interpolation}. Leave it out, or give --interpolation "
+            f"{' or '.join(FILTERS)}."
+        )
 
 
 def with_stored_tiles(settings: _S, manifest: Manifest) -> _S:

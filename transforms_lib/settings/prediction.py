@@ -30,6 +30,7 @@ NUMBERINGS = {
 }
 NMS_RULES = ("conf", "iou", "max_det", "single_label", "agnostic", "diou")
 SUFFIXES = (".npz", ".npy", ".pt", ".safetensors")
+DECODES = ("auto", "cpu", "gpu")
 MOST_DETECTIONS = 100_000
 _G2_CORES = {"1": 4, "2": 24, "4": 48, "8": 96}  # of the least machine with so many L4s, which only the G2 series has
 _MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memory
@@ -54,6 +55,15 @@ def _anchors(value: Any) -> tuple[float, ...]:
     if not sides or len(sides) % 2 or min(sides) <= 0:
         raise ValueError("expected pairs of width and height in pixels, such as 10,14,23,27")
     return sides
+
+
+def _devices(value: Any) -> str:
+    """Joined by commas, from such a string or from a list."""
+    given = value if isinstance(value, list | tuple) else str(value).split(",")
+    names = [str(each).strip() for each in given]
+    if not (set(names) == {"cpu"} or names == ["cuda"] or (names and all(re.fullmatch(r"cuda:\d+", n) for n in names))):
+        raise ValueError("expected cpu, cuda, cuda:N or a list such as cuda:0,cuda:1")
+    return ",".join(names)
 
 
 def _anchor_masks(value: Any) -> tuple[tuple[int, ...], ...]:
@@ -171,12 +181,21 @@ class PredictionSettings(TaskSettings):
     max_dropped: str | None = as_in_convert("max_dropped")
     device: str | None = option(
         None,
-        text,
-        "The device that runs the model and decodes its outputs. Default: cuda if there is a GPU.",
-        "cpu|cuda|cuda:N",
+        _devices,
+        "The devices that run the model, with a copy of it on each. Default: every GPU, or else the CPU.",
+        "cpu|cuda|cuda:N,...",
     )
+    decode: str = one_of(
+        "auto",
+        DECODES,
+        "Where JPEG files are decoded and resized. Default: auto, which is the CPU.",
+    )
+    half: bool = option(False, switch, "Run the model in 16-bit floats.")
     batch_size: int | None = option(
-        None, integer(1, 65_536), "The number of images in a batch. Default: 16 for a model, 32 for saved outputs.", "N"
+        None,
+        integer(1, 65_536),
+        "The number of images in a batch. Default: 16, or up to 64 by the GPU's memory; 32 for saved outputs.",
+        "N",
     )
     workers: int | None = option(
         None,
@@ -198,8 +217,8 @@ class PredictionSettings(TaskSettings):
     def __post_init__(self) -> None:
         if not self.out:
             raise InputError("There is nowhere to write the results. Add --out DIR.")
-        if self.device and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
-            raise InputError(f"--device can't be {self.device!r}: expected cpu, cuda or cuda:N.")
+        if self.decode == "gpu" and self.tile:
+            raise InputError("Tiles are cut on the CPU, so they can't be had with --decode gpu. Leave that out.")
         if self.cfg and (self.anchors or self.anchor_masks or self.head not in (None, "yolov3")):
             raise InputError("--cfg already describes the heads. Give it, or --head and --anchors.")
         if not self.cfg and bool(self.head and self.head_spec.has_anchors) != bool(self.anchors):
@@ -241,7 +260,7 @@ class PredictionSettings(TaskSettings):
         hint = self.accelerator
         if "machine_type:" not in hint and (count := re.search(r"type:nvidia-l4;count:(\d+)", hint)):
             hint = hint.replace(count[0], f"{count[0]};machine_type:g2-standard-{_G2_CORES.get(count[1], 4)}")
-        return {} if self.device == "cpu" else {"accelerator": hint}
+        return {} if (self.device or "").startswith("cpu") else {"accelerator": hint}
 
     @property
     def nms_rules(self) -> dict[str, Any]:

@@ -16,11 +16,23 @@ from transforms_lib.augment.geometric import TILES, mosaic
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
+from transforms_lib.images.deferred import Deferred
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.mixture import Paths, open_paths, parts_of
-from transforms_lib.loaders.pytorch.images import ImageSteps
+from transforms_lib.loaders.pytorch.images import DeferredSteps, ImageSteps
 from transforms_lib.loaders.pytorch.kinds import Detection, Kind, Options
-from transforms_lib.loaders.pytorch.tensors import CPU, Placed, Ring, channels_first, moved_to, on_device, stack
+from transforms_lib.loaders.pytorch.tensors import (
+    CPU,
+    Images,
+    Placed,
+    Ring,
+    channels_first,
+    moved_to,
+    on_device,
+    stack,
+    unequal_sizes,
+)
+from transforms_lib.settings.prediction import DECODES
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
@@ -51,6 +63,10 @@ class Examples(torch.utils.data.Dataset):
     def __init__(self, kind: type[Kind], path: Paths, split: str | None, options: Options) -> None:
         if not 0 <= options.mosaic <= 1:
             raise InputError(f"mosaic={options.mosaic!r} is not a share. Give a number from 0 to 1.")
+        if options.decode not in DECODES:
+            raise InputError(f'decode={options.decode!r} is not known. Give "auto", "cpu" or "gpu".')
+        if options.decode == "gpu" and options.collate_fn:
+            raise InputError('A collate_fn runs in a worker, where decode="gpu" has no pixels. Leave one of them out.')
         self.dataset = open_paths(path, split, options.format, options.cache, options.cache_size)
         if options.normalize and len({part.manifest.normalization for part in parts_of(self.dataset)}) > 1:
             raise InputError(
@@ -62,7 +78,8 @@ class Examples(torch.utils.data.Dataset):
         self.kind = kind(self.dataset, self.train, options)
         transform = self.kind.default_transform() if options.transform == "default" else options.transform
         transform = Compose([]) if transform is None else transform
-        self._images = ImageSteps(self.dataset.manifest, transform, options.normalize, kind.has_target)
+        steps = DeferredSteps if options.decode == "gpu" else ImageSteps
+        self._images = steps(self.dataset.manifest, transform, options.normalize, kind.has_target)
         self.collate_fn = options.collate_fn
         self._mosaic = options.mosaic if self.train else 0
         self.handed_out: collections.deque[HandedOut] | None = None  # in this pass, while an Evaluator asks
@@ -85,8 +102,17 @@ class Examples(torch.utils.data.Dataset):
                 yield pixels
 
         with user_functions.seeded(request.entropy):
-            stacked = stack(images(), len(request.items), isinstance(self.kind, Detection), self._ring.empty)
+            stacked = self._stacked(images(), len(request.items))
         return stacked, *self.kind.collate(*zip(*labels, strict=True))
+
+    def _stacked(self, images: Iterator[Any], count: int) -> Images | list[Deferred]:
+        may_differ = isinstance(self.kind, Detection)
+        if not isinstance(self._images, DeferredSteps):
+            return stack(images, count, may_differ, self._ring.empty)
+        deferred = list(images)
+        if not may_differ and len(sizes := sorted({image.size for image in deferred})) > 1:
+            raise unequal_sizes(*sizes[:2])
+        return deferred
 
     def note(self, positions: Sequence[int], batch: Batch) -> None:
         if self.handed_out is not None:

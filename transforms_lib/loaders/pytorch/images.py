@@ -18,13 +18,23 @@ from PIL import Image
 from transforms_lib.augment import targets
 from transforms_lib.augment.base import channels_last, comes_from, leaves
 from transforms_lib.augment.compose import Compose
-from transforms_lib.augment.geometric import CenterCrop, Geometric, RandomCrop, RandomHorizontalFlip, RandomResizedCrop
+from transforms_lib.augment.geometric import (
+    CenterCrop,
+    Geometric,
+    Letterbox,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
 from transforms_lib.augment.targets import Target
 from transforms_lib.augment.user_functions import OfImage
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images import jpeg
+from transforms_lib.images.batch_decoder import decode_batch, normalize_on_device, require_codec
+from transforms_lib.images.deferred import FILTERS, Deferred
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.normalization import Normalization
@@ -40,6 +50,7 @@ _UNSCALED = (
 )
 _MARGIN = 2  # rows, since colour is smoothed across its neighbours
 _LEAST_REDUCED_SIDE = 64  # of a window; below that, the rounding of its edges would show
+_DEFERRABLE = Resize, Letterbox, CenterCrop, RandomCrop, RandomResizedCrop, RandomHorizontalFlip
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 
 
@@ -165,11 +176,36 @@ class ImageSteps:
         return normalize_on_device(images, self._wanted)
 
 
-def normalize_on_device(images: torch.Tensor, normalization: Normalization) -> torch.Tensor:
-    """uint8 RGB (..., 3, H, W) to float32."""
-    factors = on_device(np.array(_factors(normalization), np.float32), images.device)
-    scale, shift = factors.T[..., None, None]
-    return (images.flip(-3) if normalization.bgr else images).float().mul_(scale).add_(shift)
+class DeferredSteps(ImageSteps):
+    """For decode="gpu": a worker only draws the moves, and the device makes them as it decodes the batch."""
+
+    def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
+        super().__init__(manifest, transform, normalize, has_target)
+        require_codec()
+        for step in self._transform.steps:
+            if type(step) not in _DEFERRABLE or getattr(step, "interpolation", "bilinear") not in FILTERS:
+                raise InputError(
+                    f"decode=\"gpu\" can't run {getattr(step, 'step', step)!r}. It runs shardwright's resizes, crops, "
+                    "letterbox and flip, with the nearest, bilinear or bicubic filter. Apply the rest to each batch."
+                )
+
+    def prepare(self, record: Record, target: Target | None) -> tuple[Any, Target | None]:
+        if record.encoded.encoding == "jpeg":
+            return self._transform.apply(Deferred(record.encoded.image, record.size), target)
+        return self.transformed(self.in_8_bits(record), target)
+
+    def transformed(self, pixels: np.ndarray, target: Target | None) -> tuple[Any, Target | None]:
+        return self._transform.apply(Deferred.of_pixels(pixels), target)
+
+    def finish(self, images: Any, device: torch.device) -> Images:
+        decoded = []
+        for image in decode_batch(images, device):
+            if isinstance(image, UnusableImageError):
+                raise InputError(f"An image {image.detail}. Convert the dataset again.")
+            decoded.append(image)
+        if len({image.shape for image in decoded}) > 1:
+            return [normalize_on_device(image, self._wanted) for image in decoded]
+        return normalize_on_device(torch.stack(decoded), self._wanted)
 
 
 def normalize_on_host(

@@ -16,6 +16,7 @@ from transforms_lib.augment.targets import Target
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
+from transforms_lib.images.deferred import Deferred
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import VOID, WIDE_VOID
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, has_buckets, size_before_crop
@@ -58,6 +59,7 @@ class Options:
     collate_fn: Callable[[list[tuple[Any, ...]]], Any] | None = None  # of finished examples, as a MapDataset's
     pin_memory: bool | None = None  # by default, only on the way to a GPU
     device: torch.device | str | int | None = None
+    decode: str = "auto"  # which is "cpu"; or "gpu", on `device`
     rank: int | None = None  # these two come from torch.distributed, if it is initialised when a pass starts
     world_size: int | None = None
     num_workers: int = 0
@@ -284,11 +286,13 @@ class Segmentation(Kind):
     def of_one_size(self, examples: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
         """At the right and the bottom, with the void."""
         examples = list(examples)
-        height, width = np.max([placed.masks.shape for _, placed, *_ in examples], axis=0)
+        height, width = np.max([placed.masks.shape for _, placed, *_ in examples], axis=0).tolist()
         for pixels, (mask, geometry), *rest in examples:
             if mask.shape != (height, width):
                 padding = (0, height - mask.shape[0]), (0, width - mask.shape[1])
-                pixels, mask = np.pad(pixels, (*padding, (0, 0))), np.pad(mask, padding, constant_values=self.void)
+                is_deferred = isinstance(pixels, Deferred)
+                pixels = pixels.cropped(0, 0, (width, height)) if is_deferred else np.pad(pixels, (*padding, (0, 0)))
+                mask = np.pad(mask, padding, constant_values=self.void)
                 geometry = np.append(geometry[:-2], (width, height))
             yield pixels, Placed(mask, geometry), *rest
 

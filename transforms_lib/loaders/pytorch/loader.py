@@ -73,7 +73,7 @@ class Loader(DataLoader):
         self._examples, self._schedule, self.train = examples, schedule, examples.train
         self._share = functools.partial(_share, batch_size, self.train, options)
         self._share()  # to refuse a bad one now
-        self._device = torch.device("cpu" if options.device is None else options.device)
+        self._device = _device(options)
         pins = self._device.type == "cuda" if options.pin_memory is None else options.pin_memory
         # On the CPU the floats are made after a worker's batch has come, so those are what is pinned.
         self._pins_result = pins and self._device.type == "cpu" and not options.collate_fn
@@ -171,6 +171,14 @@ class _Requests:
 
     def __iter__(self) -> Iterator[Request]:
         yield from vars(self).pop("planned")  # a generator that stayed could not be pickled
+
+
+def _device(options: Options) -> torch.device:
+    default = "cuda" if options.decode == "gpu" else "cpu"
+    device = torch.device(default if options.device is None else options.device)
+    if options.decode == "gpu" and device.type != "cpu" and not (device.type == "cuda" and torch.cuda.is_available()):
+        raise InputError(f'decode="gpu" needs a CUDA device, and torch can\'t use {device} as one. Leave it out.')
+    return device
 
 
 def _share(batch_size: int, train: bool, options: Options) -> order.Share:

@@ -17,7 +17,7 @@ from transforms_lib.text.vocabulary import Vocabulary
 _OF_LOADERS = {
     *("shuffle", "reshuffle", "seed", "run_length", "drop_last", "device", "rank", "world_size"),
     *("num_workers", "prefetch_factor", "multiprocessing_context", "pin_memory", "collate_fn"),
-    *("epoch_size", "balance", "batch_by"),
+    *("epoch_size", "balance", "batch_by", "decode"),
 }
 _IGNORED = -100  # by torch's cross entropy
 

@@ -84,13 +84,17 @@ def stack(images: Iterator[np.ndarray], count: int, may_differ: bool, empty: Cal
     batch = empty(shape) if first.dtype == np.uint8 else torch.from_numpy(np.empty(shape, np.float32))
     for image, planes in zip(itertools.chain(held, images), batch.numpy(), strict=True):
         if image.shape != first.shape:
-            sizes = " and ".join(f"{width}x{height}" for height, width, _ in sorted([first.shape, image.shape]))
-            raise InputError(
-                f"Images of {sizes} can't share a batch. "
-                "Pass a transform such as Resize((224, 224)), or convert with --resize stretch or letterbox."
-            )
+            raise unequal_sizes(first.shape[1::-1], image.shape[1::-1])
         _copy(image, planes)
     return batch
+
+
+def unequal_sizes(*sizes: Shape) -> InputError:
+    shown = " and ".join(f"{width}x{height}" for height, width in sorted(size[::-1] for size in sizes))
+    return InputError(
+        f"Images of {shown} can't share a batch. "
+        'Pass a transform such as Resize((224, 224)) or batch_by="shape", or convert with --resize.'
+    )
 
 
 def padded_stack(planes: Sequence[torch.Tensor], fill: float = 0) -> torch.Tensor:

@@ -11,11 +11,16 @@ import torch
 from torch import Tensor
 
 from transforms_lib import storage
-from transforms_lib.errors import InputError
+from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.images.batch_decoder import decode_batch, normalize_on_device
+from transforms_lib.images.deferred import Deferred
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.prediction.devices import SideStream
 from transforms_lib.prediction.models.description import Description, Input
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.prediction import PredictionSettings
+
+Pixels = np.ndarray | Tensor  # H × W × 3, or 3 × H × W from `Network.decode`
 
 
 class Network(abc.ABC):
@@ -23,32 +28,51 @@ class Network(abc.ABC):
 
     concurrent = False
     most: int | None = None  # images for one call
+    can_move = True  # whether another copy can be loaded on any device
 
     def __init__(self, settings: PredictionSettings, device: torch.device, input: Input) -> None:
         self.device, self._input = device, input
         self._settings, self._normalization = settings, _normalization(settings)
-        self._lock = threading.Lock()
+        self._lock, self._side = threading.Lock(), SideStream(device)
 
-    def __call__(self, images: Sequence[np.ndarray]) -> list[list[Tensor]]:
-        """From RGB images of one size to the output tensors of each."""
-        fixed, outputs = self._input.shape[0], []
-        step = fixed or self.most or len(images)
-        for start in range(0, len(images), step):
-            some = images[start : start + step]
-            batch = self.prepare([*some, *[some[-1]] * (step - len(some))] if fixed else some)
-            with contextlib.nullcontext() if self.concurrent else self._lock, torch.no_grad():
-                each = _for_each_image(self.run(batch), step if fixed else len(some), self._settings.task)
-            outputs += each[: len(some)]
+    def decode(self, images: Sequence[Deferred]) -> list[Tensor | UnusableImageError]:
+        with self._side.entered():
+            return decode_batch(images, self.device)
+
+    def __call__(self, images: Sequence[Pixels]) -> list[list[Tensor]]:
+        """From RGB images of one size to the output tensors of each. A batch too large for the memory is halved."""
+        fixed, outputs = self._input.shape[0], list[list[Tensor]]()
+        while len(outputs) < len(images):
+            some = images[len(outputs) : len(outputs) + (fixed or self.most or len(images))]
+            try:
+                outputs += self._outputs([*some, *[some[-1]] * ((fixed or 0) - len(some))])[: len(some)]
+            except torch.OutOfMemoryError:
+                if fixed or len(some) == 1:
+                    raise
+                self.most = min(self.most or len(some), len(some) // 2)
         return outputs
 
-    def prepare(self, images: Sequence[np.ndarray]) -> Any:
-        pixels, wanted = torch.from_numpy(np.stack(images)).to(self.input_device), self._normalization
-        pixels = (pixels.flip(3) if wanted.bgr else pixels).permute(0, 3, 1, 2)
-        if self._input.dtype != "uint8":
-            pixels = pixels.contiguous().float().div_(wanted.divisor)
-            if (wanted.mean, wanted.std) != (Normalization().mean, Normalization().std):
-                mean, std = (pixels.new_tensor(values)[:, None, None] for values in (wanted.mean, wanted.std))
-                pixels.sub_(mean).div_(std)
+    def _outputs(self, images: Sequence[Pixels]) -> list[list[Tensor]]:
+        batch, half = self.prepare(images), self._settings.half
+        with (
+            contextlib.nullcontext() if self.concurrent else self._lock,
+            torch.no_grad(),
+            torch.autocast(self.device.type, torch.float16) if half else contextlib.nullcontext(),
+        ):
+            each = _for_each_image(self.run(batch), len(images), self._settings.task)
+        return [[tensor.float() for tensor in own] for own in each] if half else each
+
+    def prepare(self, images: Sequence[Any]) -> Any:
+        with self._side.entered():
+            if isinstance(images[0], Tensor):
+                pixels = torch.stack(list(images)).to(self.input_device)
+            else:
+                pixels = torch.from_numpy(np.stack(images)).to(self.input_device).permute(0, 3, 1, 2)
+        pixels, wanted = self._side.hand_over(pixels), self._normalization
+        if self._input.dtype == "uint8":
+            pixels = pixels.flip(1) if wanted.bgr else pixels
+        else:
+            pixels = normalize_on_device(pixels, wanted)
         pixels = pixels.permute(0, 2, 3, 1) if self._input.channels_last else pixels
         return pixels.to(getattr(torch, self._input.dtype)).contiguous()
 
@@ -105,6 +129,7 @@ class Model(abc.ABC):
     """Not loaded yet, and so light enough to send to a worker."""
 
     path: str | None = None  # that the workers must reach
+    can_halve = True  # whether --half can change its precision
 
     def __init__(self, name: str, extra: str) -> None:
         self.name, self.extra = name, extra

@@ -36,7 +36,9 @@ class FunctionModel(Model):
         function, input = self._import() if isinstance(self._given, str) else self._given, Input()
         if isinstance(function, torch.nn.Module):
             weights = next((item for item in function.parameters() if item.is_floating_point()), None)
-            if any(part.training for part in function.modules()) or (weights is not None and weights.device != device):
+            is_elsewhere = weights is not None and weights.device != device
+            is_one_of_several = "," in (settings.device or "")  # which must not share a module's caches
+            if is_elsewhere or is_one_of_several or any(part.training for part in function.modules()):
                 function = copy.deepcopy(function).to(device).eval()  # the user's own may be in mid-training
             input = input if weights is None else Input(dtype=type_name(weights))
         return _Function(function, settings, device, input)
@@ -62,6 +64,7 @@ class _Function(Network):
     ) -> None:
         super().__init__(settings, device, input)
         self._function = function
+        self.can_move = isinstance(function, torch.nn.Module)  # a plain function's weights stay where they are
 
     def run(self, batch: Tensor) -> Any:
         function: Any = self._function

@@ -20,6 +20,8 @@ _ONLY_FATAL = 4  # an error is raised as well as logged
 
 
 class OnnxModel(FileModel):
+    can_halve = False
+
     def describe(self) -> Description:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
