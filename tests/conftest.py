@@ -24,6 +24,7 @@ SLOW = (  # besides the tests that are marked one by one
     "tests/conversion/test_step.py",
     "tests/dataset/test_diff.py",
     "tests/dataset/test_stock_readers.py",
+    "tests/editing/",
     "tests/evaluation/test_command.py",
     "tests/evaluation/test_defaults.py",
     "tests/evaluation/test_ground_truth.py",

@@ -83,7 +83,8 @@ def test_the_readme_runs_in_a_fresh_clone(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["tutorial", "tasks", "tiles", "convert", "sources", "inspect", "export", "scheduling", "detection"]
+    "name",
+    ["tutorial", "tasks", "tiles", "convert", "sources", "inspect", "export", "fixing", "scheduling", "detection"],
 )
 def test_a_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch, capsys, request):
     import torch

@@ -29,9 +29,9 @@ from transforms_lib.images.geometry import Fit
 from transforms_lib.images.tiles import whole_of
 from transforms_lib.prediction.classes import NO_CLASS, ClassMapping, match_names
 from transforms_lib.prediction.postprocess import Postprocess
-from transforms_lib.prediction.results import Result
 from transforms_lib.settings.options import MAX_SIDE
 from transforms_lib.settings.prediction import NUMBERINGS, is_json
+from transforms_lib.sources.parsers.predictions import Result
 
 _OF_ULTRALYTICS = ("index-from-1", "coco", "source", "index", "dataset")  # the likeliest first
 _ENOUGH_OBJECTS = 10  # to tell a numbering from a model's mistakes

@@ -175,14 +175,21 @@ def _mark(sample: Sample) -> bytes:
     return hashlib.blake2b(msgspec.msgpack.encode(file), digest_size=8).digest()
 
 
+def _leaves_a_trace(sample: Sample) -> bool:
+    """Whether its image would be stored, or the ledger would quote its caption."""
+    return bool(sample.image) and (
+        not sample.dropped or any(note.reason == "caption_too_long" for note in sample.notes)
+    )
+
+
 def marks_of(samples: list[Sample]) -> list[bytes]:
     """Of those that `keep_out` has let in."""
-    return [b"".join(_mark(sample) for sample in samples if sample.image and not sample.dropped)]
+    return [b"".join(_mark(sample) for sample in samples if _leaves_a_trace(sample))]
 
 
 def keep_out(samples: list[Sample], removed: Removed, marks: bytes, settings: Settings) -> Iterator[Sample]:
     cleared = np.frombuffer(marks, "<u8", len(marks) // 8)
-    files = [None if each.dropped or not each.image or _is_among(each, cleared) else each.image for each in samples]
+    files = [each.image if _leaves_a_trace(each) and not _is_among(each, cleared) else None for each in samples]
     for sample, content in zip(samples, read_contents(files), strict=True):
         is_shown = content and any(map(removed.includes, views(sample, content, settings)))
         yield taken_down(sample) if is_shown or is_named(sample, removed, settings) else sample

@@ -12,7 +12,7 @@ from transforms_lib.images.geometry import Geometry
 from transforms_lib.records import Sample
 
 if TYPE_CHECKING:
-    from transforms_lib.prediction.results import Result
+    from transforms_lib.sources.parsers.predictions import Result
 
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from rows of detections and of objects to their overlaps
 IOU_ROWS: dict[str, slice | int] = {"": slice(None), "50": 0, "75": 5}

@@ -17,7 +17,7 @@ from transforms_lib.records import Object, Sample, StoredObject
 from transforms_lib.settings.evaluation import ScoringSettings
 
 if TYPE_CHECKING:
-    from transforms_lib.prediction.results import Result
+    from transforms_lib.sources.parsers.predictions import Result
 
 _DIAMOND = np.array([(-1, 0), (0, -1), (1, 0), (0, 1), (-1, 0)])
 

@@ -20,7 +20,7 @@ from transforms_lib.records import Object, Sample, StoredObject
 from transforms_lib.settings.evaluation import ScoringSettings
 
 if TYPE_CHECKING:
-    from transforms_lib.prediction.results import Result
+    from transforms_lib.sources.parsers.predictions import Result
 
 _THRESHOLD = 0.5  # of a model's probabilities
 
