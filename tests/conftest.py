@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parent.parent
-pytest_plugins = ["tests.quickening", "tests.stores"]
+pytest_plugins = ["tests.quickening", "tests.stores", "tests.web"]
 
 # No cloud client may look for a metadata server, and TensorFlow need not list the CPU's features.
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2")

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress:
     """Shows nothing. On a cluster, the runner's own pages show the Beam metrics instead."""
 
-    def start(self, total: int) -> None: ...
+    def start(self, total: int, what: str = "images") -> None: ...
 
     def advance(self, images: int) -> None: ...
 
@@ -25,12 +25,13 @@ class _Lines(Progress):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._total = self._done = 0
+        self._what = "images"
         self._started = self._last = time.monotonic()
 
-    def start(self, total: int) -> None:
-        self._total = total
+    def start(self, total: int, what: str = "images") -> None:
+        self._total, self._done, self._what = total, 0, what
         self._started = self._last = time.monotonic()
-        self._say(f"{total:,} images to go")
+        self._say(f"{total:,} {what} to go")
 
     def advance(self, images: int) -> None:
         with self._lock:
@@ -38,8 +39,8 @@ class _Lines(Progress):
             now = time.monotonic()
             if images and (now - self._last >= _SECONDS_BETWEEN_LINES or self._done == self._total):
                 self._last, rate = now, self._done / (now - self._started)
-                left = datetime.timedelta(seconds=round((self._total - self._done) / rate))
-                self._say(f"{self._done:,} of {self._total:,} images, {rate:,.0f} a second, {left} left")
+                left = datetime.timedelta(seconds=round(max(0, self._total - self._done) / rate))
+                self._say(f"{self._done:,} of {self._total:,} {self._what}, {rate:,.0f} a second, {left} left")
 
     def _say(self, line: str) -> None:
         print(time.strftime("%Y-%m-%d %H:%M:%S"), line, file=sys.stderr, flush=True)
@@ -62,8 +63,8 @@ class _Bar(Progress):
         self._task = self._bar.add_task("Reading", total=None, rate="")
         self._bar.start()
 
-    def start(self, total: int) -> None:
-        self._bar.reset(self._task, total=total, description="Images", rate="")
+    def start(self, total: int, what: str = "images") -> None:
+        self._bar.reset(self._task, total=total, description=what.capitalize(), rate="")
 
     def advance(self, images: int) -> None:
         speed = self._bar.tasks[0].speed

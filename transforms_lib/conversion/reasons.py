@@ -10,6 +10,14 @@ from transforms_lib.selection.filters import FILTERED
 REMEDIES = {
     "missing_image": "Restore the file, or give its folder with --images.",
     "ambiguous_image": "Put the folder in the annotation's file name, or narrow the search with --images.",
+    "dead_link": "None needed, if the image has left the web.",
+    "fetch_failed": "It may pass, so a run with --reuse or --overwrite tries it again. See --timeout and --per-host.",
+    "not_an_image": "None needed, if the image has left the web.",
+    "opted_out": "None: the site asks that the image not be used in this way.",
+    "wrong_checksum": "The image has changed since the table was made. To take it anyway, empty its checksum.",
+    "download_too_large": "Download it yourself, and name the file in a table.",
+    "bad_url": "Give an address that starts with http:// or https://.",
+    "private_address": "If you trust the table, allow such addresses with --allow-private.",
     "corrupt_image": "Replace the file with a whole JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF.",
     "too_large": "Raise --max-pixels if the image is real. One that is too wide for JPEG needs --encoding png.",
     "needs_heic_extra": "Install shardwright's `heic` extra, and run again with --rewrite.",
@@ -73,6 +81,10 @@ ASKED_FOR = FILTERED.union(
     ("no_objects", "class_not_chosen", "box_too_small", "cropped_away", "in_no_tile", "ignore_region", "low_score")
 )
 MISSING = "missing_image"
+# The web loses these all the time, so the default of `max_dropped` allows up to half of a split.
+NOT_FETCHED = frozenset(
+    "dead_link fetch_failed not_an_image opted_out wrong_checksum download_too_large bad_url private_address".split()  # noqa: SIM905
+)
 
 
 def merge_reasons(counts: Iterable[ReasonCount]) -> list[ReasonCount]:

@@ -23,6 +23,7 @@ SOURCES = {
     "via": "transforms_lib.sources.formats.via:Via",
     "karpathy": "transforms_lib.sources.formats.karpathy:Karpathy",
     "table": "transforms_lib.sources.formats.table:Rows",
+    "urls": "transforms_lib.sources.formats.urls:UrlTable",
     "masks": "transforms_lib.sources.formats.masks:ClassMasks",
     "webdataset": "transforms_lib.sources.formats.webdataset:WebDataset",
     "tfrecord": "transforms_lib.sources.formats.tfrecord:TfRecord",

@@ -66,6 +66,7 @@ class Catalog(msgspec.Struct):
     lost_records: dict[str, tuple[str, int | None]] = {}  # by shard that is cut: its split, and how many if known
     survey: Survey = msgspec.field(default_factory=Survey)  # until the decisions are made
     kept_ids: dict[str, str] = {}  # as in `conversion.reuse.kept_ids`
+    downloads: dict[str, int] = {}  # the sizes of the packs that `--fetch` uses, by name
     decisions: dict[str, Decisions] = {}  # by source, as in the manifest
     notices: list[str] = []
     skipped: dict[str, Examples] = {}  # by what they are
@@ -102,6 +103,7 @@ def merge_catalogs(catalogs: Iterable[Catalog]) -> Catalog:
         lost_records=_by_name(part.lost_records for part in parts),
         survey=Survey.merged(part.survey for part in parts),
         kept_ids=_by_name(part.kept_ids for part in parts),
+        downloads=_by_name(part.downloads for part in parts),
         decisions=_by_name(part.decisions for part in parts),
         notices=sorted({notice for part in parts for notice in part.notices}),
         skipped={

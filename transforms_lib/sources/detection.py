@@ -20,6 +20,7 @@ from transforms_lib.sources.files.listing import (
 )
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.formats.folder import ClassFolders
+from transforms_lib.sources.formats.urls import UrlTable
 from transforms_lib.sources.parsers.dataset_card import other_configurations
 from transforms_lib.sources.unread_labels import refuse_known_layout, refuse_signs_of_labels
 
@@ -72,6 +73,8 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
         raise InputError(f"{origin.root} does not exist, or is empty. {_EXPECTED}")
     if any(map(_is_container, found)):
         found = {name: each for name, each in found.items() if _is_container(name) or not _LOG.search(each.name)}
+    if settings.fetch and (table := _table_of_urls(overview, found)):
+        found = {"urls": Evidence(table.name, Strength.DECISIVE)}
     is_signed = recorded in found and found[recorded].strength > Strength.HINT
     chosen = settings.source_format or (recorded if is_signed and recorded else _strongest(overview, found))
     own = found[chosen].name if chosen in found else None
@@ -88,6 +91,13 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
         for name, file in unread.items()
     ]
     return Detected(chosen, notices, list(unread.values()))
+
+
+def _table_of_urls(overview: Overview, found: dict[str, Evidence]) -> Part | None:
+    """For `--fetch`, unless the source is COCO, which has its own URLs, or shards that hold their images."""
+    if any(map(_is_container, found)) or ("coco" in found and found["coco"].strength > Strength.HINT):
+        return None
+    return next(filter(UrlTable.recognises, UrlTable.examples(overview)), None)
 
 
 def _detect(name: str, overview: Overview) -> Evidence | None:

@@ -63,7 +63,7 @@ def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summa
     claim = job.folder.read_claim()
     is_ours = claim.plan == finished.plan and claim.folder in ("", finished.folder)
     if is_ours or not may_be_running(claim, job):
-        swap.tidy(job.output, manifest, finished, claim)
+        swap.tidy(job.output, manifest, finished, claim, plan.catalog.downloads if is_ours else None)
     written = sum(len(plan.formats) for shard in shards.values() if shard.receipt.files and not shard.reused)
     return summarise_dataset(job, plan, manifest, written, sum(shard.receipt.tiny_boxes for shard in shards.values()))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from transforms_lib.conversion.fetch.packs import DOWNLOADS
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
 from transforms_lib.conversion.plan.sizes import Probe, stored_bytes
@@ -83,6 +84,12 @@ def with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
 
 def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warnings: list[str]) -> Summary:
     columns = list(plan.catalog.unread_columns)
+    notes = [f"These columns are not stored: {some_of(columns, 30)}. Keep them with --fields."] if columns else []
+    if downloaded := sum(plan.catalog.downloads.values()):
+        notes.append(
+            f"The downloads, {downloaded / 1e6:,.0f} MB, stay in {job.folder.file(DOWNLOADS)} for --reuse. "
+            "The dataset does not need that folder."
+        )
     return {
         "output": job.output,
         "dry_run": job.settings.dry_run,
@@ -95,6 +102,6 @@ def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warni
         "shards_written": written,
         "shards_reused": reused,
         "columns_left_out": columns,
-        "notes": [f"These columns are not stored: {some_of(columns, 30)}. Keep them with --fields."] if columns else [],
+        "notes": notes,
         "warnings": warnings,
     }

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib import storage
+from transforms_lib.conversion.fetch.packs import DOWNLOADS
 from transforms_lib.conversion.fingerprints import Identity
 from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
 from transforms_lib.dataset.snapshot import CHECKSUMS, checksums_path
@@ -91,11 +92,13 @@ def _record(root: str, finished: Finished, claim: Claim) -> None:
     write_finished(root, replace(finished, stamps={name: present[name].stamp for name in finished.stamps}))
 
 
-def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim) -> None:
-    """Clear away all that the settled dataset does not need, and end the claim."""
+def tidy(root: str, manifest: Manifest, finished: Finished, claim: Claim, packs: Iterable[str] | None = None) -> None:
+    """Clear away all that the settled dataset does not need, and end the claim. It needs these `packs`, or else all."""
     shards = (shard for split in manifest.splits.values() for shard in split.shards)
     kept = {*finished.stamps, *(checksums_path(shard.sha256) for shard in shards)}
-    passing = (name for name in storage.listing(root) if name.startswith(_PASSING_STATE) or is_draft(name))
+    kept.update(f"{DOWNLOADS}/{name}" for name in packs or ())
+    prefixes = _PASSING_STATE if packs is None else (*_PASSING_STATE, f"{DOWNLOADS}/")
+    passing = (name for name in storage.listing(root) if name.startswith(prefixes) or is_draft(name))
     _delete(root, set(passing) - kept)
     storage.prune(storage.join(root, STATE))
     files = [*sorted(name for name in finished.stamps if not name.startswith(f"{STATE}/")), MANIFEST]

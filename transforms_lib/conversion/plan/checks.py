@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.statistics import DatasetStatistics
-from transforms_lib.conversion.reasons import ASKED_FOR, REMEDIES
+from transforms_lib.conversion.reasons import ASKED_FOR, NOT_FETCHED, REMEDIES
 from transforms_lib.conversion.reuse.receipts import Receipt
 from transforms_lib.dataset.manifest import Contents, Manifest
 from transforms_lib.errors import InputError, some_of
@@ -82,7 +82,9 @@ def _problems(settings: Settings, catalog: Catalog, manifest: Manifest, losses: 
     read = sum(split.uncut[0] for split in manifest.splits.values())
     wanted = read - sum(item.count for item in manifest.ledger if item.reason in FILTERED)
     wanted += sum(lost or 0 for _, lost in catalog.lost_records.values())
-    if (unusable := sum(own["lost images"] for own in counts.values())) > (allowed := settings.drops_allowed(wanted)):
+    unusable = sum(own["lost images"] for own in counts.values())
+    unusable -= 0 if given else sum(item.count for item in manifest.ledger if item.reason in NOT_FETCHED)
+    if unusable > (allowed := settings.drops_allowed(wanted)):
         cut = f" That counts what may be lost from {some_of(catalog.lost_records)}." if catalog.lost_records else ""
         yield f"{unusable:,} of {wanted:,} images are unusable, and --max-dropped allows {int(allowed):,}.{cut}"
     if not any(split.written for split in manifest.splits.values()):
@@ -105,5 +107,7 @@ def _problems(settings: Settings, catalog: Catalog, manifest: Manifest, losses: 
             )
     is_decided = any(each.pixel_range for each in catalog.decisions.values())
     misfits = sum(item.count for item in manifest.ledger if item.reason == "pixel_range")
-    if not settings.pixel_range and (losses.is_clipped or misfits > (wanted / 2 if is_decided else 0)):
+    if not (settings.pixel_range or settings.fetch) and (
+        losses.is_clipped or misfits > (wanted / 2 if is_decided else 0)
+    ):
         yield "Some images of over 8 bits do not suit the range of values that was chosen. Give --pixel-range."

@@ -71,6 +71,10 @@ def cautions(job: Job, catalog: Catalog, statistics: DatasetStatistics, splits: 
         yield f"{job.reused} was made with another --tokenizer, so its token ids may not be kept."
     if settings.dry_run and (lacking := sum(split.read - split.found for split in splits.values())):
         yield f"{lacking:,} images were not found. See --images."
+    if settings.dry_run and settings.fetch:
+        yield "A dry run fetches nothing. It takes each new URL for a usual photograph, so its size is a guess."
+    if failed := statistics.drop_counts["fetch_failed"]:
+        yield f"{failed:,} downloads failed for reasons that may pass. --reuse or --overwrite tries them again."
     for name in statistics.fields.lacking(name for name in settings.fields if name != "all"):
         yield f"No image or object has a field {name!r}. Check --fields."
     if (chosen := job.chosen_classes) and not (settings.classes == "voc" and catalog.named_as_voc):
@@ -255,7 +259,8 @@ def _refuse_unusable(job: Job, statistics: DatasetStatistics) -> None:
     if "missing_image" in statistics.drops and not any(split.found for split in splits):
         raise InputError(
             f"None of the images of {source} was found below {job.settings.images or 'it'}; for example "
-            f"{statistics.drops['missing_image']}. Give their folder with --images DIR."
+            f"{statistics.drops['missing_image']}. Give their folder with --images DIR, or if it has their URLs, "
+            "download them with --fetch."
         )
     reason, example = min(statistics.drops.items())
     raise InputError(f"Every image of {source} would be dropped; for example {example}. {REMEDIES.get(reason, '')}")

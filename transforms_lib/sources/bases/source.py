@@ -174,6 +174,8 @@ class Source(ABC):
 
     def take_image(self, row: Row, finder: ImageFinder) -> None:
         """Give the sample the image that it claims, or the note that drops it."""
+        if row.sample.url and not row.claims:
+            return
         tried = "" if row.claims else f"{self.folders_for(row)[0]}/{base_name(row.sample.file_name)}"
         finder.settle(row.sample, row.claims, tried)
 

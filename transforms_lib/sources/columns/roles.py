@@ -72,6 +72,11 @@ _LOOKS_LIKE_LABELS = re.compile(
     + "|".join(_LIKELY_CLASSES)
     + ")$"
 )
+_URLS = (
+    *("imageurl", "imgurl", "photoimageurl", "downloadurl", "originalurl", "cocourl", "contenturl", "imagelink"),
+    *("imageurls", "photourl", "url", "urls", "uri", "link", "src"),
+)
+_OTHER_PAGE = re.compile(r"page|licen[cs]e|author|profile|landing|source")
 _MOST_SPLITS = 12
 _OTHER_PICTURE = re.compile(r"mask|label|seg|depth|thumb|conditioning")
 
@@ -210,6 +215,25 @@ def _most(values: list[Any], test: Callable[[str], Any]) -> bool:
 
 def names_images(rows: Rows, name: str) -> bool:
     return _most(_values(rows, name), is_image)
+
+
+def is_url(value: str) -> bool:
+    return value.lstrip()[:8].lower().startswith(("http://", "https://"))
+
+
+def is_named_for_urls(name: str) -> bool:
+    return plain(name) in _URLS
+
+
+def url_column(names: list[str], rows: Rows) -> str | None:
+    """The one whose URLs are of images, and not of their pages or licences."""
+    usual = [*_URLS, *ROLES["image"]]
+    found = [name for name in names if any(is_url(str(value)) for value in _values(rows, name))]
+    if named := [name for name in found if plain(name) in usual]:
+        return min(named, key=lambda name: usual.index(plain(name)))
+    found = [name for name in found if _most(_values(rows, name), is_url)]
+    of_images = (name for name in found if _most(_values(rows, name), lambda url: is_image(url.partition("?")[0])))
+    return next(of_images, next((name for name in found if not _OTHER_PAGE.search(plain(name))), None))
 
 
 def _image_column(names: list[str], rows: Rows) -> str | None:

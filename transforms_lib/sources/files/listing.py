@@ -5,7 +5,7 @@ import itertools
 import operator
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from transforms_lib import storage
@@ -13,7 +13,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.storage.base import File
 
 PIECE_BYTES = 4 << 20
-_LONGEST_LINE = 4096
+_LINES_SEARCHED_BYTES = 1 << 15
 PEEK_BYTES = 1 << 16
 # With some that Pillow can't read, so that they reach the ledger instead of being passed over.
 IMAGE_EXTENSIONS = frozenset(
@@ -55,15 +55,16 @@ class Part(NamedTuple):
         """The start and end of a text file, to look for ASCII in, whatever its Unicode encoding."""
         return _peek(self.file)
 
-    def pieces(self) -> list["Part"]:
-        """Of a few MB each, in whole lines."""
-        cuts = [0]
-        while cuts[-1] + PIECE_BYTES < self.file.size:
-            start = cuts[-1] + PIECE_BYTES
-            near = storage.read(self.file.path, start, _LONGEST_LINE)
-            if b"\n" not in near or b"\0" in near:  # in UTF-16 and UTF-32 that byte need not end a line
+    def pieces(self, size: int | None = None, starts_row: Callable[[bytes], bool] = bool) -> list["Part"]:
+        """Of a few MB each, in whole lines. Each starts with a line that `starts_row`."""
+        cuts, start = [0], (size := size or PIECE_BYTES)
+        while start < self.file.size:
+            near = storage.read(self.file.path, start, _LINES_SEARCHED_BYTES)
+            if b"\0" in near:  # in UTF-16 and UTF-32 the byte of a line's end need not be one
                 break
-            cuts.append(start + near.index(b"\n") + 1)
+            lines = (line for line in re.finditer(rb"(?<=\n).*\n", near) if starts_row(line[0]))
+            cuts += [start + line.start() for line in itertools.islice(lines, 1)]
+            start = max(start, cuts[-1]) + size
         spans = itertools.pairwise([*cuts, self.file.size])
         return [self._replace(start=start, length=end - start) for start, end in spans if end > start]
 

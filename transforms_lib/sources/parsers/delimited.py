@@ -14,7 +14,7 @@ from transforms_lib.sources.parsers.documents import refuse_if_larger
 
 LONGEST_LINE = 16 << 20
 _MOST_LINES_A_ROW = 1000
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
 _LINES_SEARCHED = 30  # for the header
 
 
@@ -30,6 +30,7 @@ class Header(NamedTuple):
     delimiter: str
     names: tuple[str, ...]  # 1, 2, 3 and so on where the table has none
     line: int  # 0 where it has none
+    spans_lines: bool = True  # whether a quoted cell may
 
 
 def plain(name: str) -> str:
@@ -54,7 +55,7 @@ def lines_of(part: Part) -> Iterator[str]:
 def find_header(lines: Iterable[str], is_known: Callable[[str], bool]) -> Header | None:
     """The row above the data with the most known names, under the delimiter that gives the most."""
     first = list(itertools.islice(((n, line) for n, line in enumerate(lines, 1) if line.strip()), _LINES_SEARCHED))
-    found = [scored for delimiter in _DELIMITERS if (scored := _scored_header(first, delimiter, is_known))]
+    found = [scored for delimiter in DELIMITERS if (scored := _scored_header(first, delimiter, is_known))]
     return max(found, key=lambda scored: scored[0])[1] if found else None
 
 
@@ -72,14 +73,14 @@ def _scored_header(
         number, cells = 0, [""] * width
     names = [name or str(at) for at, name in enumerate(cells, 1)]
     names = [f"{name} ({at + 1})" if names.index(name) < at else name for at, name in enumerate(names[:10_000])]
-    return (known, data is not None, -_DELIMITERS.index(delimiter)), Header(delimiter, tuple(names), number)
+    return (known, data is not None, -DELIMITERS.index(delimiter)), Header(delimiter, tuple(names), number)
 
 
 def entries(lines: Iterable[str], header: Header, ends_in_prose: bool = False) -> Iterator[Entry]:
     """With `ends_in_prose`, the last column may hold the delimiter without quotes."""
     names, width = header.names, len(header.names)
     below = itertools.islice(enumerate(lines, 1), header.line, None)
-    for number, cells, fault in _rows(below, header.delimiter, width, ends_in_prose):
+    for number, cells, fault in _rows(below, header.delimiter, width, ends_in_prose, header.spans_lines):
         if any(cells) and tuple(cells) != names:  # as where files were concatenated
             if any(cells[width:]):
                 fault = fault or f"has {len(cells)} cells, and the table {width} columns"
@@ -87,7 +88,11 @@ def entries(lines: Iterable[str], header: Header, ends_in_prose: bool = False) -
 
 
 def _rows(
-    lines: Iterable[tuple[int, str]], delimiter: str, width: int = 0, ends_in_prose: bool = False
+    lines: Iterable[tuple[int, str]],
+    delimiter: str,
+    width: int = 0,
+    ends_in_prose: bool = False,
+    spans_lines: bool = True,
 ) -> Iterator[tuple[int, list[str], str]]:
     """A stray quote costs at most its own line: the lines that it swallowed are read again."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
@@ -101,7 +106,7 @@ def _rows(
         cells, fault = line.split(delimiter), ""
         if '"' in line:
             taken: list[tuple[int, str]] = []
-            quoted = _quoted_row(itertools.chain([line], _noting(coming(), taken)), delimiter)
+            quoted = _quoted_row(itertools.chain([line], _noting(coming(), taken) if spans_lines else ()), delimiter)
             if quoted is None or (taken and len(quoted) < width):
                 again.extendleft(reversed(taken))
                 is_open = line.count('"') % 2 and any(cell.lstrip().startswith('"') for cell in cells)

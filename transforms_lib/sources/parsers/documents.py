@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def refuse_if_larger(part: Part, most: int = LARGEST_FILE) -> None:
-    if part.file.size > most:
+    if (part.length or part.file.size) > most:
         raise InputError(
             f"{part.file.path} has {part.file.size >> 20:,} MB, and the limit is {most >> 20:,} MB. "
             "Divide it into several files."

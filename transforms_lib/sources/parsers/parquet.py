@@ -1,5 +1,6 @@
 """The rows of a Parquet file, within the limit on unpacking. A value that is stored once may fill all of them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,14 +28,26 @@ class ParquetRows:
         refuse_bomb(self._file, sum(sizes), self._limit)
 
     def of_group(self, number: int, most: int, columns: Sequence[str] | None = None) -> Iterator[list[dict[str, Any]]]:
-        """In batches of up to `most`, and so few that they keep to the limit even if each row is as long as can be."""
+        return (batch.to_pylist() for batch in self._batches(number, most, columns))
+
+    def between(self, start: int, stop: int, most: int) -> Iterator[dict[str, Any]]:
+        """Those of these numbers, from 0. Row groups outside them are not read."""
+        ends = itertools.accumulate((group.num_rows for group in self.groups), initial=0)
+        for number, (at, end) in enumerate(itertools.pairwise(ends)):
+            for batch in self._batches(number, most, None) if start < end and at < stop else ():
+                yield from batch[max(0, start - at) : stop - at].to_pylist()
+                if (at := at + len(batch)) >= stop:
+                    return
+
+    def _batches(self, number: int, most: int, columns: Sequence[str] | None) -> Iterator[Any]:
+        """Of up to `most` rows, and so few that they keep to the limit even if each row is as long as can be."""
         self._refuse_long_lists(number)
         rows = max(1, min(most, self._limit // max(1, self.groups[number].total_byte_size)))
         for batch in self.reader.iter_batches(rows, [number], columns, use_threads=False):
             self._unpacked += batch.nbytes
             refuse_bomb(self._file, self._unpacked, self._limit)
             batch.validate(full=True)
-            yield batch.to_pylist()
+            yield batch
 
     def _refuse_long_lists(self, number: int) -> None:
         """One row may repeat a text without end, so lists of texts are first measured as they are stored."""

@@ -148,7 +148,7 @@ class Coco(Table):
             for part, document in bucket:
                 categories = self._categories.get(part.name) or read_categories(document, part.file.path)
                 maps = panoptic.SegmentMaps(self._maps[part.name], self.settings, self._png_folders)
-                for stated in read_samples(part, document, categories, maps, keep_ids, self.settings.box_format):
+                for stated in read_samples(part, document, categories, maps, keep_ids, self.settings):
                     images[stated.sample.id].append(stated)
                 yield maps.catalog()
             yield from (Row(stated[0].part, 0, join_files(stated)) for stated in images.values())

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Object, Sample
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import counted_twice, one_id_for_two_files
 from transforms_lib.sources.bases.source import Row
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, Category
@@ -78,18 +79,22 @@ def read_samples(
     categories: dict[str, Category],
     maps: SegmentMaps,
     keep_ids: bool,
-    box_format: str | None,
+    settings: Settings,
 ) -> Iterator[Stated]:
     """`keep_ids` is for a split in which a file adds keypoints to another's objects."""
     annotations = collections.defaultdict[str, list[Annotation]](list)
     for image_id, own in itertools.groupby(document.annotations or (), operator.attrgetter("image_id")):
         annotations[to_id(image_id)] += own
-    samples = _samples(part, document.images)
+    samples = _samples(part, document.images, settings.fetch)
     for image_id in annotations.keys() - samples.keys():
         samples[image_id] = Sample(part.split, image_id, "", None, listed=False)
     keypoint_names = {item.name: item.keypoints for item in categories.values() if item.keypoints}
     for sample in samples.values():
-        stated = _fill(sample, annotations[sample.id], categories, maps, box_format) if sample.id in annotations else []
+        stated = (
+            _fill(sample, annotations[sample.id], categories, maps, settings.box_format)
+            if sample.id in annotations
+            else []
+        )
         if keypoint_names:
             posed = {item.name for item in sample.objects if item.keypoints}
             sample.keypoint_names = {name: keypoint_names[name] for name in keypoint_names.keys() & posed}
@@ -114,11 +119,12 @@ def read_categories(document: Document[Any], path: str) -> dict[str, Category]:
     return categories
 
 
-def _samples(file: Part, images: list[Image]) -> dict[str, Sample]:
+def _samples(file: Part, images: list[Image], with_urls: bool) -> dict[str, Sample]:
     samples: dict[str, Sample] = {}
     for image in images:
         name = image.file_name or str(image.coco_url or "")
         sample = Sample(file.split, to_id(image.id), name, None, to_side(image.width), to_side(image.height))
+        sample.url = str(image.coco_url or "") if with_urls else ""
         if image.own_fields:
             sample.fields = image.own_fields
         elif image.neg_category_ids is not None:

@@ -11,7 +11,7 @@ from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Strength
 from transforms_lib.sources.columns.cells import class_names_in
 from transforms_lib.sources.columns.class_names import NameFiles
-from transforms_lib.sources.columns.roles import Columns, names_images
+from transforms_lib.sources.columns.roles import Columns, names_images, url_column
 from transforms_lib.sources.files.finding import fold
 from transforms_lib.sources.files.folders import is_general, is_named_for_images
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Part, extension, folder_of, is_image, stem_of
@@ -49,6 +49,9 @@ def strength_of(part: Part, overview: Overview) -> Strength | None:
     head = head_of(part.name, part.file) if may_be_table(part) else Head([])
     columns = Columns.of(head.names, head.rows)
     if not head.rows or "image" not in columns.roles or len(head.names) < 2:
+        return None
+    is_about_files = overview.image_folders() or columns.has_objects or names_images(head.rows, columns.roles["image"])
+    if not is_about_files and url_column(head.names, head.rows):  # so its ids are not the names of files
         return None
     if overview.origin.only:
         return Strength.LABELS if columns.has_labels else Strength.HINT
@@ -187,7 +190,10 @@ def _no_labels(part: Part, columns: Columns, named: set[str]) -> InputError:
     if lacking := sorted(named - set(map(plain, columns.names))):
         return InputError(f"{path} has no column {lacking[0]!r}. Give --columns some of these: {present}.")
     if "image" not in columns.roles:
-        return InputError(f"{path} has the columns {present}. Say which names the images, with --columns image=NAME.")
+        return InputError(
+            f"{path} has the columns {present}. Say which names the images, with --columns image=NAME. "
+            "If it has their URLs, download them with --fetch."
+        )
     example = next(iter(columns.unread()), "NAME")
     return InputError(
         f"{path} has the columns {present}, and none is known to hold labels. Say which does, as with "

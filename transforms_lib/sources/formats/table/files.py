@@ -2,17 +2,19 @@
 
 import collections
 import contextlib
+import csv
 import functools
 import io
 import itertools
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, peeking
-from transforms_lib.sources.columns.roles import is_known
+from transforms_lib.sources.columns.roles import is_known, is_named_for_urls, is_url
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import LONGEST_LINE, Entry, Header, plain
@@ -46,9 +48,9 @@ class Head(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = ()) -> Head:
+def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = (), of_urls: bool = False) -> Head:
     """With no rows for a file that is no table. `named` is --columns."""
-    part, suffix = Part(name, file), extension(name)
+    part, suffix, header_of = Part(name, file), extension(name), _header_above_urls if of_urls else _header
     if suffix == ".parquet":
         return Head(_parquet_head(part))
     data = storage.read(file.path, 0, HEAD_BYTES)
@@ -59,7 +61,7 @@ def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = 
     if is_json and re.match(r"\s*\[\s*\{", text):
         return Head(list(itertools.islice(_first_items(text), _HEAD_ROWS)), is_json_list=True)
     lines = list(io.StringIO(text))[: None if len(data) == file.size else -1]
-    header = None if is_json else _header(lines, {plain(name) for _, name in named})
+    header = None if is_json else header_of(lines, {plain(name) for _, name in named})
     if header is None and not is_json:
         return Head([])
     return Head([entry.values for entry in _of_lines(lines, header) if not entry.fault], header)
@@ -67,10 +69,13 @@ def head_of(name: str, file: storage.File, named: tuple[tuple[str, str], ...] = 
 
 def entries_of(part: Part, head: Head) -> Iterator[Entry]:
     if extension(part.name) == ".parquet":
-        return (Entry(f"row {at}", row) for at, row in enumerate(_parquet_rows(part), 1))
+        return (Entry(f"row {at}", row) for at, row in enumerate(_parquet_rows(part), part.start + 1))
     if head.is_json_list:
         return (_entry(f"item {at}", item) for at, item in enumerate(load_json(part), 1))
-    return _of_lines(delimited.lines_of(part), head.header)
+    if not part.start:
+        return _of_lines(delimited.lines_of(part), head.header)
+    entries = _of_lines(delimited.lines_of(part), head.header and head.header._replace(line=0))
+    return (entry._replace(place=f"{entry.place} from byte {part.start:,}") for entry in entries)
 
 
 def _header(lines: list[str], wanted: set[str]) -> Header | None:
@@ -84,6 +89,34 @@ def _header(lines: list[str], wanted: set[str]) -> Header | None:
         known = (names for form, names in _FORMS.items() if 2 * forms[form] > forms.total())
         return header._replace(names=next(known, header.names))
     return header
+
+
+def _header_above_urls(lines: list[str], wanted: set[str]) -> Header | None:
+    """A list of URLs has one column, and a table that starts with a URL has no header."""
+    first = [(number, line.strip("\r\n")) for number, line in enumerate(lines[:200], 1) if line.strip()]
+    if not (rows := [(number, line) for number, line in first if "://" in line]):
+        return None
+    above = [line for number, line in first if number < rows[0][0] and not line.startswith("#")]
+    header = delimited.find_header(
+        lines, lambda name: is_known(name) or is_named_for_urls(name) or plain(name) in wanted
+    )
+    if above and header and 0 < header.line < rows[0][0]:
+        return header
+    delimiter, width = _delimiter_beside_urls([line for _, line in rows])
+    return Header(delimiter, tuple(map(str, range(1, width + 1))), rows[0][0] - 1, spans_lines=delimiter != "\t")
+
+
+def _delimiter_beside_urls(lines: list[str]) -> tuple[str, int]:
+    """With the number of columns. A comma may be part of a URL, so it must divide nearly every line alike."""
+    for delimiter in delimited.DELIMITERS:
+        rows = [
+            next(csv.reader([line], delimiter=delimiter)) if delimiter != "\t" else line.split("\t") for line in lines
+        ]
+        [(width, count)] = collections.Counter(map(len, rows)).most_common(1)
+        is_within = delimiter != "\t" and all(is_url(row[0]) and is_image(row[-1]) for row in rows)
+        if width > 1 and count >= (0.5 if delimiter == "\t" else 0.9) * len(rows) and not is_within:
+            return delimiter, width
+    return "\t", 1
 
 
 def _form(entry: Entry) -> str:
@@ -144,7 +177,7 @@ def _parquet_head(part: Part) -> list[dict[str, Any]]:
 
 
 def _parquet_rows(part: Part) -> Iterator[dict[str, Any]]:
-    """A file that holds its images is another source's, and gives none."""
+    """A part's start and length count rows. A file that holds its images is another source's, and gives none."""
     import pyarrow
 
     try:
@@ -152,8 +185,7 @@ def _parquet_rows(part: Part) -> Iterator[dict[str, Any]]:
         if any("binary" in str(field.type) for field in file.reader.schema_arrow):
             return
         file.refuse_stated_size()
-        for number in range(len(file.groups)):
-            yield from itertools.chain.from_iterable(file.of_group(number, _HEAD_ROWS))
+        yield from file.between(part.start, part.start + (part.length or sys.maxsize), _HEAD_ROWS)
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:

@@ -27,7 +27,7 @@ _PLURALS = ("labels", "tags", "classes", "categories", "genres", "findinglabels"
 class TableReader(RowReader):
     def __init__(self, part: Part, head: Head, columns: Columns, names: ClassNames, settings: Settings) -> None:
         super().__init__(part.name, settings, names)
-        self._part, self._columns = part, columns
+        self.part, self.columns = part, columns
         self._is_text = head.header is not None
         self._has_extensions = names_images(head.rows, columns.roles["image"])
         self._labels_images = columns.has_classes and not columns.box
@@ -38,31 +38,31 @@ class TableReader(RowReader):
 
     def _box_cells(self, row: Values) -> Iterator[Any]:
         with contextlib.suppress(ValueError):  # which reading will report
-            for columns, item, _ in self.objects_in(self._columns, row):
+            for columns, item, _ in self.objects_in(self.columns, row):
                 yield from self.box_cells(columns, item)
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Catalog]:
-        known = set(self._columns.names)
+        known = set(self.columns.names)
         for place, values, fault in entries:
             if not values.keys() <= known:  # a key that only later lines have
-                self._columns = dataclasses.replace(
-                    self._columns, names=[*self._columns.names, *sorted(values.keys() - known)]
-                )
+                added, others = sorted(values.keys() - known), self.columns.others
+                self.columns = dataclasses.replace(self.columns, names=[*self.columns.names, *added])
+                self.columns.others = [*others, *added]
                 known.update(values)
             try:
-                yield from self._samples(f"{self._part.name}, {place}", values, fault)
+                yield from self.samples(f"{self.part.name}, {place}", values, fault)
             except cells.AmbiguousNumberError as error:
                 raise InputError(
-                    f"{self._part.file.path}, {place}, has {error}, whose comma could mark decimals or thousands. "
+                    f"{self.part.file.path}, {place}, has {error}, whose comma could mark decimals or thousands. "
                     "Save the numbers with decimal points, and without separators."
                 ) from None
         yield self.catalog()
 
-    def _samples(self, place: str, values: Values, fault: str) -> Iterator[Sample]:
-        columns, roles = self._columns, self._columns.roles
+    def samples(self, place: str, values: Values, fault: str) -> Iterator[Sample]:
+        columns, roles = self.columns, self.columns.roles
         name = values.get(roles["image"])
         sample = Sample(
-            self.split_of(columns, values) or self._part.split, "", "" if is_empty(name) else to_id(name), None
+            self.split_of(columns, values) or self.part.split, "", "" if is_empty(name) else to_id(name), None
         )
         if "id" in roles and not is_empty(own_id := values.get(roles["id"])):
             sample.id = to_id(own_id)
@@ -87,9 +87,9 @@ class TableReader(RowReader):
             yield with_classes(sample, names, place, self.settings)
 
     def _fill(self, sample: Sample, values: Values, place: str) -> None:
-        sample.width, sample.height = self.size_of(self._columns, values)
+        sample.width, sample.height = self.size_of(self.columns, values)
         try:
-            self.fill(sample, self._columns, values, place)
+            self.fill(sample, self.columns, values, place)
         except InputError:
             raise
         except ValueError as error:

@@ -1,0 +1,143 @@
+"""The downloads that a dataset keeps, so that no later run asks for them again or loses one whose link has died.
+
+A pack is one file: the images as they came, an index of them, and that index's length. Failures have packs of their
+own. A pack's name has the time at which it was written, and the bits with which all its keys start.
+"""
+
+import dataclasses
+import hashlib
+import posixpath
+import time
+import uuid
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from transforms_lib import storage
+from transforms_lib.conversion.fetch.responses import Failure
+from transforms_lib.storage import folders
+from transforms_lib.storage.base import SHA256, File
+from transforms_lib.storage.output_folder import STATE
+
+DOWNLOADS = f"{STATE}/downloads"
+REMOVED = Failure("removed", "was taken down by `shardwright remove`")
+PACK_BYTES = 32 << 20
+URL_KEY_BYTES = 12
+_SUFFIX = ".pack"
+_LENGTH_BYTES = 8
+
+
+def key_of(url: str, checksum: str) -> bytes:
+    return _hash(url, URL_KEY_BYTES) + _hash(checksum, 4)
+
+
+def _hash(text: str, size: int) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=size).digest()
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    key: bytes
+    ids: list[str]  # of the samples that name it, by which a takedown finds it
+    failure: Failure | None = None
+    offset: int = 0
+    size: int = 0
+    sha256: bytes = b""
+
+
+class Pack(NamedTuple):
+    file: File
+    entries: list[Entry]
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.file.path)
+
+    def image(self, entry: Entry) -> File:
+        return File(self.file.path, entry.size, SHA256 + entry.sha256.hex(), entry.offset)
+
+
+def list_packs(dataset: str) -> list[File]:
+    """The oldest first."""
+    return [file for file in storage.walk(storage.join(dataset, DOWNLOADS)) if file.path.endswith(_SUFFIX)]
+
+
+def may_hold(file: File, prefix: str) -> bool:
+    """Whether this pack may have keys that start with these bits."""
+    own = file.path.removesuffix(_SUFFIX).rpartition("-")[2]
+    return own.startswith(prefix) or prefix.startswith(own)
+
+
+def read_index(file: File) -> Pack:
+    """One that is gone or damaged has no entries, so they are fetched again."""
+    try:
+        end = max(0, file.size - _LENGTH_BYTES)
+        length = int.from_bytes(storage.read(file.path, end, _LENGTH_BYTES))
+        index = storage.read(file.path, end - length, length) if 0 < length <= end else b""
+        return Pack(file, msgspec.msgpack.decode(index, type=list[Entry]))
+    except (FileNotFoundError, msgspec.DecodeError):
+        return Pack(file, [])
+
+
+def write_pack(path: str, contents: Iterable[tuple[Entry, bytes]]) -> Pack:
+    entries, offset = [], 0
+    with storage.writing(path) as file:
+        for entry, content in contents:
+            entries.append(msgspec.structs.replace(entry, offset=offset, size=len(content)))
+            offset += file.write(content)
+        index = msgspec.msgpack.encode(entries)
+        offset += file.write(index + len(index).to_bytes(_LENGTH_BYTES))
+    folders.sync(path)
+    return Pack(File(path, offset, ""), entries)
+
+
+def contents_of(pack: Pack, entries: list[Entry]) -> Iterable[tuple[Entry, bytes]]:
+    whole = storage.read(pack.file.path) if entries else b""
+    return ((entry, whole[entry.offset : entry.offset + entry.size]) for entry in entries)
+
+
+@dataclasses.dataclass
+class PackWriter:
+    dataset: str
+    prefix: str
+    written: list[Pack] = dataclasses.field(default_factory=list)
+    _held: list[tuple[Entry, bytes]] = dataclasses.field(default_factory=list)
+    _size: int = 0
+
+    def add(self, entry: Entry, content: bytes = b"") -> None:
+        if content and not entry.sha256:
+            entry.sha256 = hashlib.sha256(content).digest()
+        self._held.append((entry, content))
+        self._size += len(content)
+        if self._size >= PACK_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        for has_failed in (False, True):
+            if contents := [each for each in self._held if bool(each[0].failure) == has_failed]:
+                name = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{self.prefix}{_SUFFIX}"
+                self.written.append(write_pack(storage.join(self.dataset, DOWNLOADS, name), contents))
+        self._held, self._size = [], 0
+
+
+def forget(dataset: str, ids: Collection[str]) -> None:
+    """For a takedown: delete these images' downloads and any copies of them, and see that none is fetched again."""
+    files = list_packs(dataset)
+
+    def hashes_in(file: File) -> set[bytes]:
+        return {entry.sha256 for entry in read_index(file).entries if any(name in ids for name in entry.ids)}
+
+    unwanted = set[bytes]().union(*storage.in_threads(hashes_in, files)) - {b""}
+
+    def rewrite(file: File) -> None:
+        pack = read_index(file)
+        if any(entry.sha256 in unwanted for entry in pack.entries):
+            contents = (
+                (Entry(entry.key, entry.ids, REMOVED, sha256=entry.sha256), b"")
+                if entry.sha256 in unwanted
+                else (entry, content)
+                for entry, content in contents_of(pack, pack.entries)
+            )
+            write_pack(file.path, contents)
+
+    storage.in_threads(rewrite, files if unwanted else (), threads=4)
