@@ -32,6 +32,8 @@ class Fetch(Stage):
 
     def expand(self, source: SourceBatches) -> SourceBatches:
         (batches, catalogs), fetcher, settings = source, Fetcher(self.job), self.job.settings
+        if self.job.removed:
+            batches |= "Removed" >> map_samples(fetcher.unless_removed)
         if limit := quota.candidates_for(settings):
             queues = batches | "Queue" >> SumSamples(filters.Queues)
             last_turns = queues | "LastTurns" >> beam.Map(filters.Queues.last_turns, limit)

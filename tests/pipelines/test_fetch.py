@@ -6,11 +6,13 @@ import shutil
 
 import pytest
 
-from shardwright import InputError, TooManyDroppedError, convert, verify
+from shardwright import InputError, Settings, TooManyDroppedError, convert, verify
 from tests.making import Result, checksums, coco, image_entry, put
 from tests.web import photograph
-from transforms_lib.conversion.fetch import fetcher, packs
+from transforms_lib.conversion.fetch import packs
+from transforms_lib.conversion.fetch.fetcher import Fetcher
 from transforms_lib.conversion.write.shard_writer import ShardWriter
+from transforms_lib.selection.removed import Picture, Removed
 
 FETCH = {"fetch": True, "allow_private": True, "format": "webdataset"}
 
@@ -71,10 +73,10 @@ def test_nights(web, table, tmp_path):
     assert images_in(third) == photographs(0, 2, 5, 6, 7)
     assert (kept_in(third.path), web.requests) == ({0, 2, 5, 6, 7}, [])
 
-    packs.forget(str(third.path), {"5"})
+    packs.forget(str(third.path), Removed.of([Picture("train", "2")]), Settings())
     last = Result(table(range(7)), third.path, overwrite=True, resize="stretch", size=8, **FETCH)
-    assert last.reasons["5"] == ["dropped_image removed"]
-    assert (kept_in(last.path), web.asked) == ({0, 2, 4, 6}, {"4.jpg": 1})
+    assert last.reasons["2"] == ["dropped_image removed"]
+    assert (kept_in(last.path), web.asked) == ({0, 4, 5, 6}, {"4.jpg": 1})
 
 
 def test_the_same_bytes_on_every_core_and_on_a_cluster(web, table, tmp_path, as_on_a_cluster):
@@ -89,14 +91,14 @@ def test_the_same_bytes_on_every_core_and_on_a_cluster(web, table, tmp_path, as_
 
 def test_a_stopped_run_resumes(web, table, tmp_path, monkeypatch):
     web.answers = {"0.jpg": [503]}
-    source, store, stored = table(range(12)), fetcher._store, []
+    source, store, stored = table(range(12)), Fetcher._store, []
 
     def stop(*_):
         raise InputError("stopped")
 
     with monkeypatch.context() as patch:
         patch.setattr(packs, "PACK_BYTES", 1)
-        patch.setattr(fetcher, "_store", lambda *given: stop() if len(stored) == 5 else stored.append(store(*given)))
+        patch.setattr(Fetcher, "_store", lambda *given: stop() if len(stored) == 5 else stored.append(store(*given)))
         with pytest.raises(InputError, match="stopped"):
             convert(source, tmp_path / "out", workers=1, **FETCH)
     saved, web.requests = kept_in(tmp_path / "out"), []

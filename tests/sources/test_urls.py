@@ -47,7 +47,7 @@ CAPTIONED = {
     ),
     "cc3m.tsv": "".join(f"{text}\t{url}\n" for url, text in PAIRS),
     "cc12m.tsv": "".join(f"{url}\t{text}\r\n" for url, text in PAIRS),
-    "header.tsv": as_csv([("caption", "url"), *PAIRS], "\t"),
+    "header.tsv": as_csv([("url", "caption"), *PAIRS], "\t"),
     "excel.csv": as_csv([("Image URL", "Alt text"), *PAIRS], ";").encode("utf-16"),
     "bare.csv": as_csv(PAIRS),
     "wit.csv": as_csv([("page_url", "picture", "caption"), *(("https://c.test/page", *pair) for pair in PAIRS)]),

@@ -23,6 +23,7 @@ from transforms_lib.dataset.manifest import MANIFEST
 from transforms_lib.parallel.parcels import SAMPLES, Parcel, has_fields, pack_samples
 from transforms_lib.records import Note, Sample
 from transforms_lib.selection.filters import turn_of
+from transforms_lib.selection.removed import is_named, taken_down
 from transforms_lib.storage.base import File
 from transforms_lib.storage.output_folder import copy_file
 
@@ -72,6 +73,10 @@ def deal(samples: list[Sample], start: Start) -> Iterator[tuple[int, Parcel]]:
 class Fetcher:
     job: Job
 
+    def unless_removed(self, sample: Sample) -> Sample:
+        is_removed = is_pending(sample) and is_named(sample, self.job.removed, self.job.settings)
+        return taken_down(sample) if is_removed else sample
+
     def start(self, pending: int, workers: int) -> Start:
         job, shares = self.job, max(1, pending / URLS_A_SHARE, min(pending / _FEWEST_URLS, workers))
         reused = job.reused.removesuffix(f"/{job.old.staging}") if job.reused and job.old else job.output
@@ -107,7 +112,7 @@ class Fetcher:
 
     def _is_due(self, entry: Entry, start: Start) -> bool:
         settings, failure = self.job.settings, entry.failure
-        if not failure or failure.reason == packs.REMOVED.reason:
+        if not failure or failure == packs.REMOVED:
             return False
         is_allowed_now = failure.reason == "private_address" and settings.allow_private
         return is_allowed_now or (start.retries_failures and (failure.may_pass or settings.rewrite))
@@ -157,7 +162,7 @@ class Fetcher:
         for ended in client.download([samples[0].url for _, samples in links], self.job.settings):
             if ended:
                 (key, samples), outcome = links[ended[0]], ended[1]
-                _store(key, samples, outcome, writer)
+                self._store(key, samples, outcome, writer)
                 done += len(samples)
             if (now := time.monotonic()) - told > 0.25:
                 advance(done)
@@ -168,24 +173,25 @@ class Fetcher:
         writer.flush()
         advance(done)
 
-
-def _store(key: bytes, samples: list[Sample], outcome: bytes | Failure, writer: PackWriter) -> None:
-    if isinstance(outcome, Failure):
-        writer.add(Entry(key, _ids(samples), outcome))
-    elif fault := responses.fault_in(outcome, samples[0].checksum):
-        writer.add(Entry(key, _ids(samples), fault))
-    else:
-        writer.add(Entry(key, _ids(samples)), outcome)
+    def _store(self, key: bytes, samples: list[Sample], outcome: bytes | Failure, writer: PackWriter) -> None:
+        if isinstance(outcome, Failure):
+            writer.add(Entry(key, _ids(samples), outcome))
+        elif fault := responses.fault_in(outcome, samples[0].checksum):
+            writer.add(Entry(key, _ids(samples), fault))
+        elif packs.shows_removed(outcome, self.job.removed, self.job.settings):
+            writer.add(Entry(key, _ids(samples), packs.REMOVED))
+        else:
+            writer.add(Entry(key, _ids(samples)), outcome)
 
 
 def _take_under_other_checksums(links: dict[bytes, list[Sample]], known: Known, writer: PackWriter) -> None:
-    """A row that has gained or lost a checksum may still name the image that is stored, or that was taken down."""
-    by_url = {key[: packs.URL_KEY_BYTES]: own for key, own in known.items() if own[1].sha256}
+    """A row that has gained or lost a checksum may still name the image that is stored."""
+    by_url = {key[: packs.URL_KEY_BYTES]: own for key, own in known.items() if not own[1].failure}
     for key, samples in links.items():
         if found := by_url.get(key[: packs.URL_KEY_BYTES]):
             pack, entry = found
             content = storage.content(pack.image(entry))
-            if entry.failure or not responses.fault_in(content, samples[0].checksum):
+            if not responses.fault_in(content, samples[0].checksum):
                 writer.add(replace(entry, key=key, ids=_ids(samples)), content)
 
 
@@ -207,7 +213,7 @@ def _by_key(samples: Iterable[Sample]) -> dict[bytes, list[Sample]]:
 def _known(stored: list[Pack]) -> Known:
     """A takedown outranks an image, and an image a failure. Of equals, the later pack's stands."""
     found = [(pack, entry) for pack in stored for entry in pack.entries]
-    found.sort(key=lambda each: (bool(each[1].sha256), bool(each[1].failure)))
+    found.sort(key=lambda each: (each[1].failure == packs.REMOVED, not each[1].failure))
     return {entry.key: (pack, entry) for pack, entry in found}
 
 
@@ -217,13 +223,17 @@ def _with_packs(share: Share, samples: list[Sample], new: list[Pack]) -> Share:
 
 
 def _settled(share: Share, samples: list[Sample], known: Known) -> Share:
-    for sample in filter(is_pending, samples):
-        if found := known.get(_key(sample)):
-            pack, entry = found
-            if failure := entry.failure:
-                detail = f"{_PASSWORD.sub('', sample.url, 1):.2000} {failure.detail}"
-                note = Note("dropped_image", failure.reason, detail, None, failure.status, failure.may_pass)
-                sample.notes = [*sample.notes, note]
-            else:
-                sample.image = pack.image(entry)
-    return share._replace(parcels=list(pack_samples(samples)))
+    settled = (
+        _with_entry(each, *found) if is_pending(each) and (found := known.get(_key(each))) else each for each in samples
+    )
+    return share._replace(parcels=list(pack_samples(settled)))
+
+
+def _with_entry(sample: Sample, pack: Pack, entry: Entry) -> Sample:
+    if not (failure := entry.failure):
+        return replace(sample, image=pack.image(entry))
+    if failure == packs.REMOVED:
+        return taken_down(sample)
+    detail = f"{_PASSWORD.sub('', sample.url, 1):.2000} {failure.detail}"
+    note = Note("dropped_image", failure.reason, detail, status=failure.status, may_pass=failure.may_pass)
+    return replace(sample, notes=[*sample.notes, note])

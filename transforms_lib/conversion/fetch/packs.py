@@ -6,22 +6,26 @@ own. A pack's name has the time at which it was written, and the bits with which
 
 import dataclasses
 import hashlib
+import itertools
 import posixpath
 import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from transforms_lib import storage
 from transforms_lib.conversion.fetch.responses import Failure
+from transforms_lib.records import Sample
+from transforms_lib.selection.removed import TAKEN_DOWN, Removed, views
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.storage import folders
 from transforms_lib.storage.base import SHA256, File
 from transforms_lib.storage.output_folder import STATE
 
 DOWNLOADS = f"{STATE}/downloads"
-REMOVED = Failure("removed", "was taken down by `shardwright remove`")
+REMOVED = Failure(TAKEN_DOWN.reason, TAKEN_DOWN.detail)
 PACK_BYTES = 32 << 20
 URL_KEY_BYTES = 12
 _SUFFIX = ".pack"
@@ -120,24 +124,23 @@ class PackWriter:
         self._held, self._size = [], 0
 
 
-def forget(dataset: str, ids: Collection[str]) -> None:
-    """For a takedown: delete these images' downloads and any copies of them, and see that none is fetched again."""
-    files = list_packs(dataset)
+def shows_removed(content: bytes, removed: Removed, settings: Settings) -> bool:
+    return bool(removed) and any(map(removed.includes, views(Sample("", "", "", None), content, settings)))
 
-    def hashes_in(file: File) -> set[bytes]:
-        return {entry.sha256 for entry in read_index(file).entries if any(name in ids for name in entry.ids)}
 
-    unwanted = set[bytes]().union(*storage.in_threads(hashes_in, files)) - {b""}
+def forget(dataset: str, removed: Removed, settings: Settings) -> None:
+    """For a takedown: delete these pictures' downloads and those of their copies. None is then fetched again."""
+
+    def screened(entry: Entry, content: bytes) -> tuple[Entry, bytes]:
+        is_unwanted = any(name in removed.by_id for name in entry.ids) or shows_removed(content, removed, settings)
+        return (Entry(entry.key, entry.ids, REMOVED), b"") if content and is_unwanted else (entry, content)
 
     def rewrite(file: File) -> None:
         pack = read_index(file)
-        if any(entry.sha256 in unwanted for entry in pack.entries):
-            contents = (
-                (Entry(entry.key, entry.ids, REMOVED, sha256=entry.sha256), b"")
-                if entry.sha256 in unwanted
-                else (entry, content)
-                for entry, content in contents_of(pack, pack.entries)
-            )
+        contents = list(itertools.starmap(screened, contents_of(pack, pack.entries)))
+        if not contents:  # it is damaged, and could hold anything
+            storage.delete(file.path)
+        elif [entry for entry, _ in contents] != pack.entries:
             write_pack(file.path, contents)
 
-    storage.in_threads(rewrite, files if unwanted else (), threads=4)
+    storage.in_threads(rewrite, list_packs(dataset), threads=4)
