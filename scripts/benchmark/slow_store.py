@@ -2,6 +2,7 @@
 
 python slow_store.py FOLDER MILLISECONDS
 
+A plain GET of /FOLDER/NAME gives a file too, and /status/CODE/ANYTHING gives that status.
 It shares the cores with the contender, so it is as small as it can be: moto takes longer over a request than a resize.
 """
 
@@ -44,6 +45,8 @@ class Store:
     def _answer(self, method: str, url: urllib.parse.SplitResult, headers: dict[str, str], body: bytes) -> Answer:
         key = urllib.parse.unquote(url.path)
         exists = key in self._files or key in self._written
+        if key.startswith("/status/"):
+            return int(key.split("/")[2]), {}, b""
         if "list-type" in url.query:
             return 200, {}, self._list(key.rstrip("/") + "/", dict(urllib.parse.parse_qsl(url.query))).encode()
         if method == "PUT":
@@ -85,7 +88,7 @@ class Store:
 
 async def main() -> None:
     store = Store(Path(sys.argv[1]), float(sys.argv[2]) / 1000)
-    server = await asyncio.start_server(store.serve, "127.0.0.1", 0, limit=4 << 20)
+    server = await asyncio.start_server(store.serve, "127.0.0.1", 0, limit=4 << 20, backlog=1024)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
