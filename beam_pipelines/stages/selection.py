@@ -10,6 +10,7 @@ from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 from beam_pipelines.stages.base import Stage
 from beam_pipelines.stages.batches import Batches, SourceBatches, SumSamples, gather, map_batches, map_samples
 from beam_pipelines.stages.duplicates import Deduplicate, FindCopies, Found
+from beam_pipelines.stages.fetching import Fetch
 from beam_pipelines.stages.removed import KeepOutRemoved
 from beam_pipelines.stages.reuse import KeepIds
 from transforms_lib.conversion.job import Job
@@ -111,7 +112,14 @@ def _catalog(_: list[str], catalogs: list[Catalog], fractions: holdout.Holdout) 
 
 def is_screened_early(settings: Settings) -> bool:
     """Whether a step of Shape must know which samples are usable. Otherwise planning screens them in its own pass."""
-    return bool(settings.max_words or settings.min_size or settings.dedupe or settings.holdout or settings.limit)
+    return bool(
+        settings.fetch
+        or settings.max_words
+        or settings.min_size
+        or settings.dedupe
+        or settings.holdout
+        or settings.limit
+    )
 
 
 @dataclasses.dataclass(eq=False)
@@ -138,6 +146,8 @@ class Shape(Stage):
             batches |= "Screen" >> map_samples(job.screen)
         if settings.max_words:
             batches |= "DropLongCaptions" >> map_samples(without_long_captions, settings.max_words)
+        if settings.fetch:
+            batches, catalogs = (batches, catalogs) | Fetch(job)
         if job.removed:
             batches |= KeepOutRemoved(job)
         if settings.min_size:
@@ -149,6 +159,6 @@ class Shape(Stage):
             batches |= Deduplicate(job, found.copies)
         if settings.holdout:
             batches, catalogs = (batches, catalogs) | HoldOut(settings, carved, found, bool(earlier and earlier.sides))
-        if settings.limit:
+        if settings.limit and not (settings.fetch and settings.limit.endswith("%")):  # which Fetch has taken
             batches |= Limit(settings.limit)
         return batches, catalogs, *hashes

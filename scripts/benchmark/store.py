@@ -1,12 +1,12 @@
 """Converting from and to an object store, against the same on a local disk."""
 
 import contextlib
-from pathlib import Path
-from collections.abc import Iterator
 import json
 import subprocess
 import sys
 import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
 
 from scripts.benchmark import checking
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, letterbox

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from transforms_lib import storage
+from transforms_lib.conversion.fetch.packs import forget
 from transforms_lib.conversion.job import unpacked_in
 from transforms_lib.conversion.reuse.earlier import prefixed
 from transforms_lib.dataset.manifest import (
@@ -190,6 +191,8 @@ class _Takedown:
     def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> dict[str, Any]:
         path, places = self.snapshot.folder, places_in(self.snapshot.folder, self.manifest)
         new = Removed.of(set(pictures.pictures).difference(self.earlier.pictures))
+        if not dry_run:  # first, since a picture may have been fetched and never stored
+            forget(path, self.earlier | pictures, self.manifest.made_with)
         if not new and self.named.isdisjoint(self.stored):
             return {"removed": [], "copies": [], "words_removed": 0, "shards_written": 0}
         scan = functools.partial(_scan, pictures=new, named=self.named)

@@ -134,7 +134,7 @@ def _image_to_measure(sample: Sample, settings: Settings) -> storage.File | None
     return None if is_known or sample.dropped else sample.image
 
 
-def _turn(image_id: str) -> int:
+def turn_of(image_id: str) -> int:
     """Its place in the queue, by a hash that has no bearing on its split or its shard."""
     return int.from_bytes(hashlib.sha256(b"limit:" + image_id.encode()).digest()[:8]) >> 1  # as Beam has no uint64
 
@@ -148,7 +148,7 @@ class Queues:
 
     def add(self, sample: Sample) -> None:
         if not sample.dropped:
-            self.turns.setdefault(sample.split, array("Q")).append(_turn(sample.id))
+            self.turns.setdefault(sample.split, array("Q")).append(turn_of(sample.id))
         elif _may_stand_in(sample):
             self.turns.setdefault(sample.split, array("Q"))
             self.stand_ins.append((sample.split, sample.id, sample.copy_of))
@@ -165,7 +165,7 @@ class Queues:
             turns = self.turns[split]
             count = max(1, int(len(turns) * float(limit[:-1]) / 100 + 0.5)) if limit.endswith("%") else int(limit)
             needed = (own for at, own, betters in self.stand_ins if at == split and not _within(betters, last))
-            turns = turns + array("Q", map(_turn, needed))
+            turns = turns + array("Q", map(turn_of, needed))
             if count < len(turns):
                 last[split] = int(np.partition(np.frombuffer(turns, np.uint64), count - 1)[count - 1])
         return last
@@ -177,7 +177,7 @@ def _may_stand_in(sample: Sample) -> bool:
 
 
 def _within(copies: list[Copy], last_turns: Mapping[str, int]) -> list[Copy]:
-    return [copy for copy in copies if copy[0] not in last_turns or _turn(copy[1]) <= last_turns[copy[0]]]
+    return [copy for copy in copies if copy[0] not in last_turns or turn_of(copy[1]) <= last_turns[copy[0]]]
 
 
 def within_limit(sample: Sample, last_turns: Mapping[str, int]) -> Sample:

@@ -112,7 +112,7 @@ class Settings:
         2, integer(0, 100), "How often a download whose failure may pass is tried again. Default: 2.", "N", effect="run"
     )
     per_host: int | None = option(
-        None, integer(1), "The most downloads from one host at a time, on each machine.", "N", effect="run"
+        None, integer(1), "The most downloads from one host at a time, on each machine. Default: 64.", "N", effect="run"
     )
     allow_private: bool = option(
         False, switch, "Also fetch from loopback, private and link-local addresses.", effect="run"
@@ -281,7 +281,7 @@ class Settings:
     max_dropped: str | None = option(
         None,
         parsers.count_or_share(0),
-        "Fail if more images than this are unusable. Default: 10 or 1%, and never over half of a split.",
+        "Fail if more images than this are unusable. Default: 10 or 1% besides failed downloads, and at most half a split.",
         "N|P%",
         effect="run",
     )

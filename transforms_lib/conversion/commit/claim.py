@@ -138,6 +138,7 @@ def _require_overwrite(job: Job, finished: Finished | None, identity: Identity) 
         cause = f"its {STATE} folder, which says what it was made from, is gone"
     else:
         differences = finished.identity.differences(identity)
+        differences += ["pictures were taken out of it"] * bool(job.removed and differences)
         cause = "; ".join(differences) or "some of its files changed, and so did the codecs or the dataset it reuses"
     raise InputError(
         f"{job.output} holds another dataset: {cause}. "
