@@ -14,6 +14,7 @@ from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.dali import dali, mixture
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
+from scripts.benchmark.fetching import fetch
 from scripts.benchmark.masks import large_masks, masks_640
 from scripts.benchmark.predicting import predict
 from scripts.benchmark.racing import Contender, Run, measure, race
@@ -248,6 +249,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         masks_640,
         large_masks,
         store,
+        fetch,
         plan,
         large_file,
         million,

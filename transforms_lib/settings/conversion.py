@@ -281,7 +281,7 @@ class Settings:
     max_dropped: str | None = option(
         None,
         parsers.count_or_share(0),
-        "Fail if more images than this are unusable. Default: 10 or 1% besides failed downloads, and at most half a split.",
+        "Fail if more images are unusable. Default: 10 or 1% besides failed downloads, and at most half a split.",
         "N|P%",
         effect="run",
     )
