@@ -15,7 +15,7 @@ from transforms_lib.errors import ShardwrightError
 
 _COMMANDS = {  # and the module of each
     "convert": "writing",
-    **dict.fromkeys(("inspect", "verify", "diff"), "checking"),
+    **dict.fromkeys(("inspect", "view", "verify", "diff"), "checking"),
     **dict.fromkeys(("export", "remove"), "writing"),
     **dict.fromkeys(("predict", "evaluate", "compare"), "models"),
     "sample": "writing",

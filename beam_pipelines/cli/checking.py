@@ -1,5 +1,6 @@
-"""The commands that look at a converted dataset: inspect, verify and diff."""
+"""The commands that look at a converted dataset: inspect, view, verify and diff."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -36,6 +37,9 @@ def inspect_command(dataset: str, html: str | None, read_all: bool, as_json: boo
     if summary["ledger"]:
         _print_heading("Ledger (exact)")
         common.print_ledger(summary["ledger"])
+    for item in summary["ledger"]:
+        if item["action"] == "dropped_image" and item["objects"]:
+            common.say(f"{item['objects']:,} of the dropped objects went with the images dropped as {item['reason']}.")
     if summary["html"]:
         common.say(f"Wrote {summary['html']}", err=True)
 
@@ -73,12 +77,15 @@ def _cell(value: int | list[float]) -> int | str:
 
 
 def _print_classes(summary: dict[str, Any]) -> None:
-    classes = sorted(summary["classes"], key=lambda item: -sum(item["counts"].values()))
-    if not classes:
+    if not (classes := summary["classes"]):
         return
-    _print_heading(f"Classes ({summary['basis']['records']})")
-    rows = ([item["name"], *item["counts"].values()] for item in classes[:_LISTED_CLASSES])
-    common.print_table(("class", *summary["splits"]), rows)
+    for key, words in summary["class_counts"].items():
+        if key != "mask_pixels":
+            _print_heading(f"Classes ({summary['basis']['records']}): {words}")
+            commonest = sorted(classes, key=lambda item: -sum(item[key].values()))[:_LISTED_CLASSES]
+            common.print_table(
+                ("class", *summary["splits"]), ([item["name"], *item[key].values()] for item in commonest)
+            )
     if len(classes) > _LISTED_CLASSES:
         common.say(f"and {len(classes) - _LISTED_CLASSES:,} more, which --json and --html list")
     for name, split in summary["splits"].items():
@@ -91,6 +98,30 @@ def _print_repeats(summary: dict[str, Any]) -> None:
         _print_heading(f"Images in more than one split: {count:,} (exact). For example")
         for copies in summary["repeats"][:_LISTED_REPEATS]:
             common.say(" = ".join(f"{copy['split']} {copy['id']}" for copy in copies))
+
+
+@click.command("view")
+@click.argument("dataset")
+@click.option(
+    "--scores", metavar="DIR", help="The --out of `evaluate`, to see a model's errors and the suspect labels."
+)
+@click.option("--port", metavar="N", type=int, default=0, help="The port on 127.0.0.1. Default: any that is free.")
+@common.json_option
+def view_command(dataset: str, scores: str | None, port: int, as_json: bool) -> None:
+    """Browse every image of a converted dataset, and its ledger.
+
+    It prints an address to open in a browser on this machine, and runs until it is stopped with Ctrl-C.
+    """
+    from transforms_lib.reports.viewer import view
+
+    with contextlib.suppress(KeyboardInterrupt), view(dataset, scores=scores, port=port) as viewer:
+        common.print_warnings(viewer.summary["warnings"])
+        if as_json:
+            common.print_json(viewer.summary)
+        else:
+            common.say(viewer.url)
+        common.say("Open this address in a browser. Ctrl-C stops the viewer.", err=True)
+        viewer.wait()
 
 
 @click.command("verify")

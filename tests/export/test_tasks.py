@@ -7,11 +7,13 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from playwright.sync_api import expect
 
 import shardwright
 from shardwright import InputError, evaluate, export
 from tests.browser import browser, browser_page  # noqa: F401
 from tests.making import Result, checksums
+from transforms_lib.reports.viewer import view
 
 SCORING = {
     "segment": ("AP", "found.json", {"iou_type": "segm"}),
@@ -47,9 +49,19 @@ def test_its_results_score_fairly_and_the_report_draws_them(drawn, browser_page,
     assert result.ledger == [] and 0.4 < metrics[figure] < 0.95
     assert browser_page.locator("#figures dd").first.inner_text() == f"{metrics[figure]:.3f}"
     assert browser_page.locator("figure").count() > 0
-    assert (browser_page.locator("figure path").count() > 0) == (task in ("segment", "pose", "obb"))
+    assert (browser_page.locator("figure path").count() > 0) == (task != "classify")
     browser_page.set_viewport_size({"width": 400, "height": 800})
     assert browser_page.evaluate("document.documentElement.scrollWidth") <= 400
+
+    erring = {f"val/{row.partition(',')[0]}" for row in (tmp_path / "errors.csv").read_text().splitlines()[1:]}
+    with view(result.path, scores=tmp_path) as viewer:
+        browser_page.goto(viewer.url)
+        browser_page.get_by_label("Error").select_option("any error")
+        expect(browser_page.locator("#images .mark + .words")).to_have_count(len(erring))
+        assert (
+            set(browser_page.locator("#images figure").evaluate_all("all => all.map(one => one.dataset.key)")) == erring
+        )
+        assert (browser_page.locator(".found path").count() > 0) == (task in ("segment", "pose", "obb"))
 
 
 def test_class_folders_as_torchvision_reads_them(drawn, tmp_path):

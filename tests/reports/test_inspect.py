@@ -161,7 +161,7 @@ def test_the_terminal_gives_the_ledger_with_its_remedy(converted, data, capsys):
     ("damage", "page", "message"),
     [
         ("manifest.json", "page.html", "not a finished dataset"),
-        ("ledger.jsonl", "page.html", "ledger.jsonl is missing or damaged"),
+        ("ledger.jsonl", "page.html", "ledger.jsonl can't be read: it is missing"),
         ("webdataset/train-00000.tar", "page.html", "Run `shardwright verify`"),
         (None, "copy/page.html", "inside the dataset"),
         (None, ".", "is a folder"),

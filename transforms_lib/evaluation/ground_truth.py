@@ -40,6 +40,7 @@ class GroundTruth:
     geometries: list[Geometry | None]  # in the dataset
     usable: np.ndarray  # False for an image that is left out
     warnings: list[str]
+    split: str | None = None  # in the dataset, or else as the source names it
 
 
 @dataclasses.dataclass
@@ -148,7 +149,9 @@ def gather_ground_truth(
         tables = mask_tables(catalog, used, classes.table, any(sample.wide_mask for sample in samples))
         for image in images:
             image.mask_labels, image.mask_values = tables.get(("", image.wide_mask), (b"", b""))
-    return GroundTruth(table, classes, catalog.format, images, geometries, scored, warnings)
+    return GroundTruth(
+        table, classes, catalog.format, images, geometries, scored, warnings, plan.split or images[0].split
+    )
 
 
 def _listed(samples: Sequence[Sample], path: str | None) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from transforms_lib.detection.detections import Detections
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.evaluation.analysis.errors import ERROR_COLUMNS, MOST_SUSPECTS, SUSPECT_COLUMNS
+from transforms_lib.evaluation.analysis.findings import ImageFindings
 from transforms_lib.evaluation.analysis.matches import Ranked, thresholds
 from transforms_lib.evaluation.analysis.outcomes import NAME, Outcomes
 from transforms_lib.evaluation.analysis.slices import described, score_slices, slices_of
@@ -24,11 +24,9 @@ from transforms_lib.evaluation.tasks.semantic import Semantic
 from transforms_lib.images.resizing import VOID, WIDE_VOID
 from transforms_lib.prediction.classes import pixel_classes, pixel_labels, read_channel_names
 from transforms_lib.sources.formats import cityscapes
-from transforms_lib.text.tables import as_text, encode_csv
 
 _PAIRS_LISTED = 100
 _CHANCE = 0.8  # over the root of the number of classes, which an order can reach by luck
-_NO_BOX = ("",) * 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,31 +88,16 @@ class ImageEvaluation:
             "device": self.device,
         }
 
+    @functools.cached_property
+    def findings(self) -> ImageFindings:
+        metric, _, _, cells, scores, suspected, *_ = self.verdict
+        ids, suspects = self.truth.table.image_ids, ImageFindings.suspects_at(suspected, cells, scores)
+        return ImageFindings(self.truth.split, ids, self.names, self.scored, suspects, None, metric, cells, scores)
+
     def files(self) -> dict[str, bytes]:
         """What goes beside metrics.json, by name. The tables have the columns that they have for boxes."""
-        verdict, ids = self.verdict, self.truth.table.image_ids
-        cells, texts, names = verdict.confusions, as_text(ids), as_text([*self.names, ""])
-
-        def listed(rows: np.ndarray) -> Iterator[tuple[str, str, str, float]]:
-            columns = texts[cells.images], names[cells.actual], names[cells.predicted], verdict.scores
-            return zip(*(column[rows].tolist() for column in columns), strict=True)
-
-        wrong = np.flatnonzero(cells.wrong)
-        errors = (
-            (image, "false", "wrong class", predicted, score, *_NO_BOX, label)
-            if predicted
-            else (image, "missed", "not detected", label, score, *_NO_BOX, "")
-            for image, label, predicted, score in listed(wrong[np.argsort(-verdict.scores[wrong], kind="stable")])
-        )
-        suspects = (
-            (image, "wrong label" if label else "missing label", label, predicted, score, *_NO_BOX)
-            for image, label, predicted, score in listed(verdict.suspects[:MOST_SUSPECTS])
-        )
-        return {
-            "errors.csv": encode_csv([ERROR_COLUMNS, *errors]),
-            "suspects.csv": encode_csv([SUSPECT_COLUMNS, *suspects]),
-            NAME: self.outcomes.packed(described(self.truth.images, self.scored)),
-        }
+        packed = self.outcomes.packed(described(self.truth.images, self.scored), self.findings.packed())
+        return self.findings.files() | {NAME: packed}
 
 
 def score_classes(plan: EvaluationPlan, truth: GroundTruth, raw: Candidate, is_multi_label: bool) -> ImageEvaluation:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from transforms_lib.detection.detections import Detections
@@ -39,7 +40,8 @@ class Evaluation:
 
     def files(self) -> dict[str, bytes]:
         """What goes beside metrics.json, by name."""
-        packed = self.analysis.outcomes.packed(described(self.truth.images, self.analysis.scored))
+        findings = msgspec.structs.replace(self.analysis.findings, split=self.truth.split)
+        packed = self.analysis.outcomes.packed(described(self.truth.images, self.analysis.scored), findings.packed())
         return self.analysis.files() | {outcomes.NAME: packed}
 
     def results_json(self) -> bytes:

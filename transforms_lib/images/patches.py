@@ -10,6 +10,7 @@ from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
 
 Box = tuple[int, int, int, int]
+_MOST_TRACED, _MOST_EDGES = 1 << 24, 20_000
 
 
 class Patch(NamedTuple):
@@ -104,11 +105,20 @@ class Patch(NamedTuple):
         return masks.rle_of(ends[1:] - ends[:-1], (width, height))
 
     def outlines(self) -> list[np.ndarray]:
-        """The points (N, 2) round each part and each hole, to about a pixel."""
+        """The corners (N, 2) round each part and each hole, back to the first, on the very edges of the pixels.
+
+        A mask that is very large or very ragged is traced at every second pixel, or fewer.
+        """
         if not self.columns.size:
             return []
-        contours = cv2.findContours(self.columns.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-        return [cv2.approxPolyDP(each, 1, True)[:, 0, ::-1] + (self.left + 0.5, self.top + 0.5) for each in contours]
+        edges = np.count_nonzero(self.columns[:, 1:] != self.columns[:, :-1])
+        step = math.ceil(math.sqrt(max(self.columns.size / _MOST_TRACED, edges / _MOST_EDGES)))
+        # OpenCV goes through the centres of pixels. At twice the size, each of those is nearest to one corner.
+        doubled = cv2.resize(
+            self.columns[::step, ::step].astype(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST
+        )
+        rings = (each[:, 0, ::-1] for each in cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0])
+        return [(np.vstack([ring, ring[:1]]) + 1) // 2 * step + (self.left, self.top) for ring in rings]
 
 
 _EMPTY = Patch(0, 0, np.zeros((0, 0), bool))

@@ -1,19 +1,21 @@
 """report.html for a classifier or for class masks: the classes, their confusions, and the worst images."""
 
-import colorsys
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor
 
 from transforms_lib.evaluation.analysis.slices import weakest_first
 from transforms_lib.evaluation.confusions import NONE, shares
 from transforms_lib.evaluation.image_scores import ImageEvaluation
+from transforms_lib.images.geometry import Size
 from transforms_lib.reports import page
-from transforms_lib.reports.score_pictures import SUSPECTS, WORST_IMAGES, Pixels
+from transforms_lib.reports.findings import confusions_in_words
+from transforms_lib.reports.pictures import Box, Cropper, Figure, Picture, regions, whole
+from transforms_lib.reports.score_pictures import UNREADABLE, WORST_IMAGES, Pixels, affordable_suspects
 
-_SIDE = 640
+_SIDE, _SUSPECT_SIDE = 960, 384
+_MASKED_SUSPECTS = 24  # each needs its masks to be read again
 _MEASURES = {"semantic": "IoU", "classification": "accuracy", "multilabel": "AP"}
 _LAYERS = {
     "errors": "the wrong pixels, as predicted",
@@ -21,15 +23,6 @@ _LAYERS = {
     "labelled": "the labels",
     "photo": "only the image",
 }
-_IN_WORDS, _IN_KEY = 3, 12  # confusions, and classes
-
-
-class Exhibit(NamedTuple):
-    id: str
-    picture: page.Picture
-    words: str
-    layers: dict[str, str]  # data URIs
-    classes: list[tuple[str, str]]  # the name and colour of those in the layers
 
 
 def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -> str:
@@ -43,7 +36,13 @@ def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -
     if has_masks:
         wrongness = np.nan_to_num(shares(wrongness, np.bincount(cells.images, cells.counts, images)))
     worst = np.argsort(-wrongness, kind="stable")[: np.count_nonzero(wrongness)].tolist()
-    metrics = evaluation.metrics()
+    metrics, pixels = evaluation.metrics(), Pixels(evaluation.plan, evaluation.truth.images)
+    wrong = {image: np.flatnonzero(cells.images == image) for image in worst[:WORST_IMAGES]}
+    suspected = evaluation.findings.suspects.rows
+    chosen = affordable_suspects(cells.images[suspected[: _MASKED_SUSPECTS if has_masks else None]], pixels)
+    doubted = {image: suspected[numbers] for image, numbers in chosen.items()}
+    worst_figures = _figures(evaluation, pixels, titles, wrong, _SIDE)
+    suspect_figures = _figures(evaluation, pixels, titles, doubted, _SIDE if has_masks else _SUSPECT_SIDE)
     return page.render(
         "image_evaluation.html",
         plan=evaluation.plan,
@@ -54,52 +53,35 @@ def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -
         titles=dict(zip(names, titles, strict=True)),
         classes=sorted((row for row in rows if row[3] >= 0), key=lambda row: row[3]),
         layers=_LAYERS if has_masks else {},
-        worst=list(_exhibits(evaluation, titles, worst, WORST_IMAGES)),
-        suspects=list(
-            _exhibits(evaluation, titles, cells.images[verdict.suspects].tolist(), SUSPECTS, verdict.suspects)
-        ),
+        worst=worst_figures if pixels.are_at_hand else [],
+        suspects=suspect_figures if pixels.are_at_hand else [],
+        has_errors=bool(worst),
+        suspected=len(np.unique(cells.images[suspected])),
         settings=settings,
     )
 
 
-def _exhibits(
-    evaluation: ImageEvaluation, titles: Sequence[str], images: list[int], count: int, rows: np.ndarray | None = None
-) -> Iterator[Exhibit]:
-    """`rows` has the one confusion to tell of for each image. Otherwise it is the greatest few."""
-    cells = evaluation.verdict.confusions
-    for place, pixels in Pixels(evaluation.plan, evaluation.truth.images).first_of(images, count):
-        own = np.flatnonzero((cells.images == images[place]) & cells.wrong) if rows is None else rows[place : place + 1]
-        own = own[np.argsort(-cells.counts[own], kind="stable")][:_IN_WORDS]
-        words = "; ".join(_in_words(evaluation, titles, row) for row in own.tolist())
-        picture = page.Picture(page.thumbnail_uri(pixels, _SIDE), *pixels.size, [])
-        layers, present = _layers(*masks) if (masks := evaluation.masks(images[place])) else ({}, [])
-        key = [(titles[index], _colour(index)) for index in present]
-        yield Exhibit(evaluation.truth.images[images[place]].id, picture, words, layers, key)
+def _figures(
+    evaluation: ImageEvaluation, pixels: Pixels, titles: Sequence[str], rows: dict[int, np.ndarray], side: int
+) -> list[Figure]:
+    """`rows` has the confusions to tell of for each image."""
+
+    def draw(image: int, size: Size, crop: Cropper | None) -> Figure:
+        picture = Picture(whole(size), [crop(whole(size), side)] if crop else [], [])
+        words = confusions_in_words(evaluation.findings, rows[image], titles) + [UNREADABLE] * (not crop)
+        return Figure(pixels.samples[image].id, picture, words=words)
+
+    figures = []
+    for image, figure in zip(rows, pixels.drawn(rows, draw), strict=True):  # a head is not run in threads
+        masks = evaluation.masks(image) if pixels.are_at_hand else None
+        boxes = list(_layers(*masks, titles, figure.picture.window.size)) if masks else []
+        figures.append(figure._replace(picture=figure.picture._replace(boxes=boxes)))
+    return figures
 
 
-def _in_words(evaluation: ImageEvaluation, titles: Sequence[str], row: int) -> str:
-    cells, score = evaluation.verdict.confusions, evaluation.verdict.scores[row]
-    label, predicted = ([*titles, "no class"][column[row]] for column in (cells.actual, cells.predicted))
-    if evaluation.verdict.metric == "semantic":
-        return f"{score:.0%} of {label} is taken for {predicted}"
-    return f"labelled {label}, but the model sees {predicted} ({score:.2f})"
-
-
-def _colour(index: int) -> str:
-    """A golden angle apart, so that neighbours differ however many classes there are."""
-    levels = colorsys.hsv_to_rgb(index * 0.382 % 1, 0.9 - index % 3 * 0.2, 1 - index % 2 * 0.25)
-    return "#" + bytes(round(255 * level) for level in levels).hex()
-
-
-def _layers(truth: np.ndarray, predicted: np.ndarray) -> tuple[dict[str, str], list[int]]:
-    """And the classes that fill most of them."""
+def _layers(truth: np.ndarray, predicted: np.ndarray, titles: Sequence[str], size: Size) -> Iterator[Box]:
     step = -(-max(truth.shape) // _SIDE)
     truth, predicted = truth[::step, ::step], predicted[::step, ::step]
     errors = np.where((truth != predicted) & (truth != NONE), predicted, NONE)
-    present, counts = np.unique([truth, predicted], return_counts=True)
-    colours = np.zeros((present.max() + 2, 4), np.uint8)  # the last, which is NONE, stays clear
-    for index in present[present != NONE].tolist():
-        colours[index] = *ImageColor.getrgb(_colour(index)), 170
-    masks = {"errors": errors, "predicted": predicted, "labelled": truth}
-    uris = {name: page.data_uri(Image.fromarray(colours[mask]), "png") for name, mask in masks.items()}
-    return uris, [index for index in present[np.argsort(-counts, kind="stable")].tolist() if index != NONE][:_IN_KEY]
+    for name, mask in {"errors": errors, "predicted": predicted, "labelled": truth}.items():
+        yield from regions(mask, lambda index: None if index == NONE else titles[index], size, f"layer {name}")

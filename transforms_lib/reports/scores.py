@@ -15,7 +15,14 @@ from transforms_lib.evaluation.scores import Evaluation
 from transforms_lib.prediction.results_folder import DETECTIONS, METRICS, ResultsFolder
 from transforms_lib.reports import page
 from transforms_lib.reports.image_scores import render_image_report
-from transforms_lib.reports.score_pictures import MOST_BOXES, Pictures, count_by_level, thresholds_of
+from transforms_lib.reports.score_counts import (
+    best_thresholds,
+    count_by_level,
+    levels_of,
+    thresholds_of,
+    worst_by_level,
+)
+from transforms_lib.reports.score_pictures import WORST_IMAGES, Pixels, choose_worst, suspect_figures, worst_figures
 from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag, options_of
 
@@ -24,17 +31,23 @@ class _ClassRow(NamedTuple):
     position: int
     name: str
     objects: int
-    detections: int
     ap: float
     curve: str
 
 
 def render_report(evaluation: Evaluation) -> str:
     settings, analysis, matches = evaluation.plan.settings, evaluation.analysis, evaluation.analysis.matches
-    objects, thresholds = matches.truth.objects_per_class(), thresholds_of(analysis)
+    objects, best = matches.truth.objects_per_class(), best_thresholds(analysis)
+    thresholds = thresholds_of(analysis, best.values())
     [curves] = Ranking(matches.detections.classes, matches.claimed).curves(objects)
-    pictures = Pictures(evaluation, thresholds)
-    worst = pictures.worst()
+    pixels, by_level = (
+        Pixels(evaluation.plan, evaluation.truth.images),
+        worst_by_level(analysis, thresholds, WORST_IMAGES),
+    )
+    pictured = choose_worst(by_level, int(levels_of(np.array(analysis.conf), thresholds)))
+    worst = worst_figures(analysis.findings, pixels, pictured, thresholds)
+    suspects = suspect_figures(analysis.findings, pixels)
+    ids = {image: matches.truth.image_ids[image] for images in by_level for image in images}
     return page.render(
         "evaluation.html",
         plan=evaluation.plan,
@@ -44,12 +57,14 @@ def render_report(evaluation: Evaluation) -> str:
         meanings=MEANINGS,
         iou=matches.rules.iou,
         conf=analysis.conf,
-        counts=count_by_level(analysis, thresholds, [figure.image for figure in worst]),
+        counts=count_by_level(analysis, thresholds, pictured) | {"worst": by_level, "ids": ids},
+        best=best,
         classes=_class_rows(analysis, curves),
         mean_curve=_curve(curves.sum(0) / max(np.count_nonzero(objects), 1)),
-        worst=worst,
-        suspects=list(pictures.suspects()),
-        most_boxes=MOST_BOXES,
+        worst=worst if pixels.are_at_hand else [],
+        suspects=suspects if pixels.are_at_hand else [],
+        has_errors=bool(ids),
+        suspected=len(analysis.findings.suspects.rows),
         settings=_telling_settings(settings),
     )
 
@@ -66,9 +81,8 @@ def _telling_settings(settings: EvaluationSettings) -> dict[str, Any]:
 def _class_rows(analysis: Analysis, curves: np.ndarray) -> list[_ClassRow]:
     """The most frequent first."""
     names, objects = analysis.matches.truth.class_names, analysis.matches.truth.objects_per_class().tolist()
-    found = np.bincount(analysis.matches.detections.classes, minlength=len(names)).tolist()
     rows = [
-        _ClassRow(index, names[index], objects[index], found[index], score.ap, _curve(curves[index]))
+        _ClassRow(index, names[index], objects[index], score.ap, _curve(curves[index]))
         for index, score in analysis.scores.per_class.items()
     ]
     return sorted(rows, key=lambda row: -row.objects)

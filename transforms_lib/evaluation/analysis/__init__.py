@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transforms_lib.detection.detections import CONFIDENT, Detections
-from transforms_lib.evaluation.analysis import errors
-from transforms_lib.evaluation.analysis.errors import error_costs, find_suspects
+from transforms_lib.evaluation.analysis.errors import error_costs
+from transforms_lib.evaluation.analysis.findings import ObjectFindings
 from transforms_lib.evaluation.analysis.matches import Matches, Ranked, Rules, thresholds
 from transforms_lib.evaluation.analysis.outcomes import Outcomes
 from transforms_lib.evaluation.analysis.slices import Slice, score_slices
@@ -42,12 +42,13 @@ class Analysis:
     def outcomes(self) -> Outcomes:
         return Outcomes.of(self.matches, self.scored, self.conf)
 
+    @functools.cached_property
+    def findings(self) -> ObjectFindings:
+        return ObjectFindings.of(self.matches, self.scored, self.conf)
+
     def files(self) -> dict[str, bytes]:
         """The tables that go beside metrics.json, by name."""
-        return {
-            "errors.csv": errors.errors_csv(self.matches, self.conf),
-            "suspects.csv": errors.suspects_csv(self.matches, find_suspects(self.matches, self.conf)),
-        }
+        return self.findings.files()
 
 
 def analyse(

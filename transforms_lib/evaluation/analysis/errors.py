@@ -1,20 +1,17 @@
-"""The error types of TIDE (Bolya et al., 2020) and their cost, the suspect labels, and the CSV files that list them.
+"""The error types of TIDE (Bolya et al., 2020) and their cost, and the suspect labels.
 
 hotcoco has them too, but it gives no type for a single detection, and follows an earlier TIDE on crowds.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from transforms_lib.detection.detections import as_xywh
 from transforms_lib.evaluation.analysis.matches import BACKGROUND_IOU, Matches
 from transforms_lib.evaluation.metrics.matching import IGNORED
 from transforms_lib.evaluation.metrics.overlaps import find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.evaluation.tables import Truth
-from transforms_lib.text.tables import as_text, encode_csv
 
 MEANINGS = {
     "Cls": "wrong class",
@@ -29,11 +26,6 @@ NO_ERROR = -1
 MOST_SUSPECTS = 1000
 _SURE = 0.5  # a score that is worth a look, however high the best threshold lies
 _SAME_THING_IOU = 0.5
-_BOX = ("x", "y", "width", "height")
-ERROR_COLUMNS = ("image_id", "error", "cause", "class", "score", *_BOX, "other_class")
-SUSPECT_COLUMNS = ("image_id", "problem", "label", "detected", "score", *_BOX)
-_CAUSES = np.array([*MEANINGS.values(), "low score"], object)
-_LOW_SCORE = len(MEANINGS)
 
 
 class ErrorTypes(NamedTuple):
@@ -78,24 +70,20 @@ def error_costs(matches: Matches) -> dict[str, float]:
     return costs
 
 
-class Suspects(NamedTuple):
-    """The highest score first."""
+def find_suspects(matches: Matches, conf: float) -> tuple[np.ndarray, np.ndarray]:
+    """The false detections that the labels may be to blame for, the surest first.
 
-    detections: np.ndarray
-    objects: np.ndarray  # that whose class is in doubt, or -1 where a label seems to be absent
-
-
-def find_suspects(matches: Matches, conf: float) -> Suspects:
-    """The false detections that no label explains."""
+    Each has the object that it fits but for its class, else one of its class that it fits poorly, else -1.
+    """
     own, other, found_with = matches.of_own_class, matches.of_other_class, np.append(matches.found_with, np.inf)
     on_other = (other.objects >= 0) & (other.ious >= matches.rules.iou)
     is_duplicate = own.ious >= matches.rules.iou
     is_second_guess = on_other & (found_with[other.objects] >= matches.detections.scores)
-    is_poor_fit = ~on_other & (found_with[own.objects] < conf)
-    unexplained = matches.false(min(conf, _SURE)) & ~(is_duplicate | is_second_guess | is_poor_fit)
+    is_near_miss = ~on_other & (found_with[own.objects] < conf)
+    unexplained = matches.false(min(conf, _SURE)) & ~(is_duplicate | is_second_guess | is_near_miss)
     rows = np.flatnonzero(unexplained)[: 4 * MOST_SUSPECTS]
     rows = rows[~_repeats(matches, rows)][:MOST_SUSPECTS]
-    return Suspects(rows, np.where(on_other, other.objects, -1)[rows])
+    return rows, np.where(on_other, other.objects, own.objects)[rows]
 
 
 def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:
@@ -104,59 +92,3 @@ def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:
     boxes = Truth(truth.image_ids, truth.class_names, found.images, found.classes, found.boxes, none, none)
     later, earlier, _ = find_overlaps(boxes, found, _SAME_THING_IOU, voc=True)
     return np.isin(np.arange(len(rows)), later[earlier < later])
-
-
-def errors_csv(matches: Matches, conf: float) -> bytes:
-    """The false detections, the surest first, and then the missed objects."""
-    truth, found, errors = matches.truth, matches.detections, error_types(matches)
-    ids, names = as_text(truth.image_ids), as_text([*truth.class_names, ""])
-    rows = np.flatnonzero(matches.false(conf))
-    other = np.where(np.isin(errors.types[rows], (CLS, BOTH)), errors.objects[rows], -1)
-    false = _rows(
-        ids[found.images[rows]],
-        np.full(len(rows), "false"),
-        _CAUSES[errors.types[rows]],
-        names[found.classes[rows]],
-        found.scores[rows],
-        *_sides(found.boxes[rows]),
-        names[np.append(truth.classes, -1)[other]],
-    )
-    objects = np.flatnonzero(matches.missed(conf))
-    # The cause is a detection that was kept, if any came close. Otherwise it may be one that was not.
-    close, low = errors.mended_by[objects], matches.found_with[objects]
-    scores, classes, types = (np.append(column, -1)[close] for column in (found.scores, found.classes, errors.types))
-    causes = (close >= 0) & (scores >= conf), np.isfinite(low)
-    missed = _rows(
-        ids[truth.images[objects]],
-        np.full(len(objects), "missed"),
-        _CAUSES[np.select(causes, [types, _LOW_SCORE], MISS)],
-        names[truth.classes[objects]],
-        np.select(causes, [scores.astype(object), low.astype(object)], np.array(None)),
-        *_sides(truth.boxes[objects]),
-        names[np.where(causes[0] & (types == CLS), classes, -1)],
-    )
-    return encode_csv([ERROR_COLUMNS, *false, *missed])
-
-
-def suspects_csv(matches: Matches, suspects: Suspects) -> bytes:
-    """The box is the label's where there is one, and otherwise the detection's."""
-    truth, found, labelled = matches.truth, matches.detections[suspects.detections], suspects.objects >= 0
-    names, boxes = as_text([*truth.class_names, ""]), found.boxes.copy()
-    boxes[labelled] = truth.boxes[suspects.objects[labelled]]
-    rows = _rows(
-        as_text(truth.image_ids)[found.images],
-        np.where(labelled, "wrong label", "missing label"),
-        names[np.append(truth.classes, -1)[suspects.objects]],
-        names[found.classes],
-        found.scores,
-        *_sides(boxes),
-    )
-    return encode_csv([SUSPECT_COLUMNS, *rows])
-
-
-def _sides(boxes: np.ndarray) -> np.ndarray:
-    return as_xywh(boxes).astype(float).round(2).T
-
-
-def _rows(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    return zip(*(column.tolist() for column in columns), strict=True)

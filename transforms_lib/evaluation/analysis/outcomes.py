@@ -17,6 +17,7 @@ from transforms_lib.evaluation.metrics.coco import IOUS
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 
 NAME = "outcomes.npz"
+FINDINGS = "findings"  # a member of that file which only the viewer reads
 _BY_COLUMN = ("objects", "detections", "confusions")  # whose first row has the images
 
 
@@ -48,7 +49,7 @@ class Outcomes(NamedTuple):
         path = storage.join(folder, NAME)
         try:
             with np.load(io.BytesIO(storage.read(path))) as stored:
-                arrays = {name: stored[name] for name in {"objects", "errors", *stored}}  # the first two must be there
+                arrays = {name: stored[name] for name in {"objects", "errors", *stored} - {FINDINGS}}
             rules, ids, class_names, *fields = json.loads(arrays.pop("words").tobytes())
             return cls(rules, ids, class_names, arrays, fields[0] if fields else [{"file_name": each} for each in ids])
         except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
@@ -57,9 +58,9 @@ class Outcomes(NamedTuple):
                 f"Run `shardwright evaluate` on {storage.join(folder, 'detections.json')} to write it."
             ) from None
 
-    def packed(self, fields: Sequence[Mapping[str, Any]]) -> bytes:
+    def packed(self, fields: Sequence[Mapping[str, Any]], findings: bytes = b"") -> bytes:
         words, content = json.dumps((self.rules, self.image_ids, self.class_names, fields), default=str), io.BytesIO()
-        arrays: dict[str, Any] = self.arrays
+        arrays: dict[str, Any] = self.arrays | {FINDINGS: np.frombuffer(findings, np.uint8)}
         np.savez(content, words=np.frombuffer(words.encode(), np.uint8), **arrays)
         return content.getvalue()
 

@@ -73,7 +73,7 @@ class Boxes(Task):
 
     # The drawing
 
-    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
+    def lines(self, table: Detections, row: int) -> list[np.ndarray]:
         """The points (N, 2) of each line that shows a row in the place of its box."""
         return []
 

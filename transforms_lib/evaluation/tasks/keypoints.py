@@ -102,10 +102,8 @@ class Keypoints(Boxes):
         recalls = {f"AR{iou}": table.recalls[0, -1, rows] for iou, rows in IOU_ROWS.items()}
         return aps | recalls | {name: boxes[name] for name in ("ARm", "ARl")}
 
-    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
-        values = np.array(np.asarray(table.keypoints)[row])
-        values[:, 2] += isinstance(table, Detections)  # all of whose points are scored
-        points, limbs = pose(values.ravel().tolist(), [])
+    def lines(self, table: Detections, row: int) -> list[np.ndarray]:
+        points, limbs = pose(np.asarray(table.keypoints)[row].ravel().tolist(), [])
         diamond = _DIAMOND * max(1, np.ptp(table.boxes[row].reshape(2, 2), axis=0).max() / 60)
         return [*(diamond + point[:2] for point in points), *(np.array([start[:2], end[:2]]) for start, end in limbs)]
 

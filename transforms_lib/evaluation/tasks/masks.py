@@ -82,8 +82,9 @@ class Masks(Boxes):
 
         return np.array(mask.area(np.asarray(detections.masks).tolist()) if len(detections) else (), float)
 
-    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
-        return [np.vstack([ring, ring[:1]]) for ring in Patch.of_rle(np.asarray(table.masks)[row]).outlines()]
+    def lines(self, table: Detections, row: int) -> list[np.ndarray]:
+        rle = np.asarray(table.masks)[row]
+        return Patch.of_rle(rle).outlines() if rle else []
 
 
 def _as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, object]:

@@ -78,5 +78,5 @@ class OrientedBoxes(Boxes):
     def areas(self, detections: Detections) -> np.ndarray:
         return Polygons(np.asarray(detections.corners)).areas
 
-    def lines(self, table: Truth | Detections, row: int) -> list[np.ndarray]:
+    def lines(self, table: Detections, row: int) -> list[np.ndarray]:
         return [np.asarray(table.corners)[row, [0, 1, 2, 3, 0]]]

@@ -7,7 +7,6 @@ from typing import Any
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.prediction.results_folder import PAGE_START, starts_as
-from transforms_lib.reports.inspection.html import render_page
 from transforms_lib.reports.inspection.statistics import Inspection
 from transforms_lib.reports.inspection.summary import summarise
 from transforms_lib.storage.output_folder import OutputFolder
@@ -22,6 +21,8 @@ def inspect(path: storage.PathLike, *, html: storage.PathLike | None = None, rea
     inspection = Inspection.of(root, read_all)
     summary = summarise(inspection) | {"html": target}
     if target:
+        from transforms_lib.reports.inspection.html import render_page
+
         folder, name = posixpath.split(target)
         OutputFolder(folder, state="").commit(name, render_page(inspection, summary).encode(errors="backslashreplace"))
     return summary

@@ -1,13 +1,13 @@
 """The page that `inspect --html` writes: its charts, its choice of images, and the start of the ledger."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from transforms_lib import storage
-from transforms_lib.dataset.manifest import LedgerLine, Manifest, read_ledger
+from transforms_lib.dataset.manifest import LedgerLine
 from transforms_lib.reports import page
-from transforms_lib.reports.inspection import gallery
 from transforms_lib.reports.inspection.statistics import (
     EXAMPLES_OF_A_CLASS,
     PARALLEL_READS,
@@ -15,8 +15,10 @@ from transforms_lib.reports.inspection.statistics import (
     RecordRef,
     SplitCounts,
 )
+from transforms_lib.reports.pictures import Figure, close_ups, embedding, sharp_crops
+from transforms_lib.reports.record_pictures import figure_of, source_id_of, visible_image
 
-LINES_OF_A_REASON = 200
+LINES_OF_A_REASON = 400  # between the splits
 GALLERY_IMAGES = 48
 ENOUGH_PICTURES, MOST_PICTURES = 100, 1000
 NOTED_IMAGES = 24
@@ -26,16 +28,18 @@ _MOST_CAPTION_BINS = 16
 MOST_CLASSES = 2_000
 _LARGE_SIDE, _SMALL_SIDE = 640, 320
 _MOST_LARGE_PICTURES = 200
+_SHARP_PIXELS = 30_000_000  # of a page, for the crops of small objects
+MOST_BOXES = 100_000  # of a page; dense images make for fewer pictures, each of them whole
 
 
-def first_lines(dataset: str, manifest: Manifest) -> list[LedgerLine]:
-    wanted = Counter({(item.action, item.reason): min(item.count, LINES_OF_A_REASON) for item in manifest.ledger})
-    reasons, lines = {reason for _, reason in wanted}, []
-    for line in read_ledger(dataset, reasons):
-        if wanted[line.action, line.reason]:
-            wanted[line.action, line.reason] -= 1
-            lines.append(line)
-            reasons.intersection_update(reason for _, reason in +wanted)
+def first_lines(inspection: Inspection) -> list[LedgerLine]:
+    """Of each reason in each split."""
+    ledger, splits = inspection.ledger, inspection.manifest.splits
+    lines = []
+    for reason in dict.fromkeys(item.reason for item in inspection.manifest.ledger):
+        found = [spans for split in splits if len(spans := ledger.find(split, reason))] or [ledger.find(reason=reason)]
+        for spans in found:
+            lines += ledger.lines(spans[: max(1, LINES_OF_A_REASON // len(found))])
     return lines
 
 
@@ -91,17 +95,17 @@ def _varied(candidates: dict[int, set[Hashable]], count: int) -> list[int]:
 
 
 def noted_places(inspection: Inspection, notes: dict[tuple[str, str], list[LedgerLine]]) -> list[RecordRef]:
-    """A few written images for each reason of the ledger."""
+    """A few written images for each reason of the ledger in each split."""
     places = {
-        (split, image_id): RecordRef(split, position)
-        for split in {split for split, _ in notes}
+        (split, source_id): RecordRef(split, position)
+        for split in {split for split, _ in notes} & inspection.datasets.keys()
         for position, image_id in enumerate(inspection.datasets[split].ids.id)
-        if (split, image_id) in notes
+        if (split, source_id := source_id_of(image_id, inspection.manifest)) in notes
     }
-    shown: Counter[str] = Counter()
+    shown: Counter[tuple[str, str]] = Counter()
     chosen = []
     for key in filter(places.__contains__, notes):
-        reasons = {line.reason for line in notes[key]}
+        reasons = {(line.split, line.reason) for line in notes[key]}
         if (turn := min(shown[reason] for reason in reasons)) < NOTED_OF_A_REASON:
             shown.update(reasons)
             chosen.append((turn, key))
@@ -164,33 +168,50 @@ def _ratio(log: int) -> str:
     return f"{1 << max(log, 0)}:{1 << max(-log, 0)}" + ("+" if abs(log) == 4 else "")
 
 
+def draw(inspection: Inspection, places: list[RecordRef]) -> dict[RecordRef, Figure]:
+    """The first of these places, for as long as the page has room."""
+    manifest, ledger = inspection.manifest, inspection.ledger
+    side = _LARGE_SIDE if len(places) <= _MOST_LARGE_PICTURES else _SMALL_SIDE
+    names = {place: (place.split, source_id_of(inspection.id_at(place), manifest)) for place in places}
+    notes = by_written_image(ledger.lines(ledger.find(keys=["/".join(name) for name in names.values()])))
+
+    def figure_at(place: RecordRef) -> Figure:
+        dataset = inspection.datasets[place.split]
+        record = dataset[place.position]
+        figure = figure_of(record, manifest, notes.get(names[place], []))
+        crop, (window, _, boxes, *_) = embedding(visible_image(record, dataset), record.size), figure.picture
+        crops = sharp_crops(boxes, record.size, side, crop, _SHARP_PIXELS // len(places))
+        picture = figure.picture._replace(crops=crops, close_ups=close_ups(boxes, window, crop))
+        return figure._replace(picture=picture, attributes={**figure.attributes, "data-key": "/".join(names[place])})
+
+    figures: list[Figure] = []
+    for start in range(0, len(places), 2 * PARALLEL_READS):
+        if sum(len(figure.picture.boxes) for figure in figures) < MOST_BOXES:
+            figures += storage.in_threads(figure_at, places[start : start + 2 * PARALLEL_READS], threads=PARALLEL_READS)
+    return dict(zip(places, figures, strict=False))
+
+
 def render_page(inspection: Inspection, summary: dict[str, Any]) -> str:
-    lines = first_lines(inspection.path, inspection.manifest)
-    notes = by_written_image(lines)
-    shown, noted = gallery_places(inspection), noted_places(inspection, notes)
+    lines = first_lines(inspection)
+    shown, noted = gallery_places(inspection), noted_places(inspection, by_written_image(lines))
     repeated = [places[0] for places in inspection.repeats[:REPEATED_IMAGES]]
-    side = _LARGE_SIDE if len(shown) <= _MOST_LARGE_PICTURES else _SMALL_SIDE
-
-    def draw(place: RecordRef) -> gallery.Exhibit:
-        own = notes.get((place.split, inspection.id_at(place)), [])
-        return gallery.exhibit(inspection.datasets[place.split], place.position, own, side)
-
-    places = list({*shown, *noted, *repeated})
-    exhibits = dict(zip(places, storage.in_threads(draw, places, threads=PARALLEL_READS), strict=True))
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(shown, noted, repeated))
+    figures = draw(inspection, list(dict.fromkeys(filter(None, in_turns))))
+    repeats = zip(repeated, summary["repeats"], strict=False)
     classes = sorted(summary["classes"], key=lambda item: -sum(item["counts"].values()))
     return page.render(
         "inspection.html",
         summary=summary,
         name=inspection.path.rpartition("/")[2],
         manifest=inspection.manifest,
-        gallery=[exhibits[place] for place in shown],
-        noted=[exhibits[place] for place in noted],
-        repeats=[(exhibits[place], copies) for place, copies in zip(repeated, summary["repeats"], strict=False)],
+        gallery=[figures[place] for place in shown if place in figures],
+        noted=[figures[place] for place in noted if place in figures],
+        repeats=[(figures[place], copies) for place, copies in repeats if place in figures],
+        pictured={figure.attributes["data-key"] for figure in figures.values()},
         classes=classes[:MOST_CLASSES],
-        commonest={name: max(tally.classes.values(), default=0) for name, tally in inspection.tallies.items()},
+        commonest={name: max((item["counts"][name] for item in classes), default=0) for name in inspection.tallies},
         charts=charts(inspection.tallies),
         lines=lines,
-        lines_of_a_reason=LINES_OF_A_REASON,
-        split_colours={name: page.colour_of(number) for number, name in enumerate(inspection.tallies)},
+        split_colours=dict(zip(inspection.tallies, itertools.cycle(page.SPLIT_COLOURS))),
         colour_of=page.colour_of,
     )

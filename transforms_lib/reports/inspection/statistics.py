@@ -12,15 +12,19 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from transforms_lib.dataset.manifest import Manifest, load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
-from transforms_lib.reports.page import count_levels, mask_shares
+from transforms_lib.images.resizing import void_of
+from transforms_lib.reports.record_pictures import visible_image
 from transforms_lib.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from transforms_lib.reports.ledger import Ledger
 
 MOST_RECORDS = 5_000
 MOST_BYTES = 400_000_000
@@ -68,6 +72,8 @@ class SplitCounts:
     decoded: int = 0
     unknown_tokens: int = 0
     classes: Counter[int] = field(default_factory=Counter)  # objects by label; images, for class folders
+    mask_images: Counter[int] = field(default_factory=Counter)  # by label, those whose class mask has it
+    mask_pixels: Counter[int] = field(default_factory=Counter)
     objects_per_image: Counter[int] = field(default_factory=Counter)
     box_sizes: Counter[int] = field(default_factory=Counter)  # square root of the area, rounded down
     box_shapes: Counter[int] = field(default_factory=Counter)  # log2 of width over height, rounded
@@ -82,14 +88,15 @@ class SplitCounts:
         tally = cls(records=len(run.positions), decoded=run.decoded)
         largest: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
         for number, record in enumerate(dataset.read(run.positions)):
-            tally._count(record)
+            pixels = _mask_pixels(record)
+            tally._count(record, pixels)
             if dataset.vocabulary:
                 tally._count_tokens(record, dataset.vocabulary)
             if number < run.decoded:
-                tally.levels += count_levels(record, dataset)
+                tally.levels += _count_levels(record, dataset)
             if number < _CANDIDATES_IN_A_RUN:
                 tally.candidates.append((run.positions[number], _traits(record)))
-            for label, share in _class_shares(record, with_mask=number < run.decoded).items():
+            for label, share in _class_shares(record, pixels).items():
                 keep = heapq.heappush if len(largest[label]) < EXAMPLES_OF_A_CLASS else heapq.heappushpop
                 keep(largest[label], (share, label, run.positions[number]))
         tally.examples = [example for examples in largest.values() for example in examples]
@@ -98,8 +105,10 @@ class SplitCounts:
     def __add__(self, other: "SplitCounts") -> "SplitCounts":
         return SplitCounts(*(getattr(self, item.name) + getattr(other, item.name) for item in dataclasses.fields(self)))
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: Record, pixels: dict[int, int]) -> None:
         about = record.annotation
+        self.mask_images.update(pixels.keys())
+        self.mask_pixels.update(pixels)
         self.classes.update(record.labels.tolist())
         self.objects_per_image[len(about.objects)] += 1
         self.image_sizes[about.width, about.height] += 1
@@ -116,9 +125,28 @@ class SplitCounts:
             self.unknown_tokens += tokens.count(vocabulary.unk_token_id)
 
 
-def _class_shares(record: Record, with_mask: bool) -> dict[int, float]:
-    """For each label, how much of the image its largest object fills."""
-    about, shares = record.annotation, mask_shares(record) if with_mask else {}
+def _mask_pixels(record: Record) -> dict[int, int]:
+    """Of each label in the class mask, but for the void."""
+    if record.class_mask is None:
+        return {}
+    values = record.class_mask.ravel()
+    ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)  # runs are far fewer than pixels
+    counts = np.bincount(values[ends], np.diff(ends, prepend=-1))[: void_of(values)]
+    return {label: int(counts[label]) for label in np.flatnonzero(counts).tolist()}
+
+
+def _count_levels(record: Record, dataset: Dataset) -> np.ndarray:
+    """(3, 256): how many pixels have each level of red, green and blue. Padding is left out."""
+    about = record.annotation
+    left, top = (max(0, round(offset)) for offset in about.offset)
+    content = visible_image(record, dataset).crop((left, top, left + about.content_width, top + about.content_height))
+    return np.reshape(content.histogram(), (3, 256))
+
+
+def _class_shares(record: Record, pixels: dict[int, int]) -> dict[int, float]:
+    """For each label, how much of the image its largest object, or its part of the class mask, fills."""
+    about = record.annotation
+    shares = {label: count / (about.width * about.height) for label, count in pixels.items()}
     for item in about.objects:
         share = 0 if item.crowd else item.area / (about.width * about.height)
         shares[item.label] = max(shares.get(item.label, 0), share)
@@ -141,7 +169,8 @@ class RecordRef(NamedTuple):
     position: int
 
 
-class Inspection(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Inspection:
     path: str
     manifest: Manifest
     datasets: dict[str, Dataset]
@@ -154,6 +183,12 @@ class Inspection(NamedTuple):
         datasets = {name: open_dataset(path, name) for name in manifest.splits}
         tallies = {name: _tally(dataset, read_all) for name, dataset in datasets.items()}
         return cls(path, manifest, datasets, tallies, _repeats(datasets) if manifest.repeated_across_splits else [])
+
+    @functools.cached_property
+    def ledger(self) -> "Ledger":
+        from transforms_lib.reports.ledger import Ledger  # pyarrow is slow to load, and a summary seldom needs it
+
+        return Ledger.whole(next(iter(self.datasets.values())).snapshot)
 
     def id_at(self, place: RecordRef) -> str:
         return self.datasets[place.split].ids.id[place.position]

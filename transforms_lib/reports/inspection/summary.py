@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from transforms_lib.conversion.reasons import REMEDIES
-from transforms_lib.dataset.manifest import Counts, Manifest, Split
+from transforms_lib.dataset.manifest import ClassInfo, Counts, Manifest, Split
 from transforms_lib.errors import some_of
 from transforms_lib.reports.inspection.statistics import Inspection, SplitCounts
+from transforms_lib.reports.record_pictures import unnamed_class
 from transforms_lib.sources.splits import is_training
 
 _MOST_NAMED = 12
@@ -29,7 +30,7 @@ def cautions(inspection: Inspection) -> list[str]:
 
 
 def _absent_classes(inspection: Inspection) -> Iterator[str]:
-    labels = {name: set(tally.classes) for name, tally in inspection.tallies.items()}
+    labels = {name: {*tally.classes, *tally.mask_images} for name, tally in inspection.tallies.items()}
     whole = {name for name, tally in inspection.tallies.items() if tally.records == len(inspection.datasets[name])}
     training = list(filter(is_training, labels))
     trained = set().union(*(labels[name] for name in training))
@@ -50,7 +51,7 @@ def summarise(inspection: Inspection) -> Json:
     total = sum(split.written for split in manifest.splits.values())
     return {
         "path": inspection.path,
-        "description": _describe(manifest, total),
+        "description": describe(manifest),
         "settings": manifest.settings,
         "contents": msgspec.to_builtins(manifest.contents),
         "basis": {
@@ -59,16 +60,38 @@ def summarise(inspection: Inspection) -> Json:
         },
         "splits": {name: _split(split, tallies[name]) for name, split in manifest.splits.items()},
         "classes": _classes(inspection),
+        "class_counts": _class_counts(manifest),
         "repeated_across_splits": manifest.repeated_across_splits,
         "repeats": [
             [{"split": at.split, "id": inspection.id_at(at)} for at in places] for places in inspection.repeats
         ],
-        "ledger": [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in manifest.ledger],
+        "ledger": _ledger(inspection),
         "warnings": cautions(inspection),
     }
 
 
-def _describe(manifest: Manifest, total: int) -> str:
+def _ledger(inspection: Inspection) -> list[Json]:
+    """`objects` add up to those dropped from the splits, since a dropped image takes its objects with it."""
+    manifest = inspection.manifest
+    own = {
+        item.reason: item.count
+        for item in manifest.ledger
+        if item.action == "dropped_object" and item.reason != "caption_of_unknown_image"
+    }
+    is_explained = sum(own.values()) == sum(split.objects_dropped for split in manifest.splits.values())
+    lost = {
+        "dropped_object": own,
+        "dropped_image": {} if is_explained else inspection.ledger.objects_of_dropped_images(),
+    }
+    return [
+        msgspec.to_builtins(item)
+        | {"objects": lost.get(item.action, {}).get(item.reason, 0), "remedy": REMEDIES.get(item.reason, "")}
+        for item in manifest.ledger
+    ]
+
+
+def describe(manifest: Manifest) -> str:
+    total = sum(split.written for split in manifest.splits.values())
     contents, settings = manifest.contents, manifest.settings
     kinds = {
         "boxes": any(split.objects for split in manifest.splits.values()),
@@ -82,6 +105,15 @@ def _describe(manifest: Manifest, total: int) -> str:
     }
     held = ", ".join(kind for kind, present in kinds.items() if present) or "no labels"
     return f"{total:,} {settings['encoding']} images with {held}, as {' and '.join(settings['format'])}"
+
+
+def _class_counts(manifest: Manifest) -> dict[str, str]:
+    """What each count of a class is of, in words."""
+    in_masks = "images whose mask has the class"
+    if _has_only_masks(manifest):
+        return {"counts": in_masks, "mask_pixels": "pixels"}
+    own = {"counts": "images" if manifest.contents.image_labels else "objects"}
+    return own | ({"mask_images": in_masks, "mask_pixels": "pixels"} if manifest.contents.class_masks else {})
 
 
 def _basis(read: int, total: int) -> str:
@@ -131,9 +163,22 @@ def _channels(levels: np.ndarray) -> Json:
 
 def _classes(inspection: Inspection) -> list[Json]:
     """A background or an unused parent is listed only if something carries its label."""
-    classes = []
-    for item in inspection.manifest.classes:
-        counts = {name: tally.classes[item.label] for name, tally in inspection.tallies.items()}
-        if item.index is not None or any(counts.values()):
-            classes.append(msgspec.to_builtins(item) | {"counts": counts})
+    manifest, tallies, classes = inspection.manifest, inspection.tallies, []
+    in_masks = set().union(*(tally.mask_images for tally in tallies.values()))
+    unnamed = sorted(in_masks - {item.label for item in manifest.classes})
+    columns = {"counts": "mask_images" if _has_only_masks(manifest) else "classes"}
+    columns |= {name: name for name in ("mask_images", "mask_pixels") if manifest.contents.class_masks}
+    for item in [*(ClassInfo(label, None, unnamed_class(label, manifest)) for label in unnamed), *manifest.classes]:
+        counts = {
+            key: {split: getattr(tally, column)[item.label] for split, tally in tallies.items()}
+            for key, column in columns.items()
+        }
+        if item.index is not None or item.label in in_masks or any(counts["counts"].values()):
+            classes.append(msgspec.to_builtins(item) | counts)
     return classes
+
+
+def _has_only_masks(manifest: Manifest) -> bool:
+    """Whether class masks are the only labels that have classes."""
+    has_others = manifest.contents.image_labels or any(split.objects for split in manifest.splits.values())
+    return manifest.contents.class_masks and not has_others

@@ -1,6 +1,5 @@
 const MOST_PAIRS = 50, MATRIX_CLASSES = 16;
 const threshold = one("#threshold"), slider = one("[type=range]");
-const thousands = (count) => count.toLocaleString("en-US");
 const share = (part, whole) => (whole ? (part / whole).toFixed(3) : "–");
 const sum = (values) => [...values].reduce((total, value) => total + value, 0);
 const at = (counts, key) => counts.get(+key) ?? 0;
@@ -16,12 +15,6 @@ function totals([keys, levels, counts], level) {
   return found;
 }
 
-function element(name, properties, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  made.append(...children);
-  return made;
-}
-
 function drawTotals(hits, falses) {
   const correct = sum(hits.values()), kept = correct + sum(falses.values()), objects = sum(COUNTS.objects);
   const values = {
@@ -35,9 +28,10 @@ function drawTotals(hits, falses) {
   for (const [id, value] of Object.entries(values)) one(`#${id}`).textContent = value;
 }
 
-function drawClasses(hits, falses) {
+function drawClasses(hits, falses, excused) {
   for (const row of all("#classes tbody tr")) {
     const index = row.dataset.class, correct = at(hits, index), kept = correct + at(falses, index);
+    one(".detections", row).textContent = thousands(kept + at(excused, index));
     one(".precision", row).textContent = share(correct, kept);
     one(".recall", row).textContent = share(correct, COUNTS.objects[index]);
     row.ariaCurrent = index === one("#class").value;
@@ -95,7 +89,12 @@ function drawMatrix(pairs, hits, falses) {
 
 function drawPictures(level) {
   const hits = totals(COUNTS.image_hits, level), falses = totals(COUNTS.image_falses, level);
-  for (const figure of all("#worst figure")) {
+  const worst = COUNTS.worst[level], figures = new Map(all("#worst figure").map((figure) => [+figure.dataset.image, figure]));
+  const absent = worst.filter((image) => !figures.has(image)).map((image) => COUNTS.ids[image]);
+  one("#absent").textContent = !worst.length ? "No image has one." : absent.length ? `This page has no room for ${absent.join(", ")}, which "shardwright view --scores" shows.` : "";
+  one("#worst").append(...worst.flatMap((image) => figures.get(image) ?? []));
+  for (const figure of figures.values()) {
+    figure.hidden = !worst.includes(+figure.dataset.image);
     const image = figure.dataset.image, correct = at(hits, image);
     const counts = { correct, false: at(falses, image), missed: COUNTS.image_objects[image] - correct };
     one("output", figure).value = Object.entries(counts).map(([name, count]) => `${thousands(count)} ${name}`).join(", ");
@@ -114,21 +113,24 @@ function draw() {
     .map(([key, count]) => ({ actual: Math.floor(key / classes), predicted: key % classes, count }))
     .filter((pair) => pair.count)
     .sort((a, b) => b.count - a.count);
-  slider.value = threshold.value;
+  Object.assign(slider, { value: level, ariaValueText: threshold.value });
   drawTotals(hits, falses);
-  drawClasses(hits, falses);
+  drawClasses(hits, falses, totals(COUNTS.excused, level));
   drawPairs(pairs);
   drawMatrix(pairs, hits, falses);
-  drawPictures(level);
+  if (one("#worst")) drawPictures(level);
 }
 
-slider.addEventListener("input", () => (threshold.value = slider.value));
+slider.addEventListener("input", () => {
+  threshold.value = COUNTS.thresholds[slider.value];
+  threshold.dispatchEvent(new Event("input", { bubbles: true }));
+});
 // Counts are kept only for some thresholds, so one that is typed goes up to the next of those.
 threshold.addEventListener("change", () => {
   threshold.value = COUNTS.thresholds.find((each) => each >= +threshold.value) ?? threshold.value;
 });
 for (const button of all("[data-conf]")) button.addEventListener("click", () => setControl(threshold, button.dataset.conf));
-for (const button of all("#classes td button")) {
+for (const button of all("#classes .name button")) {
   button.addEventListener("click", () => setControl(one("#class"), button.closest("tr").dataset.class));
 }
 drawFromControls(draw);

@@ -1,4 +1,3 @@
-const FIRST_PICTURES = 9;
 const figures = all("#gallery figure");
 const allows = (control, value) => control.value === "" || control.value === value;
 
@@ -8,12 +7,9 @@ function drawGallery() {
     ({ dataset }) => allows(one("#split"), dataset.split) && dataset.labels.split(" ").some((each) => allows(label, each)),
   );
   if (label.value) matching.sort((a, b) => largest(b, label.value) - largest(a, label.value));
-  const shown = one("#all").value ? matching : matching.slice(0, FIRST_PICTURES);
-  for (const figure of figures) figure.hidden = !shown.includes(figure);
-  one("#gallery .gallery").append(...shown);
+  for (const figure of figures) figure.hidden = !matching.includes(figure);
+  one("#gallery .gallery").append(...matching);
   for (const box of all("#gallery [data-label]")) box.classList.toggle("dim", !allows(label, box.dataset.label));
-  for (const layer of all("[data-layer]")) document.body.classList.toggle(`no-${layer.dataset.layer}`, !layer.checked);
-  Object.assign(one("#more"), { hidden: shown.length === matching.length, textContent: `Show all ${matching.length}` });
   one("#none").hidden = matching.length > 0;
 }
 
@@ -31,7 +27,10 @@ function drawLedger() {
   one("#matching").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} shown`;
 }
 
-one("#more").addEventListener("click", () => setControl(one("#all"), "all"));
+addEventListener("click", ({ target }) => {
+  const key = target.dataset.picture;
+  if (key) enlarge({ count: 1, at: () => all("figure").find((figure) => figure.dataset.key === key) }, 0);
+});
 drawFromControls(() => {
   drawGallery();
   if (one("#lines")) drawLedger();
