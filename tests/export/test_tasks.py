@@ -40,7 +40,8 @@ def drawn(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", SCORING)
-def test_its_results_score_fairly_and_the_report_draws_them(drawn, browser_page, tmp_path, task):  # noqa: F811
+def test_its_results_score_fairly_and_the_report_draws_them(drawn, browser_page, tmp_path, task, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (result, found), (figure, _, flags) = drawn(task), SCORING[task]
 
     metrics = evaluate(found, dataset=result.path, split="val", out=tmp_path, workers=1, **flags)

@@ -51,6 +51,11 @@ def boxes(figure, kind):
     return sorted(np.array(found, float).tolist())
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """Thirty images with fields, of which every fifth has an empty box, and the last is missing."""
@@ -103,6 +108,16 @@ def test_each_filter_gives_the_images_that_the_source_says(converted, source, fo
         assert boxes(figure(viewer, "train/5"), "dropped") == [[5, 5, 0.01, 9]]
 
 
+@pytest.mark.parametrize("format", ["webdataset", "parquet"])
+def test_an_array_is_shown_in_brief_and_is_no_filter(converted, source, format):
+    def step(image, sample):
+        return sample.with_fields(vector=np.arange(512, dtype=np.float32), odd=int(sample.id) % 2)
+
+    with view(converted(source, step=step, format=format, max_dropped="100%")) as viewer:
+        assert len(ids(viewer, field="image.odd", value=1)) == 15 and "image.vector" not in get(viewer, "").text
+        assert "[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, ...]" in figure(viewer, "train/1")
+
+
 def test_it_serves_the_stored_pixels_and_refuses_what_is_not_there(viewer, dataset):
     record = open_dataset(dataset)[3]
     assert get(viewer, "pixels", number=3).content == record.encoded.image
@@ -149,7 +164,6 @@ def test_the_command_listens_on_loopback_alone_and_ends_cleanly(dataset):
 
 def test_a_large_dataset_is_read_by_workers_once_and_damage_is_named(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(index, "_LARGE", 0)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     copy = shutil.copytree(dataset, tmp_path / "copy")
     with view(copy) as viewer:
         even = ids(viewer, label=1)
@@ -157,8 +171,10 @@ def test_a_large_dataset_is_read_by_workers_once_and_damage_is_named(dataset, tm
     with view(copy) as viewer:
         assert ids(viewer, label=1) == even and len(even) == 14
         assert "Run `shardwright verify`" in get(viewer, "figure", number=0).text
-    monkeypatch.undo()
+    assert len(list(tmp_path.glob("cache/**/columns-*"))) == 3
+    monkeypatch.setattr(index, "_LARGE", 1 << 40)  # so that none of its shards is wanted any more
     with view(copy) as viewer:
+        assert not list(tmp_path.glob("cache/**/columns-*"))
         assert "would be incomplete" in get(viewer, "ids", label=1).text
         assert shard.name in get(viewer, "images", label=1).json()["faults"][0]
 

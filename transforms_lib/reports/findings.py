@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from transforms_lib.evaluation.analysis.errors import LOC
 from transforms_lib.evaluation.analysis.findings import (
     CORRECT,
     EXCUSED,
@@ -50,11 +51,14 @@ def suspect_boxes(findings: ObjectFindings, number: int) -> list[Box]:
 def suspect_in_words(findings: ObjectFindings, number: int) -> str:
     row, problem, _, label, detected, score = (column[number] for column in findings.suspects)
     name = findings.class_names[detected]
+    if problem == MISSING_LABEL and findings.types[row] == LOC:
+        return f"the model sees another {name} ({score:.2f}), which overlaps a labelled one by {findings.ious[row]:.2f}"
     if problem == MISSING_LABEL:
         return f"no {name} is labelled here, but the model sees one ({score:.2f})"
+    labelled, seen = f"labelled {findings.class_names[label]}", f"{name} ({score:.2f})"
     if problem == POOR_FIT:
-        return f"labelled {name}, but it fits the model's poorly ({score:.2f}, overlap {findings.ious[row]:.2f})"
-    return f"labelled {findings.class_names[label]}, but the model sees {name} ({score:.2f})"
+        return f"{labelled}, which fits the model's {seen} poorly: they overlap by {findings.ious[row]:.2f}"
+    return f"{labelled}, but the model sees {seen}"
 
 
 def confusions_in_words(findings: ImageFindings, rows: np.ndarray, titles: Sequence[str]) -> list[str]:

@@ -146,7 +146,7 @@ def embedding(image: Image.Image, size: Size) -> Cropper:
     scale = np.tile(np.divide(image.size, size), 2)
 
     def crop(window: Window, side: int) -> Crop:
-        part = image if window == whole(size) else image.crop(tuple((window * scale).tolist()))
+        part = image if window == whole(size) else image.crop(tuple(np.multiply(window, scale).tolist()))
         return Crop(window, "data:image/jpeg;base64," + base64.b64encode(as_jpeg(part, side)).decode())
 
     return crop

@@ -26,6 +26,7 @@ NO_ERROR = -1
 MOST_SUSPECTS = 1000
 _SURE = 0.5  # a score that is worth a look, however high the best threshold lies
 _SAME_THING_IOU = 0.5
+_POOR_FIT_IOU = 0.3  # below it, a label that another detection has found is more likely a neighbour's
 
 
 class ErrorTypes(NamedTuple):
@@ -70,10 +71,10 @@ def error_costs(matches: Matches) -> dict[str, float]:
     return costs
 
 
-def find_suspects(matches: Matches, conf: float) -> tuple[np.ndarray, np.ndarray]:
+def find_suspects(matches: Matches, conf: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The false detections that the labels may be to blame for, the surest first.
 
-    Each has the object that it fits but for its class, else one of its class that it fits poorly, else -1.
+    For each, also the object whose label is in doubt, or -1, and whether it fits that but for its class.
     """
     own, other, found_with = matches.of_own_class, matches.of_other_class, np.append(matches.found_with, np.inf)
     on_other = (other.objects >= 0) & (other.ious >= matches.rules.iou)
@@ -83,7 +84,9 @@ def find_suspects(matches: Matches, conf: float) -> tuple[np.ndarray, np.ndarray
     unexplained = matches.false(min(conf, _SURE)) & ~(is_duplicate | is_second_guess | is_near_miss)
     rows = np.flatnonzero(unexplained)[: 4 * MOST_SUSPECTS]
     rows = rows[~_repeats(matches, rows)][:MOST_SUSPECTS]
-    return rows, np.where(on_other, other.objects, own.objects)[rows]
+    near_other = (own.objects < 0) & (other.ious >= _POOR_FIT_IOU) & (found_with[other.objects] < conf)
+    doubted = np.select([on_other | near_other, own.ious >= _POOR_FIT_IOU], [other.objects, own.objects], -1)
+    return rows, doubted[rows], on_other[rows]
 
 
 def _repeats(matches: Matches, rows: np.ndarray) -> np.ndarray:

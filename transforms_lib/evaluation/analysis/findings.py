@@ -138,9 +138,9 @@ class ObjectFindings(Findings):
         if table.keypoints is not None:
             table.keypoints[: len(found), :, 2] = 2  # all of a detection's are scored
         outcomes = np.select([matches.claimed == NO_OBJECT, matches.claimed == IGNORED], [FALSE, EXCUSED], CORRECT)
-        rows, objects = find_suspects(matches, conf)
+        rows, objects, fits = find_suspects(matches, conf)
         labels, classes = np.append(truth.classes, NONE)[objects], found.classes[rows]
-        problems = np.select([objects < 0, labels == classes], [MISSING_LABEL, POOR_FIT], WRONG_LABEL)
+        problems = np.select([objects < 0, fits], [MISSING_LABEL, WRONG_LABEL], POOR_FIT)
         doubted = np.where(objects < 0, rows, len(found) + objects)
         return cls(
             None,

@@ -104,7 +104,9 @@ def describe(manifest: Manifest) -> str:
         "fields": contents.fields or contents.object_fields,
     }
     held = ", ".join(kind for kind, present in kinds.items() if present) or "no labels"
-    return f"{total:,} {settings['encoding']} images with {held}, as {' and '.join(settings['format'])}"
+    predicted = ", ".join(filter(manifest.is_predicted, manifest.splits))
+    origin = f"; the labels of {predicted} are a model's" if predicted else ""
+    return f"{total:,} {settings['encoding']} images with {held}, as {' and '.join(settings['format'])}{origin}"
 
 
 def _class_counts(manifest: Manifest) -> dict[str, str]:

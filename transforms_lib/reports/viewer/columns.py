@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from transforms_lib import storage
+from transforms_lib.dataset.formats.arrow import annotation_schema
 from transforms_lib.dataset.formats.base import Span
 from transforms_lib.dataset.manifest import Contents, ShardEntry
 from transforms_lib.dataset.reader import Dataset
-from transforms_lib.dataset.schema import JSON, item_type
+from transforms_lib.dataset.schema import JSON, item_type, without_arrays
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.images.encoding import decode_png
 from transforms_lib.records import Annotation
@@ -83,6 +84,7 @@ def _table(dataset: Dataset, shard: int) -> pa.RecordBatch:
     for number, values in in_masks.items():
         labels[number] += values
     table = {LABELS: pa.array(labels, pa.list_(pa.int64()))}
+    values: list[Any]
     for name, column in columns_of(contents).items():
         owner, _, field = name.partition(".")
         type, is_list = _TYPES[item_type(column.kind)], item_type(column.kind) != column.kind
@@ -103,9 +105,10 @@ def _read(dataset: Dataset, shard: int) -> tuple[Sequence[_Labels | Annotation],
     if dataset.format == "webdataset" and not has_masks:
         return _read_json_members(dataset.snapshot, entry), {}
     if dataset.format == "parquet" and not has_masks:
-        table = dataset.reader(shard).to_arrow()
-        needed = [name for name in _Labels.__struct_fields__ if name in table.column_names]
-        return msgspec.convert(table.select(needed).to_pylist(), list[_Labels]), {}
+        plain = annotation_schema(without_arrays(dataset.manifest.contents))
+        needed = pa.schema([field for field in plain if field.name in _Labels.__struct_fields__])
+        table = dataset.reader(shard).to_arrow().select(needed.names).cast(needed)
+        return [row for part in table.to_batches() for row in msgspec.convert(part.to_pylist(), list[_Labels])], {}
     rows, in_masks = [], {}
     for number, record in enumerate(dataset.reader(shard).read(range(entry.records))):
         rows.append(record.annotation)

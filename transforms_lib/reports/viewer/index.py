@@ -7,8 +7,10 @@ answers for what has been read. A large dataset's columns are cached by the chec
 import bisect
 import contextlib
 import contextvars
+import hashlib
 import itertools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -85,7 +87,7 @@ class Index:
     def reading(self) -> Iterator[None]:
         is_large = sum(entry.bytes for _, entry in self._shards) >= _LARGE or self.manifest.contents.class_masks
         count = min(workers.cpu_count(), _MOST_WORKERS, len(self._shards)) if is_large else 1
-        cache = self._cache() if is_large else None
+        cache = _open_cache(self.snapshot.folder, [entry.sha256 for _, entry in self._shards] if is_large else [])
         # In a context of its own, so that a run which this process starts meanwhile does not take these workers.
         context, stack = contextvars.Context(), contextlib.ExitStack()
         pool, lock = context.run(stack.enter_context, workers.running(count)), threading.Lock()
@@ -137,14 +139,6 @@ class Index:
         except Exception as error:  # the page says so, since no one waits for this thread
             self.faults.append(str(error) if isinstance(error, ShardwrightError) else repr(error))
 
-    def _cache(self) -> Cache | None:
-        """None where it can't be written."""
-        with contextlib.suppress(OSError, RuntimeError, InputError):
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardwright-view")
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            return Cache(folder, _CACHE_SIZE, [entry.sha256 for _, entry in self._shards])
-        return None
-
     def share_read(self, split: str = "") -> float:
         """Of the labels."""
         shards = [at for at, (dataset, _) in enumerate(self._shards) if split in ("", dataset.split)]
@@ -194,6 +188,24 @@ class Index:
             return []
         counts = pc.value_counts(pa.concat_arrays(parts)).sort("descending", by="counts")
         return counts.field("values")[:_SUGGESTED].cast(pa.string()).to_pylist()
+
+
+def _open_cache(dataset: str, digests: list[str]) -> Cache | None:
+    """For the shards with these checksums, if it can be written.
+
+    What it has of the shards that the dataset had when it was last opened goes now, since `remove` can't reach it.
+    """
+    with contextlib.suppress(OSError, RuntimeError, InputError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardwright-view")
+        listing = folder / hashlib.sha256(os.fsencode(dataset)).hexdigest()
+        if digests or listing.exists():
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            cache = Cache(folder, _CACHE_SIZE, digests)
+            for stale in set(re.findall("[0-9a-f]{64}", listing.read_text() if listing.exists() else "")) - {*digests}:
+                cache.forget(stale)
+            listing.write_text("\n".join(digests))
+            return cache if digests else None
+    return None
 
 
 def _started(function: Callable[[], None]) -> threading.Thread:
