@@ -168,5 +168,5 @@ def test_detrs_thresholds_lose_nothing_and_all_its_suspects_can_be_judged(browse
         box = [float(row[side]) for side in ("x", "y", "width", "height")]
         overlap = np.max(mask.iou([box], [truth.anns[each]["bbox"] for each in own], [0] * len(own))) if own else 0
         assert ("is labelled here" in said) == (row["problem"] == "missing label" and overlap < 0.1)
-        assert overlap < 0.3 or row["problem"] != "missing label"
-    assert sum(row["problem"] == "poor fit" for row in rows) > 30
+        assert overlap < 0.4 or row["problem"] != "missing label"
+    assert sum(row["problem"] == "poor fit" for row in rows) > 15

@@ -26,7 +26,8 @@ NO_ERROR = -1
 MOST_SUSPECTS = 1000
 _SURE = 0.5  # a score that is worth a look, however high the best threshold lies
 _SAME_THING_IOU = 0.5
-_POOR_FIT_IOU = 0.3  # below it, a label that another detection has found is more likely a neighbour's
+_POOR_FIT_IOU = 0.3
+_NEIGHBOUR_IOU = 0.4  # below it, a label that another detection has found may well be a neighbour's
 
 
 class ErrorTypes(NamedTuple):
@@ -85,7 +86,7 @@ def find_suspects(matches: Matches, conf: float) -> tuple[np.ndarray, np.ndarray
     rows = np.flatnonzero(unexplained)[: 4 * MOST_SUSPECTS]
     rows = rows[~_repeats(matches, rows)][:MOST_SUSPECTS]
     near_other = (own.objects < 0) & (other.ious >= _POOR_FIT_IOU) & (found_with[other.objects] < conf)
-    doubted = np.select([on_other | near_other, own.ious >= _POOR_FIT_IOU], [other.objects, own.objects], -1)
+    doubted = np.select([on_other | near_other, own.ious >= _NEIGHBOUR_IOU], [other.objects, own.objects], -1)
     return rows, doubted[rows], on_other[rows]
 
 
