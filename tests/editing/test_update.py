@@ -112,8 +112,7 @@ def test_edits_in_cvat_change_those_objects_and_their_shard_alone(data, converte
         [image] = root.iter("image")
         moved, renamed, deleted = image.findall("box")[:3]
         moved.set("xbr", str(float(moved.get("xbr")) - 1))
-        for shape in image.findall(f"*[@group_id='{renamed.get('group_id')}']"):
-            shape.set("label", "toaster")
+        renamed.set("label", "toaster")  # and not its mask
         for shape in image.findall(f"*[@group_id='{deleted.get('group_id')}']"):
             image.remove(shape)
         etree.SubElement(image, "polygon", label="dog", points="90,90;110,90;110,110;90,110")

@@ -28,6 +28,7 @@ def updated_objects(
 ) -> list[StoredObject]:
     """Those that were there keep their order, and new ones follow. `drawn` maps the tool's pixels to the record's."""
     fixes = [fix for item in returned for fix in _placed(item, drawn, Geometry.of(stored), contents, notes)]
+    fixes = _regrouped(fixes, stored.objects)
     partners = _partners(stored.objects, fixes)
     kept = [_updated(stored.objects[old], fixes[new], drawn, contents, notes) for old, new in sorted(partners.items())]
     added = [fix for at, fix in enumerate(fixes) if at not in partners.values()]
@@ -55,6 +56,20 @@ def _placed(item: Object, drawn: Geometry, stored: Geometry, contents: Contents,
             return []
         fix.box = x1, y1, x2, y2
     return placed
+
+
+def _regrouped(fixes: list[Object], stored: Sequence[StoredObject]) -> list[Object]:
+    """In CVAT a box and its mask are a group. Whoever gave just one of them another class meant both."""
+    groups = collections.defaultdict(list)
+    for number, fix in enumerate(fixes):
+        groups[(fix.fields or {}).get("group_id") or f"none {number}"].append(fix)
+    for group in groups.values():
+        if len(group) == 2 and bool(group[0].segmentation) != bool(group[1].segmentation):
+            box, mask = sorted(group, key=lambda fix: bool(fix.segmentation))
+            was = {stored[at].name for at in _partners(stored, [mask])}
+            if changed := [fix for fix in group if was and fix.name not in was]:
+                group[:] = [replace(box, name=changed[0].name, label=changed[0].label, segmentation=mask.segmentation)]
+    return [fix for group in groups.values() for fix in group]
 
 
 def _partners(stored: Sequence[StoredObject], fixes: Sequence[Object]) -> dict[int, int]:

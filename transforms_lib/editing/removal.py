@@ -113,7 +113,7 @@ def _unreached(snapshots: list[Snapshot]) -> Iterator[str]:
     for path in sorted({path for each in manifests for path in each.source_paths.values() if path} - folders):
         yield f"The source {path}. A conversion without --reuse into a new folder would store them again."
     yield from (f"{path}, from which a dataset took shards or words." for path in sorted(others))
-    yield "Copies made earlier: the caches of loaders and the viewer, exports, HTML pages, predictions, backups and trained models."
+    yield "Earlier copies: a loader's or the viewer's cache, exports, HTML pages, predictions, backups and models."
     if any(map(storage.scheme, folders)):
         yield "Earlier versions of the files, if the bucket keeps versions or deleted objects."
 
