@@ -16,10 +16,11 @@ from transforms_lib.settings.export import ExportSettings, SampleSettings
 _GROUPS = {
     "The options that matter first": "resize size format holdout dry_run",
     "Choosing images and classes": "split configuration stratify group_by rename classes limit only exclude "
-    "min_size min_box max_words drop_empty dedupe",
+    "min_size min_box max_words drop_empty where dedupe similarity decontaminate",
     "Labels": "update masks reduce_zero_label fields conf crowds keep_unannotated tokenizer vocab min_count",
     "Reading a source": "images source_format columns box_format",
     "Images named by URL": "fetch timeout retries per_host allow_private",
+    "A model inside the conversion": "embed embed_size embed_normalize batch_size device decode accelerator",
     "Large images": "tile overlap min_visible",
     "Pixels": "preset bucket_step no_upscale crop align fill round interpolation exact encoding quality "
     "normalize mean std bgr",

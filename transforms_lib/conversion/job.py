@@ -24,10 +24,26 @@ from transforms_lib.selection.merge import Sources, name_sources, source_paths
 from transforms_lib.selection.removed import Removed
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.parsers import NLTK
+from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.storage.folders import resolved
 from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.subwords import Subwords
 from transforms_lib.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Models:
+    """As they were given. They may hold gigabytes, so they do not travel with the job, but only to their own stage."""
+
+    embed: Any = None
+    batch_step: Any = None
+    step_version: str | int | None = None
+
+    def __bool__(self) -> bool:
+        return self.embed is not None or self.batch_step is not None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Models, ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +60,7 @@ class Job:
     parent: str | None = None  # where --reuse names a folder of datasets: the one chosen, or "" for none
     earlier: Earlier | None = None
     removed: Removed = dataclasses.field(default_factory=Removed)  # from the dataset that is reused, or the output
+    models: Models = Models()
 
     @classmethod
     def of(
@@ -52,11 +69,18 @@ class Job:
         output: storage.PathLike,
         *,
         step: StepFunction | None = None,
+        batch_step: Callable[..., Any] | None = None,
         step_version: str | int | None = None,
         **given: Any,
     ) -> "Job":
-        """`step(image, sample)` is called for each decoded image, and returns the sample. The rest are settings."""
+        """`step(image, sample)` is called for each decoded image, and returns the sample.
+
+        `batch_step(images, samples)` does the same for a batch. The rest are settings, and `embed` may be a callable.
+        """
+        if function := callable(embed := given.get("embed")):
+            given["embed"] = getattr(embed, "__name__", type(embed).__name__)
         settings = Settings.of(**given)
+        models = Models(embed if function else settings.embed, batch_step, step_version)
         paths, output = () if source is None else source_paths(source), storage.absolute(output)
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
@@ -81,10 +105,9 @@ class Job:
                 f"The words of the dataset to reuse keep their ids, so --min-count can't rise from "
                 f"{old.made_with.min_count} to {settings.min_count}. Keep it, or convert without --reuse."
             )
-        job = cls(
-            own, output, settings, chosen, words, old, step=Step.of(step, step_version), reused=reused, parent=parent
-        )
-        job = dataclasses.replace(job, removed=removed)
+        own_step = None if step is None and batch_step is not None else Step.of(step, step_version)
+        job = cls(own, output, settings, chosen, words, old, step=own_step, reused=reused, parent=parent)
+        job = dataclasses.replace(job, removed=removed, models=models)
         if not (earlier := job._find_earlier()):
             return job
         following = job.step and job.step.following(earlier.step, earlier.step_helpers)
@@ -123,6 +146,17 @@ class Job:
         if not self.earlier:
             return Hasher(self.settings, self.output, None, str, ())
         return Hasher(self.settings, self.output, self.earlier.folder, self.earlier.id_for, self.earlier.sides)
+
+    @property
+    def reference_hasher(self) -> Hasher:
+        """For --decontaminate, which has no bearing on the sides."""
+        settings = dataclasses.replace(self.settings, dedupe=self.settings.dedupe or "near")
+        return Hasher(settings, self.output, self.earlier.folder if self.earlier else None, str, (), "decontaminate-")
+
+    @property
+    def placement(self) -> PredictionSettings:
+        """Where its models run."""
+        return PredictionSettings(out=self.output, device=self.settings.device, accelerator=self.settings.accelerator)
 
     @property
     def makes_shards(self) -> bool:

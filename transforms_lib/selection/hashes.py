@@ -107,6 +107,7 @@ class Hasher:
     earlier: str | None
     earlier_id: Callable[[str], str | None]
     sides: Collection[str]  # those of the earlier datasets that images keep
+    purpose: str = ""  # starts the names of its files
 
     def deal_candidates(self, samples: list[Sample], splits: Collection[str] | None) -> list[tuple[int, Dealt]]:
         buckets = collections.defaultdict(list)

@@ -230,11 +230,72 @@ class Settings:
         None, number(0), "Leave out boxes whose shorter side is under N pixels, after any resize.", "N"
     )
     max_words: int | None = option(None, integer(1), "Leave out captions of more than N words.", "N", effect="plan")
+    where: str | None = option(
+        None,
+        text,
+        "Keep only the images that meet this condition of SQL, on any column of the source or any computed field.",
+        "EXPRESSION",
+        effect="plan",
+    )
     dedupe: str | None = _one_of(
         None,
-        ("exact", "near"),
-        "Remove duplicate images: identical files, or with near also resized and recompressed copies.",
+        ("exact", "near", "embedding"),
+        "Remove identical files, with near also resized and recompressed copies, or all that --embed finds alike.",
         "plan",
+    )
+    similarity: float = option(
+        0.9,
+        number(0.5, 1),
+        "With --dedupe embedding, the least cosine of two copies. Default: 0.9.",
+        "S",
+        effect="plan",
+    )
+    decontaminate: str | None = option(
+        None,
+        path,
+        "Leave out training images that are copies of an image in SOURCE, by the method of --dedupe, or else near.",
+        "SOURCE",
+        effect="path",
+    )
+    embed: str | None = option(
+        None,
+        text,
+        "Store each image's vector by this model as the field embedding: hf:NAME, FILE.onnx, FILE.pt2 or module:name.",
+        "MODEL",
+        effect="path",
+    )
+    embed_size: int | None = option(
+        None,
+        integer(1, MAX_SIDE),
+        "Give that model the centre of each image at N x N pixels. Default: the model's own size, or 224.",
+        "N",
+        effect="plan",
+    )
+    embed_normalize: str | None = _one_of(
+        None, ("imagenet", "vgg"), "The normalisation that the model expects. Default: RGB from 0 to 1.", "plan"
+    )
+    batch_size: int = option(
+        16, integer(1, 65_536), "The number of images in a batch for the model. Default: 16.", "N", effect="run"
+    )
+    device: str | None = option(
+        None,
+        parsers.device,
+        "The device that runs the model. Default: cuda if there is a GPU.",
+        "cpu|cuda|cuda:N",
+        effect="run",
+    )
+    decode: str = _one_of(
+        "auto",
+        ("auto", "cpu", "gpu"),
+        "Where JPEG files are decoded for --embed. Default: auto, which is the CPU.",
+        "run",
+    )
+    accelerator: str = option(
+        "type:nvidia-l4;count:1;install-nvidia-driver:latest",
+        text,
+        "The GPU to ask a cluster for, as a Beam resource hint. Default: one NVIDIA L4.",
+        "HINT",
+        effect="run",
     )
     masks: bool | None = option(
         None, switch, "Store instance masks and class masks. Default: where they are the label."
@@ -396,6 +457,10 @@ class Settings:
         object.__setattr__(self, "rename", tuple(sorted(self.rename)))
         if twice := [one for (one, _), (other, _) in itertools.pairwise(self.rename) if one == other]:
             raise InputError(f"--rename gives {twice[0]!r} two new names. Give it one.")
+        if self.similarity != Settings.similarity and self.dedupe != "embedding":
+            raise InputError("--similarity has no effect without --dedupe embedding. Add it, or leave that out.")
+        if (self.embed_size or self.embed_normalize) and not self.embed:
+            raise InputError("--embed-size and --embed-normalize have no effect without --embed MODEL. Add it.")
         if self.stratify and not self.holdout:
             raise InputError("--stratify has no split to fill. Add one, as in --holdout val=0.2.")
         if self.group_by and not self.holdout:

@@ -87,3 +87,9 @@ def classes(value: Any) -> str:
 
 def tokenizer(value: Any) -> str:
     return path(value) if value != NLTK and os.path.exists(text(value)) else text(value)
+
+
+def device(value: Any) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(value)):
+        raise ValueError("expected cpu, cuda or cuda:N")
+    return str(value)
