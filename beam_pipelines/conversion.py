@@ -9,7 +9,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import PCollection
 
-from beam_pipelines.runtime import runners
+from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.stages.planning import PlanBatches
 from beam_pipelines.stages.reading import ReadBatches
 from beam_pipelines.stages.writing import Commit, WriteShards
@@ -17,6 +17,7 @@ from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_unfit
 from transforms_lib.conversion.commit.summary import Summary
 from transforms_lib.conversion.job import Job, unpacked_in
+from transforms_lib.prediction.models import open_model
 from transforms_lib.selection.merge import Sources
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.conversion import Settings
@@ -30,6 +31,15 @@ def build(job: Job, pipeline: beam.Pipeline) -> PCollection[Summary]:
     )
     batches, catalog = pipeline | "Read" >> read
     return batches | "Plan" >> PlanBatches(job, catalog) | WriteShards(job) | Commit(job)
+
+
+def _extras(job: Job, options: PipelineOptions) -> list[str]:
+    """Those of shardwright that a cluster's workers need."""
+    extras = ["tokenizers"] if job.subwords else []
+    if job.models.embed is not None:
+        device = clusters.with_device(job.placement, options).device
+        extras += clusters.extras_for(open_model(job.models.embed).extra, device)
+    return extras
 
 
 def convert(
@@ -71,5 +81,5 @@ def convert(
             state_folder=state_folder,
             workers=job.settings.workers,
             wait=wait,
-            extras=["tokenizers"] if job.subwords else [],
+            extras=_extras(job, options),
         )

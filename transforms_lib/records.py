@@ -1,7 +1,7 @@
 """What flows through the pipeline (a Sample, with no pixels) and what a shard stores (a Record)."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -14,6 +14,8 @@ from transforms_lib.storage.base import File
 
 Action = Literal["repaired", "dropped_object", "dropped_image"]
 ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the type of a list's items], or a struct's
+
+EMBEDDING = "embedding"  # the field that `--embed` fills
 
 _POLYGONS = msgspec.json.Decoder(list[list[float] | float], strict=False)
 
@@ -129,6 +131,8 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     wide_mask: bool = False  # whether `class_mask` and its two tables have 16 bits, for over 255 classes
     url: str = ""  # from which `--fetch` gets its image, where it has none
     checksum: str = ""  # that the source states for that download
+    columns: dict[str, Any] = {}  # of the source, stored or not, for `--where`. Names are in lower case
+    where: str = ""  # the part of that expression which needs the step's fields
 
     @property
     def classes(self) -> list[str]:
@@ -179,6 +183,15 @@ def builtin(value: Any, keeps_arrays: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return list(map(builtin, value))
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """With `inner` within `outer` named `outer.inner`."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
 
 
 class Stored(NamedTuple):

@@ -51,6 +51,8 @@ REMEDIES = {
     "caption_too_long": "Raise --max-words to keep these.",
     "captions_too_long": "Raise --max-words to keep these.",
     "duplicate": "None needed. The ledger names the copy that was kept.",
+    "where_false": "Change --where to keep these.",
+    "contaminated": "None needed. The ledger names the image that each is a copy of.",
     "over_limit": "Raise --limit to keep these.",
     "unknown_image": "Add the image to the file's `images`.",
     "caption_of_unknown_image": "Add the image to the file's `images`.",

@@ -15,6 +15,7 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.conversion.fetch.packs import forget
+from transforms_lib.conversion.models import cache
 from transforms_lib.conversion.job import unpacked_in
 from transforms_lib.conversion.reuse.earlier import prefixed
 from transforms_lib.dataset.manifest import (
@@ -206,6 +207,7 @@ class _Takedown:
         listed = self.earlier | pictures | Removed.of(Picture(*image) for image in unlike)
         revision, words = self._revision(found, gone | copies, listed)
         if not dry_run:
+            cache.forget(path, {own for _, own in gone | copies})
             revision.publish(path, has_lock)
         return {
             "removed": sorted(map("/".join, self.named)),

@@ -18,11 +18,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample
+from transforms_lib.records import Sample, builtin, flattened
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
@@ -72,8 +73,8 @@ class Reading:
         if not settings.fields and detected.source_class.keeps_fields:
             settings = dataclasses.replace(settings, fields=("all",))
         request = request._replace(settings=settings)
-        if (group := settings.group_field) and settings.fields != ("all",):
-            settings = dataclasses.replace(settings, fields=(*settings.fields, group))
+        if (named := settings.group_field or settings.where) and settings.fields != ("all",):
+            settings = dataclasses.replace(settings, fields=(*settings.fields, named))  # then they read them all
         source = detected.source_class(overview, sorted(indexes, key=lambda part: part.name), settings)
         if isinstance(source, Container):
             source.scratch = request.scratch
@@ -150,6 +151,7 @@ class Reading:
             elif splits.get(item.split) or splits.setdefault(item.split, source.wants(item.split)):
                 catalog.is_federated |= FEDERATED_FIELDS[0] in item.fields
                 item.group = value_of(item, settings.group_field) if settings.group_field else ""
+                item.columns = _columns_of(item, settings.where.lower()) if settings.where else {}
                 if self.request.is_truth:
                     _keep_fields_of_image(item)
                 else:
@@ -183,6 +185,23 @@ def value_of(sample: Sample, field: str) -> str:
         if value is not None:
             return to_id(value)
     return ""
+
+
+def _columns_of(sample: Sample, expression: str) -> dict[str, Any]:
+    """With values only for those that the expression may name. Where its objects differ in a field, that is a list."""
+    of_objects = collections.defaultdict(list)
+    for item in sample.objects:
+        for name, value in flattened(item.fields or {}):
+            of_objects[name].append(value)
+    shared = {name: own[0] if own.count(own[0]) == len(own) else own for name, own in of_objects.items()}
+    named = ((name.lower(), value) for name, value in flattened(shared | sample.fields | sample.columns))
+    return {name: _plain(value) if name.rpartition(".")[2] in expression else None for name, value in named}
+
+
+def _plain(value: Any) -> Any:
+    """Which any shuffle can carry."""
+    is_long = isinstance(value, int) and value.bit_length() > 63
+    return float(value) if is_long else msgspec.to_builtins(builtin(value), enc_hook=str)
 
 
 def _with_one_numbering(catalog: Catalog) -> Catalog:

@@ -14,7 +14,7 @@ from transforms_lib.selection.filters import FILTERED
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
 
-_UNWANTED = ("not_chosen", "excluded")  # which say nothing of whether an image was usable
+_UNWANTED = ("not_chosen", "excluded", "where_false")  # which say nothing of whether an image was usable
 _FEW_BOXES = 4  # of which any share may cross an edge by chance
 
 

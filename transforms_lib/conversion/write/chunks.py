@@ -97,7 +97,7 @@ def render_chunk(
             chunk.step_results[step_key(recipe, sample)] = image.sample.step_result
         if image and own and own_notes:
             chunk.cut_boxes += count_cut(image.sample.objects, image.frame)
-        if image and image.sample.dropped:
+        if (last := image.sample if image else sample).step_result and last.dropped:
             chunk.step_drops += own_notes[-1].reason not in ASKED_FOR
     if renderer.settings.resize == "bucket" and records:
         chunk.ids.size = [(each.annotation.width, each.annotation.height) for each in records]

@@ -141,6 +141,13 @@ class Model(abc.ABC):
     def load(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
         """`threads` is the number of cores that one call should use, where calls may run side by side."""
 
+    def describe_encoder(self) -> Description:
+        """For a model that is to give a vector for each image."""
+        return self.describe()
+
+    def load_encoder(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
+        return self.load(settings, device, threads)
+
 
 class FileModel(Model):
     def __init__(self, name: str, extra: str) -> None:

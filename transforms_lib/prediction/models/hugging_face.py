@@ -33,6 +33,16 @@ def _synsets(names: Sequence[str]) -> list[tuple[str, ...]]:
     return [tuple(ImageNetInfo().label_names())]
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    before = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(before)
+
+
 class HuggingFaceModel(Model):
     def __init__(self, name: str, extra: str) -> None:
         self._source = name.partition(":")[2]
@@ -87,6 +97,21 @@ class HuggingFaceModel(Model):
             model = model.from_pretrained(self._source, config=self._config(), trust_remote_code=False)
         return _Detector(processor, model.to(device).eval(), settings, device)
 
+    def describe_encoder(self) -> Description:
+        self._config()
+        return Description(preprocesses=True)
+
+    def load_encoder(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
+        """Without any head that the checkpoint has, which `transformers` would report at length."""
+        with self._loading(), _quietly():
+            processor = transformers.AutoImageProcessor.from_pretrained(self._source, trust_remote_code=False)
+            model, loading = transformers.AutoModel.from_pretrained(
+                self._source, config=self._config(), trust_remote_code=False, output_loading_info=True
+            )
+        if lacking := sorted(name for name in loading["missing_keys"] if not name.startswith("pooler.")):
+            raise InputError(f"{self.name} has no weights for {lacking[0]}. Call it from a function.")
+        return _Encoder(processor, model.to(device).eval(), settings, device, has_pooler=not loading["missing_keys"])
+
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:
         try:
@@ -124,6 +149,20 @@ class _Detector(Network):
         if self._settings.head == "mask2former":
             return outputs.class_queries_logits, _unpadded(outputs.masks_queries_logits, stretch)
         return outputs.logits, outputs.pred_boxes * outputs.pred_boxes.new_tensor(stretch * 2)
+
+
+class _Encoder(_Detector):
+    def __init__(
+        self, processor: Any, model: Any, settings: PredictionSettings, device: torch.device, has_pooler: bool
+    ) -> None:
+        super().__init__(processor, model, settings, device)
+        self._has_pooler, self.most = has_pooler, None
+
+    def run(self, batch: Any) -> Any:
+        """The image tower's projection where there is also one for text; else the pooled output or the class token."""
+        outputs = getattr(self._model, "get_image_features", self._model)(**batch[0])
+        pooled = getattr(outputs, "pooler_output", None) if self._has_pooler else None
+        return outputs.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
 
 def _unpadded(planes: torch.Tensor, stretch: tuple[float, float]) -> torch.Tensor:

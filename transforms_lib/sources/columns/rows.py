@@ -1,5 +1,6 @@
 """The labels in a row of named values, be it a line of a table or a record of a shard."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -93,6 +94,10 @@ class RowReader:
             self._add_object(sample, own, item, prefix, place)
         if self.settings.fields and not columns.box:  # else they are the object's
             sample.fields = self.fields_of(columns, values)
+        if self.settings.where and not columns.box:  # which may also name those that have a role
+            whole_row = copy.copy(columns)
+            whole_row.others = [name for name in columns.names if name != columns.roles.get("objects")]
+            sample.columns = self.fields_of(whole_row, values)
         stated = [values.get(columns.roles[role]) for role in ("class", "class_id") if role in columns.roles]
         self._note_unread(columns, values, "", [sample.captions, *sample.captions, *sample.classes, *stated])
 
