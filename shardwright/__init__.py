@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from beam_pipelines.stages.reading import ReadSamples as ReadSamples
     from beam_pipelines.stages.records import ReadRecords as ReadRecords
     from beam_pipelines.stages.writing import Commit as Commit
+    from beam_pipelines.stages.writing import WriteDataset as WriteDataset
     from beam_pipelines.stages.writing import WriteShards as WriteShards
     from transforms_lib import storage as storage
     from transforms_lib.augment.compose import Compose as Compose

@@ -1,17 +1,24 @@
 """What flows through the pipeline (a Sample, with no pixels) and what a shard stores (a Record)."""
 
 import hashlib
+import io
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from transforms_lib import storage
 from transforms_lib.arrays import as_array
 from transforms_lib.errors import InputError
 from transforms_lib.storage.base import File
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+S = TypeVar("S", "Sample", "Object")
 Action = Literal["repaired", "dropped_object", "dropped_image"]
 ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the type of a list's items], or a struct's
 
@@ -100,7 +107,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     split: str
     id: str
     file_name: str
-    image: File | None  # None if it was not found; `notes` then says why
+    image: File | None  # None if it was not found, and `notes` says why. A user's own may have a path or bytes
     width: int = 0  # as the annotation states it; 0 where it does not
     height: int = 0
     objects: list[Object] = []
@@ -148,6 +155,22 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     def dropped(self) -> bool:
         return not self.listed or (bool(self.notes) and any(note.action == "dropped_image" for note in self.notes))
 
+    def open(self) -> "Image.Image":
+        """Its image in RGB, turned by any EXIF tag unless the sample states the size that it has in the file."""
+        from PIL import Image, ImageOps  # here, since reading annotations needs no codec
+
+        given: Any = self.image
+        if given is None:
+            raise InputError(f"Sample {self.id} has no image yet." if self.url else f"Sample {self.id} has no image.")
+        try:
+            content = storage.content(given) if isinstance(given, File) else given
+            content = content if isinstance(content, bytes) else storage.read(storage.absolute(given))
+            image = Image.open(io.BytesIO(content))
+            upright = ImageOps.exif_transpose(image)
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"The image of sample {self.id} can't be opened: {error}") from None
+        return (image if (self.width, self.height) == image.size != upright.size else upright).convert("RGB")
+
     def with_drop(self, reason: str, detail: str = "") -> "Sample":
         return replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
 
@@ -164,14 +187,56 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
 
 
 def checked(sample: Sample) -> Sample:
-    """Of the user's own making. A string where a list belongs would be taken letter by letter."""
+    """One of the user's own making, with Python's own values for arrays and their scalars. Raises InputError."""
     if not isinstance(sample, Sample):
         raise InputError(f"A {type(sample).__name__} stands where a Sample belongs.")
-    for name, kind in (("captions", str), ("class_names", str), ("objects", Object)):
-        values = getattr(sample, name)
-        if not isinstance(values, list | tuple) or not all(isinstance(value, kind) for value in values):
-            raise InputError(f"`{name}` of sample {sample.id} is {values!r:.80}. Give a list of {kind.__name__}.")
-    return sample
+    about = f"sample {sample.id}"
+    for name in ("image", "class_mask"):
+        if not isinstance(value := getattr(sample, name), File | str | os.PathLike | bytes | None):
+            raise _wrong_type(name, about, value, "a path, or the bytes of an image file")
+    if not (isinstance(sample.objects, list | tuple) and all(isinstance(item, Object) for item in sample.objects)):
+        raise _wrong_type("objects", about, sample.objects, "a list of Object")
+    objects = [_typed(_with_json_outline(item), f"an object of {about}") for item in sample.objects]
+    typed = _typed(replace(sample, image=None, class_mask=None, objects=[]), about)
+    return replace(typed, image=sample.image, class_mask=sample.class_mask, objects=objects)
+
+
+def _with_json_outline(item: Object) -> Object:
+    is_unpacked = isinstance(item.segmentation, list | dict)
+    return replace(item, segmentation=_JSON.encode(item.segmentation)) if is_unpacked else item
+
+
+def _typed(struct: S, about: str) -> S:
+    """Its own fields may hold anything, until they are screened."""
+    if not isinstance(struct.fields, dict) and (struct.fields is not None or isinstance(struct, Sample)):
+        raise _wrong_type("fields", about, struct.fields, "a dict")
+    bare = replace(struct, fields={})
+    if (typed := _as_type(bare, type(struct))) is not UNSET:
+        return replace(typed, fields=struct.fields)
+    wrong = next(
+        each for each in msgspec.structs.fields(bare) if _as_type(getattr(bare, each.name), each.type) is UNSET
+    )
+    wanted = wrong.type.__name__ if wrong.type in (str, int, bool, bytes) else str(wrong.type)
+    raise _wrong_type(wrong.name, about, getattr(bare, wrong.name), _IN_WORDS.get(wanted, f"a value of type {wanted}"))
+
+
+def _as_type(value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(_MESSAGE_PACK.encode(value), type=kind)
+    except (TypeError, ValueError, OverflowError):
+        return UNSET
+
+
+def _wrong_type(name: str, about: str, value: object, wanted: str) -> InputError:
+    return InputError(f"`{name}` of {about} is {value!a:.80}, of type {type(value).__name__}. Give {wanted}.")
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, str) else os.fspath(value)
+
+
+_JSON, _MESSAGE_PACK = msgspec.json.Encoder(enc_hook=_plain), msgspec.msgpack.Encoder(enc_hook=_plain)
+_IN_WORDS = {"list[str]": "a list of str", "tuple[float, float, float, float] | None": "four numbers: x1, y1, x2, y2"}
 
 
 def builtin(value: Any, keeps_arrays: bool = False) -> Any:
@@ -223,6 +288,17 @@ class StoredObject(msgspec.Struct, gc=False, omit_defaults=True):
     keypoints: Annotated[list[float] | UnsetType, Stored(["float64"], needs="keypoints")] = UNSET  # x, y, visibility
     fields: Annotated[dict[str, Any], Stored(None, needs="object_fields")] = {}
     corners: Annotated[list[float] | UnsetType, Stored(["float64"], needs="corners")] = UNSET  # not clipped
+
+
+def object_of(item: StoredObject) -> Object:
+    box: Any = tuple(item.box)
+    return Object(
+        *(item.name, box, item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),
+        segmentation=msgspec.json.encode(item.mask) if item.mask else None,
+        keypoints=item.keypoints or None,
+        fields=item.fields or None,
+        corners=item.corners or None,
+    )
 
 
 class Annotation(msgspec.Struct, gc=False, omit_defaults=True):

@@ -123,19 +123,25 @@ class UnbatchSamples(Stage):
         return batches | beam.FlatMap(lambda batch: samples_in(batch)).with_output_types(Sample)
 
 
+@dataclasses.dataclass(eq=False)
 class BatchSamples(Stage):
+    weigh: Callable[[Sample], float] = weight_of  # the share of a batch that it fills
+
     def expand(self, samples: PCollection[Sample]) -> Batches:
-        return samples | beam.ParDo(_Gather()).with_output_types(beam.typehints.Any)
+        return samples | beam.ParDo(_Gather(self.weigh)).with_output_types(beam.typehints.Any)
 
 
 class _Gather(beam.DoFn):
+    def __init__(self, weigh: Callable[[Sample], float]) -> None:
+        self._weigh = weigh
+
     def start_bundle(self) -> None:
         self._held: list[Sample] = []
         self._weight = 0.0
 
     def process(self, sample: Sample) -> Iterable[list[Sample]]:
         self._held.append(sample)
-        self._weight += weight_of(sample)
+        self._weight += self._weigh(sample)
         return [self._taken()] if self._weight >= 1 else []
 
     def finish_bundle(self) -> Iterator[WindowedValue]:

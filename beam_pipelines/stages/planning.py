@@ -9,20 +9,21 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.base import Stage, temporary_folder
 from beam_pipelines.stages.batches import Batches, BatchSamples, Merging
 from beam_pipelines.stages.duplicates import SaveHashes
 from beam_pipelines.stages.parallel import ParallelMap
 from beam_pipelines.stages.reuse import FindPreviousShards
 from beam_pipelines.stages.selection import Shape, is_screened_early
 from transforms_lib.conversion.commit.claim import claim_output
-from transforms_lib.conversion.job import Job
+from transforms_lib.conversion.job import Job, unpacked_in
+from transforms_lib.conversion.own_samples import as_sample, set_aside, weight_with_bytes
 from transforms_lib.conversion.plan import layout
 from transforms_lib.conversion.plan.passes import Addressed, Prepared, address, prepare
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey, make_plan
 from transforms_lib.conversion.plan.statistics import DatasetStatistics
 from transforms_lib.parallel.parcels import SAMPLES, Parcel
-from transforms_lib.records import Sample, checked
+from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
 _SENT = KV[KV[str, int], Any]  # a shard, and a parcel of its samples with their weight
@@ -72,7 +73,10 @@ class PlanShards(PlanBatches):
     """
 
     def expand(self, samples: PCollection[Sample]) -> Planned:
-        return super().expand(samples | "Check" >> beam.Map(checked) | BatchSamples())
+        settings = self._job.settings
+        scratch = temporary_folder(samples) if settings.dry_run else unpacked_in(self._job.output)
+        batches = samples | "Check" >> beam.Map(as_sample, settings) | BatchSamples(weight_with_bytes)
+        return super().expand(batches | "SetAside" >> beam.Map(set_aside, scratch).with_output_types(Any))
 
 
 def _no_catalog(_: bytes) -> Catalog:

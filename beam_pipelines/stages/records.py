@@ -23,10 +23,14 @@ class ReadRecords(Stage):
         super().__init__()
         self._path, self._split, self._format = storage.absolute(path), split, format
 
+    def default_label(self) -> str:
+        """With the path, so that one pipeline can read several datasets."""
+        return f"ReadRecords({' '.join([self._path.replace('/', ' ').strip(), self._split or '']).strip()})"
+
     def expand(self, begin: PBegin) -> PCollection[Record]:
         splits = begin | "Start" >> beam.Impulse() | "Open" >> beam.Map(_open, self._path, self._split, self._format)
         pieces = splits | "Cut" >> beam.FlatMap(_pieces, RECORDS_A_PIECE) | Spread()
-        return pieces | "Read" >> beam.FlatMap(_read, AsSingleton(splits))
+        return pieces | "Read" >> beam.FlatMap(_read, AsSingleton(splits), self._path)
 
 
 def _open(_: bytes, path: str, split: str | None, format: str | None) -> dict[str, Dataset]:
@@ -40,6 +44,8 @@ def _pieces(splits: dict[str, Dataset], most: int) -> Iterator[Piece]:
             yield from ((name, start, min(start + most, end)) for start in range(first, end, most))
 
 
-def _read(piece: Piece, splits: dict[str, Dataset]) -> Iterator[Record]:
+def _read(piece: Piece, splits: dict[str, Dataset], path: str) -> Iterator[Record]:
     name, start, stop = piece
-    return splits[name].read(range(start, stop))
+    for record in splits[name].read(range(start, stop)):
+        record.origin = path
+        yield record

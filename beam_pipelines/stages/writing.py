@@ -1,15 +1,20 @@
 """Planned shards to files, and their receipts to the manifest. All the work on pixels happens here."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
+from apache_beam.transforms.window import GlobalWindows
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages.base import ByRunner, Stage
-from beam_pipelines.stages.planning import Planned
+from beam_pipelines.stages.planning import Planned, PlanShards
+from beam_pipelines.stages.reading import SourceSamples
+from transforms_lib import storage
+from transforms_lib.conversion import own_samples
+from transforms_lib.conversion.commit.claim import refuse_unfit
 from transforms_lib.conversion.commit.manifest import commit, count_repeats, grouped_digests
 from transforms_lib.conversion.commit.summary import Summary, summarise_plan
 from transforms_lib.conversion.job import Job
@@ -18,8 +23,11 @@ from transforms_lib.conversion.reuse.receipts import ShardDone
 from transforms_lib.conversion.write.adoption import find_done
 from transforms_lib.conversion.write.local import write_shards
 from transforms_lib.conversion.write.shard_writer import ShardWriter
+from transforms_lib.dataset.record import Record
 from transforms_lib.parallel import workers
+from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import FORMATS
+from transforms_lib.sources.catalog import Catalog
 
 METRICS = "shardwright"
 
@@ -95,6 +103,31 @@ class Commit(Stage):
             | "FindRepeats" >> beam.MapTuple(_repeats_in)
         )
         return plan | "Commit" >> beam.Map(_commit, self._job, AsList(shards), AsList(repeated))
+
+
+class WriteDataset(Stage):
+    """From Samples, Records or what ReadSamples gives to a dataset. The result holds what `convert` returns.
+
+    `settings` are those of `convert`. `catalog` is that of ReadSamples, for samples that were changed since.
+    """
+
+    def __init__(self, path: storage.PathLike, *, catalog: PCollection[Catalog] | None = None, **settings: Any) -> None:
+        super().__init__()
+        self._job, self._catalog = Job.of(None, path, **settings), catalog
+
+    def default_label(self) -> str:
+        """With the path, so that one pipeline can write several datasets."""
+        return f"WriteDataset({self._job.output.replace('/', ' ').strip()})"
+
+    def expand(self, given: PCollection[Sample | Record] | SourceSamples) -> PCollection[Summary]:
+        job, (samples, catalog) = self._job, given if isinstance(given, tuple) else (given, self._catalog)
+        if not job.settings.dry_run:
+            refuse_unfit(job)
+        samples |= beam.WindowInto(GlobalWindows())
+        if catalog is None:
+            origins = samples | "Origins" >> beam.FlatMap(own_samples.origins_of) | beam.combiners.ToSet()
+            catalog = origins | "Catalog" >> beam.Map(own_samples.catalog_of, job.settings)
+        return samples | PlanShards(job, catalog) | WriteShards(job) | Commit(job)
 
 
 def _digests(shard: ShardDone, job: Job, plan: Plan) -> Iterator[tuple[str, tuple[str, str]]]:

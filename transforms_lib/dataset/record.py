@@ -8,14 +8,17 @@ from PIL import Image
 
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import fields_of
-from transforms_lib.images.encoding import FLOAT_ENCODINGS, decode_png, decode_stored
+from transforms_lib.errors import InputError
+from transforms_lib.images.encoding import FLOAT_ENCODINGS, as_ppm, decode_png, decode_stored
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.lazy_masks import LazyMasks
-from transforms_lib.records import Annotation, EncodedRecord
+from transforms_lib.records import Annotation, EncodedRecord, Sample, object_of
 
 
 class Record:
     """One image and its labels. Nothing is decoded until it is asked for."""
+
+    origin: str | None = None  # its dataset's path, where ReadRecords gave it
 
     def __init__(self, encoded: EncodedRecord, contents: Contents, split: str | None = None) -> None:
         self.encoded, self.split = encoded, split
@@ -36,6 +39,26 @@ class Record:
     def __repr__(self) -> str:
         about = self.annotation
         return f"Record(id={self.id!r}, {about.width}x{about.height}, {len(about.objects)} objects)"
+
+    def to_sample(self) -> Sample:
+        """With the bytes of its image, to change and then write to another dataset."""
+        if self.encoded.encoding in FLOAT_ENCODINGS:
+            raise InputError(f"Record {self.id} holds normalised floats. First convert its dataset to --encoding png.")
+        about, image = self.annotation, self.encoded.image
+        image = as_ppm(self.pixels) if self.encoded.encoding == "raw" else image
+        files: dict[str, Any] = {"image": image, "class_mask": self.encoded.class_mask}
+        return Sample(
+            self.split or "train",
+            self.id,
+            about.file_name,
+            **files,
+            width=about.width,
+            height=about.height,
+            objects=list(map(object_of, about.objects)),
+            captions=list(self.captions),
+            fields=dict(self.fields),
+            wide_mask=bool(self._contents.wide_masks and self.encoded.class_mask),
+        ).with_classes(about.classes)
 
     @property
     def size(self) -> Size:

@@ -15,8 +15,7 @@ from transforms_lib.dataset.manifest import Contents
 from transforms_lib.export.cvat import FLAGS
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
-from transforms_lib.records import Annotation, Note, Object, StoredObject
-from transforms_lib.sources.formats.dataset import object_of
+from transforms_lib.records import Annotation, Note, Object, StoredObject, object_of
 from transforms_lib.sources.values import to_flag
 
 _ROUNDING, _ROUNDED_SHARE = 0.02, 2e-4  # pixels, and the share of an object's size that a rounded angle moves it by

@@ -35,3 +35,8 @@ def decode_stored(data: bytes, encoding: str, size: Size) -> np.ndarray:
         return simplejpeg.decode_jpeg(data)
     except ValueError:  # a copied file may be one that only Pillow takes
         return np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data)).convert("RGB"))
+
+
+def as_ppm(pixels: np.ndarray) -> bytes:
+    """RGB pixels as an image file, which is those and a line before them."""
+    return b"P6 %d %d 255\n" % pixels.shape[1::-1] + pixels.tobytes()

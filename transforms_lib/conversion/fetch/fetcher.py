@@ -199,8 +199,8 @@ def _key(sample: Sample) -> bytes:
     return packs.key_of(sample.url, sample.checksum)
 
 
-def _ids(samples: list[Sample]) -> list[str]:
-    return sorted({sample.id for sample in samples})
+def _ids(samples: list[Sample]) -> list[tuple[str, str]]:
+    return sorted({(sample.split, sample.id) for sample in samples})
 
 
 def _by_key(samples: Iterable[Sample]) -> dict[bytes, list[Sample]]:

@@ -18,7 +18,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.conversion.fetch.responses import Failure
 from transforms_lib.records import Sample
-from transforms_lib.selection.removed import TAKEN_DOWN, Removed, views
+from transforms_lib.selection.removed import TAKEN_DOWN, Removed, is_named, views
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.storage import folders
 from transforms_lib.storage.base import SHA256, File
@@ -42,7 +42,7 @@ def _hash(text: str, size: int) -> bytes:
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
     key: bytes
-    ids: list[str]  # of the samples that name it, by which a takedown finds it
+    ids: list[tuple[str, str]]  # the splits and ids of the samples that name it, for a takedown
     failure: Failure | None = None
     offset: int = 0
     size: int = 0
@@ -132,8 +132,10 @@ def forget(dataset: str, removed: Removed, settings: Settings) -> None:
     """For a takedown: delete these pictures' downloads and those of their copies. None is then fetched again."""
 
     def screened(entry: Entry, content: bytes) -> tuple[Entry, bytes]:
-        is_unwanted = any(name in removed.by_id for name in entry.ids) or shows_removed(content, removed, settings)
-        return (Entry(entry.key, entry.ids, REMOVED), b"") if content and is_unwanted else (entry, content)
+        samples = (Sample(*name, "", File("", len(content), "") if content else None) for name in entry.ids)
+        if any(is_named(each, removed, settings) for each in samples) or shows_removed(content, removed, settings):
+            return Entry(entry.key, entry.ids, REMOVED), b""
+        return entry, content
 
     def rewrite(file: File) -> None:
         pack = read_index(file)

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from transforms_lib import storage
 from transforms_lib.dataset.snapshot import BLOCK, SUM_BYTES, block_sums, find_sums
 from transforms_lib.errors import InputError, some_of
-from transforms_lib.records import EncodedRecord, Object, Sample, StoredObject
+from transforms_lib.records import EncodedRecord, Sample, object_of
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.sources.bases.container import Container, bad_record, has_manifest
 from transforms_lib.sources.bases.source import Evidence, Strength
@@ -54,7 +54,9 @@ class StoredDataset(Container):
     def _shards_of(self, root: str, manifest: "Manifest", files: Iterable[Part]) -> list[Part]:
         listed, self._root = {part.name: part for part in files}, root
         self._predicted = set(filter(manifest.is_predicted, manifest.splits))
-        self._describe(manifest)
+        describe_classes(self.catalog, manifest)
+        self.catalog.splits, contents = list(manifest.splits), manifest.contents
+        self.catalog.has_masks = (contents.masks or contents.class_masks) and not self.stores_masks
         entries = [
             (split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards
         ]
@@ -70,25 +72,6 @@ class StoredDataset(Container):
                 refuse_unknown_splits(self.settings.split, manifest.splits, root)
                 return [listed[path]._replace(split=split) for path, (split, _) in own.items()]
         raise InputError(f"{root} lacks {some_of(lacking) or 'shards'}. Run `shardwright verify`.")
-
-    def _describe(self, manifest: "Manifest") -> None:
-        catalog, contents = self.catalog, manifest.contents
-        catalog.splits = list(manifest.splits)
-        catalog.has_masks = (contents.masks or contents.class_masks) and not self.stores_masks
-        catalog.mask_classes = (
-            {"": {}} if contents.class_masks and manifest.classes and not contents.image_labels else {}
-        )
-        unreal = [item.name for item in manifest.classes if item.index is None and item.name != IGNORED_REGION]
-        parent = next((name for name in unreal if name.strip("_").lower() != "background"), "")
-        catalog.categories = [
-            Category(
-                *(item.name, item.label, parent, tuple(manifest.keypoint_names.get(item.label, ()))),
-                display_name=item.display_name or "",
-                is_region=item.index is None and item.name == IGNORED_REGION,
-            )
-            for item in manifest.classes
-        ]
-        catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
 
     def is_predicted(self, split: str, survey: Survey) -> bool:
         return split in self._predicted
@@ -156,23 +139,29 @@ class StoredDataset(Container):
         return sample.with_classes(about.classes)
 
     def _image_file(self, record: EncodedRecord) -> bytes:
-        """Bare pixels become a PPM, which is those and a line before them."""
-        from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, decode_stored
+        from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, as_ppm, decode_stored
 
         if record.encoding not in DTYPES:
             return record.image
         size = record.annotation.width, record.annotation.height
         pixels = decode_stored(record.image, record.encoding, size)
         pixels = self._manifest.normalization.undo(pixels) if record.encoding in FLOAT_ENCODINGS else pixels
-        return b"P6 %d %d 255\n" % size + pixels.tobytes()
+        return as_ppm(pixels)
 
 
-def object_of(item: StoredObject) -> Object:
-    box: Any = tuple(item.box)
-    return Object(
-        *(item.name, box, item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),
-        segmentation=msgspec.json.encode(item.mask) if item.mask else None,
-        keypoints=item.keypoints or None,
-        fields=item.fields or None,
-        corners=item.corners or None,
-    )
+def describe_classes(catalog: Catalog, manifest: "Manifest") -> Catalog:
+    """Give the catalog those of the dataset, with their numbers."""
+    contents = manifest.contents
+    catalog.mask_classes = {"": {}} if contents.class_masks and manifest.classes and not contents.image_labels else {}
+    unreal = [item.name for item in manifest.classes if item.index is None and item.name != IGNORED_REGION]
+    parent = next((name for name in unreal if name.strip("_").lower() != "background"), "")
+    catalog.categories = [
+        Category(
+            *(item.name, item.label, parent, tuple(manifest.keypoint_names.get(item.label, ()))),
+            display_name=item.display_name or "",
+            is_region=item.index is None and item.name == IGNORED_REGION,
+        )
+        for item in manifest.classes
+    ]
+    catalog.numbered_from_zero = not unreal and any(item.label == 0 for item in manifest.classes)
+    return catalog
