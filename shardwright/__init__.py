@@ -77,6 +77,8 @@ if TYPE_CHECKING:
     from transforms_lib.records import Object as Object
     from transforms_lib.records import Sample as Sample
     from transforms_lib.reports.inspection import inspect as inspect
+    from transforms_lib.reports.viewer import Viewer as Viewer
+    from transforms_lib.reports.viewer import view as view
     from transforms_lib.settings.conversion import Settings as Settings
     from transforms_lib.sources.bases.container import Container as Container
     from transforms_lib.sources.bases.sidecar import Sidecar as Sidecar

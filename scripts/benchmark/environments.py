@@ -8,6 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 _PINS = ("--constraint", str(ROOT / "requirements.txt"))
 _INSTALLS: dict[str, list[tuple[str, ...]]] = {
     "shardwright": [(str(ROOT), "--reinstall-package", "shardwright", *_PINS)],  # the base install, as a user has it
+    "shardwright-view": [(f"{ROOT}[view]", "--reinstall-package", "shardwright", *_PINS)],
     "shardwright-aws": [(f"{ROOT}[aws]", "--reinstall-package", "shardwright", *_PINS)],
     "daft": [("daft>=0.7,<0.8",)],
     "img2dataset": [("img2dataset==1.47.0", "setuptools<81")],

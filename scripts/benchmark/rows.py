@@ -23,6 +23,7 @@ from scripts.benchmark.sources import archives, yolo
 from scripts.benchmark.store import store
 from scripts.benchmark.tasks import class_masks, instance_masks
 from scripts.benchmark.tiling import sliced, tiles
+from scripts.benchmark.viewer import view
 
 
 def _write_list(bench: Bench, source: Path) -> dict[str, int]:
@@ -253,6 +254,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         plan,
         large_file,
         million,
+        view,
         yolo,
         archives,
         reuse,

@@ -15,8 +15,8 @@ import numpy as np
 
 from transforms_lib import storage
 from transforms_lib.conversion.fetch.packs import forget
-from transforms_lib.conversion.models import cache
 from transforms_lib.conversion.job import unpacked_in
+from transforms_lib.conversion.models import cache
 from transforms_lib.conversion.reuse.earlier import prefixed
 from transforms_lib.dataset.manifest import (
     LEDGER,
