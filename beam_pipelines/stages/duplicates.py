@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.pvalue import AsList, AsSingleton, PCollection
+from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 
 from beam_pipelines.stages.base import Spread, Stage, share_count
 from beam_pipelines.stages.batches import KEYED, Batches, Meet, gather, listed_values, map_batches
@@ -15,9 +15,10 @@ from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
 from transforms_lib.conversion.reuse.earlier import Earlier
 from transforms_lib.conversion.write.trials import Trials
-from transforms_lib.selection import duplicates, hashes, keepers
+from transforms_lib.selection import duplicates, hashes, keepers, lookalikes
 from transforms_lib.selection.duplicates import Copies
 from transforms_lib.selection.hashes import Hasher
+from transforms_lib.selection.similarity import Search
 from transforms_lib.settings.conversion import Settings
 
 Parcels = tuple[int, Iterable[bytes]]
@@ -25,18 +26,19 @@ Parcels = tuple[int, Iterable[bytes]]
 
 class Found(NamedTuple):
     hashed: PCollection[bytes]  # batches of candidates, for SaveHashes
-    copies: PCollection[Copies]  # one
+    links: PCollection[list[bytes]]  # one
 
 
 @dataclasses.dataclass(eq=False)
 class FindCopies(Stage):
     """From batches of samples to a Found. Without `dedupe` it looks only at the splits that are `carved`."""
 
-    job: Job
-    carved: "PCollection[list[str]] | None"
+    hasher: Hasher
+    earlier: Earlier | None = None
+    carved: "PCollection[list[str]] | None" = None
 
     def expand(self, source: Batches) -> Found:
-        hasher, settings, earlier = self.job.hasher, self.job.settings, self.job.earlier
+        hasher, settings, earlier = self.hasher, self.hasher.settings, self.earlier
         shares = share_count(source)
         carved = () if self.carved is None else AsSingleton(self.carved)
         deal = gather(hasher.deal_candidates, None if settings.dedupe else carved)
@@ -55,15 +57,45 @@ class FindCopies(Stage):
             | "Suspects" >> beam.CombineGlobally(_unite)
         )
         hashed = keyed | "Hashes" >> ParallelMap(hasher.with_hashes, suspects).with_output_types(bytes)
-        copies = (
+        links = (
             hashed
             | "DealSuspects" >> beam.FlatMap(duplicates.deal_suspects, suspects, shares, settings)
             | "MeetSuspects" >> beam.GroupByKey()
             | "Link" >> beam.Map(_links_in, shares, carved, settings)
-            | "Links" >> beam.combiners.ToList()
-            | "Copies" >> beam.Map(duplicates.find_copies)
         )
-        return Found(hashed, copies)
+        listed = links | "Links" >> beam.combiners.ToList()
+        if settings.dedupe == "embedding":
+            more = hashed | _LinkLookalikes(settings, carved, only_references=bool(hasher.purpose))
+            listed |= "WithLookalikes" >> beam.Map(_joined, AsList(more))
+        return Found(hashed, listed)
+
+
+@dataclasses.dataclass(eq=False)
+class _LinkLookalikes(Stage):
+    """From batches of candidates to their links. Each worker searches all the sketches, by its share of the tables."""
+
+    settings: Settings
+    carved: AsSingleton | Collection[str]
+    only_references: bool
+
+    def expand(self, hashed: PCollection[bytes]) -> PCollection[bytes]:
+        search, start = Search.of(self.settings.similarity), hashed.pipeline | "Start" >> beam.Impulse()
+        sketched = hashed | "Sketch" >> ParallelFlatMap(lookalikes.sketch, self.settings).with_output_types(bytes)
+        index = AsSingleton(start | "Index" >> beam.Map(_index, AsIter(sketched)))
+        shares = start | "Shares" >> beam.FlatMap(lambda _: search.shares) | Spread()
+        found = shares | "Search" >> ParallelMap(lookalikes.search_share, index, search, self.only_references)
+        pairs = found | "Found" >> beam.combiners.ToList() | "Pairs" >> beam.Map(lookalikes.numbered_pairs, index)
+        numbers = AsSingleton(pairs | "Numbers" >> beam.Map(lambda pairs: np.unique(pairs)))
+        suspects = hashed | "Suspects" >> ParallelFlatMap(lookalikes.suspects_in, numbers).with_output_types(bytes)
+        return pairs | "Link" >> beam.Map(lookalikes.find_links, AsIter(suspects), self.carved, search)
+
+
+def _index(_: bytes, sketched: Iterable[bytes]) -> lookalikes.Index:
+    return lookalikes.index_of(sketched)
+
+
+def _joined(links: list[bytes], more: list[bytes]) -> list[bytes]:
+    return links + more
 
 
 @dataclasses.dataclass(eq=False)
@@ -77,7 +109,8 @@ class Deduplicate(Stage):
         copies = AsSingleton(self.copies)
         dealt = batches | "Deal" >> gather(keepers.deal_copies, copies).with_output_types(KEYED)
         met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(listed_values)
-        keep = ParallelFlatMap(keepers.keep_one, copies, Trials(self.job).is_usable).with_output_types(Any)
+        is_usable, by_embedding = Trials(self.job).is_usable, self.job.settings.dedupe == "embedding"
+        keep = ParallelFlatMap(keepers.keep_one, copies, is_usable, by_embedding).with_output_types(Any)
         others = batches | "Others" >> map_batches(keepers.without_copies, copies)
         return (met | "Keep" >> keep, others) | beam.Flatten()
 

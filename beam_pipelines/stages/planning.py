@@ -44,15 +44,15 @@ class PlanBatches(Stage):
     def expand(self, batches: Batches) -> Planned:
         job, start = self._job, batches.pipeline | "Start" >> beam.Impulse()
         catalogs = start | "NoCatalog" >> beam.Map(_no_catalog) if self._catalog is None else self._catalog
-        batches, catalogs, *hashes = (batches, catalogs) | Shape(job)
+        batches, catalogs, hashes = (batches, catalogs) | Shape(job)
         if job.old:
             batches |= FindPreviousShards(job)
-        prepared = batches | "Prepare" >> ParallelMap(prepare, job, is_screened_early(job.settings))
+        prepared = batches | "Prepare" >> ParallelMap(prepare, job, is_screened_early(job))
         parts = prepared | "Split" >> beam.FlatMap(_split).with_outputs("statistics", main="samples")
         statistics = parts.statistics | "Sum" >> beam.CombineGlobally(Merging(DatasetStatistics)).without_defaults()
         plan = start | "Plan" >> beam.Map(_plan, job, AsList(catalogs), AsList(statistics))
-        if hashes:
-            plan = (*hashes, plan) | SaveHashes(job.hasher)
+        for hasher in (hasher for hasher in (job.hasher, job.reference_hasher) if hasher.purpose in hashes):
+            plan = (hashes[hasher.purpose], plan) | f"Save{hasher.purpose}Hashes" >> SaveHashes(hasher)
         parcels = [plan | "OpenShards" >> beam.FlatMap(_open_shards).with_output_types(_SENT)]
         if job.makes_shards:
             addressed = parts.samples | "Address" >> ParallelMap(address, AsSingleton(plan))

@@ -3,7 +3,7 @@
 import datetime
 import math
 import operator
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import JSON, array_type, item_type, list_of, shape_of
 from transforms_lib.errors import InputError
-from transforms_lib.records import Note, Sample, builtin
+from transforms_lib.records import Note, Sample, builtin, flattened
 
 MAX_FIELDS = 1000  # of images, and of objects; every record stores them all
 
@@ -49,7 +49,7 @@ class _Cleaner:
 
     def fields(self, given: dict[Any, Any], lists: Collection[str] = ()) -> dict[str, Any]:
         fields = {}
-        for name, value in _flattened(given, ""):
+        for name, value in flattened(given):
             if not name or name in fields:
                 problem = "is given twice, as `a.b` also stands for `b` within `a`" if name else "has no name"
                 raise self._refusal(name, f"{problem}. Rename it")
@@ -77,14 +77,6 @@ class _Cleaner:
 
     def _refusal(self, name: str, problem: str) -> InputError:
         return InputError(f"Field {name!r} of image {self._image} {problem}, or leave it out.")
-
-
-def _flattened(values: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 class FieldKinds(msgspec.Struct):

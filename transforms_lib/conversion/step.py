@@ -1,12 +1,13 @@
 """A user's function of each decoded image and its sample, which runs in the worker processes."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import hashlib
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -56,23 +57,38 @@ class Step:
 
     def __call__(self, image: Image.Image, sample: Sample) -> Sample:
         """The sample with the step's fields, or with its drop as the last note."""
-        about = f"image {sample.split}/{sample.id} ({sample.file_name})"
-        try:
+        with blaming(f"The step failed on {_about(sample)}"):
             result = _load(self.pickled)(image, copy.deepcopy(sample))  # so that changes made in place show too
-        except Exception as error:
-            frames = "".join(traceback.format_tb(error.__traceback__)[1:])
-            raise InputError(f"The step failed on {about}: {type(error).__name__}: {error}\n{frames}") from error
-        if not isinstance(result, Sample):
-            raise InputError(f"The step returned {type(result).__name__} for {about}. Return the sample.")
-        if result.dropped and result.listed:
-            drop = next(note for note in result.notes if note.action == "dropped_image")
-            return sample.with_drop(str(drop.reason), str(drop.detail))
-        if changed := _changes(sample, result):
-            raise InputError(
-                f"The step changed the {' and '.join(changed)} of {about}. It may only set fields, of the image or "
-                "of its objects, or drop the image. Change anything else in a Beam step before PlanShards."
-            )
-        return clean_fields(result)
+        return accepted(sample, result)
+
+
+@contextlib.contextmanager
+def blaming(failure: str, frames: int = 100) -> Iterator[None]:
+    """For a call of the user's own code, whose last `frames` the message shows."""
+    try:
+        yield
+    except Exception as error:
+        trace = "".join(traceback.format_tb(error.__traceback__)[2:][-frames:])
+        raise InputError(f"{failure}: {type(error).__name__}: {error}\n{trace}") from error
+
+
+def _about(sample: Sample) -> str:
+    return f"image {sample.split}/{sample.id} ({sample.file_name})"
+
+
+def accepted(sample: Sample, result: object) -> Sample:
+    """What a step made of a sample, if it is allowed to."""
+    if not isinstance(result, Sample):
+        raise InputError(f"The step returned {type(result).__name__} for {_about(sample)}. Return the sample.")
+    if result.dropped and result.listed:
+        drop = next(note for note in result.notes if note.action == "dropped_image")
+        return sample.with_drop(str(drop.reason), str(drop.detail))
+    if changed := _changes(sample, result):
+        raise InputError(
+            f"The step changed the {' and '.join(changed)} of {_about(sample)}. It may only set fields, of the image "
+            "or of its objects, or drop the image. Change anything else in a Beam step before PlanShards."
+        )
+    return clean_fields(result)
 
 
 def step_recipe(settings: Settings, step: Step | None) -> str:

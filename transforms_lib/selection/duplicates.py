@@ -18,7 +18,8 @@ from transforms_lib.selection.hashes import Candidate, among, pack, unpack
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.splits import standing_of
 
-_LONGEST_CHAIN = 2  # of likenesses from a copy to its keeper; or a slow video would come to one frame
+LONGEST_CHAIN = 2  # of likenesses from a copy to its keeper; or a slow video would come to one frame
+REFERENCE, REFERENCE_STANDING = "--decontaminate", -1  # the split of that source's images, which come before all
 
 
 class Rank(NamedTuple):
@@ -60,15 +61,16 @@ def find_suspects(parcels: Iterable[bytes]) -> np.ndarray:
 def deal_suspects(packed: bytes, suspects: np.ndarray, shares: int, settings: Settings) -> Iterator[tuple[int, bytes]]:
     parcels = collections.defaultdict(list)
     for each in among(unpack(packed), suspects):
-        if each.image and each.hashes.hash and not _will_be_dropped(each, settings):
+        if may_stand_for_copies(each, settings):
             for share in {key % shares for key in _keys([each])[0].tolist()} if shares > 1 else {0}:
                 parcels[share].append(each)
     return ((share, pack(parcel)) for share, parcel in parcels.items())
 
 
-def _will_be_dropped(candidate: Candidate, settings: Settings) -> bool:
-    """Then it must not stand for its copies."""
-    return settings.size_mismatch == "drop" and all(candidate.stated) and candidate.stated not in candidate.hashes.sizes
+def may_stand_for_copies(candidate: Candidate, settings: Settings) -> bool:
+    """Not if writing will drop it."""
+    is_misstated = all(candidate.stated) and candidate.stated not in candidate.hashes.sizes
+    return bool(candidate.image and candidate.hashes.hash) and not (is_misstated and settings.size_mismatch == "drop")
 
 
 def _keys(batch: list[Candidate]) -> np.ndarray:
@@ -79,7 +81,7 @@ def _keys(batch: list[Candidate]) -> np.ndarray:
 
 def find_links(share: int, parcels: Iterable[bytes], shares: int, carved: Collection[str], settings: Settings) -> bytes:
     """Packed, as there may be several for each copy."""
-    ranked = sorted(((_rank(each, carved), each) for parcel in parcels for each in unpack(parcel)), key=_first)
+    ranked = sorted(((rank_of(each, carved), each) for parcel in parcels for each in unpack(parcel)), key=_first)
     ranks, batch = [rank for rank, _ in ranked], [each for _, each in ranked]
     hashes = np.frombuffer(b"".join(each.hashes.hash for each in batch), np.uint8).reshape(len(batch), -1)
     sides = np.array([min(each.hashes.sizes[0]) for each in batch])
@@ -116,10 +118,10 @@ def _alike(
         keys = perceptual_hash.finer_keys(keys[~alike], hashes[places], band, number)
 
 
-def _rank(candidate: Candidate, carved: Collection[str]) -> Rank:
+def rank_of(candidate: Candidate, carved: Collection[str]) -> Rank:
     hashes, size = candidate.hashes, candidate.hashes.sizes[-1]
     return Rank(
-        standing_of(candidate.split),
+        REFERENCE_STANDING if candidate.split == REFERENCE else standing_of(candidate.split),
         int(bool(candidate.side)) if candidate.is_written else 2,
         not candidate.has_labels,
         -size[0] * size[1],
@@ -138,6 +140,6 @@ def find_copies(packed: Iterable[bytes]) -> Copies:
     links = {link for some in packed for link in msgspec.msgpack.decode(some, type=list[Link])}
     for copy, better, length in sorted(links):
         before, keeper = chains.get(better, (0, better))
-        if before + length <= _LONGEST_CHAIN:
-            chains[copy] = min((before + length, keeper), chains.get(copy, (_LONGEST_CHAIN + 1, copy)))
+        if before + length <= LONGEST_CHAIN:
+            chains[copy] = min((before + length, keeper), chains.get(copy, (LONGEST_CHAIN + 1, copy)))
     return {each.name: (best.name, each) for copy, (_, best) in chains.items() for each in (copy, best)}

@@ -21,7 +21,9 @@ from transforms_lib.sources.splits import standing_of
 from transforms_lib.text.tables import from_text
 
 Copy = tuple[str, str, str]  # as in `Sample.copy_of`
-FILTERED = frozenset(("not_chosen", "excluded", "too_small", "captions_too_long", "duplicate", "over_limit", "removed"))
+FILTERED = frozenset(
+    "not_chosen excluded too_small captions_too_long where_false contaminated duplicate over_limit removed".split()  # noqa: SIM905
+)
 
 
 def is_filtered(sample: Sample) -> bool:

@@ -17,11 +17,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from transforms_lib import storage
-from transforms_lib.errors import UnusableImageError
+from transforms_lib.arrays import FLOAT32
+from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage, read_contents
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.to_rgb import Flattening
-from transforms_lib.records import Sample
+from transforms_lib.records import EMBEDDING, Sample
 from transforms_lib.selection import perceptual_hash
 from transforms_lib.selection.holdout import group_of
 from transforms_lib.settings.conversion import Settings
@@ -60,6 +61,7 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
     stated: Size = (0, 0)
     has_labels: bool = False
     flattening: tuple[tuple[float, float] | None, int | None] = (None, None)  # the sample's range and ground
+    embedding: bytes = b""  # only where copies are found by that, and unless it is null or all zeros
     earlier_id: str | None = None  # the rest is what the earlier dataset has under that id
     side: str | None = None
     is_written: bool | None = None
@@ -118,6 +120,7 @@ class Hasher:
                 each.has_labels = bool(sample.objects or sample.captions or sample.class_mask or sample.classes)
                 each.earlier_id = self.earlier_id(sample.id)
                 each.flattening = sample.pixel_range, sample.background
+                each.embedding = _embedding(sample) if self.settings.dedupe == "embedding" else b""
                 buckets[bucket_of(sample.id)].append(each)
         return [(bucket, ("candidates", pack(own))) for bucket, own in buckets.items()]
 
@@ -179,7 +182,8 @@ class Hasher:
     def with_hashes(self, packed: bytes, suspects: np.ndarray) -> bytes:
         """`suspects` are the sorted numbers of the candidates that share a key."""
         batch = unpack(packed)
-        lacking = [each for each in among(batch, suspects) if each.image and not each.hashes.hash]
+        needed = batch if self.settings.dedupe == "embedding" else among(batch, suspects)  # to be ranked
+        lacking = [each for each in needed if each.image and not each.hashes.hash]
         self._open(lacking, _hash_pixels if self.settings.dedupe == "near" else _hash_bytes)
         return pack(batch)
 
@@ -203,7 +207,20 @@ class Hasher:
     def _path(self, dataset: str, bucket: int) -> str:
         settings = self.settings
         recipe = zlib.crc32(pack([_VERSION, settings.pixel_range, settings.background, settings.max_pixels]))
-        return storage.join(dataset, STATE, "hashes", f"{settings.dedupe or 'exact'}-{recipe:08x}-{bucket:02}")
+        return storage.join(
+            dataset, STATE, "hashes", f"{self.purpose}{settings.dedupe or 'exact'}-{recipe:08x}-{bucket:02}"
+        )
+
+
+def _embedding(sample: Sample) -> bytes:
+    try:
+        vector = np.asarray(sample.fields[EMBEDDING], FLOAT32)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"Image {sample.split}/{sample.id} has no field `{EMBEDDING}` of numbers, which --dedupe embedding needs. "
+            "Add --embed MODEL."
+        ) from None
+    return vector.tobytes() if np.isfinite(vector).all() and vector.any() else b""
 
 
 def _head(file: storage.File) -> storage.File:

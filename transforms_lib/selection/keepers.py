@@ -47,7 +47,8 @@ class _Copy(NamedTuple):
     mask: bytes  # a digest of its class mask
 
 
-def keep_one(parcels: list[Parcel], copies: Copies, is_usable: IsUsable) -> Iterator[Parcel]:
+def keep_one(parcels: list[Parcel], copies: Copies, is_usable: IsUsable, by_embedding: bool) -> Iterator[Parcel]:
+    """Copies `by_embedding` may be crops or mirror images. So their labels neither tell them apart nor are joined."""
     samples, alike = list(SAMPLES.unpack_all(parcels)), collections.defaultdict(list)
     for sample, mask in zip(samples, read_contents([sample.class_mask for sample in samples]), strict=True):
         best, rank = copies[f"{sample.split}/{sample.id}"]
@@ -57,15 +58,15 @@ def keep_one(parcels: list[Parcel], copies: Copies, is_usable: IsUsable) -> Iter
         names = tuple(item.name or "" for item in objects)
         stated, digest = [item.box for item in objects], hashlib.sha256(mask).digest() if mask else b""
         alike[best].append(_Copy(rank, sample, names, boxes, stated, digest))
-    pictures = (picture for own in alike.values() for picture in _pictures(sorted(own, key=_rank)))
-    return pack_samples(sample for picture in pictures for sample in _with_one_kept(picture, is_usable))
+    pictures = (picture for own in alike.values() for picture in _pictures(sorted(own, key=_rank), by_embedding))
+    return pack_samples(sample for picture in pictures for sample in _with_one_kept(picture, is_usable, by_embedding))
 
 
 def _rank(copy: _Copy) -> Rank:
     return copy.rank
 
 
-def _pictures(alike: list[_Copy]) -> list[list[_Copy]]:
+def _pictures(alike: list[_Copy], by_embedding: bool) -> list[list[_Copy]]:
     """The same bytes are one picture. Other files are, if they have the same objects, classes and mask."""
     files = collections.defaultdict(list)
     for copy in alike:
@@ -78,7 +79,7 @@ def _pictures(alike: list[_Copy]) -> list[list[_Copy]]:
             picture += same
         else:
             others.append((fullest, same))
-    return [sorted(picture, key=_rank) for own in found.values() for _, picture in own]
+    return [alike] if by_embedding else [sorted(picture, key=_rank) for own in found.values() for _, picture in own]
 
 
 def _refuse_conflicts(same: Sequence[_Copy]) -> _Copy:
@@ -104,12 +105,14 @@ def _have_the_same_objects(one: _Copy, other: _Copy) -> bool:
     return bool(is_near.any(axis=0).all() and is_near.any(axis=1).all())
 
 
-def _with_one_kept(picture: list[_Copy], is_usable: IsUsable) -> Iterator[Sample]:
+def _with_one_kept(picture: list[_Copy], is_usable: IsUsable, by_embedding: bool) -> Iterator[Sample]:
     """One that writing would drop can't stand for the others. It goes on, to be dropped for its own reason."""
     while len(picture) > 1 and not is_usable(picture[0].sample, picture[0].rank.is_usable):
         yield picture.pop(0).sample
     keeper, *others = picture
-    yield _joined(keeper.sample, [copy.sample for copy in others])
+    yield _joined(
+        keeper.sample, [copy.sample for copy in others if copy.rank.digest == keeper.rank.digest or not by_embedding]
+    )
     firsts = [(keeper.sample.split, keeper.sample.id, keeper.rank.group)]  # of each split
     for copy in others:
         yield as_copy_of(copy.sample, list(firsts))

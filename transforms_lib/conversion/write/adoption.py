@@ -93,7 +93,10 @@ def with_step_results(job: Job, shard: PlannedShard, samples: list[Sample]) -> l
     if not (results := {key: result for own in saved for key, result in own.items()}):
         return samples
     recipe = step_recipe(job.settings, job.step)
-    return [replace(sample, step_result=results.get(step_key(recipe, sample), b"")) for sample in samples]
+    return [
+        replace(each, step_result=results.get(step_key(recipe, each), b"")) if not each.dropped else each
+        for each in samples
+    ]
 
 
 def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] | None:

@@ -81,6 +81,10 @@ class Renderer:
             return with_result(sample, sample.step_result)
         image = opened.image.decode(opened.turn) if pixels is None else Image.fromarray(pixels)
         after = step(image if image.size == opened.frame else image.resize(opened.frame), sample)
+        if after.where and not after.dropped:
+            from transforms_lib.selection.where import after_step  # which loads DuckDB
+
+            after = after_step(after)
         return replace(after, step_result=pack_result(sample, after))
 
     def record(self, image: EncodedImage, notes: list[Note]) -> EncodedRecord:
