@@ -16,7 +16,7 @@ _NEAR = "--dedupe=near"
 
 def dedupe(bench: Bench) -> Row:
     """10,000 photographs and 2% of copies, letterbox 256, with and without --dedupe near"""
-    source = _distinct(bench, bench.count(10_000))
+    source = distinct(bench, bench.count(10_000))
     hashing = bench.convert(source, "dedupe", *letterbox(256), _NEAR)
     contenders = {
         "resize": bench.convert(source, "ours", *letterbox(256)),
@@ -40,9 +40,9 @@ def dedupe(bench: Bench) -> Row:
 def dedupe_growth(bench: Bench) -> Row:
     """--dry-run --dedupe near on thumbnails, where the search is most of the work: 10,000, 100,000, and blank ones"""
     sources = {
-        "10,000": _distinct(bench, bench.count(10_000), side=128),
-        "10,000 and 1,000 blanks": _distinct(bench, bench.count(10_000), side=128, blanks=bench.count(1_000)),
-        "100,000": _distinct(bench, bench.count(100_000), side=128),
+        "10,000": distinct(bench, bench.count(10_000), side=128),
+        "10,000 and 1,000 blanks": distinct(bench, bench.count(10_000), side=128, blanks=bench.count(1_000)),
+        "100,000": distinct(bench, bench.count(100_000), side=128),
     }
     runs = race({name: bench.convert(path, "ours", "--dry-run", _NEAR) for name, path in sources.items()}, bench.rounds)
     few, blank, many = runs.values()
@@ -53,7 +53,7 @@ def dedupe_growth(bench: Bench) -> Row:
     return Row(runs, figures)
 
 
-def _distinct(bench: Bench, count: int, side: int = 0, blanks: int = 0) -> Path:
+def distinct(bench: Bench, count: int, side: int = 0, blanks: int = 0) -> Path:
     """The sample's photographs, each rolled round by many offsets and compressed as it was, with some copies."""
     folder = bench.work / f"distinct-{count}-{side}-{blanks}"
     if (folder / ".done").exists():

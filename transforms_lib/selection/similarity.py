@@ -17,11 +17,11 @@ import numpy as np
 BITS = 1024
 _WORDS = BITS // 64
 _SCALE = 1 << 13  # of a unit vector, at which float32 holds every sum exactly for up to 16,384 dimensions
-_MEETING = 0.02  # the chance, at most, that a pair at the threshold meets in one table
+_MEETING = 0.01  # the chance, at most, that a pair at the threshold meets in one table
 _MEETINGS = 5.5  # that such a pair can expect in all of them
 _MOST_KEY_BITS = 96
 _DEVIATIONS = 3.5  # of a sketch's distance, within which it leaves the cosine in doubt
-_TABLES_A_SHARE = 16
+_TABLES_A_SHARE = 8
 _ROWS_AT_ONCE = 1 << 13
 _ROUNDING = 1e-6
 
