@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.typehints import KV
-from transforms_lib.conversion.own_samples import as_sample, set_aside, weight_with_bytes
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages.base import Stage, temporary_folder
@@ -18,6 +17,7 @@ from beam_pipelines.stages.reuse import FindPreviousShards
 from beam_pipelines.stages.selection import Shape, is_screened_early
 from transforms_lib.conversion.commit.claim import claim_output
 from transforms_lib.conversion.job import Job, unpacked_in
+from transforms_lib.conversion.own_samples import as_sample, set_aside, weight_with_bytes
 from transforms_lib.conversion.plan import layout
 from transforms_lib.conversion.plan.passes import Addressed, Prepared, address, prepare
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey, make_plan
