@@ -56,3 +56,13 @@ def test_the_overlap_of_oriented_boxes_is_opencvs(first, second):
     if (first[4] - second[4]) % 90:  # OpenCV goes wrong where two edges lie on one another
         [[iou]] = polygons.ious(np.array([0]), polygons, np.array([1]))
         assert iou == pytest.approx(shared / (values[:, 2:4].prod(1).sum() - shared), abs=1e-3)
+
+
+@given(PLANES, st.integers(0, 5), st.integers(0, 5))
+def test_outlines_go_round_exactly_the_pixels(columns, left, top):
+    rings, inside = Patch(left, top, columns).outlines(), np.zeros(columns.shape, bool)
+    for ring in rings:
+        assert (ring[0] == ring[-1]).all() and (np.diff(ring, axis=0) == 0).any(1).all()
+        for x, y in np.ndindex(columns.shape):
+            inside[x, y] ^= cv2.pointPolygonTest(ring.astype(np.float32), (left + x + 0.5, top + y + 0.5), False) > 0
+    assert np.array_equal(inside, columns)

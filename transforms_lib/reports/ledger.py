@@ -75,11 +75,16 @@ class Ledger:
         """The start and the end (N, 2) of each line that meets all that is given. `text` is a part of SPLIT/ID."""
         found = [np.zeros((0, 2), int)]
         for block in list(self._blocks):
-            chosen, names = _matching(block, split=split, reason=reason), block["key"].dictionary
+            names, tests = block["key"].dictionary, []
+            if keys is not None:  # to compare with one is far quicker than to look it up
+                tests.append(pc.equal(names, *keys) if len(keys) == 1 else pc.is_in(names, pa.array(keys, pa.string())))
             if text:
-                chosen &= _of_rows(block["key"], pc.match_substring(names, text, ignore_case=True))
-            if keys is not None:
-                chosen &= _of_rows(block["key"], pc.is_in(names, pa.array(keys, pa.string())))
+                tests.append(pc.match_substring(names, text, ignore_case=True))
+            if not all(passing.true_count for passing in tests):
+                continue
+            chosen = _matching(block, split=split, reason=reason)
+            for passing in tests:
+                chosen &= _of_rows(block["key"], passing)
             found.append(np.column_stack([block[end].to_numpy()[chosen] for end in ("start", "end")]))
         return np.concatenate(found)
 

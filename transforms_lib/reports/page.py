@@ -57,6 +57,5 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters["thousands"] = "{:,}".format
-    environment.filters["short"] = lambda number: f"{number:.2f}".rstrip("0").rstrip(".")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

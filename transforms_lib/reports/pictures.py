@@ -37,6 +37,13 @@ class Box(NamedTuple):
     def side(self) -> float:
         return max(self.corners[2] - self.corners[0], self.corners[3] - self.corners[1])
 
+    @property
+    def rect(self) -> str:
+        """Its SVG, which a template takes several times as long over. A side of 0 would not be drawn at all."""
+        x1, y1, x2, y2 = self.corners
+        numbers = min(x1, x2), min(y1, y2), max(abs(x2 - x1), 0.01), max(abs(y2 - y1), 0.01)
+        return '<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}"/>'.format(*numbers)
+
     def touches(self, window: Window) -> bool:
         x1, y1, x2, y2 = self.corners
         return x1 <= window.right and y1 <= window.bottom and x2 >= window.left and y2 >= window.top

@@ -184,8 +184,9 @@ class ObjectFindings(Findings):
         )
 
     def packed(self) -> bytes:
-        table = dataclasses.replace(self.table, boxes=self.boxes.astype(np.float32))
-        return Findings.packed(msgspec.structs.replace(self, table=table))
+        images, classes, partners = (each.astype(np.int32) for each in (self.images, self.table.classes, self.partners))
+        table = dataclasses.replace(self.table, images=images, classes=classes, boxes=self.boxes.astype(np.float32))
+        return Findings.packed(msgspec.structs.replace(self, table=table, partners=partners))
 
 
 class ImageFindings(Findings):
