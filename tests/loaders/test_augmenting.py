@@ -33,7 +33,7 @@ from tests.loaders.painted import HEIGHT, IMAGES, WIDTH, assert_in_step
 from tests.making import annotation, coco, encoded, image_entry, picture
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.loaders.pytorch.images import decode_through
+from transforms_lib.loaders.pytorch.cropping import decode_crops, plan_crop
 from transforms_lib.records import Annotation, EncodedRecord
 
 TO_FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -220,7 +220,7 @@ def test_a_crop_that_skips_rows_has_the_pixels_of_a_whole_decode(size, crop, opt
     random.seed(seed)
     expected = crop(whole)
     random.seed(seed)
-    np.testing.assert_array_equal(decode_through(crop, record, None)[0], expected)
+    np.testing.assert_array_equal(next(decode_crops([plan_crop(crop, record, None)[0]])), expected)
 
 
 @settings(max_examples=25)
@@ -229,7 +229,8 @@ def test_a_resized_crop_at_a_reduced_scale_shows_the_window_of_its_geometry(size
     record, whole = jpeg_record(size)
     random.seed(seed)
     start = {"geometry": Geometry.of(record.annotation).to_array()}
-    pixels, target = decode_through(RandomResizedCrop(wanted), record, start)
+    image, target = plan_crop(RandomResizedCrop(wanted), record, start)
+    [pixels] = decode_crops([image])
     window = Geometry.from_array(target["geometry"]).unmap_boxes(np.array([0, 0, *wanted[::-1]]))[0].round()
     expected = whole.crop(tuple(window)).resize(wanted[::-1], Image.Resampling.BILINEAR)
     assert np.abs(pixels.astype(int) - expected).mean() < (0.3 if (*size, *wanted) == (200, 150, 150, 150) else 2.5)

@@ -98,6 +98,7 @@ def test_one_caption_of_each_image_is_chosen_anew_each_epoch(shards, texts):
 def test_fields_come_last_with_a_row_for_each_item(sample, converted):
     def step(image, sample):
         number = int(sample.id)
+        sample = sample.with_fields(vector=np.float32([number, -number]))
         return sample.with_fields(number=number, name=sample.id, odd=number if number % 2 else None, half=number / 2)
 
     path = converted(sample, split=["val"], resize="stretch", size=8, step=step)
@@ -105,6 +106,8 @@ def test_fields_come_last_with_a_row_for_each_item(sample, converted):
     [(_, _, _, fields)], numbers = loader, list(map(int, loader.ids()))
     assert fields["number"].tolist() == (fields["half"] * 2).tolist() == numbers and fields["name"] == loader.ids()
     assert fields["odd"] == [number if number % 2 else None for number in numbers]
+    [(_, _, _, fields)] = caption_loader(path, fields="vector", **SMALL)
+    assert fields["vector"].tolist() == [[number, -number] for number in numbers]
     [(_, targets)] = detection_loader(path, fields="half")
     assert [target["half"].item() * 2 for target in targets] == [int(target["id"]) for target in targets]
 

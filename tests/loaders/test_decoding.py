@@ -105,6 +105,15 @@ def test_a_loader_gives_the_batches_of_the_cpu(coco, device, options):
         assert (image - other).abs().mean() * 0.229 * 255 < CODEC_ERROR[device]
 
 
+@each_device
+def test_a_resized_crop_shows_the_window_that_the_cpu_takes(coco, device):
+    options = {"batch_size": 8, "train": True, "transform": RandomResizedCrop(96), "device": device}
+    batches = (next(iter(detection_loader(coco(), decode=decode, **options))) for decode in ("gpu", "cpu"))
+    (images, targets), (expected_images, expected) = batches
+    assert all(torch.equal(*(each["boxes"] for each in pair)) for pair in zip(targets, expected, strict=True))
+    assert (images - expected_images).abs().mean() * 255 < 2.5  # the CPU decodes a large one at a reduced scale
+
+
 def test_class_masks_are_padded_as_on_the_cpu(data, converted):
     path = converted(data / "formats/masks-palette", resize="longest", size=48, encoding="png")
     options = {"train": False, "transform": CenterCrop((50, 44)), "device": "cpu"}

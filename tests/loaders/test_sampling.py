@@ -25,6 +25,7 @@ from shardwright import (
     segmentation_loader,
 )
 from tests import making
+from tests.conversion.samples import sample_of, write
 from transforms_lib.loaders.order import Schedule, Share
 from transforms_lib.loaders.sampling import apportion
 
@@ -294,3 +295,15 @@ def test_what_can_not_be_done_is_refused(pets, farm, folders, converted, sample)
         Evaluator(classification_loader({pets: 1, farm: 1}))
     with pytest.raises(InputError, match="can't weigh"):
         MapDataset({pets: 1})
+
+
+def test_arrays_are_tensors_and_a_dataset_that_lacks_them_gives_nan(tmp_path):
+    vectors = {"1": np.float32([1, 2, 3]), "2": np.float32([4, 5, 6])}
+    write([sample_of(tmp_path, name).with_fields(embedding=each) for name, each in vectors.items()], tmp_path / "a")
+    write([sample_of(tmp_path, "3").with_fields(blur=0.5)], tmp_path / "b")
+    expected = vectors | {"3": np.full(3, np.nan, np.float32)}
+    [(_, targets)] = detection_loader({tmp_path / "a": 2, tmp_path / "b": 1}, fields="all")
+    assert sorted(target["id"] for target in targets) == list(expected)
+    for target in targets:
+        np.testing.assert_array_equal(target["embedding"].numpy(), expected[target["id"]], strict=True)
+        assert target["blur"].isnan() == (target["id"] != "3")

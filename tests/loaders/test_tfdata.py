@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardwright import InputError, Resize, open_dataset
+from tests.conversion.samples import sample_of, write
 from tests.loaders.painted import assert_in_step
 from tests.making import ids_of
 from transforms_lib.augment.targets import PER_OBJECT, mirror, move
@@ -208,3 +209,10 @@ def test_buckets_come_in_batches_of_one_shape(coco, kind):
     assert sorted(shapes) == sorted(expected) and len(batches) == len(shapes)
     with pytest.raises(InputError, match="is in buckets"):
         load(path, train=True, input_context=tf.distribute.InputContext(2, 0, 2))
+
+
+def test_an_array_keeps_its_shape(tmp_path):
+    grid = np.arange(6, dtype=np.float32).reshape(2, 3)
+    write([sample_of(tmp_path, "1").with_fields(grid=grid)], tmp_path / "out", format="tfrecord")
+    [(_, targets)] = load(tmp_path / "out")
+    np.testing.assert_array_equal(targets["field/grid"], grid[None], strict=True)

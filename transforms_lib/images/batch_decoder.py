@@ -75,7 +75,7 @@ def _moved(pixels: Tensor, move: Move) -> Tensor:
     if geometry.scaled != geometry.source:
         options = FILTERS[move.interpolation]
         scaled = torch.nn.functional.interpolate(pixels[None].float(), geometry.scaled[::-1], **options)  # type: ignore[arg-type]
-        pixels = scaled[0].round_().clamp_(0, 255).byte()
+        pixels = scaled[0].add_(0.5).clamp_(0, 255).byte()  # halves go up, as in Pillow and OpenCV
     (left, top, right, bottom), (x, y), (width, height) = geometry.content, geometry.offset, geometry.canvas
     pixels = pixels[:, top - y : bottom - y, left - x : right - x]
     if (right - left, bottom - top) != geometry.canvas:

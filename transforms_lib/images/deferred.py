@@ -3,7 +3,7 @@
 Labels follow the same moves at once, so they need no pixels.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Deferred:
     content: bytes | np.ndarray  # a JPEG file, or the H×W×3 pixels of any other
     stored: Size
     moves: tuple[Move, ...] = ()
+    factor: int = 1  # by which it may be reduced as it is decoded
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray) -> "Deferred":
@@ -42,7 +43,7 @@ class Deferred:
         return self.moves[-1].geometry.canvas if self.moves else self.stored
 
     def moved(self, move: Move) -> "Deferred":
-        return replace(self, moves=(*self.moves, move))
+        return Deferred(self.content, self.stored, (*self.moves, move), self.factor)
 
     def cropped(self, left: int, top: int, size: Size) -> "Deferred":
         """Where the window reaches past the image, that is black."""

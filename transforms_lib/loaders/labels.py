@@ -9,6 +9,7 @@ import numpy as np
 
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
+from transforms_lib.dataset.schema import shape_of
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.mixture import Mixture, parts_of
 from transforms_lib.loaders.order import require_at_least
@@ -136,6 +137,8 @@ class Fields:
 
 def column(values: Any, kind: str) -> Any:
     """An array where one can hold them: a float that is lacking is NaN, and other types have no such value."""
+    if shape := shape_of(kind):
+        return np.stack([np.full(shape, np.nan, np.float32) if each is None else each for each in values])
     if kind not in _DTYPES or not isinstance(values, list) or (kind != "float" and None in values):
         return values
     return np.array(values, _DTYPES[kind])

@@ -108,7 +108,6 @@ class _MixedRecord(Record):
 
     def __init__(self, stored: Record, mixture: Mixture, part: Dataset, labels: dict[int, int]) -> None:
         about, contents = stored.annotation, mixture.manifest.contents
-        about.fields = dict.fromkeys(contents.fields or ()) | about.fields
         for item in about.objects:
             item.label, item.fields = labels[item.label], dict.fromkeys(contents.object_fields or ()) | item.fields
             if contents.keypoints:
@@ -117,7 +116,9 @@ class _MixedRecord(Record):
         if isinstance(about.label, int):
             about.label = labels.get(about.label, about.label)
         about.labels = about.labels and [labels[label] for label in about.labels]
-        super().__init__(stored.encoded, contents, stored.split)
+        super().__init__(stored.encoded, part.manifest.contents, stored.split)
+        self._contents = contents
+        self.fields = dict.fromkeys(contents.fields or ()) | stored.fields
         del self.tokens  # for the property below
         self._stored, self._mixture, self._part, self._labels = stored, mixture, part, labels
 

@@ -19,6 +19,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.images.deferred import Deferred
 from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.mixture import Paths, open_paths, parts_of
+from transforms_lib.loaders.pytorch.cropping import decode_crops
 from transforms_lib.loaders.pytorch.images import DeferredSteps, ImageSteps
 from transforms_lib.loaders.pytorch.kinds import Detection, Kind, Options
 from transforms_lib.loaders.pytorch.tensors import (
@@ -137,8 +138,8 @@ class Examples(torch.utils.data.Dataset):
         records = _read(self.dataset, sorted(set(itertools.chain.from_iterable(groups))))
         waiting = collections.deque([records[position] for position in group] for group in groups)
         records.clear()  # a record holds its decoded pixels for as long as it lives
-        for _, caption in items:
-            yield self._example(waiting.popleft(), caption)
+        examples = (self._example(waiting.popleft(), caption) for _, caption in items)
+        return _with_crops_decoded(list(examples)) if self._images.only_crops else examples
 
     def _partners(self, position: int) -> list[int]:
         if not self._mosaic or random.random() >= self._mosaic:
@@ -157,6 +158,11 @@ class Examples(torch.utils.data.Dataset):
         else:
             pixels, _ = self._images.prepare(record, None)
         return pixels, *self.kind.completed(record, label)
+
+
+def _with_crops_decoded(examples: list[Example]) -> Iterator[Example]:
+    decoded = decode_crops([image for image, *_ in examples if isinstance(image, Deferred)])
+    return ((next(decoded), *each[1:]) if isinstance(each[0], Deferred) else each for each in examples)
 
 
 def _read(dataset: Dataset, positions: list[int]) -> dict[int, Record]:

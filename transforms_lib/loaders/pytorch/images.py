@@ -4,8 +4,6 @@ Pixels stay in 8 bits for as long as they can: a quarter of the bytes then cross
 and to the device, where they are normalised.
 """
 
-import contextlib
-import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +13,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from transforms_lib.augment import targets
 from transforms_lib.augment.base import channels_last, comes_from, leaves
 from transforms_lib.augment.compose import Compose
 from transforms_lib.augment.geometric import (
@@ -32,14 +29,12 @@ from transforms_lib.augment.user_functions import OfImage
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError, UnusableImageError
-from transforms_lib.images import jpeg
 from transforms_lib.images.batch_decoder import decode_batch, normalize_on_device, require_codec
 from transforms_lib.images.deferred import FILTERS, Deferred
 from transforms_lib.images.encoding import FLOAT_ENCODINGS
-from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.images.resizing import grey_level
 from transforms_lib.images.to_rgb import to_rgb
+from transforms_lib.loaders.pytorch.cropping import can_lead, decode_crops, plan_crop
 from transforms_lib.loaders.pytorch.tensors import Images, Recycler, on_device
 
 _TO_UNIT_SCALE = {"ToTensor", "ToDtype", "ConvertImageDtype", "ToFloat"}  # by name, so that other libraries' count
@@ -48,8 +43,6 @@ _UNSCALED = (
     "The transform's floats are on the 0-255 scale, and would be normalised as if they were 0-1. "
     "Give ToDtype scale=True."
 )
-_MARGIN = 2  # rows, since colour is smoothed across its neighbours
-_LEAST_REDUCED_SIDE = 64  # of a window; below that, the rounding of its edges would show
 _DEFERRABLE = Resize, Letterbox, CenterCrop, RandomCrop, RandomResizedCrop, RandomHorizontalFlip
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 
@@ -77,50 +70,6 @@ def refuse_unscaled_normalize(steps: Sequence[Any]) -> None:
             is_float, is_unscaled = True, not step.scale
 
 
-def can_lead(step: object) -> bool:
-    if type(step) is RandomResizedCrop:
-        return step.interpolation in ("bilinear", "bicubic")
-    return type(step) in (RandomCrop, CenterCrop)
-
-
-def decode_through(step: Geometric, record: Record, target: Target | None) -> tuple[np.ndarray, Target | None]:
-    """A plain crop has exactly the pixels of a whole decode."""
-    window, *stretch = step.plan(record.size)
-    if stretch:
-        pixels, window = _reduced(record, window, stretch[0].canvas)
-        stretch = [stretch[0]._replace(source=window.canvas)]
-        pixels = _stretched(pixels, stretch[0].canvas, step.interpolation)
-    else:
-        top = _decoded(record, 1, window.canvas[1] - window.offset[1])
-        pixels = window.place(record.pixels if top is None else top, grey_level(step.fill))
-    return pixels, target and functools.reduce(targets.move, (window, *stretch), target)
-
-
-def _reduced(record: Record, window: Geometry, wanted: Size) -> tuple[np.ndarray, Geometry]:
-    """The window's pixels at the smallest scale that is no smaller than wanted, and the window that they show."""
-    room = min(side // max(goal, _LEAST_REDUCED_SIDE) for side, goal in zip(window.canvas, wanted, strict=True))
-    factor = next(factor for factor in (8, 4, 2, 1) if factor <= max(room, 1))
-    left, top, width, height = (value // factor for value in (-window.offset[0], -window.offset[1], *window.canvas))
-    pixels = _decoded(record, factor, (top + height) * factor)
-    if pixels is None:
-        return window.place(record.pixels, 0), window
-    shown = window._replace(offset=(-left * factor, -top * factor), canvas=(width * factor, height * factor))
-    return pixels[top : top + height, left : left + width], shown
-
-
-def _decoded(record: Record, factor: int, rows: int) -> np.ndarray | None:
-    with contextlib.suppress(UnusableImageError):  # Pillow has the last word
-        return jpeg.decode_reduced(record.encoded.image, record.size, factor, rows + _MARGIN * factor, exact=True)
-    return None
-
-
-def _stretched(pixels: np.ndarray, size: Size, interpolation: str) -> np.ndarray:
-    """Pillow's filters, to within a level, in a quarter of the time."""
-    batch = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    scaled = torch.nn.functional.interpolate(batch, size[::-1], mode=interpolation, antialias=True)
-    return scaled[0].permute(1, 2, 0).numpy()
-
-
 class ImageSteps:
     def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
         self._transform = Compose([transform])
@@ -136,12 +85,16 @@ class ImageSteps:
         self._normalizes_floats = leaves_unit_floats(given) and self._wanted != Normalization()
         self._first: Any = steps[0] if steps and can_lead(steps[0]) else None
         self._rest = Compose(steps[1:])
+        self.only_crops = bool(self._first) and all(type(step) is RandomHorizontalFlip for step in steps[1:])
         self._memory = Recycler()
 
-    def prepare(self, record: Record, target: Target | None) -> tuple[np.ndarray, Target | None]:
-        """H×W×C: uint8 RGB that is still to be normalised, or finished floats."""
+    def prepare(self, record: Record, target: Target | None) -> tuple[Any, Target | None]:
+        """H×W×C: uint8 RGB that is still to be normalised, or finished floats. If it `only_crops`, maybe a Deferred."""
         if self._first and record.encoded.encoding == "jpeg":
-            return self._through(self._rest, *decode_through(self._first, record, target))
+            image, target = plan_crop(self._first, record, target)
+            if self.only_crops:
+                return self._rest.apply(image, target)
+            return self._through(self._rest, next(decode_crops([image])), target)
         if self._keeps_floats:
             return record.pixels, target
         return self.transformed(self.in_8_bits(record), target)
@@ -182,6 +135,7 @@ class DeferredSteps(ImageSteps):
     def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
         super().__init__(manifest, transform, normalize, has_target)
         require_codec()
+        self.only_crops = False  # or the worker would decode them
         for step in self._transform.steps:
             if type(step) not in _DEFERRABLE or getattr(step, "interpolation", "bilinear") not in FILTERS:
                 raise InputError(
@@ -190,9 +144,11 @@ class DeferredSteps(ImageSteps):
                 )
 
     def prepare(self, record: Record, target: Target | None) -> tuple[Any, Target | None]:
-        if record.encoded.encoding == "jpeg":
-            return self._transform.apply(Deferred(record.encoded.image, record.size), target)
-        return self.transformed(self.in_8_bits(record), target)
+        if record.encoded.encoding != "jpeg":
+            return self.transformed(self.in_8_bits(record), target)
+        if self._first:
+            return self._rest.apply(*plan_crop(self._first, record, target))
+        return self._transform.apply(Deferred(record.encoded.image, record.size), target)
 
     def transformed(self, pixels: np.ndarray, target: Target | None) -> tuple[Any, Target | None]:
         return self._transform.apply(Deferred.of_pixels(pixels), target)

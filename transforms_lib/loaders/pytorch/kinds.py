@@ -238,7 +238,7 @@ class Detection(Kind):
             target["labels"] = np.array(list(map(self._number, np.asarray(target["labels"]).tolist())), np.int64)
         for name, key in self._image_keys.items():
             value = column([target.get(key, record.fields[name])], self.fields.of_images[name])
-            target[key] = value.reshape(()) if isinstance(value, np.ndarray) else value[0]
+            target[key] = value.reshape(value.shape[1:]) if isinstance(value, np.ndarray) else value[0]
         for name, key in self._object_keys.items():
             if key in target:
                 target[key] = column(target[key], self.fields.of_objects[name])

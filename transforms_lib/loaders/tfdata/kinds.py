@@ -10,6 +10,7 @@ import tensorflow as tf
 from transforms_lib.augment.targets import UNKNOWN_PAIRS, mirrored_order, tell_sides
 from transforms_lib.dataset.formats.features import Feature, schema
 from transforms_lib.dataset.reader import Dataset
+from transforms_lib.dataset.schema import array_shapes
 from transforms_lib.errors import InputError
 from transforms_lib.images.resizing import VOID, WIDE_VOID
 from transforms_lib.loaders.labels import detection_numbering, mask_numbering, numbering, stored_pad_id
@@ -146,6 +147,8 @@ class Detection(Kind):
             if match:
                 of_objects, role, name = match.groups()
                 values = tf.cast(features[key], tf.bool) if feature.type == "bool" else features[key]
+                if role == "field" and not of_objects and (shape := array_shapes(self._contents).get(name)):
+                    values = tf.reshape(values, shape)
                 lengths = f"image/object/field_length/{name}"
                 if of_objects and role == "field" and lengths in features:
                     values = tf.RaggedTensor.from_row_lengths(values, features[lengths]).to_tensor()
