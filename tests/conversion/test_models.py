@@ -2,14 +2,17 @@
 
 import shutil
 
+import apache_beam as beam
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 
-from shardwright import InputError, convert, open_dataset, remove
+from beam_pipelines.conversion import build
+from shardwright import InputError, Job, convert, open_dataset, remove
 from tests.conversion.samples import ledger_of
 from tests.making import encoded, put, shard_checksums
+from tests.test_manual import follow
 from transforms_lib.conversion.models import cache
 
 
@@ -160,13 +163,27 @@ def test_only_training_images_are_decontaminated(tmp_path, dedupe, leaks):
     assert dedupe == "exact" or any("1 images of" in warning for warning in summary["warnings"])
 
 
-def test_a_backbone_of_the_hub_gives_what_transformers_does(data, tmp_path):
+@pytest.mark.slow
+def test_the_manuals_page_runs_and_its_embeddings_are_those_of_transformers(tmp_path, monkeypatch):
     import transformers
 
-    name, photograph = "facebook/dinov2-small", min((data / "coco/val2017").iterdir())
-    put(tmp_path / "in/1.jpg", photograph.read_bytes())
-    run(tmp_path / "in", tmp_path / "out", embed=f"hf:{name}")
+    monkeypatch.chdir(tmp_path)
+    follow("embeddings")
 
-    inputs = transformers.AutoImageProcessor.from_pretrained(name)(Image.open(photograph), return_tensors="pt")
+    name, record = "facebook/dinov2-small", open_dataset("clean", "val")[0]
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(record.image, return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output[0].detach()
-    np.testing.assert_allclose(open_dataset(tmp_path / "out")[0].fields["embedding"], expected, atol=0.05)
+    np.testing.assert_allclose(record.fields["embedding"], expected, atol=0.05)
+    assert min(each.fields["ratio"] for each in open_dataset("wide", "train")) > 1.2
+
+
+def test_a_cluster_is_asked_for_a_gpu_for_the_model_alone(source, tmp_path):
+    pipeline = beam.Pipeline()
+    build(Job.of(source, tmp_path / "out", embed=Blocks(), dedupe="embedding"), pipeline)
+    graph = pipeline.to_runner_api().components
+    hinted = [
+        each.unique_name
+        for each in graph.transforms.values()
+        if each.environment_id and graph.environments[each.environment_id].resource_hints
+    ]
+    assert len(hinted) == 1 and "/Embed/Run/" in hinted[0]

@@ -15,13 +15,11 @@ def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [commands, query, grouping] = re.findall(r"```\w+\n(.*?)```", (DOCS / "shaping.md").read_text(), re.DOTALL)
 
-    assert [cli.run(shlex.split(line)[1:]) for line in (commands + grouping).splitlines()] == [0] * 4
-    exec(query, {})
+    assert [cli.run(shlex.split(line)[1:]) for line in (commands + query + grouping).splitlines()] == [0] * 5
 
     assert sum(len(open_dataset("merged", split)) for split in ("train", "dev", "val")) == 40
     tens = [
         {record.annotation.file_name[:3] for record in open_dataset("grouped", split)} for split in ("train", "dev")
     ]
     assert all(tens) and tens[0].isdisjoint(tens[1])
-    busy = {record.id for record in open_dataset("table", "train") if len(record.boxes) > 2}
-    assert {record.id for record in open_dataset("busy", "train")} == busy != set()
+    assert min(len(record.boxes) for record in open_dataset("busy", "train")) == 3
