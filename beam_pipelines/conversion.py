@@ -17,8 +17,9 @@ from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_unfit
 from transforms_lib.conversion.commit.summary import Summary
 from transforms_lib.conversion.job import Job, unpacked_in
+from transforms_lib.parallel import workers
 from transforms_lib.prediction.models import open_model
-from transforms_lib.selection.merge import Sources
+from transforms_lib.selection.merge import Sources, source_paths
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.storage.output_folder import STATE, delete_drafts
@@ -42,6 +43,13 @@ def _extras(job: Job, options: PipelineOptions) -> list[str]:
     return extras
 
 
+def _connect_workers(paths: list[str]) -> None:
+    """Any that have been started, while this process makes its first requests."""
+    pool, by_store = workers.current(), {storage.scheme(path): path for path in paths if storage.scheme(path)}
+    for path in [*by_store.values()] * pool.count if pool.count > 1 else ():
+        pool.submit(storage.connect, path)
+
+
 def convert(
     source: Sources | None = None,
     output: storage.PathLike | None = None,
@@ -62,6 +70,7 @@ def convert(
         from transforms_lib.editing.update import update
 
         return update(source, output, Settings.of(**settings))
+    _connect_workers([*source_paths(source), storage.absolute(output)])
     job = Job.of(source, output, **settings)
     if not isinstance(pipeline_options, PipelineOptions):
         pipeline_options = [*config.pipeline_options, *(pipeline_options or ())]

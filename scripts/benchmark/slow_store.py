@@ -61,7 +61,7 @@ class Store:
                 self._keys.remove(key)
             return 204, {}, b""
         if not exists:
-            return 404, {}, b""
+            return 404, {}, b"" if method == "HEAD" else b"<Error><Code>NoSuchKey</Code></Error>"
         if method == "HEAD":
             return 200, dict(zip(("Content-Length", "ETag"), self._about(key), strict=True)), b""
         content = self._written[key] if key in self._written else self._files[key].read_bytes()

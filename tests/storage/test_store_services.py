@@ -16,11 +16,17 @@ import boto3
 import pytest
 import requests
 import tenacity
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shardwright import StorageError, convert, verify
 from tests.making import Result, numbered_coco, shard_checksums
 from tests.stores import s3_error
 from transforms_lib import storage
+from transforms_lib.storage import s3_reader
 from transforms_lib.storage.folders import subfolders
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 1, "workers": 1}
@@ -149,6 +155,7 @@ def test_each_piece_of_an_upload_has_time_enough_on_a_slow_line(bucket, monkeypa
 def test_sixteen_threads_share_one_client_and_keep_their_connections(bucket, proxy):
     storage.write(f"{bucket}/a", b"a")
     storage._connect.cache_clear()
+    storage.read(f"{bucket}/a")  # which shows the shortcut its way
     together, ports = threading.Barrier(16), set()
 
     def all_at_once(request, *answer):
@@ -334,6 +341,35 @@ def test_a_wrong_access_key_is_named(bucket, proxy):
     with pytest.raises(StorageError, match="InvalidAccessKeyId") as raised:
         storage.stat(f"{bucket}/a")
     assert "requester" not in str(raised.value)
+
+
+@given(st.text(min_size=1), st.sampled_from([None, "token/+="]), st.sampled_from([{}, {"Range": "bytes=1-5"}]))
+def test_our_signature_is_botocores(key, token, more):
+    keys, path = Credentials("id", "secret", token).get_frozen_credentials(), "/" + urllib.parse.quote(key)
+    query = f"list-type=2&prefix={urllib.parse.quote(key, safe='')}"
+    ours = s3_reader.signed(path, query, {"host": "b.test", **more}, keys, "eu-west-1")
+    request = AWSRequest(
+        "GET", f"https://b.test{path}?{query}", {k: v for k, v in ours.items() if k != "Authorization"}
+    )
+    request.context["timestamp"], signer = ours["x-amz-date"], S3SigV4Auth(keys, "s3", "eu-west-1")
+    signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+    signer._inject_signature_to_request(request, signature)
+    assert ours["Authorization"] == request.headers["Authorization"]
+
+
+def test_reads_take_the_shortcut_and_leave_any_fault_to_the_client(bucket, proxy):
+    path, agents = f"{bucket}/a b+é%41/c", []
+    storage.write(path, b"abc")
+    listed = storage.walk(bucket)
+    proxy.amend = lambda request, *answer: agents.append(request.headers["User-Agent"]) or answer
+    assert (storage.read(path), agents) == (b"abc", [None])
+    assert storage.walk(bucket) == listed == [storage.stat(path)]
+    for fault in ("half", "hang up", 503, 403):
+        faults = iter([fault])
+        proxy.fault = lambda *_, faults=faults: next(faults, None)
+        assert storage.read(path) == b"abc"
+    with pytest.raises(FileNotFoundError):
+        storage.read(path + "x")
 
 
 def test_subfolders_need_no_order_of_keys(bucket, proxy):

@@ -265,6 +265,11 @@ def _archive(file: File) -> "Archive":
     return Archive(file, _read_stored)
 
 
+def connect(path: str) -> None:
+    """Load the store's client ahead of need, which takes half a second."""
+    _store(path)
+
+
 def _store(path: str) -> Store:
     process = os.getpid()  # neither a client's connections nor a held lock survive a fork
     with _connecting[process]:  # or each thread would build a client of its own

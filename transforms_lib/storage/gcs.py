@@ -1,15 +1,18 @@
 """Google Cloud Storage, configured as any of its clients is (default credentials, STORAGE_EMULATOR_HOST)."""
 
+import base64
 import functools
 import mimetypes
 import os
 import tempfile
 import threading
+import urllib.parse
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NoReturn
 
+import google_crc32c
 import requests
 from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError, InvalidOperation, TransportError
@@ -17,6 +20,7 @@ from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption
 
 from transforms_lib.storage.base import File
+from transforms_lib.storage.connections import Connections
 from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
 
 # The time limit is for a whole piece of an upload, so these two set the slowest line that will do: 0.45 Mbit/s.
@@ -50,6 +54,8 @@ class GcsStore(ObjectStore):
         for adapter in session.adapters.values():  # resized, not replaced, since one may hold a certificate
             adapter.init_poolmanager(CONNECTIONS, CONNECTIONS)
         self._client, self._anonymous = client, is_anonymous
+        self._connections = Connections(client.api_endpoint)
+        self._connections.is_open &= not getattr(session, "is_mtls", False)
 
     def _refuse_anonymous(self, error: Exception) -> NoReturn:
         with self._looking:
@@ -71,6 +77,8 @@ class GcsStore(ObjectStore):
     def read(self, path: str, start: int, length: int | None) -> bytes:
         span = {"start": start or None} if length is None else {"start": start, "end": start + length - 1}
         blob = self._blob(path)
+        if not start and length is None and (content := self._read_directly(path)) is not None:
+            return content
         with self._builtin_errors(path):
             with suppress(exceptions.RequestRangeNotSatisfiable, _GzipEncodedError):
                 return blob.download_as_bytes(**span, retry=None)
@@ -81,6 +89,23 @@ class GcsStore(ObjectStore):
                 file = self._unpacked(path, blob.generation)
                 file.seek(start)
                 return file.read(-1 if length is None else length)
+
+    def _read_directly(self, path: str) -> bytes | None:
+        """A whole object that is stored plainly. None where the client must do it, or must first renew its token."""
+        credentials, headers = self._client._credentials, {"Accept-Encoding": "gzip"}
+        if not (self._connections.is_open and credentials.valid):
+            return None
+        credentials.apply(headers)
+        bucket, name = (urllib.parse.quote(each, safe="") for each in _address(path))
+        payer = {"userProject": project} if (project := os.environ.get("GS_USER_PROJECT")) else {}
+        query = urllib.parse.urlencode({"alt": "media", **payer})
+        if not (answer := self._connections.get(f"/download/storage/v1/b/{bucket}/o/{name}?{query}", headers)):
+            return None
+        response, body = answer
+        checksum = f"crc32c={base64.b64encode(google_crc32c.value(body).to_bytes(4)).decode()}"
+        is_sound = checksum in response.getheader("x-goog-hash", "") and not response.getheader("Content-Encoding")
+        self._connections.is_open &= is_sound or response.status == 404  # or each such object would come twice
+        return body if is_sound else None
 
     def stat(self, path: str) -> File:
         blob = self._blob(path)

@@ -12,13 +12,17 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import boto3
+import botocore.session
 import urllib3
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from transforms_lib.storage.base import ATTEMPTS, File
+from transforms_lib.storage.connections import range_header
 from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
+from transforms_lib.storage.s3_reader import BucketReader
 
+_IN_A_QUERY = {"ContinuationToken": "continuation-token", "StartAfter": "start-after"}
 _SINGLE_REQUEST_LIMIT = 5 << 30
 _BROKEN_UPLOADS = ("RequestTimeout", "IncompleteBody", "BadDigest")  # each a 400, though the line is at fault
 _WHY_DENIED = (
@@ -39,14 +43,20 @@ _BROKEN_LINE = (
 class S3Store(ObjectStore):
     def __init__(self) -> None:
         self._pays = os.environ.get("AWS_REQUEST_PAYER") == "requester"
-        self._looking = threading.Lock()
+        self._looking, self._sent = threading.Lock(), threading.local()
         self.retried(self._connect)
 
     def _connect(self) -> None:
-        self._session = boto3.session.Session()
+        core = botocore.session.get_session()
+        self._session, self._ca_bundle = (
+            boto3.session.Session(botocore_session=core),
+            core.get_config_variable("ca_bundle"),
+        )
         is_anonymous = self._session.get_credentials() is None
         # The caller retries, since it also covers a body that breaks off half way. It can't retry one part.
         self._client, self._anonymous = self._new_client(1, is_anonymous), is_anonymous
+        self._client.meta.events.register("before-send.s3", self._note_request)
+        self._readers: dict[str, BucketReader] = {}
         self._of_parts = functools.cache(functools.partial(self._new_client, ATTEMPTS, is_anonymous))
 
     def _new_client(self, attempts: int, is_anonymous: bool) -> Any:
@@ -68,16 +78,31 @@ class S3Store(ObjectStore):
         with self._looking:  # a session is not for several threads
             return self._of_parts()
 
+    def _note_request(self, request: Any, **_: Any) -> None:
+        self._sent.request = request
+
+    def _learn(self, bucket: str, key: str) -> None:
+        """From this thread's last request, which went well."""
+        with self._looking:
+            if bucket not in self._readers:
+                checks = self._client.meta.config.response_checksum_validation == "when_supported"
+                credentials = None if self._anonymous else self._session.get_credentials()
+                self._readers[bucket] = BucketReader(self._sent.request, key, credentials, self._ca_bundle, checks)
+
     def read(self, path: str, start: int, length: int | None) -> bytes:
-        end = "" if length is None else start + length - 1
-        span = {"Range": f"bytes={start}-{end}"} if start or length is not None else {}
+        bucket, key = _address(path).values()
+        reader = self._readers.get(bucket) if key else None
+        if reader and (content := reader.read(path, key, start, length)) is not None:
+            return content
         with self._builtin_errors(path):
             try:
-                return self._client.get_object(**_address(path), **span)["Body"].read()
+                content = self._client.get_object(Bucket=bucket, Key=key, **range_header(start, length))["Body"].read()
             except exceptions.ClientError as error:
                 if _status(error) != 416:  # the range starts past the end
                     raise
                 return b""
+        self._learn(bucket, key)
+        return content
 
     def stat(self, path: str) -> File:
         if not _address(path)["Key"]:
@@ -94,11 +119,14 @@ class S3Store(ObjectStore):
     def page(self, folder: str, after: str, size: int, token: str | None) -> tuple[list[File], str | None]:
         bucket, prefix = _address(folder + "/").values()
         start = {"ContinuationToken": token} if token else {"StartAfter": _address(after)["Key"]} if after else {}
-        with self._builtin_errors(None):
-            answer = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=size, **start)
-        entries = answer.get("Contents", ())
-        files = [File(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry["ETag"]) for entry in entries]
-        return files, answer.get("NextContinuationToken")
+        query = {"prefix": prefix, "max-keys": str(size), **{_IN_A_QUERY[name]: own for name, own in start.items()}}
+        if not ((reader := self._readers.get(bucket)) and (page := reader.page(query))):
+            with self._builtin_errors(None):
+                answer = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=size, **start)
+            self._learn(bucket, "")
+            entries = [(entry["Key"], entry["Size"], entry["ETag"]) for entry in answer.get("Contents", ())]
+            page = entries, answer.get("NextContinuationToken")
+        return [File(f"s3://{bucket}/{key}", length, stamp) for key, length, stamp in page[0]], page[1]
 
     def subfolders(self, folder: str) -> list[str]:
         bucket, prefix = _address(folder + "/").values()
