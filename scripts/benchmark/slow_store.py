@@ -10,6 +10,7 @@ import asyncio
 import bisect
 import contextlib
 import os
+import socket
 import sys
 import urllib.parse
 from pathlib import Path
@@ -22,27 +23,35 @@ class Store:
     def __init__(self, folder: Path, delay: float) -> None:
         self._delay = delay
         self._files = {f"/{path.relative_to(folder.parent)}": path for path in folder.rglob("*") if path.is_file()}
-        self._written: dict[str, bytes] = {}
+        self._written: dict[str, bytearray] = {}
         self._keys = sorted(self._files)
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError), contextlib.closing(writer):
-            while True:
-                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().rstrip().split("\r\n")
-                headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
-                if "expect" in headers:
-                    writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                body = await reader.readexactly(int(headers.get("content-length", 0)))
-                await asyncio.sleep(self._delay)
-                method, target, _ = first.split()
-                status, extra, content = self._answer(method, urllib.parse.urlsplit(target), headers, body)
-                head = "".join(
-                    f"{key}: {value}\r\n" for key, value in {"Content-Length": len(content), **extra}.items()
-                )
-                writer.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + content)
-                await writer.drain()
+    async def serve(self, connection: socket.socket) -> None:
+        loop, received = asyncio.get_running_loop(), b""
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with connection, contextlib.suppress(ConnectionError):
+            while block := await loop.sock_recv(connection, 1 << 14):
+                request, is_whole, start = (received := received + block).partition(b"\r\n\r\n")
+                if is_whole:
+                    received = b""
+                    await self._serve_request(connection, request.decode(), start)
 
-    def _answer(self, method: str, url: urllib.parse.SplitResult, headers: dict[str, str], body: bytes) -> Answer:
+    async def _serve_request(self, connection: socket.socket, request: str, start: bytes) -> None:
+        loop, (first, *lines) = asyncio.get_running_loop(), request.split("\r\n")
+        headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+        if "expect" in headers:
+            await loop.sock_sendall(connection, b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray(int(headers.get("content-length", 0)))
+        body[: len(start)], lacking = start, memoryview(body)[len(start) :]
+        while lacking and (count := await loop.sock_recv_into(connection, lacking)):
+            lacking = lacking[count:]
+        await asyncio.sleep(self._delay)
+        method, target, _ = first.split()
+        status, extra, content = self._answer(method, urllib.parse.urlsplit(target), headers, body)
+        head = "".join(f"{key}: {value}\r\n" for key, value in {"Content-Length": len(content), **extra}.items())
+        await loop.sock_sendall(connection, f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + content)
+
+    def _answer(self, method: str, url: urllib.parse.SplitResult, headers: dict[str, str], body: bytearray) -> Answer:
         key = urllib.parse.unquote(url.path)
         exists = key in self._files or key in self._written
         if key.startswith("/status/"):
@@ -64,9 +73,12 @@ class Store:
             return 404, {}, b"" if method == "HEAD" else b"<Error><Code>NoSuchKey</Code></Error>"
         if method == "HEAD":
             return 200, dict(zip(("Content-Length", "ETag"), self._about(key), strict=True)), b""
-        content = self._written[key] if key in self._written else self._files[key].read_bytes()
         start, _, last = headers.get("range", "0-").removeprefix("bytes=").partition("-")
-        return 200, {}, content[int(start) : int(last) + 1 if last else None]
+        first, end = int(start), int(last) + 1 if last else self._about(key)[0]
+        if key in self._written:
+            return 200, {}, bytes(self._written[key][first:end])
+        with open(self._files[key], "rb", buffering=0) as file:
+            return 200, {}, os.pread(file.fileno(), end - first, first)
 
     def _about(self, key: str) -> tuple[int, str]:
         if key in self._written:
@@ -88,9 +100,12 @@ class Store:
 
 async def main() -> None:
     store = Store(Path(sys.argv[1]), float(sys.argv[2]) / 1000)
-    server = await asyncio.start_server(store.serve, "127.0.0.1", 0, limit=4 << 20, backlog=1024)
-    print(server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as server:
+        server.setblocking(False)
+        print(server.getsockname()[1], flush=True)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                tasks.create_task(store.serve((await asyncio.get_running_loop().sock_accept(server))[0]))
 
 
 if __name__ == "__main__":

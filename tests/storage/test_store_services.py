@@ -28,6 +28,7 @@ from tests.stores import s3_error
 from transforms_lib import storage
 from transforms_lib.storage import s3_reader
 from transforms_lib.storage.folders import subfolders
+from transforms_lib.storage.prefetch import read_contents
 
 SETTINGS = {"resize": "letterbox", "size": 32, "shards": 1, "workers": 1}
 on_gcs = pytest.mark.parametrize("bucket", ["gs"], indirect=True)
@@ -367,9 +368,20 @@ def test_reads_take_the_shortcut_and_leave_any_fault_to_the_client(bucket, proxy
     for fault in ("half", "hang up", 503, 403):
         faults = iter([fault])
         proxy.fault = lambda *_, faults=faults: next(faults, None)
-        assert storage.read(path) == b"abc"
+        assert storage.read(path) == storage.read(path) == b"abc"
     with pytest.raises(FileNotFoundError):
         storage.read(path + "x")
+
+
+def test_many_small_objects_come_in_order_despite_faults(bucket, proxy):
+    storage.write(f"{bucket}/whole", b"0123456789")
+    for number in range(3):
+        storage.write(f"{bucket}/{number}", b"%d" % number)
+    *files, whole = storage.walk(bucket)
+    files += [None, storage.File(f"{bucket}/gone", 1, ""), storage.File(whole.path, 3, "", 4)]
+    faults = itertools.cycle([None] * 20 + ["half", None, 503])
+    proxy.fault = lambda *_: next(faults)
+    assert list(read_contents(files * 25)) == [b"0", b"1", b"2", None, None, b"456"] * 25
 
 
 def test_subfolders_need_no_order_of_keys(bucket, proxy):

@@ -15,6 +15,7 @@ from transforms_lib.images import jpeg, opening
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.to_rgb import Flattening, is_deep_grey, with_transparency
 from transforms_lib.settings.conversion import MOST_TILED_PIXELS
+from transforms_lib.storage.prefetch import read_contents as read_contents
 from transforms_lib.storage.prefetch import read_each
 
 _HEADER_BYTES = 64 << 10
@@ -181,18 +182,6 @@ def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """A view, so nothing is copied."""
     pixels = pixels.swapaxes(0, 1) if orientation >= 5 else pixels
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-
-
-def read_contents(files: Sequence[storage.File | None]) -> Iterator[bytes | None]:
-    """None for one that is not there."""
-    return read_each(_read_content, files)
-
-
-def _read_content(file: storage.File) -> bytes | None:
-    try:
-        return storage.content(file)
-    except FileNotFoundError:
-        return None
 
 
 def read_sizes(images: Sequence[storage.File | None]) -> Iterator[Size | None]:

@@ -25,6 +25,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
 from transforms_lib.storage.base import (
+    Asked,
     Branch,
     DamagedError,
     File,
@@ -84,6 +85,15 @@ def content(file: File) -> bytes:
         if file.offset is None or not file.path:
             raise
         raise StorageError(f"{file.path} is gone, or out of a worker's reach. Run the command again.") from None
+
+
+def ask(file: File) -> Asked | None:
+    """Start to read its `content`, where that needs no thread and no waiting."""
+    if file.json_key or not file.size or _ZIP.search(file.path):
+        return None
+    with suppress(Exception):  # reading it in the usual way will retry, or say why
+        return _store(file.path).ask(file.path, file.offset or 0, None if file.offset is None else file.size)
+    return None
 
 
 def stream(file: File, buffer_size: int) -> IO[bytes]:

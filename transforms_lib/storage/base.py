@@ -26,6 +26,7 @@ _WAIT = tenacity.wait_exponential_jitter(initial=0.2, jitter=0.1)
 MAX_RATIO = 200  # of unpacked to packed bytes
 ANY_RATIO_BYTES = 256 << 20  # up to which any ratio is allowed
 
+Asked = Callable[[], bytes | None]  # waits for a read. None means that it must be done in the usual way
 Read = Callable[[str, int, int], bytes]  # path, start, length
 
 
@@ -93,6 +94,10 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, path: str, start: int, length: int | None) -> bytes: ...
+
+    def ask(self, path: str, start: int, length: int | None) -> Asked | None:
+        """Start a read and come back at once, where that can be done."""
+        return None
 
     @abstractmethod
     def stat(self, path: str) -> File: ...

@@ -3,18 +3,22 @@
 They are only a shortcut. Whatever does not go well is left to that client, which knows the causes and the cures.
 """
 
+import functools
 import http.client
 import os
 import ssl
 import urllib.parse
 import urllib.request
+from collections.abc import Callable
 
 _SECONDS = 60
-_REFUSALS = (301, 302, 307, 400, 401, 403)
+_REFUSALS = (301, 302, 307, 400, 401, 403)  # which close the shortcut for good
+
+Answer = tuple[http.client.HTTPResponse, bytes]
 
 
 class Connections:
-    """To one host. They are kept open, and each serves one thread at a time."""
+    """To one host. They are kept open, and each serves one request at a time."""
 
     def __init__(self, url: str, ca_bundle: str | None = None) -> None:
         parts = urllib.parse.urlsplit(url)
@@ -23,18 +27,30 @@ class Connections:
         self.is_open = not has_proxy or bool(urllib.request.proxy_bypass(self.host))
         self._tls = _trusting(ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE")) if parts.scheme == "https" else None
 
-    def get(self, target: str, headers: dict[str, str]) -> tuple[http.client.HTTPResponse, bytes] | None:
-        """None unless it is a success or a 404. An answer that refuses the shortcut closes it for good."""
+    @property
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
+    def send(self, target: str, headers: dict[str, str]) -> Callable[[], Answer | None]:
+        """Gives what waits for the answer, which is None unless it is a success or a 404."""
         connection = self._take()
         try:
             connection.request("GET", target, headers=headers)
-            response = connection.getresponse()
-            body = response.read()
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             self.is_open &= not isinstance(error, ssl.SSLCertVerificationError)
+            return lambda: None
+        return functools.partial(self._receive, connection)
+
+    def _receive(self, connection: http.client.HTTPConnection) -> Answer | None:
+        try:
+            response = connection.getresponse()
+            body = response.read()
+        except (OSError, http.client.HTTPException):
+            connection.close()
             return None
-        self._idle.append(connection)
+        if not response.will_close:
+            self._idle.append(connection)
         self.is_open &= response.status not in _REFUSALS
         return (response, body) if response.status in (200, 206, 404) else None
 

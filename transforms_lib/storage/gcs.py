@@ -19,8 +19,8 @@ from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError, Inv
 from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from transforms_lib.storage.base import File
-from transforms_lib.storage.connections import Connections
+from transforms_lib.storage.base import Asked, File
+from transforms_lib.storage.connections import Answer, Connections
 from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
 
 # The time limit is for a whole piece of an upload, so these two set the slowest line that will do: 0.45 Mbit/s.
@@ -77,7 +77,7 @@ class GcsStore(ObjectStore):
     def read(self, path: str, start: int, length: int | None) -> bytes:
         span = {"start": start or None} if length is None else {"start": start, "end": start + length - 1}
         blob = self._blob(path)
-        if not start and length is None and (content := self._read_directly(path)) is not None:
+        if not start and length is None and (content := self._ask(path)()) is not None:
             return content
         with self._builtin_errors(path):
             with suppress(exceptions.RequestRangeNotSatisfiable, _GzipEncodedError):
@@ -90,16 +90,24 @@ class GcsStore(ObjectStore):
                 file.seek(start)
                 return file.read(-1 if length is None else length)
 
-    def _read_directly(self, path: str) -> bytes | None:
-        """A whole object that is stored plainly. None where the client must do it, or must first renew its token."""
+    def ask(self, path: str, start: int, length: int | None) -> Asked | None:
+        is_ready = self._connections.is_open and self._connections.has_idle and self._client._credentials.valid
+        return self._ask(path) if is_ready and not start and length is None else None
+
+    def _ask(self, path: str) -> Asked:
+        """For a whole object that is stored plainly. Only the client renews its token."""
         credentials, headers = self._client._credentials, {"Accept-Encoding": "gzip"}
         if not (self._connections.is_open and credentials.valid):
-            return None
+            return lambda: None
         credentials.apply(headers)
         bucket, name = (urllib.parse.quote(each, safe="") for each in _address(path))
         payer = {"userProject": project} if (project := os.environ.get("GS_USER_PROJECT")) else {}
         query = urllib.parse.urlencode({"alt": "media", **payer})
-        if not (answer := self._connections.get(f"/download/storage/v1/b/{bucket}/o/{name}?{query}", headers)):
+        wait = self._connections.send(f"/download/storage/v1/b/{bucket}/o/{name}?{query}", headers)
+        return lambda: self._content(wait())
+
+    def _content(self, answer: Answer | None) -> bytes | None:
+        if not answer:
             return None
         response, body = answer
         checksum = f"crc32c={base64.b64encode(google_crc32c.value(body).to_bytes(4)).decode()}"

@@ -2,17 +2,20 @@
 
 import collections
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from transforms_lib.storage.base import File, scheme
+from transforms_lib import storage
+from transforms_lib.storage.base import Asked, File, scheme
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS, _FILES, _BYTES = 32, 64, 64 << 20  # under way at once; and held, beyond the one that is next
+_SMALL_BYTES = 1 << 20  # a larger object comes sooner if a thread reads it all the while
 _ADVISED_BYTES = 1 << 20  # of each local file; within a longer one the system reads ahead by itself
 
 
@@ -21,6 +24,30 @@ def read_each(
 ) -> Iterator[R | None]:
     """`most` is how many bytes of each file `read` needs, where that is only its start."""
     return map_ahead(lambda file: read(file) if file else None, files, files, most)
+
+
+def read_contents(files: Sequence[File | None]) -> Iterator[bytes | None]:
+    """None for one that is not there.
+
+    A small object is asked for by this thread, and waits in its socket. A thread would cost more than the request.
+    """
+    if not any(file and scheme(file.path) for file in files):
+        return map_ahead(_content, files, files)
+    return _in_threads(_content, files, files, _ask)
+
+
+def _content(file: File | None, asked: Asked = lambda: None) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError):  # `storage.content` tells a missing image from a missing shard
+        if content := asked():
+            return content
+    with contextlib.suppress(FileNotFoundError):
+        return storage.content(file) if file else None
+    return None
+
+
+def _ask(file: File | None) -> Asked | None:
+    asked = storage.ask(file) if file and file.size <= _SMALL_BYTES else None
+    return functools.partial(_content, file, asked) if asked else None
 
 
 def map_ahead(
@@ -45,17 +72,23 @@ def _advise(file: File, most: int) -> None:
             os.close(descriptor)
 
 
-def _in_threads(function: Callable[[T], R], items: Sequence[T], files: Sequence[File | None]) -> Iterator[R]:
-    asked: collections.deque[tuple[Future[R], int]] = collections.deque()
+def _in_threads(
+    function: Callable[[T], R],
+    items: Sequence[T],
+    files: Sequence[File | None],
+    start: Callable[[T], Callable[[], R] | None] = lambda _: None,
+) -> Iterator[R]:
+    """`start` may begin an item without a thread, and then gives what waits for its result."""
+    asked: collections.deque[tuple[Callable[[], R], int]] = collections.deque()
     threads, held = ThreadPoolExecutor(_REQUESTS), 0
     try:
         for item, file in zip(items, files, strict=True):
-            asked.append((threads.submit(function, item), file.size if file else 0))
+            asked.append((start(item) or threads.submit(function, item).result, file.size if file else 0))
             held += asked[-1][1]
             while len(asked) > _FILES or (held > _BYTES and len(asked) > 1):
-                answer, size = asked.popleft()
+                wait, size = asked.popleft()
                 held -= size
-                yield answer.result()
-        yield from (answer.result() for answer, _ in asked)
+                yield wait()
+        yield from (wait() for wait, _ in asked)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

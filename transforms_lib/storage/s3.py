@@ -17,7 +17,7 @@ import urllib3
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
-from transforms_lib.storage.base import ATTEMPTS, File
+from transforms_lib.storage.base import ATTEMPTS, Asked, File
 from transforms_lib.storage.connections import range_header
 from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
 from transforms_lib.storage.s3_reader import BucketReader
@@ -89,10 +89,14 @@ class S3Store(ObjectStore):
                 credentials = None if self._anonymous else self._session.get_credentials()
                 self._readers[bucket] = BucketReader(self._sent.request, key, credentials, self._ca_bundle, checks)
 
+    def ask(self, path: str, start: int, length: int | None) -> Asked | None:
+        reader = self._readers.get(_address(path)["Bucket"])
+        return reader.ask(path, start, length) if reader and reader.is_ready else None
+
     def read(self, path: str, start: int, length: int | None) -> bytes:
         bucket, key = _address(path).values()
         reader = self._readers.get(bucket) if key else None
-        if reader and (content := reader.read(path, key, start, length)) is not None:
+        if reader and (content := reader.ask(path, start, length)()) is not None:
             return content
         with self._builtin_errors(path):
             try:

@@ -4,15 +4,16 @@ import base64
 import functools
 import hashlib
 import hmac
-import http.client
 import re
 import time
 import zlib
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlsplit
 from xml.etree import ElementTree
 
-from transforms_lib.storage.connections import Connections, range_header
+from transforms_lib.storage.base import Asked
+from transforms_lib.storage.connections import Answer, Connections, range_header
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = re.compile(rf"{_ALGORITHM} Credential=.*?/\d{{8}}/([^/]*)/s3/aws4_request")
@@ -34,10 +35,18 @@ class BucketReader:
         self._connections = Connections(example.url, ca_bundle)
         self._connections.is_open &= path.endswith(quote(key)) and bool(scope or "authorization" not in headers)
 
-    def read(self, path: str, key: str, start: int, length: int | None) -> bytes | None:
-        """None where boto3 must do it."""
+    @property
+    def is_ready(self) -> bool:
+        """Whether asking would take no time."""
+        return self._connections.is_open and self._connections.has_idle
+
+    def ask(self, path: str, start: int, length: int | None) -> Asked:
         headers = range_header(start, length) or ({"x-amz-checksum-mode": "ENABLED"} if self._checks else {})
-        if not (answer := self._get(f"{self._root}/{quote(key)}", {}, headers)):
+        wait = self._send(f"{self._root}/{quote(path.split('/', 3)[3])}", {}, headers)
+        return lambda: self._content(wait(), path)
+
+    def _content(self, answer: Answer | None, path: str) -> bytes | None:
+        if not answer:
             return None
         response, body = answer
         if response.status == 404:
@@ -45,11 +54,11 @@ class BucketReader:
                 raise FileNotFoundError(path)
             return None
         stated = response.getheader("x-amz-checksum-crc32", "-")  # with a hyphen it is of the parts of an upload
-        is_sound = "-" in stated or "Range" in headers or base64.b64decode(stated) == zlib.crc32(body).to_bytes(4)
+        is_sound = "-" in stated or response.status == 206 or base64.b64decode(stated) == zlib.crc32(body).to_bytes(4)
         return body if is_sound else None
 
     def page(self, query: dict[str, str]) -> Page | None:
-        answer = self._get(self._root or "/", {"list-type": "2", "encoding-type": "url", **query}, {})
+        answer = self._send(self._root or "/", {"list-type": "2", "encoding-type": "url", **query}, {})()
         try:
             root = ElementTree.fromstring(answer[1] if answer and answer[0].status == 200 else b"")
         except ElementTree.ParseError:
@@ -64,16 +73,14 @@ class BucketReader:
         files = [(decoded(key), int(size), stamp) for key, size, stamp in entries]
         return (files, root.findtext(f"{space}NextContinuationToken") or None) if kind == "ListBucketResult" else None
 
-    def _get(
-        self, path: str, query: dict[str, str], headers: dict[str, str]
-    ) -> tuple[http.client.HTTPResponse, bytes] | None:
+    def _send(self, path: str, query: dict[str, str], headers: dict[str, str]) -> Callable[[], Answer | None]:
         if not self._connections.is_open:
-            return None
+            return lambda: None
         encoded = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
         headers = {"host": self._connections.host, **self._headers, **headers}
         if self._region is not None:
             headers = signed(path, encoded, headers, self._credentials.get_frozen_credentials(), self._region)
-        return self._connections.get(f"{path}?{encoded}" if encoded else path, headers)
+        return self._connections.send(f"{path}?{encoded}" if encoded else path, headers)
 
 
 def signed(path: str, query: str, headers: dict[str, str], keys: Any, region: str) -> dict[str, str]:
