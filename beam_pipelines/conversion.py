@@ -16,6 +16,7 @@ from beam_pipelines.stages.writing import Commit, WriteShards
 from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_unfit
 from transforms_lib.conversion.commit.summary import Summary
+from transforms_lib.conversion.commit.swap import looking_at
 from transforms_lib.conversion.job import Job, unpacked_in
 from transforms_lib.parallel import workers
 from transforms_lib.prediction.models import open_model
@@ -71,7 +72,8 @@ def convert(
 
         return update(source, output, Settings.of(**settings))
     _connect_workers([*source_paths(source), storage.absolute(output)])
-    job = Job.of(source, output, **settings)
+    with looking_at(storage.absolute(output)):
+        job = Job.of(source, output, **settings)
     if not isinstance(pipeline_options, PipelineOptions):
         pipeline_options = [*config.pipeline_options, *(pipeline_options or ())]
     options = runners.parse_options(pipeline_options)

@@ -19,8 +19,9 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
@@ -57,6 +58,8 @@ _STORES = {  # scheme: module, class, extra
     "s3": ("s3", "S3Store", "aws"),
     "gs": ("gcs", "GcsStore", "gcp"),
 }
+_changes = [0]  # that this process has begun to make, in any store
+_ahead = ContextVar[tuple[int, dict[tuple[str, str], "Future[Any]"]] | None]("ahead", default=None)
 _connecting: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)  # a finalizer may use a store meanwhile
 
 
@@ -68,6 +71,8 @@ def read(path: str, start: int = 0, length: int | None = None) -> bytes:
 
 
 def _read_stored(path: str, start: int, length: int | None) -> bytes:
+    if not start and length is None and (answer := _recalled("read", path)):
+        return answer.result()
     return _call("read", path, lambda store: store.read(path, start, length))
 
 
@@ -157,10 +162,35 @@ def stat(path: str) -> File | None:
 
 
 def _stat_stored(path: str) -> File | None:
+    if answer := _recalled("stat", path):
+        return answer.result()
     try:
         return _call("look up", path, lambda store: store.stat(path))
     except FileNotFoundError:
         return None
+
+
+@contextmanager
+def looking_ahead(*paths: str) -> Iterator[None]:
+    """Look up and read these small objects all at once, for a short block that would ask about them one by one.
+
+    The answers stand until the block ends, or this process changes anything in a store.
+    """
+    asks = {"stat": _stat_stored, "read": lambda path: _read_stored(path, 0, None)}
+    with ThreadPoolExecutor(len(asks) * len(paths)) as threads:
+        answers = {
+            (verb, path): threads.submit(ask, path) for path in paths if scheme(path) for verb, ask in asks.items()
+        }
+        token = _ahead.set((_changes[0], answers))
+        try:
+            yield
+        finally:
+            _ahead.reset(token)
+
+
+def _recalled(verb: str, path: str) -> "Future[Any] | None":
+    changes, answers = _ahead.get() or (0, {})
+    return answers.get((verb, path)) if answers and changes == _changes[0] else None
 
 
 def walk(folder: str) -> list[File]:
@@ -303,6 +333,8 @@ def _connect(name: str, process: int) -> Store:
 
 def _call(verb: str, path: str, action: Callable[[Store], T]) -> T:
     store = _store(path)
+    if verb not in ("read", "look up"):
+        _changes[0] += 1
     with _failures(verb, path):
         return store.retried(action, store)
 

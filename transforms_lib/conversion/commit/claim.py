@@ -56,6 +56,11 @@ def our_files(output: str) -> set[str]:
 
 def claim_output(job: Job, plan: Plan) -> None:
     """Give the plan its folder, unless the output already is this dataset."""
+    with swap.looking_at(job.output):
+        _claim(job, plan)
+
+
+def _claim(job: Job, plan: Plan) -> None:
     refuse_unfit(job)
     old, earlier, staging = _settled_manifest(job.output), job.folder.find_claim(), ""
     if storage.stat(storage.join(job.output, MANIFEST)):

@@ -57,10 +57,11 @@ def _commit(job: Job, plan: Plan, done: list[ShardDone], repeated: int) -> Summa
     shards = {(shard.receipt.split, shard.receipt.number): shard for shard in done if shard.plan == plan.fingerprint}
     if plan.folder and not _is_published(job, plan):
         shards = _publish(job, plan, plan.folder, shards, repeated)
-    manifest, finished = swap.settle(job.output), swap.find_finished(job.output)
-    if not (manifest and finished) or manifest.staging:
-        raise job.folder.removed()
-    claim = job.folder.read_claim()
+    with swap.looking_at(job.output):
+        manifest, finished = swap.settle(job.output), swap.find_finished(job.output)
+        if not (manifest and finished) or manifest.staging:
+            raise job.folder.removed()
+        claim = job.folder.read_claim()
     is_ours = claim.plan == finished.plan and claim.folder in ("", finished.folder)
     if is_ours or not may_be_running(claim, job):
         swap.tidy(job.output, manifest, finished, claim, plan.catalog.downloads if is_ours else None)
@@ -189,7 +190,8 @@ def _write_metadata(job: Job, plan: Plan, folder: str, manifest: Manifest) -> li
         contents[KEPT_IDS] = msgspec.json.encode(plan.catalog.kept_ids)
     if job.removed:
         contents[REMOVED] = job.removed.to_json()
-    return [write_file(folder, name, [data]) for name, data in (contents | stock_files(manifest)).items()]
+    contents |= stock_files(manifest)
+    return storage.in_threads(lambda name: write_file(folder, name, [contents[name]]), contents)
 
 
 def stock_files(manifest: Manifest) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ A replacement takes over in one write, of a manifest that lists its files where 
 to their own names, and a second manifest lists those. So the manifest is never removed, and what it lists is whole.
 """
 
+import contextlib
 from collections.abc import Iterable
 
 import msgspec
@@ -36,6 +37,13 @@ class Finished(msgspec.Struct, omit_defaults=True):
         return [name for name in self.stamps if name not in self.in_place]
 
 
+def looking_at(root: str) -> contextlib.AbstractContextManager[None]:
+    """Around a few checks on an output, each of which would cost an object store a request."""
+    return storage.looking_ahead(
+        *(storage.join(root, name) for name in (MANIFEST, FINISHED, OutputFolder(root).claim_name))
+    )
+
+
 def find_finished(output: str) -> Finished | None:
     return OutputFolder(output).find(FINISHED, Finished)
 
@@ -58,9 +66,10 @@ def publish(root: str, manifest: Manifest, finished: Finished) -> None:
     else:
         _record(root, finished, OutputFolder(root).check_claim(finished.plan))
     content = manifest.staged(finished.folder, but=finished.in_place).to_json()
-    OutputFolder(root).check_claim(finished.plan)
-    if not is_published(root, finished.plan, finished.folder):
-        OutputFolder(root).commit(MANIFEST, content)
+    with looking_at(root):
+        OutputFolder(root).check_claim(finished.plan)
+        if not is_published(root, finished.plan, finished.folder):
+            OutputFolder(root).commit(MANIFEST, content)
 
 
 def settle(root: str) -> Manifest | None:
