@@ -101,7 +101,7 @@ def with_step_results(job: Job, shard: PlannedShard, samples: list[Sample]) -> l
 
 def find_done(job: Job, plan: Plan, shard: PlannedShard) -> tuple[str, Receipt] | None:
     """Where this very shard is already, and its receipt: in the plan's folder, the output or the reused dataset."""
-    origins = () if job.settings.rewrite else filter(None, (plan.folder, job.output, job.reused))
+    origins = () if job.settings.rewrite else dict.fromkeys(filter(None, (plan.folder, job.output, job.reused)))
     receipts = {origin: receipt for origin in origins if (receipt := find_receipt(origin, shard.split, shard.number))}
     if not receipts:
         return None

@@ -88,7 +88,8 @@ class ShardFiles:
 
     def issue(self, receipt: Receipt) -> Receipt:
         paths = self.plan.paths(receipt.split, receipt.number)
-        receipt.files = {role: self._stamped(file, paths[role]) for role, file in receipt.files.items()}
+        stamped = storage.in_threads(self._stamped, receipt.files.values(), [paths[role] for role in receipt.files])
+        receipt.files = dict(zip(receipt.files, stamped, strict=True))
         path = storage.join(self.folder, receipt_path(receipt.split, receipt.number))
         storage.write(path, msgspec.json.encode(receipt))
         return receipt
