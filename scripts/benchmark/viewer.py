@@ -21,12 +21,12 @@ from transforms_lib.reports.viewer.browser import IMAGES_A_PAGE
 _CONNECTIONS = 6  # as a browser has to one host
 _CROPPED = ("--resize", "stretch", "--size", "64x48", "--crop", "16")  # which puts 2 of the 8 objects in the ledger
 _FILTERS = (
-    "label=1",
+    "label=5",
     f"split={growing.SPLIT}",
     "field=objects&comparison=%3E&value=5",
     "reason=cropped_away",
     "find=777",
-    "label=3&reason=cropped_away&field=source_width&value=64&start=2400",
+    "label=3&reason=cropped_away&field=source_width&value=64&start=240",
 )
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -87,6 +87,7 @@ def _show(url: str, filters: str) -> dict[str, Any]:
 
     while (answer := json.loads(_get(f"{url}images?{filters}")))["waiting"] and len(answer["numbers"]) < IMAGES_A_PAGE:
         time.sleep(0.05)
+    checking.require(bool(answer["numbers"]), f"no image passes {filters}")
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         list(threads.map(fetch_figure, answer["numbers"]))
     return answer

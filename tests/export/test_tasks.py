@@ -10,10 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import shardwright
-from shardwright import InputError, evaluate, export
+from shardwright import InputError, evaluate, export, view
 from tests.browser import browser, browser_page  # noqa: F401
 from tests.making import Result, checksums
-from transforms_lib.reports.viewer import view
 
 SCORING = {
     "segment": ("AP", "found.json", {"iou_type": "segm"}),

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from shardwright import evaluate, inspect
+from shardwright import evaluate, inspect, view
 from tests import making
 from tests.browser import browser, browser_page, firefox, user  # noqa: F401
-from transforms_lib.reports.viewer import view
 
 # ruff: noqa: F811
 BOXES = [[4, 4, 50, 32], [20, 14, 12, 12], [21, 15, 0, 5]]  # one within another, and one that is dropped

@@ -19,12 +19,12 @@ from playwright.sync_api import expect
 from pycocotools.coco import COCO
 
 import shardwright
-from shardwright import InputError, evaluate, open_dataset
+from shardwright import InputError, evaluate, open_dataset, view
 from tests import making
 from tests.browser import browser, browser_page  # noqa: F401
 from tests.stores import bucket, store_servers  # noqa: F401
 from transforms_lib.reports import ledger
-from transforms_lib.reports.viewer import index, view
+from transforms_lib.reports.viewer import index
 
 # ruff: noqa: F811
 HOSTILE = "</figure><img src=x onerror=alert(1)>"

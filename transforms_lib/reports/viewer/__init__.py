@@ -29,11 +29,13 @@ class Viewer:
         except ModuleNotFoundError as error:
             raise InputError(f"The viewer needs shardwright's `view` extra ({error}). Install it.") from None
         from transforms_lib.reports.viewer.browser import Browser
+        from transforms_lib.reports.viewer.index import Index
 
         with contextlib.ExitStack() as stack:
             listener, token = stack.enter_context(_listen(port)), secrets.token_urlsafe(24)
-            browser, port = Browser(path, scores), listener.getsockname()[1]
-            stack.enter_context(browser.index.reading())
+            index, port = Index(path), listener.getsockname()[1]
+            stack.enter_context(index.reading())  # first, so that its workers start while the ids are read
+            browser, images = Browser(index, scores), len(index.keys)
             config = uvicorn.Config(
                 application(browser, token),
                 log_config=None,
@@ -53,7 +55,7 @@ class Viewer:
             "port": port,
             "path": path,
             "scores": scores,
-            "images": len(browser.index.keys),
+            "images": images,
             "warnings": browser.scores.warnings if browser.scores else [],
         }
 

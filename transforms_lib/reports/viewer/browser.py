@@ -52,9 +52,9 @@ class Query(msgspec.Struct, frozen=True):
 
 
 class Browser:
-    def __init__(self, path: str, scores: str | None) -> None:
-        self._name, self._scores_name = (each and each.rstrip("/").rpartition("/")[2] for each in (path, scores))
-        self.index = Index(path)
+    def __init__(self, index: Index, scores: str | None) -> None:
+        self._name, self._scores_name = (each and each.rstrip("/").rpartition("/")[2] for each in (index.path, scores))
+        self.index = index
         self.scores = Scores(scores, self.index) if scores else None
         self._names = {item.label: item.name for item in self.index.manifest.classes}
         self._record = functools.lru_cache(_RECORDS_KEPT)(self._read_record)

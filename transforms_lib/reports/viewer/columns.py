@@ -81,8 +81,8 @@ def _table(dataset: Dataset, shard: int) -> pa.RecordBatch:
     labels = [[item.label for item in row.objects] for row in rows]
     for own, row in zip(labels, rows, strict=True) if contents.image_labels else ():
         own += [row.label] if isinstance(row.label, int) else row.labels or ()
-    for number, values in in_masks.items():
-        labels[number] += values
+    for number, in_mask in in_masks.items():
+        labels[number] += in_mask
     table = {LABELS: pa.array(labels, pa.list_(pa.int64()))}
     values: list[Any]
     for name, column in columns_of(contents).items():

@@ -7,6 +7,7 @@ answers for what has been read. A large dataset's columns are cached by the chec
 import bisect
 import contextlib
 import contextvars
+import functools
 import hashlib
 import itertools
 import os
@@ -36,7 +37,7 @@ CONTAINS, IS_MISSING = "contains", "is missing"
 _QUICKEST_FIRST = ("webdataset", "parquet", "tfrecord")
 _LARGE = 100_000_000  # bytes of shards, from which worker processes and the cache are worth their cost
 _CACHE_SIZE, _CACHED_BYTES_A_RECORD = "1GB", 64
-_MOST_WORKERS = 8
+_MOST_WORKERS, _NICENESS = 8, 3
 _SUGGESTED = 50
 _TILE_SUFFIX = r"@\d+_\d+_\d+_\d+$"
 
@@ -47,7 +48,7 @@ class _Ids(msgspec.Struct):
 
 class Index:
     def __init__(self, path: str) -> None:
-        self.snapshot = Snapshot(path)
+        self.path, self.snapshot = path, Snapshot(path)
         self.manifest = manifest = self.snapshot.manifest
         stored = manifest.made_with.format
         format = next((name for name in _QUICKEST_FIRST if name in stored), None)
@@ -59,15 +60,23 @@ class Index:
         self.splits = {
             name: range(end - len(self.datasets[name]), end) for name, end in zip(self.datasets, ends, strict=True)
         }
-        keys = storage.in_threads(self._read_keys, range(len(self._shards)))
-        self.keys = pa.concat_arrays([pa.array([], pa.string()), *keys])
-        is_tiled = bool(manifest.made_with.tile)
-        self.source_keys = pc.replace_substring_regex(self.keys, _TILE_SUFFIX, "") if is_tiled else self.keys
         self.faults: list[str] = []  # why some part can't be read
         self.urgent = ""  # the split whose shards are read first
         self.has_labels, self.has_ledger = threading.Event(), threading.Event()
         self._tables: dict[int, pa.RecordBatch] = {}
         self._closing = threading.Event()
+
+    @functools.cached_property
+    def keys(self) -> pa.Array:
+        """SPLIT/ID of each image."""
+        return pa.concat_arrays(
+            [pa.array([], pa.string()), *storage.in_threads(self._read_keys, range(len(self._shards)))]
+        )
+
+    @functools.cached_property
+    def source_keys(self) -> pa.Array:
+        """The same, but for a tile that of its whole image."""
+        return pc.replace_substring_regex(self.keys, _TILE_SUFFIX, "") if self.manifest.made_with.tile else self.keys
 
     def _read_keys(self, shard: int) -> pa.Array:
         dataset, entry = self._shards[shard]
@@ -91,6 +100,8 @@ class Index:
         # In a context of its own, so that a run which this process starts meanwhile does not take these workers.
         context, stack = contextvars.Context(), contextlib.ExitStack()
         pool, lock = context.run(stack.enter_context, workers.running(count)), threading.Lock()
+        for _ in range(count if count > 1 else 0):
+            pool.submit(os.nice, _NICENESS)  # so that answers go first
         waiting = list(range(len(self._shards)))
 
         def read(dataset: Dataset, entry: ShardEntry) -> pa.RecordBatch:
@@ -117,6 +128,7 @@ class Index:
             finally:
                 pool.stop()
                 self.has_labels.set()
+            self._open_shards()
 
         _started(read_labels)
         _started(self._read_ledger)
@@ -125,6 +137,13 @@ class Index:
         finally:
             self._closing.set()
             context.run(stack.close)
+
+    def _open_shards(self) -> None:
+        """A page may have an image of every shard, and should not wait for the index of each."""
+        for dataset in self.datasets.values():
+            for shard in itertools.takewhile(lambda _: not self._closing.is_set(), range(len(dataset.shards))):
+                with contextlib.suppress(ShardwrightError):  # which its pictures will show
+                    dataset.reader(shard)
 
     def _read_ledger(self) -> None:
         with self._noting_faults():

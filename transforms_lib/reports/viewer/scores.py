@@ -40,13 +40,14 @@ class Scores:
         self.findings = findings = read_findings(folder)
         self._index = index
         self._image_of = self._match()  # for each record, its image in the findings, or -1
-        lacking = np.setdiff1d(np.flatnonzero(findings.scored), self._image_of)
+        self._counts = np.bincount(self._image_of + 1, minlength=len(findings.image_ids) + 1)[1:]  # of records
+        self._firsts = np.full(len(self._counts) + 1, len(self._image_of))
+        np.minimum.at(self._firsts, self._image_of, np.arange(len(self._image_of)))
+        lacking = np.flatnonzero(findings.scored & (self._counts == 0))
         if len(lacking) == findings.scored.sum():
             raise InputError(f"{folder} has the scores of no image of {index.snapshot.folder}. Check --scores.")
         ids = some_of((findings.image_ids[image] for image in lacking[:3]), count=len(lacking))
         self.warnings = [f"The dataset lacks images that were scored: {ids}."] * bool(len(lacking))
-        self._rows = np.argsort(findings.images, kind="stable")
-        self._starts = np.append(0, np.bincount(findings.images, minlength=len(findings.image_ids)).cumsum())
 
     def _match(self) -> np.ndarray:
         """An id may be in several splits. The scores are of one, unless a holdout has since divided that."""
@@ -111,7 +112,7 @@ class Scores:
 
     def _records_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a record and a place in `rows`. A box is in each tile that it reaches into."""
-        first, counts = (column[self.findings.images[rows]] for column in self._spans)
+        first, counts = (column[self.findings.images[rows]] for column in (self._firsts, self._counts))
         of = np.arange(len(rows)).repeat(counts)
         records = first[of] + np.arange(len(of)) - (counts.cumsum() - counts)[of]
         if self._index.manifest.made_with.tile and self.findings.boxes is not None:
@@ -119,14 +120,6 @@ class Scores:
             inside = ((boxes[:, :2] < windows[:, 2:]) & (boxes[:, 2:] > windows[:, :2])).all(1)
             return records[inside], of[inside]
         return records, of
-
-    @functools.cached_property
-    def _spans(self) -> np.ndarray:
-        """Rows of each image's first record, and of how many it has."""
-        images, *spans = np.unique(self._image_of, return_index=True, return_counts=True)
-        table = np.zeros((2, len(self.findings.image_ids) + 1), int)
-        table[:, images] = spans
-        return table
 
     @functools.cached_property
     def _windows(self) -> np.ndarray:
@@ -141,7 +134,7 @@ class Scores:
         findings, image = self.findings, self._image_of[number]
         if image < 0:
             return [], []
-        rows = self._rows[self._starts[image] : self._starts[image + 1]]
+        rows = np.flatnonzero(findings.images == int(image))
         if isinstance(findings, ImageFindings):
             of_tile = ["In the whole image:"] * bool(self._index.manifest.made_with.tile)
             return [], of_tile + confusions_in_words(findings, rows, findings.class_names)
