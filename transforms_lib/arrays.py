@@ -21,7 +21,8 @@ def array_of(data: bytes, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _to_extension(value: Any) -> msgspec.msgpack.Ext:
-    if (array := as_array(value)) is None:
+    is_ready = isinstance(value, np.ndarray) and value.dtype == FLOAT32 and value.ndim
+    if (array := value if is_ready else as_array(value)) is None:
         raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
     return msgspec.msgpack.Ext(_EXTENSION, msgspec.msgpack.encode((array.tobytes(), array.shape)))
 

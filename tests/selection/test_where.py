@@ -66,6 +66,8 @@ def test_no_row_has_a_bearing_on_another(rows):
         ("id IN (SELECT content FROM read_text('ids.txt'))", "only name the columns"),
         ("v > avg(v) OVER ()", "fails on image"),
         ("random() < 0.5", "differs from run to run"),
+        ("v > 0\0 AND false", "null character"),
+        pytest.param("v" + " + 1" * 600, "too deeply", id="deep"),
         ("spilt = 'val'", "Did you mean split"),
         ('split = "zebra"', "single quotes"),
         ("meta.by > 0.5", "train/a, with meta.by = 'me'"),

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -89,7 +90,16 @@ def conditions_of(expression: str) -> tuple[Condition, ...]:
     """The parts that AND joins, each of which can be applied as soon as its own columns are known."""
     if len(expression) > _LONGEST:
         raise InputError(f"--where is over the limit of {_LONGEST:,} characters. For a list of ids, use --only.")
-    parsed, plain = _parsed(expression), _parsed("true")
+    if re.search("[\0\ud800-\udfff]", expression):
+        raise InputError("--where has a null character, or bytes that are not UTF-8. Take them out.")
+    try:
+        return _conditions(_parsed(expression), _parsed("true"))
+    except RecursionError:
+        raise InputError("--where is nested too deeply. Simplify it.") from None
+
+
+def _conditions(parsed: Node, plain: Node) -> tuple[Condition, ...]:
+    """`plain` is a query that has nothing but a condition."""
     query, plain_query = parsed["statements"][0]["node"], plain["statements"][0]["node"]
     if len(parsed["statements"]) > 1 or _but_for_where(query) != _but_for_where(plain_query):
         raise InputError("--where takes one condition, such as `score > 0.3`, and no other part of a query.")
