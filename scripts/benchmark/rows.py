@@ -14,6 +14,7 @@ from scripts.benchmark import checking, detection, growing
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row, faster, letterbox
 from scripts.benchmark.dali import dali, mixture
 from scripts.benchmark.deduplicating import dedupe, dedupe_growth
+from scripts.benchmark.embedding import embed, similar
 from scripts.benchmark.fetching import fetch
 from scripts.benchmark.masks import large_masks, masks_640
 from scripts.benchmark.predicting import predict
@@ -260,6 +261,8 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
         reuse,
         dedupe,
         dedupe_growth,
+        embed,
+        similar,
         workers,
         growth,
         start,

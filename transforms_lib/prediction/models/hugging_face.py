@@ -98,7 +98,8 @@ class HuggingFaceModel(Model):
         return _Detector(processor, model.to(device).eval(), settings, device)
 
     def describe_encoder(self) -> Description:
-        self._config()
+        if self._config().is_encoder_decoder:
+            raise InputError(f"{self.name} gives no one vector for an image. Give a backbone or a classifier.")
         return Description(preprocesses=True)
 
     def load_encoder(self, settings: PredictionSettings, device: torch.device, threads: int) -> Network:
