@@ -31,15 +31,15 @@ class Fetch(Stage):
     job: Job
 
     def expand(self, source: SourceBatches) -> SourceBatches:
-        (batches, catalogs), fetcher, settings = source, Fetcher(self.job), self.job.settings
+        (batches, catalogs), fetcher = source, Fetcher(self.job)
         if self.job.removed:
             batches |= "Removed" >> map_samples(fetcher.unless_removed)
-        if limit := quota.candidates_for(settings):
+        if limit := quota.candidates_for(self.job):
             queues = batches | "Queue" >> SumSamples(filters.Queues)
             last_turns = queues | "LastTurns" >> beam.Map(filters.Queues.last_turns, limit)
             batches |= "Candidates" >> map_samples(filters.within_limit, AsSingleton(last_turns))
         shares = batches | _Recall(fetcher)
-        wanted = quota.wanted_by(settings)
+        wanted = quota.wanted_by(self.job)
         for number, margin in enumerate(quota.MARGINS if wanted else [1], 1):
             shares |= f"Round{number}" >> _Download(fetcher, wanted, margin)
         batches = shares | "Parcels" >> beam.FlatMap(_parcels).with_output_types(Any)

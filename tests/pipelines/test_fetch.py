@@ -4,14 +4,18 @@ import csv
 import hashlib
 import shutil
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
-from shardwright import InputError, Settings, TooManyDroppedError, convert, verify
+from shardwright import InputError, Settings, TooManyDroppedError, convert, open_dataset, remove, storage, verify
 from tests.making import Result, checksums, coco, image_entry, put
+from tests.test_manual import follow
 from tests.web import photograph
-from transforms_lib.conversion.fetch import packs
+from transforms_lib.conversion.fetch import addresses, packs
 from transforms_lib.conversion.fetch.fetcher import Fetcher
 from transforms_lib.conversion.write.shard_writer import ShardWriter
+from transforms_lib.parallel import workers
 from transforms_lib.selection.removed import Picture, Removed
 
 FETCH = {"fetch": True, "allow_private": True, "format": "webdataset"}
@@ -158,3 +162,31 @@ def test_coco_fetches_the_images_that_it_lacks(web, tmp_path):
     (source / "1.jpg").unlink()
     with pytest.raises(InputError, match="--fetch"):
         Result(source)
+
+
+def test_the_manual(web, dns, tmp_path, monkeypatch):
+    dns["images.test"] = "127.0.0.1"
+    monkeypatch.setattr(addresses, "is_public", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(workers, "cpu_count", lambda: 1)
+    monkeypatch.chdir(tmp_path)
+    urls = [web.url(f"{number}.jpg", "images.test") for number in range(3)]
+    parquet.write_table(
+        pa.table({"URL": urls, "TEXT": ["a", "b", "c"], "similarity": [0.4, 0.2, 0.5]}), "laion.parquet"
+    )
+
+    follow("fetching")
+
+    assert web.asked == {"0.jpg": 1, "2.jpg": 1}
+    assert {record.fields["URL"] for record in open_dataset("web/2", "train")} == {urls[0], urls[2]}
+
+
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+def test_a_takedown_reaches_the_downloads_in_a_store(web, table, bucket, tmp_path):
+    web.answers = {"3.jpg": [photograph(1)], "4.jpg": [photograph(1)]}
+    convert(table(range(4)), f"{bucket}/1", dedupe="exact", workers=1, **FETCH)
+    remove(f"{bucket}/1", ids=put(tmp_path / "ids", "1\n"))
+    convert(table(range(5)), f"{bucket}/2", dedupe="exact", workers=1, reuse=f"{bucket}/1", **FETCH)
+
+    assert web.asked == {"4.jpg": 1}
+    assert sorted(open_dataset(f"{bucket}/2", "train").ids.id) == ["0", "2"]
+    assert not any(photograph(1) in storage.read(file.path) for file in storage.walk(bucket))

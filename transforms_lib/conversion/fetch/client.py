@@ -23,11 +23,11 @@ from transforms_lib.conversion.fetch.responses import Failure
 from transforms_lib.errors import StorageError
 from transforms_lib.settings.conversion import Settings
 
-PER_HOST = 64
+PER_HOST = 256
 MOST_BYTES = 64 << 20
 MOST_REDIRECTS = 10
 LONGEST_WAIT = 60  # seconds. A server that asks for more is left to a later run
-BACKOFF = 0.5  # seconds before the first retry, which double with each
+BACKOFF = 0.25  # seconds before the first retry, which double with each
 _AT_ONCE = 256  # in one process
 _BYTES_IN_MEMORY = 1 << 20  # of one download, whose rest waits on disk
 _OPEN_FILES = 8192

@@ -15,6 +15,7 @@ from transforms_lib.errors import StorageError
 
 _TRY = fcntl.LOCK_EX | fcntl.LOCK_NB
 _POLL_SECONDS = 0.01
+_FIRST_SLOTS = 8  # of a host in one process. It gets another for each download that it answers
 _MOST_SLOTS = 1 << 16
 _ADMITTED_A_SLOT = 4
 _FAILURES, _SILENCE = 64, 60  # so many downloads in a row, over so many seconds, show that a host is down
@@ -59,7 +60,8 @@ class Host:
         """`under_way` limits the downloads from all hosts together."""
         first = _MOST_SLOTS * int.from_bytes(hashlib.blake2b(name.encode(), digest_size=5).digest())
         self._own_slots, self._under_way = range(first, first + min(most, _MOST_SLOTS)), under_way
-        self._free, self._queue = asyncio.Semaphore(most), asyncio.Lock()
+        self._free, self._queue = asyncio.Semaphore(min(most, _FIRST_SLOTS)), asyncio.Lock()
+        self._slots_to_earn = most - _FIRST_SLOTS
         self.admitted = asyncio.Semaphore(_ADMITTED_A_SLOT * most)  # held over retries, which so come early
         self._paused_until, self._failing_since, self._failures = 0.0, 0.0, 0
         with _threads:
@@ -91,6 +93,9 @@ class Host:
     def count(self, has_failed: bool) -> None:
         """One download, once its retries are over."""
         self._failures = self._failures + 1 if has_failed else 0
+        if not has_failed and self._slots_to_earn > 0:
+            self._slots_to_earn -= 1
+            self._free.release()
         if self._failures == 1:
             self._failing_since = time.monotonic()
 

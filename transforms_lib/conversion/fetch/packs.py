@@ -8,6 +8,7 @@ import dataclasses
 import hashlib
 import itertools
 import posixpath
+import threading
 import time
 import uuid
 from collections.abc import Iterable
@@ -91,7 +92,6 @@ def write_pack(path: str, contents: Iterable[tuple[Entry, bytes]]) -> Pack:
             offset += file.write(content)
         index = msgspec.msgpack.encode(entries)
         offset += file.write(index + len(index).to_bytes(_LENGTH_BYTES))
-    folders.sync(path)
     return Pack(File(path, offset, ""), entries)
 
 
@@ -121,6 +121,7 @@ class PackWriter:
             if contents := [each for each in self._held if bool(each[0].failure) == has_failed]:
                 name = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{self.prefix}{_SUFFIX}"
                 self.written.append(write_pack(storage.join(self.dataset, DOWNLOADS, name), contents))
+                threading.Thread(target=folders.sync, args=[self.written[-1].file.path]).start()  # while more arrive
         self._held, self._size = [], 0
 
 
@@ -143,6 +144,6 @@ def forget(dataset: str, removed: Removed, settings: Settings) -> None:
         if not contents:  # it is damaged, and could hold anything
             storage.delete(file.path)
         elif [entry for entry, _ in contents] != pack.entries:
-            write_pack(file.path, contents)
+            folders.sync(write_pack(file.path, contents).file.path)
 
     storage.in_threads(rewrite, list_packs(dataset), threads=4)

@@ -8,30 +8,33 @@ from array import array
 import numpy as np
 
 from transforms_lib.conversion.fetch.fetcher import Share, is_pending
+from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.reasons import NOT_FETCHED
 from transforms_lib.parallel.parcels import SAMPLES
 from transforms_lib.records import Sample
 from transforms_lib.selection.filters import leave_out, turn_of
-from transforms_lib.settings.conversion import Settings
 
 MARGINS = (1, 1.2, 2, 10)  # of each round, over what should be enough. Beam has no loops
 _LEAST_RATE = 0.05  # of links that work, below which the limit may not be reached
+_OF_PIXELS = re.compile(r"\b(?:width|height|embedding)\b", re.IGNORECASE)
 _FETCHED, _PENDING, _FAILED = range(3)
 
 
-def wanted_by(settings: Settings) -> int | None:
+def wanted_by(job: Job) -> int | None:
     """From each split, where the limit is a number. A holdout, or a filter that comes later, needs some to spare."""
+    settings = job.settings
     if not settings.limit or settings.limit.endswith("%"):
         return None
     fractions = [fraction for _, fraction in settings.holdout]
     count = int(settings.limit) / min([*fractions, 1 - sum(fractions)])
-    return math.ceil(2 * count + 10 if fractions or settings.dedupe or settings.min_size else count)
+    filters = settings.dedupe, settings.min_size, settings.decontaminate, _OF_PIXELS.search(settings.where or "")
+    return math.ceil(2 * count + 10 if fractions or any(filters) or job.models.batch_step is not None else count)
 
 
-def candidates_for(settings: Settings) -> str | None:
+def candidates_for(job: Job) -> str | None:
     """The limit on rows that might be fetched."""
-    wanted = wanted_by(settings)
-    return settings.limit if wanted is None else str(math.ceil(wanted / _LEAST_RATE) + 100)
+    wanted = wanted_by(job)
+    return job.settings.limit if wanted is None else str(math.ceil(wanted / _LEAST_RATE) + 100)
 
 
 @dataclasses.dataclass
