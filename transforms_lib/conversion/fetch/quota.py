@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import re
 from array import array
 
 import numpy as np
