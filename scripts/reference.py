@@ -1,5 +1,6 @@
 """Prints docs/flags.md, which follows from each command's --help."""
 
+import collections
 import re
 from collections.abc import Iterator
 
@@ -17,7 +18,7 @@ This page lists what `shardwright COMMAND --help` prints. Each command is also a
 keyword arguments are the flags with underscores, as in `drop_empty=True`.
 
 - Any path may be local, `s3://` or `gs://`.
-- `--json` prints one JSON object on standard output. Progress and messages always go to standard error.
+- Every command takes `--json`, which prints one JSON object on standard output. Progress and messages always go to standard error.
 - A switch that a preset or a config file turned on can be turned off again, as in `--no-drop-empty`.
 - Whatever follows `--` goes to Apache Beam, which is how a job is sent to a [cluster](clusters.md).
 
@@ -42,17 +43,22 @@ def reference() -> str:
 
 
 def _section(name: str, command: click.Command, listed: dict[str, str]) -> Iterator[str]:
-    """`listed` has the command under which each table so far stands, so that none is printed twice."""
+    """`listed` has the command under which each group so far stands, so that none is printed twice."""
     arguments = [each.human_readable_name for each in command.params if isinstance(each, click.Argument)]
     yield f"## {name}\n"
     yield f"`shardwright {name} {' '.join(arguments)} [OPTIONS]`\n"
     yield re.sub(r"(?m)^ +", "", (command.help or "").split("\b")[0]).strip() + "\n"
+    rows, shared = ["| flag | meaning | default |", "|---|---|---|"], collections.defaultdict(list)
     for heading, options in _groups(command).items():
-        table = "\n".join(["| flag | meaning | default |", "|---|---|---|", *map(_row, options)]) + "\n"
-        if heading:
-            yield f"### {heading}\n"
-        first = listed.setdefault(table, name)
-        yield table if first == name or not heading else f"These are the same as for [`{first}`](#{first}).\n"
+        own = [_row(each) for each in options if each.name != "as_json"]
+        if heading and (first := listed.setdefault("".join(own), name)) != name:
+            shared[first].append(f'"{heading}"')
+        else:
+            rows += [f"| **{heading}** | | |"] * bool(heading) + own
+    for first, headings in shared.items():
+        yield f"It also takes the flags that [`{first}`](#{first}) has under {', '.join(headings)}.\n"
+    if len(rows) > 2:
+        yield "\n".join(rows) + "\n"
 
 
 def _groups(command: click.Command) -> dict[str, list[click.Option]]:

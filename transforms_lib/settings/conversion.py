@@ -43,6 +43,7 @@ FORMATS = {
     "parquet": FormatEntry("transforms_lib.dataset.formats.parquet:Parquet", ("jpeg", "png")),
     "tfrecord": FormatEntry("transforms_lib.dataset.formats.tfrecord:TFRecord"),
 }
+DECODES = ("auto", "cpu", "gpu")
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 RESIZES = ("stretch", "letterbox", "longest", "shortest", "bucket")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
@@ -112,7 +113,11 @@ class Settings:
         2, integer(0, 100), "How often a download whose failure may pass is tried again. Default: 2.", "N", effect="run"
     )
     per_host: int | None = option(
-        None, integer(1), "The most downloads from one host at a time, on each machine. Default: 64.", "N", effect="run"
+        None,
+        integer(1),
+        "The most downloads from one host at a time, on each machine. Default: 256.",
+        "N",
+        effect="run",
     )
     allow_private: bool = option(
         False, switch, "Also fetch from loopback, private and link-local addresses.", effect="run"
@@ -286,7 +291,7 @@ class Settings:
     )
     decode: str = _one_of(
         "auto",
-        ("auto", "cpu", "gpu"),
+        DECODES,
         "Where JPEG files are decoded for --embed. Default: auto, which is the CPU.",
         "run",
     )

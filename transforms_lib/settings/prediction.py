@@ -5,7 +5,7 @@ import re
 from typing import Any, Self
 
 from transforms_lib.errors import InputError
-from transforms_lib.settings.conversion import INTERPOLATIONS, RESIZES, Settings
+from transforms_lib.settings.conversion import DECODES, INTERPOLATIONS, RESIZES, Settings
 from transforms_lib.settings.options import (
     MAX_SIDE,
     integer,
@@ -30,7 +30,6 @@ NUMBERINGS = {
 }
 NMS_RULES = ("conf", "iou", "max_det", "single_label", "agnostic", "diou")
 SUFFIXES = (".npz", ".npy", ".pt", ".safetensors")
-DECODES = ("auto", "cpu", "gpu")
 MOST_DETECTIONS = 100_000
 _G2_CORES = {"1": 4, "2": 24, "4": 48, "8": 96}  # of the least machine with so many L4s, which only the G2 series has
 _MOST_PROCESSES = 8  # each loads torch, and takes its own share of a GPU's memory
@@ -203,12 +202,7 @@ class PredictionSettings(TaskSettings):
         "The number of local threads or processes. Default: one for each core; at most 8 for saved outputs.",
         "N",
     )
-    accelerator: str = option(
-        "type:nvidia-l4;count:1;install-nvidia-driver:latest",
-        text,
-        "The GPU to ask a cluster for, as a Beam resource hint. Default: one NVIDIA L4.",
-        "HINT",
-    )
+    accelerator: str = as_in_convert("accelerator", Settings.accelerator)
 
     @classmethod
     def of(cls, **given: Any) -> Self:
