@@ -18,7 +18,7 @@ This page lists what `shardwright COMMAND --help` prints. Each command is also a
 keyword arguments are the flags with underscores, as in `drop_empty=True`.
 
 - Any path may be local, `s3://` or `gs://`.
-- Every command takes `--json`, which prints one JSON object on standard output. Progress and messages always go to standard error.
+- Every command takes `--json`, which prints one JSON object on standard output. Messages go to standard error.
 - A switch that a preset or a config file turned on can be turned off again, as in `--no-drop-empty`.
 - Whatever follows `--` goes to Apache Beam, which is how a job is sent to a [cluster](clusters.md).
 

@@ -115,7 +115,7 @@ class Settings:
     per_host: int | None = option(
         None,
         integer(1),
-        "The most downloads from one host at a time, on each machine. Default: 256.",
+        "The most downloads at a time from one host to a machine. Default: 256.",
         "N",
         effect="run",
     )
@@ -292,7 +292,7 @@ class Settings:
     decode: str = _one_of(
         "auto",
         DECODES,
-        "Where JPEG files are decoded for --embed. Default: auto, which is the CPU.",
+        "Where JPEG files are decoded for --embed: auto means the CPU. Default: auto.",
         "run",
     )
     accelerator: str = option(

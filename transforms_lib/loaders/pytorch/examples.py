@@ -33,7 +33,7 @@ from transforms_lib.loaders.pytorch.tensors import (
     stack,
     unequal_sizes,
 )
-from transforms_lib.settings.prediction import DECODES
+from transforms_lib.settings.conversion import DECODES
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
