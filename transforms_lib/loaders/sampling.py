@@ -14,6 +14,8 @@ from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import NO_CLASS, Items, classes_of, unrolled
 from transforms_lib.loaders.mixture import Mixture, parts_of
 
+_RUNS_KEPT_TOGETHER = 16  # by the order that lasts, so that few of an epoch's runs cost two requests
+
 
 class Sampling:
     def __init__(
@@ -55,7 +57,7 @@ class Sampling:
         pools, turns = unrolled(counts)
         rows = self._starts[pools] + (before[pools] + turns) % self._lengths[pools]
         # One order of each pool serves all epochs, which is what lets an epoch go on where the last one stopped.
-        lasting = _runs_shuffled(self._lengths, run_length, np.random.default_rng(seed))
+        lasting = _runs_shuffled(self._lengths, _RUNS_KEPT_TOGETHER * run_length, np.random.default_rng(seed))
         generator = np.random.default_rng([seed, epoch, 1])
         rows = lasting[rows][_runs_shuffled(counts, run_length, generator)]
         return self._items[rows[np.argsort((turns + generator.random(len(rows))) / counts[pools])]]

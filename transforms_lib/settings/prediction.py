@@ -187,7 +187,7 @@ class PredictionSettings(TaskSettings):
     decode: str = one_of(
         "auto",
         DECODES,
-        "Where JPEG files are decoded and resized. Default: auto, which is the CPU.",
+        "Where JPEG files are decoded and resized: auto means the CPU. Default: auto.",
     )
     half: bool = option(False, switch, "Run the model in 16-bit floats.")
     batch_size: int | None = option(
