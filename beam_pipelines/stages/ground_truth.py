@@ -51,9 +51,8 @@ class ReadGroundTruth(Stage):
             catalog = begin | "Catalog" >> beam.Create([Catalog(format=dataset.source_format)])
         else:
             samples, catalog = begin | _ReadTruth(plan)
-        if not dataset and not (
-            plan.is_results_file and plan.settings.head_spec.task
-        ):  # a dataset knows its images' sizes
+        needs_sizes = plan.settings.by or not (plan.is_results_file and plan.settings.head_spec.task)
+        if needs_sizes and not dataset:  # which knows them
             samples = samples | BatchSamples() | "ReadSizes" >> beam.FlatMap(with_sizes)
         counts = samples | "Count" >> beam.CombineGlobally(Summing(TruthCounts))
         classes = catalog | "MapClasses" >> beam.Map(_map_classes, AsSingleton(counts), plan)

@@ -19,7 +19,8 @@ from transforms_lib import storage
 from transforms_lib.evaluation import output_files
 from transforms_lib.evaluation.image_names import ImageNames, InputSizes, kind_of_names
 from transforms_lib.evaluation.output_files import OutputFile
-from transforms_lib.evaluation.plan import MASK_SUFFIXES, EvaluationPlan
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.result_kinds import MASK_SUFFIXES
 from transforms_lib.images.geometry import Size
 from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.postprocess import DecodedBatch

@@ -11,7 +11,7 @@ import numpy as np
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.images.geometry import Geometry, Size
-from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.resizing import void_for
 from transforms_lib.images.tiles import Window, joined, whole_of
 from transforms_lib.records import WholeImage, whole_images_path
 
@@ -63,7 +63,7 @@ def overview_of(dataset: Dataset, span: range, longest: int) -> np.ndarray:
 
 
 def class_mask_of(dataset: Dataset, span: range, size: Size) -> np.ndarray | None:
-    void = WIDE_VOID if dataset.manifest.contents.wide_masks else VOID
+    void = void_for(dataset.manifest.contents.wide_masks)
     tiles = (
         (window, window.rest_of(Geometry.of(record.annotation)).unmap_mask(record.class_mask, void))
         for window, record in _placed(dataset.read(span))

@@ -17,7 +17,6 @@ from transforms_lib.evaluation.image_names import ImageNames
 from transforms_lib.evaluation.model_outputs import covered_images, tile_geometry
 from transforms_lib.evaluation.output_files import OutputFile, torch_decoding
 from transforms_lib.evaluation.plan import EvaluationPlan
-from transforms_lib.evaluation.stored_truth import MASK_SUM
 from transforms_lib.evaluation.tasks.semantic import Semantic
 from transforms_lib.images.class_masks import ClassMask, read_class_mask
 from transforms_lib.images.encoding import decode_png
@@ -29,6 +28,7 @@ from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import MOST_TILED_PIXELS
+from transforms_lib.sources.catalog import MASK_SUM
 from transforms_lib.sources.files.listing import stem_of
 
 Place = list[OutputFile] | tuple[Piece, PredictionPlan]  # where some predictions lie

@@ -1,15 +1,14 @@
 """The settings of an evaluation, completed from the converted dataset where they name one."""
 
-import contextlib
 import dataclasses
-import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.earlier import Earlier
 from transforms_lib.dataset.manifest import ClassInfo, Contents, Decisions, Manifest, load_manifest
-from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.errors import InputError
+from transforms_lib.evaluation.result_kinds import task_of_results
 from transforms_lib.evaluation.tasks import task_named
 from transforms_lib.evaluation.tasks.base import Task
 from transforms_lib.images.geometry import Fit, Geometry, Size
@@ -22,15 +21,12 @@ from transforms_lib.selection.classes import Use
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import flag
-from transforms_lib.settings.prediction import SUFFIXES, is_json
+from transforms_lib.settings.prediction import is_json
 from transforms_lib.settings.registry import HEADS
 from transforms_lib.sources.catalog import OF_IMAGES, Catalog
 from transforms_lib.sources.splits import is_training
 
-DOTA_FILE = re.compile(r"/Task1_([^/]+)\.txt$")
-MASK_SUFFIXES = (".png", ".tif", ".tiff")
 IN_MEMORY = "predictions.json"  # stands for an Evaluator's, which are scored as a results file would be
-_GLANCED = 1000  # bytes of a file, or files of a folder
 _SAVED_AT_ONCE = 32
 
 
@@ -71,7 +67,7 @@ class EvaluationPlan:
     @classmethod
     def of(cls, outputs: str, settings: EvaluationSettings, model: RunModel | None = None) -> "EvaluationPlan":
         """The settings of a `model` are complete already."""
-        results = None if model else _task_of_results(outputs, settings)
+        results = None if model else task_of_results(outputs, settings)
         if results in HEADS:
             settings = dataclasses.replace(settings, head=results)
         elif not settings.head_spec.task:
@@ -179,26 +175,6 @@ class EvaluationPlan:
     @property
     def decisions(self) -> dict[str, Decisions]:
         return self.converted.decisions if self.converted else {}
-
-
-def _task_of_results(outputs: str, settings: EvaluationSettings) -> str | None:
-    """That which another tool's results are for, or None where the outputs are tensors."""
-    if outputs.lower().endswith((".csv", ".tsv")):
-        return "classifier"
-    if is_json(outputs):
-        with contextlib.suppress(OSError, ShardwrightError):  # a launcher need have no access to it
-            if not (settings.iou_type or settings.head_spec.task) and b'"poly"' in storage.read(
-                outputs, 0, _GLANCED
-            ).replace(b"\0", b""):
-                return "obb"
-        return settings.task
-    if settings.cfg or settings.protocol or settings.head not in (None, "semantic"):
-        return None
-    names = [file.path for file in filter(None, [storage.stat(outputs), *storage.glance(outputs, _GLANCED)])]
-    if any(map(DOTA_FILE.search, names)):
-        return "obb"
-    has_tensors = any(name.lower().endswith(SUFFIXES) for name in names)
-    return "semantic" if not has_tensors and any(name.lower().endswith(MASK_SUFFIXES) for name in names) else None
 
 
 def _idle_for_results(settings: EvaluationSettings) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.ground_truth import GroundTruth
 from transforms_lib.evaluation.image_names import AMBIGUOUS, ImageNames, find_images
 from transforms_lib.evaluation.metrics.matching import best_of_each_image
-from transforms_lib.evaluation.plan import DOTA_FILE, EvaluationPlan
+from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.evaluation.result_kinds import DOTA_FILE
 from transforms_lib.evaluation.setup_check import (
     Candidate,
     Placing,

@@ -18,11 +18,12 @@ from transforms_lib.evaluation.plan import EvaluationPlan, records_serve
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.images.resizing import mask_sum
 from transforms_lib.records import Annotation, Note, Object, Sample, StoredObject, WholeImage
+from transforms_lib.sources.catalog import MASK_SUM
 
 _BOX_DECIMALS, _AREA_DECIMALS = 3, 2  # which undo the float32 of a TFRecord
 _SAME_PIXELS, _SAME_SHARE = 0.01, 1e-3
 _ANNOTATIONS = msgspec.msgpack.Decoder(list[Annotation])
-MASK_SUM = "sum of mask"  # the field of a true image that has the checksum of its record's class mask
+
 
 Filtered = Mapping[str, list[LedgerLine]]  # the objects that --min-box left out, by image
 

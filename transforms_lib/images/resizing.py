@@ -11,8 +11,12 @@ VOID = 255  # the class of a pixel that has none, such as padding
 WIDE_VOID = 65_535  # the same in a mask of 16 bits
 
 
+def void_for(is_wide: object) -> int:
+    return WIDE_VOID if is_wide else VOID
+
+
 def void_of(mask: np.ndarray) -> int:
-    return WIDE_VOID if mask.dtype == np.uint16 else VOID
+    return void_for(mask.dtype == np.uint16)
 
 
 def mask_sum(mask: np.ndarray | None) -> int | None:

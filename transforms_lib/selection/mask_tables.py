@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from transforms_lib.errors import InputError
-from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.resizing import VOID, void_for
 from transforms_lib.selection.classes import ClassTable, Use, mask_meanings
 from transforms_lib.sources.catalog import Catalog
 
@@ -27,7 +27,7 @@ def mask_tables(catalog: Catalog, used: Collection[Use] | None, table: ClassTabl
 
 def _values(meanings: Mapping[int, str], is_wide: bool) -> bytes:
     """With the background and the void, which need no name."""
-    void = WIDE_VOID if is_wide else VOID
+    void = void_for(is_wide)
     values = sorted({0, void, *(index for index in meanings if 0 <= index < void)})
     return np.array(values, "<u2" if is_wide else "u1").tobytes()
 
@@ -37,7 +37,7 @@ def _labels(meanings: Mapping[int, str], table: ClassTable, is_wide: bool) -> by
 
     A class that the table lacks is void, but for a background of 0 that no class has taken.
     """
-    void = WIDE_VOID if is_wide else VOID
+    void = void_for(is_wide)
     count = min(max(meanings, default=0), void - 1) + 1 if is_wide else VOID + 1
     names, labels = {item.name for item in table.classes}, list(range(count))
     for index, name in meanings.items():

@@ -11,9 +11,10 @@ from transforms_lib.errors import some_of
 from transforms_lib.sources.survey import Survey
 
 T = TypeVar("T")
-# By which an image of LVIS names the classes that it is known to lack, and those that are only partly labelled.
 OF_IMAGES = ("of images",)  # as the setting `fields`, where those of objects are not worth their time
 OF_OBJECTS = "of objects"  # the field of a true image that has those on which all its objects agree
+MASK_SUM = "sum of mask"  # the field of a true image that has the checksum of its record's class mask
+# By which an image of LVIS names the classes that it is known to lack, and those that are only partly labelled.
 FEDERATED_FIELDS = ("neg_category_ids", "not_exhaustive_category_ids")
 IGNORED_REGION = "DontCare"  # KITTI's name for a place where nothing is labelled
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from transforms_lib.detection.heads import Head, shapes_of
 from transforms_lib.detection.shapes import Shapes
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.resizing import VOID, WIDE_VOID, void_for
 from transforms_lib.settings.prediction import PredictionSettings
 
 _VALUES_AT_ONCE = 1 << 20  # which stay in a processor's cache
@@ -43,7 +43,7 @@ class SemanticModel(Head):
         )
         is_wide = max(self.num_classes - 1, int(values.max()) if values.ndim == 2 else 0) >= VOID
         mask = (_nearest if values.ndim == 2 else _bilinear)(values, xs, ys).astype(np.uint16 if is_wide else np.uint8)
-        mask[(ys < 0) | (ys > 1)] = mask[:, (xs < 0) | (xs > 1)] = WIDE_VOID if is_wide else VOID
+        mask[(ys < 0) | (ys > 1)] = mask[:, (xs < 0) | (xs > 1)] = void_for(is_wide)
         return mask
 
     @classmethod

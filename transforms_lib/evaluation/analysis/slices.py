@@ -13,11 +13,12 @@ from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
 from transforms_lib.records import Sample
 from transforms_lib.selection.holdout import group_in_name
-from transforms_lib.sources.catalog import FEDERATED_FIELDS, OF_OBJECTS
+from transforms_lib.sources.catalog import FEDERATED_FIELDS, MASK_SUM, OF_OBJECTS
 from transforms_lib.sources.values import to_id
 
 NO_VALUE = "(none)"
 _MOST_SLICES, _MOST_NUMBERS, _MOST_WHOLE_NUMBERS, _RANGES = 500, 10, 50, 5
+_NOT_THE_USERS = (OF_OBJECTS, MASK_SUM, *FEDERATED_FIELDS)
 _RESAMPLES = 200
 _LONGEST_VALUE = 200
 _EDGES = re.compile(r"(.+):(-?[\d.]+(?:,-?[\d.]+)*)")
@@ -35,7 +36,7 @@ def described(images: Sequence[Sample], scored: np.ndarray) -> list[Fields]:
     """Each scored image's own fields, those that all its objects share, and its file name and size."""
     rows = list[Fields]()
     for image in itertools.compress(images, scored):
-        own = {name: value for name, value in image.fields.items() if name not in (OF_OBJECTS, *FEDERATED_FIELDS)}
+        own = {name: value for name, value in image.fields.items() if name not in _NOT_THE_USERS}
         sides = {"width": image.width or None, "height": image.height or None}
         flat = dict(_flat(image.fields.get(OF_OBJECTS, {}) | own))
         rows.append({name: side for name, side in sides.items() if side} | flat | {"file_name": image.file_name})

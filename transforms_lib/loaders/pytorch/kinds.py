@@ -18,7 +18,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.deferred import Deferred
 from transforms_lib.images.geometry import Geometry
-from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.resizing import void_for
 from transforms_lib.loaders.items import CAPTION_SIDE, ITEMS, Items, each_captioned_image, has_buckets, size_before_crop
 from transforms_lib.loaders.labels import (
     Caption,
@@ -263,7 +263,7 @@ class Segmentation(Kind):
     def __init__(self, dataset: Dataset, train: bool, options: Options) -> None:
         super().__init__(dataset, train, options)
         self._dtype = np.dtype(np.uint16 if dataset.manifest.contents.wide_masks else np.uint8)
-        self.void = WIDE_VOID if dataset.manifest.contents.wide_masks else VOID
+        self.void = void_for(dataset.manifest.contents.wide_masks)
 
     def label(self, record: Record, caption: int) -> Target:
         geometry, mask = Geometry.of(record.annotation), record.class_mask

@@ -12,7 +12,7 @@ from transforms_lib.dataset.formats.features import Feature, schema
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.schema import array_shapes
 from transforms_lib.errors import InputError
-from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.images.resizing import WIDE_VOID, void_for
 from transforms_lib.loaders.labels import detection_numbering, mask_numbering, numbering, stored_pad_id
 from transforms_lib.loaders.tfdata.images import Features, ImageOps, Move, void_of
 
@@ -197,7 +197,7 @@ class Detection(Kind):
 
     def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
         """Objects are padded to the most in the batch, and images at the right and bottom to the largest."""
-        special = {"labels": _NO_LABEL, "class_mask": WIDE_VOID if self._contents.wide_masks else VOID}
+        special = {"labels": _NO_LABEL, "class_mask": void_for(self._contents.wide_masks)}
         fills = {
             key: tf.constant(special[key], spec.dtype) if key in special else tf.zeros([], spec.dtype)
             for key, spec in examples.element_spec[1].items()
