@@ -2,14 +2,25 @@
 
 import csv
 import hashlib
+import json
 import shutil
 
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from shardwright import InputError, Settings, TooManyDroppedError, convert, open_dataset, remove, storage, verify
-from tests.making import Result, checksums, coco, image_entry, put
+from shardwright import (
+    InputError,
+    Settings,
+    TooManyDroppedError,
+    convert,
+    evaluate,
+    open_dataset,
+    remove,
+    storage,
+    verify,
+)
+from tests.making import BOX, Result, checksums, coco, image_entry, put
 from tests.test_manual import follow
 from tests.web import photograph
 from transforms_lib.conversion.fetch import addresses, packs
@@ -159,6 +170,11 @@ def test_coco_fetches_the_images_that_it_lacks(web, tmp_path):
     result = Result(source, **FETCH)
     assert (images_in(result), web.asked) == (photographs(1, 2), {"2.jpg": 1})
     assert result.records["2"].boxes.tolist() == [[10, 5, 30, 20]]
+    found = [{"image_id": number, "category_id": 1, "bbox": BOX, "score": 0.9} for number in (1, 2)]
+    scores = evaluate(
+        put(tmp_path / "found.json", json.dumps(found)), dataset=result.path, out=tmp_path / "scores", workers=1
+    )
+    assert scores["AP"] == pytest.approx(1)
     (source / "1.jpg").unlink()
     with pytest.raises(InputError, match="--fetch"):
         Result(source)
@@ -184,7 +200,8 @@ def test_the_manual(web, dns, tmp_path, monkeypatch):
 def test_a_takedown_reaches_the_downloads_in_a_store(web, table, bucket, tmp_path):
     web.answers = {"3.jpg": [photograph(1)], "4.jpg": [photograph(1)]}
     convert(table(range(4)), f"{bucket}/1", dedupe="exact", workers=1, **FETCH)
-    remove(f"{bucket}/1", ids=put(tmp_path / "ids", "1\n"))
+    [unstored] = {"1", "3"}.difference(open_dataset(f"{bucket}/1", "train").ids.id)
+    remove(f"{bucket}/1", ids=put(tmp_path / "ids", unstored))
     convert(table(range(5)), f"{bucket}/2", dedupe="exact", workers=1, reuse=f"{bucket}/1", **FETCH)
 
     assert web.asked == {"4.jpg": 1}

@@ -88,7 +88,7 @@ class Reading:
         files = overview.count() + sum(group.files for group in overview.image_groups.values())
         size = sum(file.size for file in {part.file for part in source.parts()})
         size_a_share = _SHARD_BYTES_A_SHARE if isinstance(source, Container) else _LABEL_BYTES_A_SHARE
-        return cls(source, 1 + files // FILES_A_SHARE + size // size_a_share, request)
+        return cls(source, max(1 + files // FILES_A_SHARE + size // size_a_share, source.fewest_shares), request)
 
     def knowing(self, said: Iterable[Catalog]) -> "Reading":
         """With what `read` has said of the whole source, for the steps after it."""

@@ -1,6 +1,7 @@
 """What `convert --json` prints, with an estimate of the size for a dry run."""
 
 import contextlib
+import math
 from typing import Any
 
 import msgspec
@@ -87,7 +88,7 @@ def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warni
     notes = [f"These columns are not stored: {some_of(columns, 30)}. Keep them with --fields."] if columns else []
     if downloaded := sum(plan.catalog.downloads.values()):
         notes.append(
-            f"The downloads, {downloaded / 1e6:,.0f} MB, stay in {job.folder.file(DOWNLOADS)} for --reuse. "
+            f"The downloads, {math.ceil(downloaded / 1e6):,} MB, stay in {job.folder.file(DOWNLOADS)} for --reuse. "
             "The dataset does not need that folder."
         )
     return {

@@ -11,7 +11,7 @@ import posixpath
 import threading
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -123,6 +123,13 @@ class PackWriter:
                 self.written.append(write_pack(storage.join(self.dataset, DOWNLOADS, name), contents))
                 threading.Thread(target=folders.sync, args=[self.written[-1].file.path]).start()  # while more arrive
         self._held, self._size = [], 0
+
+
+def downloaded(dataset: str, ids: Collection[str]) -> Iterator[Sample]:
+    """The images with these ids that it has downloaded, whether or not they were then stored."""
+    for pack in map(read_index, list_packs(dataset)):
+        named = ((name, entry) for entry in pack.entries if not entry.failure for name in entry.ids if name[1] in ids)
+        yield from (Sample(*name, "", pack.image(entry)) for name, entry in named)
 
 
 def shows_removed(content: bytes, removed: Removed, settings: Settings) -> bool:

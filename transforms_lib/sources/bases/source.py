@@ -100,6 +100,7 @@ class Source(ABC):
     keeps_fields: ClassVar[bool] = False  # whether all are stored with no flag
     drops_unwanted_masks: ClassVar[bool] = True  # False where the source itself leaves them out without --masks
     joins_files: ClassVar[bool] = False  # whether `join` needs the files
+    fewest_shares = 1  # where the rows are more than the files' sizes suggest
 
     @property
     def stores_masks(self) -> bool:

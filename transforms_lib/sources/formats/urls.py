@@ -30,6 +30,7 @@ from transforms_lib.sources.parsers.parquet import ParquetRows
 from transforms_lib.sources.values import to_id, to_number
 
 PIECE_BYTES, PIECE_ROWS = 16 << 20, 100_000  # of text, and of Parquet
+_ROWS_A_SHARE = 50_000
 _IDS = ("uid", "imageid", "photoid", "id", "key")  # and not LAION's SAMPLE_ID, which repeats
 _CHECKSUMS = ("sha256", "sha512", "sha1", "md5", "originalmd5", "checksum")
 _CAPTIONS = ("alttext", "alt")
@@ -86,6 +87,9 @@ class UrlTable(Table):
         self._name_files = NameFiles(self.origin, [part for part in indexes if is_names_file(part.name)], settings)
         self._columns = {table.name: _columns_of(table, self._head(table), settings) for table in self.tables}
         self._pieces = [piece for table in self.tables for piece in self._cut(table)]
+        self.fewest_shares = (
+            sum(piece.length or 0 for piece in self._pieces if extension(piece.name) == ".parquet") // _ROWS_A_SHARE
+        )
 
     def _head(self, table: Part) -> Head:
         head = head_of(table.name, table.file, self.settings.columns, of_urls=True)
@@ -98,7 +102,10 @@ class UrlTable(Table):
         head = self._head(table)
         if extension(table.name) == ".parquet":
             rows = sum(group.num_rows for group in ParquetRows(table.file, HEAD_BYTES).groups)
-            return [table._replace(start=start, length=PIECE_ROWS) for start in range(0, rows, PIECE_ROWS)]
+            return [
+                table._replace(start=start, length=min(PIECE_ROWS, rows - start))
+                for start in range(0, rows, PIECE_ROWS)
+            ]
         if head.is_json_list:
             return [table]
         return table.pieces(PIECE_BYTES, functools.partial(_is_whole_row, head, self._columns[table.name]))
