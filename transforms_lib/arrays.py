@@ -31,9 +31,9 @@ def _from_extension(_: int, data: memoryview) -> np.ndarray:
     return array_of(*msgspec.msgpack.decode(data))
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=_to_extension)
 
 
-def unpack(data: bytes, type: Any) -> Any:
+def unpack(data: bytes, type: object) -> Any:
     return msgspec.msgpack.decode(data, type=type, ext_hook=_from_extension)

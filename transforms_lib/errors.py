@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 
 class ShardwrightError(Exception):
@@ -47,7 +46,7 @@ class ScoreTooLowError(ShardwrightError):
 
     exit_code = 4
 
-    def __init__(self, message: str, metrics: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str, metrics: dict[str, object] | None = None) -> None:
         super().__init__(message)
         self.metrics = metrics or {}
 

@@ -46,7 +46,7 @@ class Evaluator:
     `settings` are those of `evaluate` that concern scoring, such as `iou_type="segm"`, `metric="voc"` or `truth=`.
     """
 
-    def __init__(self, loader: Any, **settings: Any) -> None:
+    def __init__(self, loader: object, **settings: object) -> None:
         examples = getattr(getattr(loader, "dataset", loader), "examples", None)
         if examples is None or examples.kind.name not in _HEADS:
             raise InputError(

@@ -174,7 +174,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     def with_drop(self, reason: str, detail: str = "") -> "Sample":
         return replace(self, notes=[*self.notes, Note("dropped_image", reason, detail)])
 
-    def with_fields(self, /, **values: Any) -> "Sample":
+    def with_fields(self, /, **values: object) -> "Sample":
         """With these added to its own fields. A value is a bool, int, float or str, a list or array, or None."""
         return replace(self, fields=self.fields | builtin(values, keeps_arrays=True))
 
@@ -220,7 +220,7 @@ def _typed(struct: S, about: str) -> S:
     raise _wrong_type(wrong.name, about, getattr(bare, wrong.name), _IN_WORDS.get(wanted, f"a value of type {wanted}"))
 
 
-def _as_type(value: Any, kind: Any) -> Any:
+def _as_type(value: object, kind: object) -> Any:
     try:
         return msgspec.msgpack.decode(_MESSAGE_PACK.encode(value), type=kind)
     except (TypeError, ValueError, OverflowError):
@@ -239,7 +239,7 @@ _JSON, _MESSAGE_PACK = msgspec.json.Encoder(enc_hook=_plain), msgspec.msgpack.En
 _IN_WORDS = {"list[str]": "a list of str", "tuple[float, float, float, float] | None": "four numbers: x1, y1, x2, y2"}
 
 
-def builtin(value: Any, keeps_arrays: bool = False) -> Any:
+def builtin(value: object, keeps_arrays: bool = False) -> Any:
     """With arrays, tensors, their scalars, tuples and mappings as Python's own values, which a shuffle can carry."""
     if isinstance(value, Mapping):
         return {key: builtin(item, keeps_arrays) for key, item in value.items()}

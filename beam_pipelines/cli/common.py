@@ -56,7 +56,7 @@ def settings_options(settings_class: type) -> Callable[[Any], Any]:
     return decorate
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
+def given(values: dict[str, object]) -> dict[str, Any]:
     """Only the flags that were typed, so that the rest can come from a preset or a file."""
     return {name: value for name, value in values.items() if value is not None and value != ()}
 
@@ -75,7 +75,7 @@ def say(text: object, err: bool = False, **style: Any) -> None:
     click.secho(printable(text), err=err, **style)
 
 
-def print_json(result: Any) -> None:
+def print_json(result: object) -> None:
     click.echo(json.dumps(result), file=_json_stream[0] if _json_stream else None)
 
 
@@ -121,7 +121,7 @@ def print_result(result: dict[str, Any], as_json: bool, print_finished: Callable
         print_finished(result)
 
 
-def print_submitted(result: dict[str, Any]) -> None:
+def print_submitted(result: dict[str, object]) -> None:
     if result["submitted"]:
         say(f"Submitted job {result['job_id']}. It will leave its result in {result['outcome']}.")
     else:

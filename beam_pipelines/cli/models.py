@@ -43,7 +43,7 @@ _LISTED, _SLICES_LISTED = 5, 20
 @common.settings_options(PredictionSettings)
 @common.no_wait_option
 @common.json_option
-def predict_command(model: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+def predict_command(model: str, no_wait: bool, as_json: bool, **flags: object) -> None:
     """Run a model on a converted dataset.
 
     MODEL is FILE.onnx, FILE.pt2, hf:NAME or module:name. It is code, so run only one that you trust.
@@ -57,13 +57,13 @@ def predict_command(model: str, no_wait: bool, as_json: bool, **flags: Any) -> N
     common.print_result(summary, as_json, _print_summary)
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
+def _print_summary(summary: dict[str, object]) -> None:
     resumed = f" ({summary['images_resumed']:,} from a stopped run)" if summary["images_resumed"] else ""
     file = summary.get("predictions", "detections.json")
     common.say(f"{_found(summary)}{resumed}, on {summary['device']}: {summary['output']}/{file}")
 
 
-def _found(result: dict[str, Any]) -> str:
+def _found(result: dict[str, object]) -> str:
     has_detections = "detections" in result and "predictions" not in result
     return (f"{result['detections']:,} detections in " if has_detections else "") + f"{result['images']:,} images"
 
@@ -91,7 +91,7 @@ def print_figures(metrics: dict[str, Any], out: str) -> None:
     common.say(f"{_found(metrics)}, on {metrics['device']}: {out}/report.html")
 
 
-def _print_slices(metrics: dict[str, Any]) -> None:
+def _print_slices(metrics: dict[str, object]) -> None:
     from transforms_lib.evaluation.analysis.slices import weakest_first
 
     figure, slices = weakest_first(metrics)
@@ -132,7 +132,7 @@ def showing_low_scores(as_json: bool, show: Callable[[dict[str, Any]], None]) ->
 @common.settings_options(EvaluationSettings)
 @common.no_wait_option
 @common.json_option
-def evaluate_command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+def evaluate_command(outputs: str, no_wait: bool, as_json: bool, **flags: object) -> None:
     """Score a model, its saved outputs or its results.
 
     OUTPUTS is one of three things: a model, as `predict` takes it; a folder of the tensors that a model gave, in .npz,
@@ -158,7 +158,7 @@ def evaluate_command(outputs: str, no_wait: bool, as_json: bool, **flags: Any) -
 @click.argument("b")
 @common.settings_options(ComparisonSettings)
 @common.json_option
-def compare_command(a: str, b: str, as_json: bool, **flags: Any) -> None:
+def compare_command(a: str, b: str, as_json: bool, **flags: object) -> None:
     """Say whether model B is better than model A, and where.
 
     A and B are folders that evaluate wrote, for the same images and labels.

@@ -39,7 +39,7 @@ _GROUPS = {
 @common.settings_options(Settings)
 @common.no_wait_option
 @common.json_option
-def convert_command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: Any) -> None:
+def convert_command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flags: object) -> None:
     """Convert a dataset to shards for training.
 
     SOURCE is a dataset's folder, its file of labels or a zip. It may be COCO, Pascal VOC, YOLO, a labelling tool's
@@ -95,7 +95,7 @@ def _print_dataset(summary: dict[str, Any]) -> None:
     )
 
 
-def _print_update(summary: dict[str, Any]) -> None:
+def _print_update(summary: dict[str, object]) -> None:
     verb = "would change" if summary["dry_run"] else "changed"
     common.say(f"Of {summary['images_returned']:,} images that came back, {summary['images_changed']:,} {verb}.")
     if not summary["dry_run"]:
@@ -115,7 +115,7 @@ def _print_joined(summary: dict[str, Any]) -> None:
 @common.settings_options(ExportSettings)
 @common.no_wait_option
 @common.json_option
-def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: Any) -> None:
+def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags: object) -> None:
     """Write a converted dataset as COCO, YOLO, Pascal VOC, DOTA or folders, or for CVAT or Label Studio.
 
     OUT must be a new or empty folder. Warnings count the labels that the layout can't hold.
@@ -139,7 +139,7 @@ def _print_export(summary: dict[str, Any]) -> None:
 @click.argument("datasets", nargs=-1, required=True, metavar="DATASET...")
 @common.settings_options(RemovalSettings)
 @common.json_option
-def remove_command(datasets: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+def remove_command(datasets: tuple[str, ...], as_json: bool, **flags: object) -> None:
     """Take pictures out of finished datasets, for good.
 
     A DATASET may be a folder of datasets. A picture's copies go with it, as do the words that only it used. Runs that
@@ -162,7 +162,7 @@ def _print_removal(summary: dict[str, Any]) -> None:
         common.say(f"  {place}")
 
 
-def sample(folder: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
+def sample(folder: str | os.PathLike[str], **settings: object) -> dict[str, Any]:
     """Draw a small dataset in `folder`, and return what `shardwright sample --json` prints."""
     from transforms_lib.export.drawn_sample import draw_sample
 
@@ -173,7 +173,7 @@ def sample(folder: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
 @click.argument("folder", metavar="DIR")
 @common.settings_options(SampleSettings)
 @common.json_option
-def sample_command(folder: str, as_json: bool, **flags: Any) -> None:
+def sample_command(folder: str, as_json: bool, **flags: object) -> None:
     """Draw a small dataset of coloured shapes in DIR, to try things on."""
     drawn = sample(folder, **common.given(flags))
     if as_json:

@@ -14,7 +14,7 @@ from transforms_lib.images.geometry import Size
 class Transform(ABC):
     """`transform(image)` gives an image, and `transform(image, target)` gives both."""
 
-    def __call__(self, image: Any, target: Target | None = None) -> Any:
+    def __call__(self, image: object, target: Target | None = None) -> Any:
         image, moved = self.apply(image, target)
         return image if target is None else (image, moved)
 
@@ -24,7 +24,7 @@ class Transform(ABC):
     def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]: ...
 
 
-def leaves(transform: Any) -> Iterator[Any]:
+def leaves(transform: object) -> Iterator[Any]:
     """The steps within the containers of any library."""
     steps = getattr(transform, "transforms", None)
     if steps is None:
@@ -34,17 +34,17 @@ def leaves(transform: Any) -> Iterator[Any]:
             yield from leaves(step)
 
 
-def comes_from(step: Any, package: str) -> bool:
+def comes_from(step: object, package: str) -> bool:
     """Whether its class is that package's own."""
     return f"{type(step).__module__}.".startswith(f"{package}.")
 
 
-def derives_from(step: Any, package: str) -> bool:
+def derives_from(step: object, package: str) -> bool:
     """Told without importing the package, which need not be installed."""
     return any(f"{base.__module__}.".startswith(f"{package}.") for base in type(step).__mro__)
 
 
-def channels_last(image: Any) -> np.ndarray:
+def channels_last(image: object) -> np.ndarray:
     """A Pillow image, a tensor or an array, as H×W or H×W×C."""
     pixels = np.asarray(image)
     return pixels.transpose(1, 2, 0) if _has_channels_first(image) else pixels
@@ -57,5 +57,5 @@ def size_of(image: Any) -> Size:
     return width, height
 
 
-def _has_channels_first(image: Any) -> bool:
+def _has_channels_first(image: object) -> bool:
     return getattr(image, "ndim", 0) == 3 and (not isinstance(image, np.ndarray) or image.shape[2] > 4)

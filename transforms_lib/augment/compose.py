@@ -16,7 +16,7 @@ class Compose(Transform):
     A callable that requires two arguments gets the image and the target, and returns both.
     """
 
-    def __init__(self, transforms: Iterable[Any]) -> None:
+    def __init__(self, transforms: Iterable[object]) -> None:
         self.transforms = list(transforms)
         self.steps = [adapted for step in self.transforms for adapted in _adapted(step)]
 

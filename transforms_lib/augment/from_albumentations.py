@@ -36,7 +36,7 @@ class Pipeline(Transform):
 
 
 class _Step:
-    def __init__(self, step: Any, box_rules: dict[str, Any]) -> None:
+    def __init__(self, step: object, box_rules: dict[str, object]) -> None:
         self._moves = any(isinstance(leaf, albumentations.DualTransform) for leaf in leaves(step))
         self._reads_mask = any(type(leaf).__name__ in _READ_THE_MASK for leaf in leaves(step))
         self._alone = albumentations.Compose([copy.deepcopy(step)])

@@ -21,7 +21,7 @@ _XYXY = tv_tensors.BoundingBoxFormat.XYXY
 _RELEASE = Version(torchvision.__version__).release
 
 
-def is_chain(step: Any) -> bool:
+def is_chain(step: object) -> bool:
     return type(step) is v2.Compose
 
 
@@ -95,5 +95,5 @@ class Step(Transform):
         return result
 
 
-def _converted(boxes: np.ndarray, old: Any, new: Any) -> np.ndarray:
+def _converted(boxes: np.ndarray, old: object, new: object) -> np.ndarray:
     return v2.functional.convert_bounding_box_format(torch.from_numpy(boxes), old, new).numpy()

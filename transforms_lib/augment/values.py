@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -80,6 +79,6 @@ def _by_channel(name: str, numbers: float | Sequence[float], image: np.ndarray) 
     return values.reshape(-1, 1, 1)
 
 
-def _require_pillow(image: Any, transform: Transform) -> None:
+def _require_pillow(image: object, transform: Transform) -> None:
     if not isinstance(image, Image.Image):
         raise TypeError(f"{type(transform).__name__} takes a Pillow image, not {type(image).__name__}.")

@@ -77,7 +77,7 @@ def _helpers(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
                     modules.append(value)
 
 
-def _digest(value: Any, ancestors: tuple[int, ...]) -> bytes:
+def _digest(value: object, ancestors: tuple[int, ...]) -> bytes:
     if isinstance(value, bytes | bytearray):
         data = b"bytes" + value
     elif type(value) in _ATOMS:
@@ -145,7 +145,7 @@ def _class_parts(kind: type) -> Iterator[Any]:
                 yield name, value
 
 
-def _state(value: Any) -> Iterator[Any]:
+def _state(value: object) -> Iterator[Any]:
     """What pickle would keep of it. One that pickle can't take counts by its type alone."""
     yield type(value)
     try:

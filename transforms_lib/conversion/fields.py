@@ -47,7 +47,7 @@ class _Cleaner:
         self._image = f"{sample.split}/{sample.id}"
         self.notes: list[Note] = []
 
-    def fields(self, given: dict[Any, Any], lists: Collection[str] = ()) -> dict[str, Any]:
+    def fields(self, given: dict[object, object], lists: Collection[str] = ()) -> dict[str, Any]:
         fields = {}
         for name, value in flattened(given):
             if not name or name in fields:
@@ -56,7 +56,7 @@ class _Cleaner:
             fields[name] = self._value(name, builtin(value) if name in lists else value)
         return fields
 
-    def _value(self, name: str, value: Any) -> Any:
+    def _value(self, name: str, value: object) -> Any:
         if isinstance(value, np.ndarray):
             faults = value[~np.isfinite(value)]
             return self._value(name, float(faults[0])) if len(faults) else value
@@ -113,7 +113,7 @@ def _note_kind(kinds: Kinds, name: str, kind: str, example: str) -> None:
     examples[kind] = min(example, examples.get(kind, example))
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     if isinstance(value, np.ndarray):
         return array_type(value.shape)
     if isinstance(value, list):

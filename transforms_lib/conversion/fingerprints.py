@@ -46,7 +46,7 @@ def encode_sample(sample: Sample) -> tuple[bytes, bytes]:
     return (_pack_sorted if len(row) > len(_SAMPLE_ROW) else _pack)(row), _pack((sample.id, files))
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """Of any value that JSON can hold, whose dicts must be built in a fixed order."""
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]
 
@@ -85,7 +85,7 @@ class Identity(msgspec.Struct):
         return found
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return "not given" if value is None or value == [] else msgspec.json.encode(value).decode()
 
 

@@ -71,7 +71,7 @@ class Job:
         step: StepFunction | None = None,
         batch_step: Callable[..., Any] | None = None,
         step_version: str | int | None = None,
-        **given: Any,
+        **given: object,
     ) -> "Job":
         """`step(image, sample)` is called for each decoded image, and returns the sample.
 

@@ -64,7 +64,7 @@ def _look_up(path: storage.PathLike) -> File | None:
     return storage.stat(storage.absolute(path))
 
 
-def _with_files(sample: Sample, files: dict[Any, File | None]) -> Sample:
+def _with_files(sample: Sample, files: dict[object, File | None]) -> Sample:
     for name, reason in zip(_FILES, (MISSING, "bad_class_mask"), strict=True):
         if (given := getattr(sample, name)) in files:
             sample = replace(sample, **{name: files[given]})
@@ -73,7 +73,7 @@ def _with_files(sample: Sample, files: dict[Any, File | None]) -> Sample:
     return sample
 
 
-def origins_of(element: Any) -> list[str]:
+def origins_of(element: object) -> list[str]:
     """What `catalog_of` needs to know of it."""
     if isinstance(element, Record):
         return [element.origin] if element.origin else [HAS_OUTLINES] * (element.lazy_masks is not None)

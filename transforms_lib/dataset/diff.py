@@ -123,7 +123,7 @@ def read_piece(piece: Piece) -> list[tuple[int, bytes]]:
     return [(group, msgspec.msgpack.encode(entries)) for group, entries in groups.items()]
 
 
-def _aspects(record: EncodedRecord, fields: dict[str, Any]) -> Aspects:
+def _aspects(record: EncodedRecord, fields: dict[str, object]) -> Aspects:
     """Without the numbers of classes and words, or what a record has only because another record needs it."""
     about = msgspec.to_builtins(record.annotation) | {"fields": builtin(fields)}
     for owner in (about, *about["objects"]):

@@ -232,7 +232,7 @@ class Manifest(msgspec.Struct, kw_only=True):
         stated = self.splits[split].predicted
         return has_scores and not self.sources if stated is UNSET else stated
 
-    def has_settings(self, values: dict[str, Any]) -> bool:
+    def has_settings(self, values: dict[str, object]) -> bool:
         return msgspec.json.encode(values) == msgspec.json.encode(self.settings)
 
     def vocabulary(self, read: Callable[[str], bytes]) -> Vocabulary | None:

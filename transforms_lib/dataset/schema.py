@@ -77,7 +77,7 @@ def filled_array(record: EncodedRecord, name: str, shape: Shape) -> np.ndarray:
     return array_of(record.arrays[name], shape) if name in record.arrays else np.full(shape, np.nan, FLOAT32)
 
 
-def encode_arrays(values: Mapping[str, Any]) -> dict[str, bytes]:
+def encode_arrays(values: Mapping[str, object]) -> dict[str, bytes]:
     """As `EncodedRecord.arrays`. A null is None, or all NaN."""
     arrays = {name: np.asarray(value, FLOAT32) for name, value in values.items()}
     return {name: array.tobytes() for name, array in arrays.items() if not np.isnan(array.flat[0])}
@@ -97,7 +97,7 @@ def _stored(values: dict[str, Any], types: Any) -> dict[str, Any]:
     return {name: _stored_value(values.get(name), kind) for name, kind in (types or {}).items() if not shape_of(kind)}
 
 
-def _stored_value(value: Any, kind: str) -> Any:
+def _stored_value(value: object, kind: str) -> Any:
     value = value.tolist() if isinstance(value, np.ndarray) else value
     if value is not None and kind == JSON:
         return msgspec.json.encode(value, order="deterministic").decode()

@@ -1,7 +1,7 @@
 """The loss of Darknet's YOLOv3 layer."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,12 +23,12 @@ class YoloLoss(NamedTuple):
 
 def darknet_loss(
     rows: Tensor,
-    targets: Sequence[Any],
+    targets: Sequence[object],
     *,
     coding: BoxCoding,
     grid: Size,
     input_size: Size,
-    anchors: Sequence[Any],
+    anchors: Sequence[object],
     mask: Sequence[int],
     ignore_thresh: float,
 ) -> YoloLoss:
@@ -64,7 +64,7 @@ def darknet_loss(
     return YoloLoss(torch.stack(losses).sum(), torch.stack(costs).sum(), *costs)
 
 
-def _padded_objects(targets: Sequence[Any], rows: Tensor) -> Tensor:
+def _padded_objects(targets: Sequence[object], rows: Tensor) -> Tensor:
     """N × T × 5, padded with empty boxes, which are assigned to no anchor and overlap nothing."""
     if len(targets) != len(rows):
         raise ValueError(f"expected targets for {len(rows)} images, but got {len(targets)}")

@@ -48,7 +48,7 @@ class OutputWriter:
             np.savez(file, **arrays)
 
 
-def geometry_of(target: Mapping[str, Any]) -> np.ndarray:
+def geometry_of(target: Mapping[str, object]) -> np.ndarray:
     geometry = as_array(target.get("geometry", np.nan))
     if not np.isfinite(geometry).all():
         raise InputError(
@@ -59,7 +59,7 @@ def geometry_of(target: Mapping[str, Any]) -> np.ndarray:
     return geometry
 
 
-def detection_rows(prediction: Mapping[str, Any], image_id: object) -> np.ndarray:
+def detection_rows(prediction: Mapping[str, object], image_id: object) -> np.ndarray:
     """float64 N × 6: corners, score and label."""
     try:
         boxes, scores, labels = (as_array(prediction[key]).astype(float) for key in ("boxes", "scores", "labels"))
@@ -94,7 +94,7 @@ def _as_list(heads: Any, ids: np.ndarray, label: str | None) -> list[Any]:
     return own or [tensor for part in nested for tensor in part]
 
 
-def _with_keypoints(rows: np.ndarray, prediction: Mapping[str, Any]) -> np.ndarray:
+def _with_keypoints(rows: np.ndarray, prediction: Mapping[str, object]) -> np.ndarray:
     points = as_array(prediction["keypoints"])[..., :2]
     return np.hstack(
         [rows, np.pad(points, ((0, 0), (0, 0), (0, 1)), constant_values=1).reshape(len(rows), 3 * points.shape[1])]
@@ -111,7 +111,7 @@ def _padded(tables: Sequence[np.ndarray], dtype: type = np.float32) -> np.ndarra
     return padded
 
 
-def as_array(values: Any) -> np.ndarray:
+def as_array(values: object) -> np.ndarray:
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)  # numpy lacks bfloat16

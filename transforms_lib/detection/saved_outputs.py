@@ -67,7 +67,7 @@ def _check_size(size: int) -> None:
         raise _Unfit(f"holds {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB a file. Save smaller batches")
 
 
-def _images(path: str, name: str, arrays: dict[str, Any]) -> list[SavedImage]:
+def _images(path: str, name: str, arrays: dict[str, object]) -> list[SavedImage]:
     ids, geometry = arrays.pop("ids", None), arrays.pop("geometry", None)
     tensors = [_as_tensor(key, array) for key, array in arrays.items() if getattr(array, "ndim", 0) >= 2]
     if len(arrays) == 1 and ids is None:  # a classifier's values for one image have only one axis
@@ -89,14 +89,14 @@ def _images(path: str, name: str, arrays: dict[str, Any]) -> list[SavedImage]:
     ]
 
 
-def _names(ids: Any) -> list[str]:
+def _names(ids: object) -> list[str]:
     values = ids if isinstance(ids, list | tuple) else np.asarray(ids).reshape(-1).tolist()
     if not all(isinstance(value, str | bytes | int) for value in values):
         raise _Unfit("has `ids` that are neither text nor whole numbers. Save them as one or the other")
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _geometries(geometry: Any, images: int) -> list[Geometry]:
+def _geometries(geometry: object, images: int) -> list[Geometry]:
     try:
         rows = np.asarray(geometry).astype(np.float64).reshape(images, 8)
         if np.isfinite(rows).all() and rows[:, :2].all() and (rows[:, 4:] >= 1).all():

@@ -56,7 +56,7 @@ class YoloHead:
         coding = self.coding((raw.shape[3], raw.shape[2]), as_size(input_size), raw.device)
         return torch.cat([coding.decode(rows[..., :4]), rows[..., 4:].sigmoid()], dim=-1)
 
-    def loss(self, raw: Tensor, targets: Sequence[Any], input_size: int | Size) -> YoloLoss:
+    def loss(self, raw: Tensor, targets: Sequence[object], input_size: int | Size) -> YoloLoss:
         """Darknet's YOLOv3 loss for this head, summed over the batch. Add up the heads' losses.
 
         `targets` has an n × 5 array for each image: centre x, centre y, width and height as
@@ -97,7 +97,7 @@ def as_size(size: int | Sequence[int]) -> Size:
     return int(width), int(height)
 
 
-def _anchor_pairs(anchors: Sequence[Any]) -> tuple[tuple[float, float], ...]:
+def _anchor_pairs(anchors: Sequence[object]) -> tuple[tuple[float, float], ...]:
     sides = torch.as_tensor(anchors, dtype=torch.float64).flatten().tolist()
     if not sides or len(sides) % 2 or not all(0 < side < float("inf") for side in sides):
         raise ValueError(f"expected anchors as pairs of positive width and height, but got {sides}")

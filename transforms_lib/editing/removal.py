@@ -57,7 +57,7 @@ _UNUSED = "<unused{}>"  # holds a word's place, so that the others keep their id
 Image = tuple[str, str]  # split, and id of the whole image
 
 
-def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: Any) -> dict[str, Any]:
+def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: object) -> dict[str, Any]:
     """Take pictures out of datasets, or folders of them, and return what `shardwright remove --json` prints.
 
     `settings` are the command's flags by name, such as `ids="takedown.txt"`.

@@ -95,7 +95,7 @@ class Coco(Target):
             yield category | {"keypoints": names, "skeleton": []} if names else category
 
 
-def _own_keys(fields: dict[str, Any], taken: frozenset[str], entry: Entry) -> dict[str, Any]:
+def _own_keys(fields: dict[str, object], taken: frozenset[str], entry: Entry) -> dict[str, Any]:
     stated = {name: value for name, value in fields.items() if value is not None}
     entry.losses["fields"] += len(stated.keys() & taken)
     return {name: value for name, value in stated.items() if name not in taken}

@@ -83,7 +83,7 @@ class Scene(NamedTuple):
         return buffer.getvalue()
 
 
-def draw_sample(folder: storage.PathLike, **given: Any) -> Json:
+def draw_sample(folder: storage.PathLike, **given: object) -> Json:
     """The same every time."""
     root, settings, rng = storage.absolute(folder), SampleSettings.of(**given), random.Random(0)
     scenes = list(_scenes(rng, settings.task))

@@ -53,7 +53,7 @@ class ExportJob:
     warnings: list[str]
 
     @classmethod
-    def of(cls, dataset: storage.PathLike, output: storage.PathLike, **given: Any) -> "ExportJob":
+    def of(cls, dataset: storage.PathLike, output: storage.PathLike, **given: object) -> "ExportJob":
         settings, dataset = ExportSettings.of(**given), storage.absolute(dataset)
         manifest, predicted, chosen, warnings = load_manifest(dataset), None, None, list[str]()
         splits = {name: open_dataset(dataset, name) for name in sorted(set(settings.split or manifest.splits))}

@@ -90,12 +90,12 @@ class LabelStudio(LabellingTool):
         return etree.tostring(view, encoding="utf-8", pretty_print=True)
 
 
-def _result(tag: str, own_id: str, names: list[str], **value: Any) -> Result:
+def _result(tag: str, own_id: str, names: list[str], **value: object) -> Result:
     kind = tag.lower()
     return {"id": own_id, "type": kind, "from_name": _CONTROLS[tag], "to_name": _IMAGE, "value": value | {kind: names}}
 
 
-def _percent(points: Any, size: tuple[int, int]) -> Any:
+def _percent(points: object, size: tuple[int, int]) -> Any:
     return (np.asarray(points) * 100 / size).tolist()
 
 

@@ -91,7 +91,7 @@ def _object(item: StoredObject) -> dict[str, Any]:
     }
 
 
-def _element(tag: str, content: Any) -> Any:
+def _element(tag: str, content: object) -> Any:
     element = etree.Element(tag)
     if isinstance(content, dict):
         element.extend(_element(*child) for child in content.items())

@@ -141,7 +141,7 @@ def finish(tally: Tally, job: ExportJob) -> dict[str, Any]:
     return located(finished.summary, job)
 
 
-def located(summary: dict[str, Any], job: ExportJob) -> dict[str, Any]:
+def located(summary: dict[str, object], job: ExportJob) -> dict[str, Any]:
     """The stored summary has no paths, so that an export's bytes are the same wherever it lies."""
     return {"dataset": job.dataset, "output": job.output, **summary}
 

@@ -32,7 +32,7 @@ class LazyMasks:
     moved: np.ndarray | None = None  # 0 for padding
 
     @classmethod
-    def of(cls, rles: Sequence[Any], size: Size) -> "LazyMasks":
+    def of(cls, rles: Sequence[object], size: Size) -> "LazyMasks":
         return cls([(rle, 0) for rle in rles], size)
 
     @classmethod

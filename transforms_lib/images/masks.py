@@ -127,7 +127,7 @@ def encode_rle(mask: np.ndarray) -> dict[str, Any]:
     return _as_text(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
-def decode_rle(rle: Any) -> np.ndarray:
+def decode_rle(rle: object) -> np.ndarray:
     return cv2.transpose(decode_columns(rle).T)  # several times quicker than NumPy
 
 

@@ -128,7 +128,7 @@ def _within(box: Box, size: Size) -> Box:
     return max(box[0], 0), max(box[1], 0), min(box[2], int(size[0])), min(box[3], int(size[1]))
 
 
-def _sampled(plane: np.ndarray, matrix: Any, columns: int, rows: int) -> np.ndarray:
+def _sampled(plane: np.ndarray, matrix: object, columns: int, rows: int) -> np.ndarray:
     """`matrix` takes a row and a column of the result to a place in the plane."""
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(plane, np.array(matrix, float), (rows, columns), flags=flags, borderMode=cv2.BORDER_REPLICATE)

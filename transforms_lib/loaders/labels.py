@@ -60,7 +60,7 @@ def stored_pad_id(dataset: Dataset) -> int:
 
 
 class CaptionForm:
-    def __init__(self, dataset: Dataset, text: bool, tokenizer: Any, max_length: int | None) -> None:
+    def __init__(self, dataset: Dataset, text: bool, tokenizer: object, max_length: int | None) -> None:
         if text and (tokenizer is not None or max_length is not None):
             raise InputError("text=True gives captions as they are stored. Leave out it, or tokenizer and max_length.")
         if max_length is not None:

@@ -60,7 +60,7 @@ def decoded_in(piece: Piece, plan: PredictionPlan) -> list[DecodedBatch | Unread
     return [*result.batches, *result.unreadable]
 
 
-def clear_pieces(result: dict[str, Any], plan: PredictionPlan) -> dict[str, Any]:
+def clear_pieces(result: dict[str, object], plan: PredictionPlan) -> dict[str, Any]:
     """Once the run has its `result`, which is handed on."""
     storage.clear(plan.state)
     return result

@@ -1,7 +1,6 @@
 """report.html for a classifier or for class masks: the classes, their confusions, and the worst images."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ _LAYERS = {
 }
 
 
-def render_image_report(evaluation: ImageEvaluation, settings: dict[str, Any]) -> str:
+def render_image_report(evaluation: ImageEvaluation, settings: dict[str, object]) -> str:
     verdict, names, cells = evaluation.verdict, evaluation.names, evaluation.verdict.confusions
     shown = {item.name: item.display_name for item in evaluation.truth.classes.table.classes}
     titles = [f"{name} ({shown[name]})" if shown.get(name) else name for name in names]

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from typing import Any
 
 import cv2
 import jinja2
@@ -15,7 +14,7 @@ _RESERVED = [(255, 59, 48), (255, 255, 255), (128, 128, 128), (0, 0, 0)]  # for 
 _EDITION = "<body data-edition>"
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     """Fill a template of `templates/`. Pages extend `base.html`, with blocks `title`, `style`, `body` and `script`.
 
     A page holds a digest of itself, by which it can tell after a reload that another has taken its place.

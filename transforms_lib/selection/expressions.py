@@ -71,7 +71,7 @@ class Condition(NamedTuple):
         return [place for half in halves for place in self._passing(rows, half, empty_types)]
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: object) -> Any:
     return (list, *map(_type_of, value[:1])) if isinstance(value, list) else type(value)
 
 

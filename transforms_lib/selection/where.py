@@ -109,7 +109,7 @@ def _row(sample: Sample, names: Collection[str], known: Collection[str]) -> dict
     return {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in row.items()}
 
 
-def _shown(row: dict[str, Any]) -> str:
+def _shown(row: dict[str, object]) -> str:
     return "".join(f", with {name} = {value!r:.80}" for name, value in row.items())
 
 

@@ -42,11 +42,11 @@ class Config(NamedTuple):
         return both
 
 
-def _texts(value: Any) -> tuple[str, ...]:
+def _texts(value: object) -> tuple[str, ...]:
     return tuple(map(text, value if isinstance(value, list) else [value]))
 
 
-def _arguments(options: Any) -> tuple[str, ...]:
+def _arguments(options: object) -> tuple[str, ...]:
     """From a list of them, or from a table of names and values."""
     if not isinstance(options, dict):
         return _texts(options)

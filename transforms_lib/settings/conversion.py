@@ -413,7 +413,7 @@ class Settings:
     )
 
     @classmethod
-    def of(cls, **given: Any) -> "Settings":
+    def of(cls, **given: object) -> "Settings":
         flags = parse_values(cls, given)
         from_file = _read_config(flags["config"]) if "config" in flags else {}
         preset = parse_values(cls, PRESETS.get((from_file | flags).get("preset", ""), {}))
@@ -423,7 +423,7 @@ class Settings:
         return cls(**values)
 
     @classmethod
-    def from_recorded(cls, values: Mapping[str, Any]) -> "Settings":
+    def from_recorded(cls, values: Mapping[str, object]) -> "Settings":
         """The reverse of `recorded`. The values are not checked again, as a release has accepted them."""
         settings = object.__new__(cls)  # whose defaults are the class's own attributes
         vars(settings).update({name: _as_tuples(value) for name, value in values.items()})
@@ -523,11 +523,11 @@ class Settings:
         return int(self.max_dropped)
 
 
-def _as_tuples(value: Any) -> Any:
+def _as_tuples(value: object) -> Any:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
-def _override(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+def _override(lower: dict[str, object], upper: dict[str, object]) -> dict[str, Any]:
     """A named normalisation and a spelled-out one replace each other, instead of clashing."""
     replaced = set(_OWN_NORMALIZATION) if "normalize" in upper else set()
     if any(upper.get(name) for name in _OWN_NORMALIZATION):

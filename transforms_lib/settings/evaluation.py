@@ -22,7 +22,7 @@ _FIGURE = re.compile(
 )
 
 
-def _floor(value: Any) -> tuple[str, float]:
+def _floor(value: object) -> tuple[str, float]:
     name, _, least = str(value).rpartition("=")
     if not _FIGURE.fullmatch(name):
         raise ValueError(
@@ -93,7 +93,7 @@ class ScoringSettings(TaskSettings):
                 "agree. Score against checked labels, or give --model-truth."
             )
 
-    def check_figures(self, metrics: dict[str, Any]) -> dict[str, Any]:
+    def check_figures(self, metrics: dict[str, object]) -> dict[str, Any]:
         """The metrics, unless a figure is below its `fail_under`."""
         figures = dict(_flattened(metrics))
         if unknown := [name for name, _ in self.fail_under if name not in figures]:
@@ -127,7 +127,7 @@ class ComparisonSettings:
     fail_if_worse: bool = option(False, switch, "Exit with code 4 if B is clearly worse than A.")
 
 
-def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _flattened(values: dict[str, object], prefix: str = "") -> Iterator[tuple[str, float]]:
     for name, value in values.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")

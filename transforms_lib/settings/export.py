@@ -1,7 +1,6 @@
 """The settings of an export, and of a drawn sample."""
 
 import dataclasses
-from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.settings.options import choice, integer, number, option, parse_values, path, text
@@ -44,7 +43,7 @@ class ExportSettings:
     )
 
     @classmethod
-    def of(cls, **given: Any) -> "ExportSettings":
+    def of(cls, **given: object) -> "ExportSettings":
         return cls(**parse_values(cls, given))
 
     def __post_init__(self) -> None:
@@ -69,5 +68,5 @@ class SampleSettings:
     )
 
     @classmethod
-    def of(cls, **given: Any) -> "SampleSettings":
+    def of(cls, **given: object) -> "SampleSettings":
         return cls(**parse_values(cls, given))

@@ -31,7 +31,7 @@ class Option:
 
 
 def option(
-    default: Any,
+    default: object,
     parse: Parser,
     help: str,
     metavar: str | None = None,
@@ -61,7 +61,7 @@ def opposite(name: str) -> str:
     return name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
 
 
-def parse_values(settings_class: type[S], given: Mapping[str, Any]) -> dict[str, Any]:
+def parse_values(settings_class: type[S], given: Mapping[str, object]) -> dict[str, Any]:
     """Check and convert settings by name. None means that one was not given."""
     options = options_of(settings_class)
     values = {}
@@ -76,7 +76,7 @@ def parse_values(settings_class: type[S], given: Mapping[str, Any]) -> dict[str,
     return values
 
 
-def _parse(name: str, declared: Option, value: Any) -> Any:
+def _parse(name: str, declared: Option, value: object) -> Any:
     try:
         if not declared.repeatable:
             return declared.parse(value)
@@ -88,26 +88,26 @@ def _parse(name: str, declared: Option, value: Any) -> Any:
         raise InputError(f"{flag(name)} can't be {value!r}: {error}.") from None
 
 
-def switch(value: Any) -> bool:
+def switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError("expected true or false")
     return value
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("expected a name")
     return os.fspath(value)
 
 
-def path(value: Any) -> str:
+def path(value: object) -> str:
     from transforms_lib import storage
 
     return storage.absolute(text(value))
 
 
 def choice(*names: str) -> Parser:
-    def parse(value: Any) -> str:
+    def parse(value: object) -> str:
         if value not in names:
             raise ValueError(f"expected one of {', '.join(names)}")
         return value
@@ -146,7 +146,7 @@ def _bounds(low: float, high: float) -> str:
 MAX_SIDE = 16_384
 
 
-def size(value: Any) -> tuple[int, int]:
+def size(value: object) -> tuple[int, int]:
     """Width and height, from N, "WxH" or a pair."""
     sides = value if isinstance(value, list | tuple) else re.split("[xX×]", str(value))
     try:

@@ -10,7 +10,7 @@ from transforms_lib.settings.options import Parser, integer, number, path, text
 NLTK = "nltk"
 
 
-def holdout(value: Any) -> tuple[str, float]:
+def holdout(value: object) -> tuple[str, float]:
     name, _, fraction = str(value).partition("=")
     if not re.fullmatch(r"[\w-]{1,64}", name) or not 0 < number()(fraction or 0) < 1:
         raise ValueError("expected NAME=FRACTION, such as val=0.1, with a name of letters, digits, - and _")
@@ -32,7 +32,7 @@ def pixel_range(value: Any) -> tuple[float, ...]:
     return ends
 
 
-def background(value: Any) -> int | str:
+def background(value: object) -> int | str:
     try:
         return "none" if value == "none" else integer(0, 255)(value)
     except ValueError:
@@ -49,7 +49,7 @@ def group_by(value: Any) -> str:
 
 
 def count_or_share(least: int) -> Parser:
-    def parse(value: Any) -> str:
+    def parse(value: object) -> str:
         if not str(value).endswith("%"):
             return str(integer(least)(value))
         if not (share := number(0, 100)(str(value)[:-1])) and least:
@@ -81,15 +81,15 @@ def columns(value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(sorted((role.strip().lower(), name.strip()) for role, name in pairs))
 
 
-def classes(value: Any) -> str:
+def classes(value: object) -> str:
     return "voc" if value == "voc" else path(value)
 
 
-def tokenizer(value: Any) -> str:
+def tokenizer(value: object) -> str:
     return path(value) if value != NLTK and os.path.exists(text(value)) else text(value)
 
 
-def device(value: Any) -> str:
+def device(value: object) -> str:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(value)):
         raise ValueError("expected cpu, cuda or cuda:N")
     return str(value)

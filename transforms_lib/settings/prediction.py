@@ -39,24 +39,24 @@ def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def as_in_convert(name: str, default: Any = None) -> Any:
+def as_in_convert(name: str, default: object = None) -> Any:
     declared = options_of(Settings)[name]
     return option(default, declared.parse, declared.help, declared.metavar)
 
 
-def _numbers(value: Any) -> list[str]:
+def _numbers(value: object) -> list[str]:
     """However they are grouped: as in a cfg, as in YOLOv5's YAML, or in nested lists."""
     return re.findall(r"[^\s,;/\[\]()]+", str(value.tolist() if hasattr(value, "tolist") else value))
 
 
-def _anchors(value: Any) -> tuple[float, ...]:
+def _anchors(value: object) -> tuple[float, ...]:
     sides = tuple(map(number(), _numbers(value)))
     if not sides or len(sides) % 2 or min(sides) <= 0:
         raise ValueError("expected pairs of width and height in pixels, such as 10,14,23,27")
     return sides
 
 
-def _devices(value: Any) -> str:
+def _devices(value: object) -> str:
     """Joined by commas, from such a string or from a list."""
     given = value if isinstance(value, list | tuple) else str(value).split(",")
     names = [str(each).strip() for each in given]
@@ -205,7 +205,7 @@ class PredictionSettings(TaskSettings):
     accelerator: str = as_in_convert("accelerator", Settings.accelerator)
 
     @classmethod
-    def of(cls, **given: Any) -> Self:
+    def of(cls, **given: object) -> Self:
         return cls(**parse_values(cls, given))
 
     def __post_init__(self) -> None:

@@ -46,7 +46,7 @@ def source_class(name: str) -> Any:
     return pkgutil.resolve_name(sources()[name])
 
 
-def source_name(value: Any) -> str:
+def source_name(value: object) -> str:
     """Parses `--source-format`."""
     if value not in SOURCES and value not in sources():
         raise ValueError(f"expected one of {', '.join(sources())}")

@@ -187,7 +187,7 @@ def _list_all(folders: list[str]) -> Iterator[tuple[list[Parcel], set[str]]]:
         work = [left[first::listers] for first in range(min(listers, len(left)))]
 
 
-def _each(function: Callable[..., R], items: Sequence[Any], **arguments: Any) -> Iterator[R]:
+def _each(function: Callable[..., R], items: Sequence[object], **arguments: object) -> Iterator[R]:
     """On every core, unless there is only one item."""
     call, pool = functools.partial(function, **arguments), workers.current()
     return pool.map(Portable(call), items) if len(items) > 1 and pool.count > 1 else map(call, items)

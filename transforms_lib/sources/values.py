@@ -16,24 +16,24 @@ def to_number(value: Any) -> float:
         return math.nan
 
 
-def to_side(value: Any) -> int:
+def to_side(value: object) -> int:
     """A stated width or height, or 0 for none."""
     number = to_number(value)
     return round(number) if 0 < number < 1 << 31 else 0
 
 
-def to_flag(value: Any) -> bool:
+def to_flag(value: object) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in ("true", "yes") or to_number(value) > 0
     return value > 0 if isinstance(value, int | float) else bool(value)  # Open Images has -1 for "unknown"
 
 
-def to_id(value: Any) -> str:
+def to_id(value: object) -> str:
     """7, 7.0 and "7" are one id."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def to_name(value: Any) -> str:
+def to_name(value: object) -> str:
     """Without the spaces round it, and in one spelling of accents and spaces that look alike."""
     return unicodedata.normalize("NFC", str(value).replace("\N{NO-BREAK SPACE}", " ").strip())
 

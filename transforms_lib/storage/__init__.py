@@ -146,7 +146,7 @@ def as_text(data: bytes, errors: str = "strict") -> str:
     return open_text(data, errors, "").read()
 
 
-def in_threads(function: Callable[..., T], *columns: Iterable[Any], threads: int = 16) -> list[T]:
+def in_threads(function: Callable[..., T], *columns: Iterable[object], threads: int = 16) -> list[T]:
     """`map`, for calls that mostly wait for a store or a disk."""
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, *columns))

@@ -127,7 +127,7 @@ class Store(ABC):
     def is_failure(self, error: BaseException) -> bool:
         """Whether this error is the store's, as opposed to a bug."""
 
-    def retried(self, action: Callable[..., T], *arguments: Any) -> T:
+    def retried(self, action: Callable[..., T], *arguments: object) -> T:
         try:
             return action(*arguments)  # most calls succeed, and setting up the retries costs more than a read
         except Exception as error:

@@ -10,7 +10,7 @@ import urllib.parse
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import IO, Any, NoReturn
+from typing import IO, NoReturn
 
 import google_crc32c
 import requests
@@ -219,7 +219,7 @@ def _must_be_measured(blob: Blob) -> bool:
     return not any(kind and kind.startswith("image/") for kind in kinds)
 
 
-def _refuse_gzip_range(response: requests.Response, **_: Any) -> None:
+def _refuse_gzip_range(response: requests.Response, **_: object) -> None:
     """GCS would give a range of the packed bytes, or else the whole file."""
     encodings = map(response.headers.get, ("Content-Encoding", "x-goog-stored-content-encoding"))
     if response.ok and "Range" in response.request.headers and "gzip" in encodings:

@@ -78,7 +78,7 @@ class S3Store(ObjectStore):
         with self._looking:  # a session is not for several threads
             return self._of_parts()
 
-    def _note_request(self, request: Any, **_: Any) -> None:
+    def _note_request(self, request: object, **_: object) -> None:
         self._sent.request = request
 
     def _learn(self, bucket: str, key: str) -> None:

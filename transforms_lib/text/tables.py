@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ def as_text(values: Iterable[str]) -> np.ndarray:
     return np.array([f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in values], object)
 
 
-def encode_csv(rows: Iterable[tuple[Any, ...]]) -> bytes:
+def encode_csv(rows: Iterable[tuple[object, ...]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode(errors="backslashreplace")

@@ -83,7 +83,7 @@ def with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
     return [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in ledger]
 
 
-def _summary(job: Job, plan: Plan, splits: Any, written: int, reused: int, warnings: list[str]) -> Summary:
+def _summary(job: Job, plan: Plan, splits: object, written: int, reused: int, warnings: list[str]) -> Summary:
     columns = list(plan.catalog.unread_columns)
     notes = [f"These columns are not stored: {some_of(columns, 30)}. Keep them with --fields."] if columns else []
     if downloaded := sum(plan.catalog.downloads.values()):

@@ -33,7 +33,7 @@ _TOLERANCE = 2e-3  # of a vector's length, since a GPU's results depend a little
 class Embedding(BatchModel):
     name = "embeddings"
 
-    def __init__(self, given: Any, settings: Settings) -> None:
+    def __init__(self, given: object, settings: Settings) -> None:
         self.model, self._normalize = open_model(given), settings.embed_normalize
         wanted = (settings.embed_size, settings.embed_size) if settings.embed_size else None
         about = self.model.describe_encoder()

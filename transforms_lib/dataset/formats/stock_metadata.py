@@ -96,7 +96,7 @@ def _card_fields(types: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"name": name, **_card_type(kind)} for name, kind in types.items()]
 
 
-def _card_type(kind: Any) -> dict[str, Any]:
+def _card_type(kind: object) -> dict[str, Any]:
     if isinstance(kind, dict):
         return {"struct": _card_fields(kind)}
     if isinstance(kind, list):
@@ -104,5 +104,5 @@ def _card_type(kind: Any) -> dict[str, Any]:
     return {"dtype": kind}
 
 
-def _json(content: Any) -> bytes:
+def _json(content: object) -> bytes:
     return json.dumps(content, indent=1, ensure_ascii=False).encode() + b"\n"

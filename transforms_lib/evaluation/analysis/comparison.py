@@ -45,7 +45,7 @@ class _Run:
         return np.unique(np.array(keys, object), return_inverse=True)[1][self._places.argsort()]
 
 
-def compare(a: storage.PathLike, b: storage.PathLike, **settings: Any) -> dict[str, Any]:
+def compare(a: storage.PathLike, b: storage.PathLike, **settings: object) -> dict[str, Any]:
     """What `shardwright compare --json` prints, for two folders that `evaluate` wrote. `delta` is B's less A's.
 
     `settings` are the command's flags by name. With `fail_if_worse`, it raises ScoreTooLowError if B is clearly worse.

@@ -58,7 +58,7 @@ class Outcomes(NamedTuple):
                 f"Run `shardwright evaluate` on {storage.join(folder, 'detections.json')} to write it."
             ) from None
 
-    def packed(self, fields: Sequence[Mapping[str, Any]], findings: bytes = b"") -> bytes:
+    def packed(self, fields: Sequence[Mapping[str, object]], findings: bytes = b"") -> bytes:
         words, content = json.dumps((self.rules, self.image_ids, self.class_names, fields), default=str), io.BytesIO()
         arrays: dict[str, Any] = self.arrays | {FINDINGS: np.frombuffer(findings, np.uint8)}
         np.savez(content, words=np.frombuffer(words.encode(), np.uint8), **arrays)

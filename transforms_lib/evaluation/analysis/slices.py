@@ -83,7 +83,7 @@ def slices_of(images: Sequence[Sample], scored: np.ndarray, by: Sequence[str]) -
     return slices
 
 
-def _members(name: str, values: list[Any], edges: str) -> dict[str, list[int]]:
+def _members(name: str, values: list[object], edges: str) -> dict[str, list[int]]:
     """Many numbers are put in ranges of about equal size. An image with a list is in the slice of each item."""
     stated = [value for value in values if value is not None]
     numbers = {_number(value) for value in stated}
@@ -108,7 +108,7 @@ def _members(name: str, values: list[Any], edges: str) -> dict[str, list[int]]:
     return {key[-1]: rows for key, rows in sorted(members.items())}
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else to_id(value)
 
 

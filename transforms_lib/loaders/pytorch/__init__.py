@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 
-def caption_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def caption_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: object) -> Loader:
     """One item for each caption: `(images, targets, lengths)`, with int64 token ids that are padded.
 
     In training it shrinks an image to 256, crops 224 at random and flips at random.
@@ -31,7 +31,7 @@ def caption_loader(path: Paths, split: str | None = None, batch_size: int = 32, 
     return _loader(kinds.Captions, path, split, batch_size, options)
 
 
-def image_captions_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def image_captions_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: object) -> Loader:
     """One item for each image, by ascending id: `(images, captions)`, with each image's lists of token ids.
 
     Evaluates by default, with a resize to 224×224.
@@ -39,17 +39,17 @@ def image_captions_loader(path: Paths, split: str | None = None, batch_size: int
     return _loader(kinds.ImageCaptions, path, split, batch_size, options)
 
 
-def detection_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def detection_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: object) -> Loader:
     """`(images, targets)` as torchvision's detectors take them. Images that differ in size come as a list."""
     return _loader(kinds.Detection, path, split, batch_size, options)
 
 
-def classification_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def classification_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: object) -> Loader:
     """`(images, labels)` from classes of whole images. Where one has several, labels are float32 (B, C)."""
     return _loader(kinds.Classification, path, split, batch_size, options)
 
 
-def segmentation_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: Any) -> Loader:
+def segmentation_loader(path: Paths, split: str | None = None, batch_size: int = 32, **options: object) -> Loader:
     """`(images, masks)` from class masks, which are int64 (B, H, W). The void is 255, or 65,535 in 16 bits."""
     return _loader(kinds.Segmentation, path, split, batch_size, options)
 

@@ -43,7 +43,7 @@ def rank_and_world(rank: int | None = None, world_size: int | None = None) -> tu
     return distributed.get_rank(), world_size
 
 
-def from_all_ranks(value: Any) -> list[Any]:
+def from_all_ranks(value: object) -> list[Any]:
     """Every rank must call it."""
     values = [value] * rank_and_world()[1]
     if len(values) > 1:
@@ -177,7 +177,7 @@ def records_of(examples: Examples, schedule: Schedule) -> Records:
     return (MixedRecords if isinstance(examples.dataset, Mixture) else Records)(examples, schedule)
 
 
-def collate(made: Made | Iterable[Any]) -> Batch:
+def collate(made: Made | Iterable[object]) -> Batch:
     if not isinstance(made, Made):
         raise InputError(USE_MAP_DATASET)
     return made.batch

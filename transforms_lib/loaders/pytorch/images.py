@@ -47,7 +47,7 @@ _DEFERRABLE = Resize, Letterbox, CenterCrop, RandomCrop, RandomResizedCrop, Rand
 _MOVES_PIXELS = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment")
 
 
-def leaves_unit_floats(steps: Sequence[Any]) -> bool:
+def leaves_unit_floats(steps: Sequence[object]) -> bool:
     names = {type(step).__name__ for step in steps}
     return bool(names & _TO_UNIT_SCALE) and "Normalize" not in names
 
@@ -71,7 +71,7 @@ def refuse_unscaled_normalize(steps: Sequence[Any]) -> None:
 
 
 class ImageSteps:
-    def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
+    def __init__(self, manifest: Manifest, transform: object, normalize: bool, has_target: bool) -> None:
         self._transform = Compose([transform])
         steps, given = self._transform.steps, list(leaves(transform))
         if has_target:
@@ -132,7 +132,7 @@ class ImageSteps:
 class DeferredSteps(ImageSteps):
     """For decode="gpu": a worker only draws the moves, and the device makes them as it decodes the batch."""
 
-    def __init__(self, manifest: Manifest, transform: Any, normalize: bool, has_target: bool) -> None:
+    def __init__(self, manifest: Manifest, transform: object, normalize: bool, has_target: bool) -> None:
         super().__init__(manifest, transform, normalize, has_target)
         require_codec()
         self.only_crops = False  # or the worker would decode them

@@ -103,17 +103,17 @@ class Kind(ABC):
         fields = {name: record.fields[name] for name in self.fields.of_images}
         return (label, fields) if fields else (label,)
 
-    def of_one_size(self, examples: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
+    def of_one_size(self, examples: Iterable[tuple[object, ...]]) -> Iterable[tuple[Any, ...]]:
         """Where this kind pads the examples of a batch."""
         return examples
 
-    def collate(self, labels: Sequence[Any], fields: Sequence[dict[str, Any]] = ()) -> tuple[Any, ...]:
+    def collate(self, labels: Sequence[object], fields: Sequence[dict[str, object]] = ()) -> tuple[Any, ...]:
         """All of a batch but its images."""
         types = self.fields.of_images
         columns = [{name: column([each[name] for each in fields], types[name]) for name in types}] if fields else []
         return *self._collate(labels), *columns
 
-    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+    def _collate(self, labels: Sequence[object]) -> tuple[Any, ...]:
         return (list(labels),)
 
 

@@ -65,7 +65,7 @@ class Ring:
         self._slots.append(slot)
         return slot[:size].view(shape)
 
-    def keep_mapped(self, batch: Any) -> None:
+    def keep_mapped(self, batch: object) -> None:
         """In the main process: torch maps a slot anew each time, unless a tensor of it is still alive."""
         if isinstance(batch, torch.Tensor) and batch.dtype == torch.uint8 and batch.is_shared():
             self._mapped.append(batch)
@@ -126,7 +126,7 @@ class Placed(NamedTuple):
     geometry: np.ndarray
 
 
-def on_device(part: Any, device: torch.device) -> Any:
+def on_device(part: object, device: torch.device) -> Any:
     """A part of a batch, with its arrays as tensors."""
     if isinstance(part, Placed):
         return on_device(part.masks if part.masks.itemsize == 1 else part.masks.astype(np.int32), device).long()
@@ -142,6 +142,6 @@ def on_device(part: Any, device: torch.device) -> Any:
     return part
 
 
-def moved_to(batch: Any, device: torch.device) -> Any:
+def moved_to(batch: object, device: torch.device) -> Any:
     """A batch of the user's own making: whatever has a `to`, within any lists, tuples and dicts."""
     return tree_map(lambda leaf: leaf.to(device) if hasattr(leaf, "to") else leaf, batch)

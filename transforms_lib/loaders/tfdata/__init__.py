@@ -89,7 +89,7 @@ def load(
     return batches.prefetch(tf.data.AUTOTUNE).with_options(options)
 
 
-def _shape_key(image: tf.Tensor, _: Any) -> tf.Tensor:
+def _shape_key(image: tf.Tensor, _: object) -> tf.Tensor:
     shape = tf.shape(image, tf.int64)
     return shape[0] * 2**32 + shape[1]
 

@@ -19,7 +19,7 @@ _KINDS = {
 }
 
 
-def is_model(given: Any) -> bool:
+def is_model(given: object) -> bool:
     """As opposed to saved outputs or a results file."""
     return _kind(given) is not None
 

@@ -90,7 +90,7 @@ def _normalization(settings: PredictionSettings) -> Normalization:
     return Normalization(tuple(value * scale for value in wanted.mean), wanted.std, wanted.bgr, wanted.divisor / scale)
 
 
-def _for_each_image(outputs: Any, images: int, task: str) -> list[list[Tensor]]:
+def _for_each_image(outputs: object, images: int, task: str) -> list[list[Tensor]]:
     """From a tensor, or a sequence or mapping of them, or torchvision's list of a dictionary for each image."""
     if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], Mapping) and "boxes" in outputs[0]:
         each = [_finished(found, task) for found in outputs]
@@ -107,7 +107,7 @@ def _for_each_image(outputs: Any, images: int, task: str) -> list[list[Tensor]]:
     return each
 
 
-def _finished(found: Mapping[str, Any], task: str) -> list[Tensor]:
+def _finished(found: Mapping[str, object], task: str) -> list[Tensor]:
     """As the head `end2end` reads them."""
     boxes, *rest = (_as_tensor(found[key]) for key in ("boxes", "scores", "labels"))
     if task == "keypoints":
@@ -116,7 +116,7 @@ def _finished(found: Mapping[str, Any], task: str) -> list[Tensor]:
     return [torch.column_stack([boxes.reshape(-1, 4), *rest]), *masks]
 
 
-def _as_tensor(values: Any) -> Tensor:
+def _as_tensor(values: object) -> Tensor:
     tensor = torch.as_tensor(values)
     return tensor if tensor.is_floating_point() else tensor.float()
 

@@ -72,7 +72,7 @@ class _Function(Network):
         return _with_small_masks(function, batch) if is_stock and self._settings.task == "segm" else function(batch)
 
 
-def _is_rcnn(function: Any) -> bool:
+def _is_rcnn(function: object) -> bool:
     return any(kind.__name__ == "GeneralizedRCNN" for kind in type(function).__mro__)
 
 

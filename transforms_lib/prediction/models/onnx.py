@@ -44,7 +44,7 @@ class OnnxModel(FileModel):
             device = torch.device("cpu")
         return _Session(session, settings, device, self._describe(session).input)
 
-    def _session(self, options: onnxruntime.SessionOptions, providers: list[Any]) -> onnxruntime.InferenceSession:
+    def _session(self, options: onnxruntime.SessionOptions, providers: list[object]) -> onnxruntime.InferenceSession:
         options.log_severity_level = _ONLY_FATAL
         # By its path where it can be, since the weights may lie in a file beside it.
         content = storage.read(self.name) if storage.scheme(self.name) and storage.stat(self.name) else self.name

@@ -33,17 +33,17 @@ class AmbiguousNumberError(Exception):
     """Such as 1,234."""
 
 
-def is_empty(value: Any) -> bool:
+def is_empty(value: object) -> bool:
     if isinstance(value, str):
         return value.strip() in ("", "nan", "NaN", "null", "NULL", "NA", "N/A", "#N/A")
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def has_decimal_comma(value: Any) -> bool:
+def has_decimal_comma(value: object) -> bool:
     return isinstance(value, str) and bool(_DECIMAL_COMMA.fullmatch(value)) and not _THOUSANDS.fullmatch(value)
 
 
-def number_in(value: Any, decimal_commas: bool) -> float:
+def number_in(value: object, decimal_commas: bool) -> float:
     """NaN for anything else."""
     if isinstance(value, str) and "," in value:
         if not decimal_commas and _THOUSANDS.fullmatch(value):
@@ -54,7 +54,7 @@ def number_in(value: Any, decimal_commas: bool) -> float:
     return to_number(value)
 
 
-def unpacked(value: Any) -> Any:
+def unpacked(value: object) -> Any:
     """A list or dict that was written as JSON or as Python prints it. Any other value stays as it is."""
     if isinstance(value, str) and value.startswith(("[", "{", "(")):
         for parse in (json.loads, ast.literal_eval):
@@ -67,19 +67,19 @@ def unpacked(value: Any) -> Any:
     return value
 
 
-def coordinates_in(value: Any) -> list[Any]:
+def coordinates_in(value: object) -> list[Any]:
     """Of a list, or of text such as `[1 2 3 4]` or `1;2;3;4`."""
     if isinstance(value, str):
         return re.split(r"\s*;\s*" if ";" in value else r"[\s,]+", value.strip("[]() "))
     return as_list(value)
 
 
-def classes_in(value: Any) -> list[Any]:
+def classes_in(value: object) -> list[Any]:
     stated = as_list(unpacked(value) if isinstance(value, str) and value.startswith("[") else value)
     return [item for item in stated if item is not None and item == item and class_name(str(item))]
 
 
-def class_names_in(value: Any) -> list[str]:
+def class_names_in(value: object) -> list[str]:
     return [class_name(str(item)) for item in classes_in(value)]
 
 
@@ -89,22 +89,22 @@ def class_name(text: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
 
-def captions_in(value: Any) -> list[str]:
+def captions_in(value: object) -> list[str]:
     """Text that merely starts with a bracket is one caption."""
     listed = unpacked(value) if isinstance(value, str) and value.startswith(("['", '["')) else value
     listed = _text_in(listed) if isinstance(listed, dict) else listed
     return [str(_text_in(item) if isinstance(item, dict) else item) for item in as_list(listed) if item is not None]
 
 
-def _text_in(struct: dict[str, Any]) -> Any:
+def _text_in(struct: dict[str, object]) -> Any:
     return next((struct[name] for name in ("caption", "text", "raw") if name in struct), struct)
 
 
-def is_binary(value: Any) -> bool:
+def is_binary(value: object) -> bool:
     return isinstance(value, bytes | File)
 
 
-def as_field(value: Any, depth: int = 0) -> Any:
+def as_field(value: object, depth: int = 0) -> Any:
     """Without what is binary."""
     if depth > _DEEPEST:
         raise ValueError(f"its values are nested past the limit of {_DEEPEST} levels")

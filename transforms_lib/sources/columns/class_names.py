@@ -4,7 +4,6 @@ import collections
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.settings.conversion import Settings
@@ -32,7 +31,7 @@ class ClassNames:
         self._aliases = aliases or {}
         self._columns, self._seen, self._is_nameless = set[str](), set[tuple[str, int]](), False
 
-    def of(self, column: str, stated: Any, text: str = "") -> tuple[str | None, int | None]:
+    def of(self, column: str, stated: object, text: str = "") -> tuple[str | None, int | None]:
         """A class's name and number. `text` is the name that stands beside a number. A negative one is no class."""
         own, text = "" if stated is None else class_name(str(stated)), self._aliases.get(text, text)
         if not _NUMBER.fullmatch(own):
@@ -112,7 +111,7 @@ def _class_labels_in(card: Part) -> Iterator[tuple[str, dict[int, str]]]:
     yield from found
 
 
-def _class_labels(feature: Any, column: str, shown: str) -> Iterator[tuple[str, dict[int, str]]]:
+def _class_labels(feature: object, column: str, shown: str) -> Iterator[tuple[str, dict[int, str]]]:
     for each in map(as_dict, as_list(feature)):
         own = f"{column}.{each['name']}".lstrip(".") if "name" in each else column
         if "class_label" in each:

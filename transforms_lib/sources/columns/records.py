@@ -192,10 +192,10 @@ def _payload(value: Any) -> tuple[File | bytes | None, str]:
     return data if is_binary(data) else None, path
 
 
-def _is_image(value: Any) -> bool:
+def _is_image(value: object) -> bool:
     data = value.get("bytes") if isinstance(value, dict) else value
     return isinstance(data, File) or (isinstance(data, bytes) and looks_like_image(data))
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return to_id(value) if isinstance(value, str | int) else ""

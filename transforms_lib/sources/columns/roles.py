@@ -209,7 +209,7 @@ def _values(rows: Rows, name: str) -> list[Any]:
     return [value for row in rows[:200] if (value := row.get(name)) not in (None, "")]
 
 
-def _most(values: list[Any], test: Callable[[str], Any]) -> bool:
+def _most(values: list[object], test: Callable[[str], Any]) -> bool:
     return 2 * sum(bool(test(str(value))) for value in values) >= len(values) > 0
 
 
@@ -249,14 +249,14 @@ def _is_number(value: str) -> bool:
     return value.strip("[]-").partition(",")[0].isdigit()
 
 
-def has_boxes(value: Any) -> bool:
+def has_boxes(value: object) -> bool:
     value = unpacked(value)
     first = value[0] if isinstance(value, list) and value else value
     names = set(map(plain, map(str, first))) if isinstance(first, dict) else set()
     return not names.isdisjoint((*ROLES["bbox"], *ROLES["corners"], "xmin", "segmentation"))
 
 
-def _suits(role: str, values: list[Any]) -> bool:
+def _suits(role: str, values: list[object]) -> bool:
     if role in ("class", "class_id", "id"):  # and not a score, a struct, or the path of a mask
         return not _most(values, lambda value: is_image(value) or re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*|\[?\{.*", value))
     if role == "objects":
@@ -293,7 +293,7 @@ def is_split(value: str) -> bool:
     )
 
 
-def split_in(column: str, value: Any) -> str:
+def split_in(column: str, value: object) -> str:
     """That of a row. Empty where it is the split of its file."""
     if not (says := _IS_OF_SPLIT.fullmatch(plain(column))):
         return "" if value is None else stated_split(to_id(value))

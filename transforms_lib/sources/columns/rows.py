@@ -128,7 +128,7 @@ class RowReader:
             return stated
         return list(stated[0]) if isinstance(stated[0], tuple) else cells.coordinates_in(stated[0])
 
-    def _number(self, cell: Any) -> float:
+    def _number(self, cell: object) -> float:
         return cells.number_in(cell, self.decimal_commas)
 
     def _add_object(self, sample: Sample, columns: Columns, values: Values, prefix: str, place: str) -> None:
@@ -184,7 +184,7 @@ class RowReader:
     def fields_of(self, columns: Columns, values: Values) -> dict[str, Any]:
         return as_field({name: values.get(name) for name in columns.others})
 
-    def _note_unread(self, columns: Columns, values: Values, prefix: str, read: list[Any]) -> None:
+    def _note_unread(self, columns: Columns, values: Values, prefix: str, read: list[object]) -> None:
         """Of the values that neither repeat what was `read` nor are carried as fields."""
         unread, fields = self._catalog.unread_columns, self.settings.fields
         for name in columns.others:
@@ -214,14 +214,14 @@ class RowReader:
             return "unreadable"
 
 
-def _kind(value: Any) -> Any:
+def _kind(value: object) -> Any:
     """All that a value's role depends on."""
     if isinstance(value, list):
         return list, (value and _kind(value[0])) or None
     return type(value), value.is_integer() if isinstance(value, float) else value == "" or value == {}
 
 
-def _objects(stated: Any) -> list[dict[str, Any]]:
+def _objects(stated: object) -> list[dict[str, Any]]:
     if isinstance(stated, dict):
         box = next((stated[name] for name in ("bbox", "box", "xmin") if name in stated), None)
         is_one = isinstance(box, int | float) or ("xmin" not in stated and any(map(_is_number, as_list(box))))
@@ -232,7 +232,7 @@ def _objects(stated: Any) -> list[dict[str, Any]]:
     return items
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 

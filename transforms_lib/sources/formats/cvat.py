@@ -148,7 +148,7 @@ class ShapeReader:
         return outlined(items[0].name, [list(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons])
 
 
-def _join_skeletons(groups: dict[Any, list[tuple[str, Object]]], sample: Sample) -> None:
+def _join_skeletons(groups: dict[object, list[tuple[str, Object]]], sample: Sample) -> None:
     """A skeleton has a label of its own. Where it is grouped with one other object, it gives that its keypoints."""
     by_id = collections.defaultdict(list)
     for key in (key for key in groups if isinstance(key, tuple)):

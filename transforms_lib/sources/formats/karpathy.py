@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -34,7 +33,7 @@ class Karpathy(Table):
         for number, image in enumerate(images):
             yield self._sample(as_dict(image), part, f"{part.name}, images[{number}]")
 
-    def _sample(self, image: dict[str, Any], part: Part, place: str) -> Sample:
+    def _sample(self, image: dict[str, object], part: Part, place: str) -> Sample:
         name = image.get("filename") or image.get("file_name")
         sample = Sample(stated_split(str(image.get("split") or "")) or part.split, "", "", None)
         if isinstance(name, str):
@@ -54,7 +53,7 @@ class Karpathy(Table):
         return sample
 
 
-def _caption(sentence: Any) -> str | None:
+def _caption(sentence: object) -> str | None:
     raw, tokens = (sentence.get("raw"), sentence.get("tokens")) if isinstance(sentence, dict) else (sentence, None)
     if isinstance(raw, str):
         return raw

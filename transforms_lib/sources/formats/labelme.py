@@ -123,11 +123,11 @@ class Labelme(Sidecar):
                 item.segmentation = _drawn(members, (sample.width, sample.height))
         return item
 
-    def _own_fields(self, stated: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
+    def _own_fields(self, stated: dict[str, object], known: tuple[str, ...]) -> dict[str, Any]:
         wanted = stated.items() if self.settings.fields else ()
         return {key: value for key, value in wanted if key not in known and value not in (None, {}, [])}
 
-    def _read_flags(self, flags: Any, label: Part, sample: Sample) -> None:
+    def _read_flags(self, flags: object, label: Part, sample: Sample) -> None:
         """labelme's way to give a whole image a class."""
         chosen = [name for name, value in flags.items() if value and name != _IGNORE] if isinstance(flags, dict) else []
         if len(chosen) == 1 and not sample.objects:
@@ -150,7 +150,7 @@ def _groups(stated: list[Any], label: Part, sample: Sample) -> dict[Any, Group]:
     return groups
 
 
-def _take_keypoints(groups: dict[Any, Group]) -> dict[Any, dict[str, Keypoint]]:
+def _take_keypoints(groups: dict[object, Group]) -> dict[Any, dict[str, Keypoint]]:
     """Points that share a `group_id` with one object of another label are its keypoints, and leave the groups."""
     by_id = collections.defaultdict(list)
     for key in (key for key in groups if isinstance(key, tuple)):

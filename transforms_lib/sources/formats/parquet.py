@@ -126,7 +126,7 @@ def _features(file: ParquetRows) -> Any:
         return None
 
 
-def _class_labels(feature: Any, name: str = "") -> Iterator[tuple[str, dict[int, str]]]:
+def _class_labels(feature: object, name: str = "") -> Iterator[tuple[str, dict[int, str]]]:
     """The names of each ClassLabel, by its column, such as `objects.category`."""
     if isinstance(feature, list) and feature:
         yield from _class_labels(feature[0], name)

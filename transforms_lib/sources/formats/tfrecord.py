@@ -169,7 +169,7 @@ def _objects(objects: Features, entry: Entry) -> Features:
     return objects
 
 
-def _points(objects: Features, prefix: str, count: int, more: list[list[Any]]) -> Iterator[list[Any]]:
+def _points(objects: Features, prefix: str, count: int, more: list[list[object]]) -> Iterator[list[Any]]:
     """Every object has as many. `more` has any further values of each point."""
     columns = [objects.get(f"{prefix}x", []), objects.get(f"{prefix}y", []), *more]
     if count and columns[0] and len(set(map(len, columns))) == 1 and len(columns[0]) % count == 0:
@@ -179,11 +179,11 @@ def _points(objects: Features, prefix: str, count: int, more: list[list[Any]]) -
         yield from (flat[start : start + len(flat) // count] for start in range(0, len(flat), len(flat) // count))
 
 
-def _are_numbers(values: list[Any]) -> bool:
+def _are_numbers(values: list[object]) -> bool:
     return not values or isinstance(values[0], int | float)
 
 
-def box_forms(described: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def box_forms(described: object, key: str = "") -> Iterator[tuple[str, str]]:
     """From TFDS's features.json, which says what is a box, and in which form."""
     if not isinstance(described, dict):
         return

@@ -104,12 +104,12 @@ class Via(Table):
             name_region(sample, item, _values(region.attributes.get(class_key)) if class_key else [UNNAMED])
             sample.objects.append(item)
 
-    def _fields(self, attributes: dict[str, Any], *read: str | None) -> dict[str, Any]:
+    def _fields(self, attributes: dict[str, object], *read: str | None) -> dict[str, Any]:
         own = attributes.items() if self.settings.fields else ()
         return {name: value for name, value in own if name and name not in read and value not in (None, "")}
 
 
-def _in_use(several: Iterable[dict[str, Any]]) -> list[str]:
+def _in_use(several: Iterable[dict[str, object]]) -> list[str]:
     return sorted({name for attributes in several for name, value in attributes.items() if _values(value)})
 
 
@@ -126,13 +126,13 @@ def _one(names: list[str], part: Part) -> str | None:
     return names[0] if names else None
 
 
-def _values(value: Any) -> list[str]:
+def _values(value: object) -> list[str]:
     """Checkboxes come as a dict."""
     stated = [name for name, ticked in value.items() if to_flag(ticked)] if isinstance(value, dict) else as_list(value)
     return list(filter(None, map(to_name, stated)))
 
 
-def _object(shape: dict[str, Any]) -> Object | None:
+def _object(shape: dict[str, object]) -> Object | None:
     from transforms_lib.sources.parsers.shapes import posed, traced
 
     x, y, width, height, cx, cy, r, rx, ry = (
@@ -155,7 +155,7 @@ def _object(shape: dict[str, Any]) -> Object | None:
     return None
 
 
-def _points(shape: dict[str, Any]) -> list[Point]:
+def _points(shape: dict[str, object]) -> list[Point]:
     xs, ys = (list(map(to_number, as_list(shape.get(key)))) for key in ("all_points_x", "all_points_y"))
     return list(zip(xs, ys, strict=True)) if len(xs) == len(ys) else []
 
@@ -176,7 +176,7 @@ def _from_json(part: Part) -> Iterator[_Image]:
         yield _Image(str(key), image.get("filename"), as_dict(image.get("file_attributes")), regions)
 
 
-def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+def _items(value: object) -> Iterable[tuple[Any, Any]]:
     """Version 1 has a dict where version 2 has a list."""
     return value.items() if isinstance(value, dict) else enumerate(as_list(value))
 

@@ -40,14 +40,14 @@ def _read_configs(folder: str) -> dict[str, dict[str, Any]]:
     return {str(each.get("config_name", "default")): each for each in configs}
 
 
-def _patterns(config: dict[str, Any]) -> Iterator[str]:
+def _patterns(config: dict[str, object]) -> Iterator[str]:
     folder = str(config.get("data_dir") or "").strip("/")
     for path in _paths(config.get("data_files") or "**"):
         parts = re.split(r"(\*\*/?|[*?]|\[[\w-]+\])", f"{folder}/{path.removeprefix('./')}".lstrip("/"))
         yield "".join(_WILDCARDS.get(part, part) if at % 2 else re.escape(part) for at, part in enumerate(parts))
 
 
-def _paths(files: Any) -> list[str]:
+def _paths(files: object) -> list[str]:
     """From one, a list, or a list of splits that each have a `path`."""
     if isinstance(files, dict):
         return _paths(files["path"] if "path" in files else list(files.values()))

@@ -70,11 +70,11 @@ def _why_not_json(data: bytes, error: Exception) -> str:
     return f"is not valid JSON ({error}). Correct it there, or export it again."
 
 
-def as_dict(value: Any) -> dict[str, Any]:
+def as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """One value stands for a list of one, and null for none."""
     return value if isinstance(value, list) else [] if value is None else [value]
 

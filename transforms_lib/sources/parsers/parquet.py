@@ -16,7 +16,7 @@ class ParquetRows:
         self.reader = self._open()
         self.groups = list(map(self.reader.metadata.row_group, range(self.reader.metadata.num_row_groups)))
 
-    def _open(self, **options: Any) -> Any:
+    def _open(self, **options: object) -> Any:
         import pyarrow.parquet  # here, since every source is loaded to tell the format
 
         options |= {"buffer_size": self._buffer_size, "pre_buffer": False, "page_checksum_verification": True}

@@ -45,7 +45,7 @@ class SegmentMaps:
     _has_segments: bool = False
     _unusable: list[str] = dataclasses.field(default_factory=list)
 
-    def add_masks(self, name: Any, ids: list[Any], objects: list[Object]) -> None:
+    def add_masks(self, name: object, ids: list[object], objects: list[Object]) -> None:
         """Without --masks, only to the objects that lack a box."""
         from transforms_lib.sources.parsers.shapes import painted
 

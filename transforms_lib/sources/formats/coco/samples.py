@@ -42,7 +42,7 @@ _BUCKET = msgspec.json.Decoder(Document[Dealt])  # not MessagePack, which holds 
 def deal(part: Part, document: Document[Any], count: int) -> Iterator[Row]:
     buckets = collections.defaultdict[int, Document[Any]](lambda: Document([], [], document.categories))
 
-    def bucket(image_id: Any) -> Any:
+    def bucket(image_id: object) -> Any:
         return buckets[zlib.crc32(to_id(image_id).encode()) % count]
 
     for image in document.images:
@@ -183,7 +183,7 @@ def _object(annotation: Annotation, categories: dict[str, Category], box_format:
     return item
 
 
-def _box(bbox: Any, box_format: str | None) -> tuple[float, float, float, float] | None:
+def _box(bbox: object, box_format: str | None) -> tuple[float, float, float, float] | None:
     if not bbox:
         return None
     if type(bbox) is not list or len(bbox) != 4:
@@ -196,7 +196,7 @@ def _box(bbox: Any, box_format: str | None) -> tuple[float, float, float, float]
     return to_corners((x, y, width, height), box_format) if box_format else (x, y, x + width, y + height)
 
 
-def _keypoints(stated: Any) -> list[float] | None:
+def _keypoints(stated: object) -> list[float] | None:
     if not stated:
         return None
     return list(map(to_number, stated)) if isinstance(stated, list) else [math.nan]

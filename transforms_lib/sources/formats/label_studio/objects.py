@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
@@ -127,7 +126,7 @@ def _names(region: list[Result]) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _is_point(value: dict[str, Any]) -> bool:
+def _is_point(value: dict[str, object]) -> bool:
     """Its `width` is that of the dot."""
     return not value.keys() & {"height", "radiusX", "points", "rle", "rectanglelabels"}
 
@@ -136,19 +135,19 @@ def _holds(item: Object, x: float, y: float) -> bool:
     return item.box is not None and item.box[0] <= x <= item.box[2] and item.box[1] <= y <= item.box[3]
 
 
-def _numbers(value: dict[str, Any], *keys: str) -> list[float]:
+def _numbers(value: dict[str, object], *keys: str) -> list[float]:
     numbers = [to_number(value.get(key)) for key in keys]
     if not math.isfinite(sum(numbers)):
         raise ValueError(f"does not have a number for {' and '.join(keys)}")
     return numbers
 
 
-def _point(value: dict[str, Any], sample: Sample, across: str = "x", down: str = "y") -> Point:
+def _point(value: dict[str, object], sample: Sample, across: str = "x", down: str = "y") -> Point:
     x, y = _numbers(value, across, down)
     return round(x * (sample.width or 1) / 100, 9), round(y * (sample.height or 1) / 100, 9)
 
 
-def _brush(rle: Any, size: tuple[int, int]) -> np.ndarray:
+def _brush(rle: object, size: tuple[int, int]) -> np.ndarray:
     """The painted pixels, from a stream of bits that packs an RGBA image.
 
     After the number of values come the width of a value and four widths for a count. Each run then says whether it

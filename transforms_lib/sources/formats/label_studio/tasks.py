@@ -139,7 +139,7 @@ def _one_for_each_image(tasks: list[Task], named: dict[str, str], part: Part) ->
     return found
 
 
-def _images_in(data: dict[str, Any]) -> dict[str, str]:
+def _images_in(data: dict[str, object]) -> dict[str, str]:
     """By key, or as `key[0]` for those of a list."""
     listed = ((key, value) for key, value in data.items() if isinstance(value, list))
     values = data | {f"{key}[{at}]": item for key, items in listed for at, item in enumerate(items)}
@@ -178,7 +178,7 @@ def _entries(part: Part) -> Iterator[Entry]:
             yield Entry(place, values, fault)
 
 
-def _full(annotation: dict[str, Any], number: int) -> _Annotation:
+def _full(annotation: dict[str, object], number: int) -> _Annotation:
     stated = list(map(as_dict, as_list(annotation.get("result"))))
     links = [(str(item.get("from_id")), str(item.get("to_id"))) for item in stated if item.get("type") == "relation"]
     related = dict([*links, *(link[::-1] for link in links)])
@@ -200,7 +200,7 @@ def _full(annotation: dict[str, Any], number: int) -> _Annotation:
     )
 
 
-def _flat(entry: dict[str, Any], kinds: dict[str, str], number: int) -> tuple[dict[str, Any], list[_Annotation]]:
+def _flat(entry: dict[str, object], kinds: dict[str, str], number: int) -> tuple[dict[str, Any], list[_Annotation]]:
     """A row of JSON-MIN or CSV is one annotation, whose regions have no ids."""
     data: dict[str, Any] = {}
     results: list[Result] = []
@@ -217,7 +217,7 @@ def _flat(entry: dict[str, Any], kinds: dict[str, str], number: int) -> tuple[di
     return data, [_Annotation((False, str(own.get("updatedat") or ""), number), results)] if is_annotated else []
 
 
-def _flat_results(control: str, values: Iterable[dict[str, Any]]) -> Iterator[Result]:
+def _flat_results(control: str, values: Iterable[dict[str, object]]) -> Iterator[Result]:
     seen: collections.Counter[str] = collections.Counter()
     for value in values:
         seen[shape := repr([value.get(key) for key in _GEOMETRY])] += 1
@@ -225,7 +225,7 @@ def _flat_results(control: str, values: Iterable[dict[str, Any]]) -> Iterator[Re
         yield Result(control, f"{shape} {seen[shape]}", value, *sides)
 
 
-def _image_in(data: dict[str, Any], named: dict[str, str]) -> str:
+def _image_in(data: dict[str, object], named: dict[str, str]) -> str:
     texts = {plain(key): value for key, value in data.items() if isinstance(value, str) and value.strip()}
     if "image" in named:
         return texts.get(plain(named["image"]), "")

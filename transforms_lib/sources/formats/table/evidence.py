@@ -4,7 +4,7 @@ import collections
 import posixpath
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.settings.conversion import Settings
@@ -140,7 +140,7 @@ def _repeats_folders(head: Head, columns: Columns, overview: Overview) -> bool:
     return is_numbering or labels <= class_folders(overview)
 
 
-def _label(row: dict[str, Any], columns: Columns) -> str:
+def _label(row: dict[str, object], columns: Columns) -> str:
     ticked = [name for name in columns.one_hot if str(row.get(name)).startswith("1")]
     return fold(" ".join(ticked or class_names_in(row.get(columns.roles.get("class", "")))))
 

@@ -155,7 +155,7 @@ def _json_line(place: str, line: str) -> Entry:
         return Entry(place, {}, str(error).strip().partition(". ")[0])
 
 
-def _entry(place: str, item: Any) -> Entry:
+def _entry(place: str, item: object) -> Entry:
     return Entry(place, item) if isinstance(item, dict) else Entry(place, {}, "is not a JSON object")
 
 

@@ -36,7 +36,7 @@ def _is_object(element: Any) -> bool:
     return tag_of(element) == "object" and not any(tag_of(parent) == "object" for parent in element.iterancestors())
 
 
-def _object(children: dict[str, Any], sample: Sample) -> Object:
+def _object(children: dict[str, object], sample: Sample) -> Object:
     """From direct children only, so that a <part> lends its object neither name nor box."""
     corners = children_of(children.get("bndbox"))
     x1, y1, x2, y2 = (to_number(text_of(corners, name)) for name in ("xmin", "ymin", "xmax", "ymax"))

@@ -92,7 +92,7 @@ def _read(file: Part, indexes: list[Part]) -> Config:
     return config
 
 
-def _paths(value: Any) -> list[str]:
+def _paths(value: object) -> list[str]:
     values = value if isinstance(value, list) else [value]
     return [path.strip().replace("\\", "/") for path in values if isinstance(path, str) and path not in _NOTHING]
 
