@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from transforms_lib import storage
-from transforms_lib.conversion.fetch.packs import forget
+from transforms_lib.conversion.fetch.packs import downloaded, forget
 from transforms_lib.conversion.job import unpacked_in
 from transforms_lib.conversion.models import cache
 from transforms_lib.conversion.reuse.earlier import prefixed
@@ -186,7 +186,7 @@ class _Takedown:
             record = max(records, key=lambda each: len(each.encoded.image))
             yield _shown_in(record, self.splits[split]).as_picture(split, image_id)
         if unstored := self.named.difference(self.stored, ((each.split, each.id) for each in earlier)):
-            found = _in_sources(self.manifest, unstored)
+            found = _in_sources(self.snapshot.folder, self.manifest, unstored)
             yield from (found.get(image) or Picture(*image) for image in unstored)
 
     def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> dict[str, Any]:
@@ -251,20 +251,22 @@ class _Takedown:
         return revision, len(own_words)
 
 
-def _in_sources(manifest: Manifest, images: Collection[Image]) -> dict[Image, Picture]:
+def _in_sources(dataset: str, manifest: Manifest, images: Collection[Image]) -> dict[Image, Picture]:
     """For those that a filter left out, and whose copies may have been stored. A source may be gone or changed."""
     found, settings = {}, manifest.made_with
+
+    def look_among(samples: Iterable[Sample], source: str = "") -> None:
+        for sample, (split, image_id) in ((each, image) for each in samples for image in images):
+            if image_id == prefixed(source, sample.id) and is_side_of(split, sample.split, settings):
+                for shown in views(sample, next(read_contents([sample.image])) or b"", settings):
+                    found[split, image_id] = shown.as_picture(split, image_id, _stored_region(shown.size, settings))
+
+    look_among(downloaded(dataset, {image_id for _, image_id in images}))
     for name, path in manifest.source_paths.items():
         with contextlib.suppress(ShardwrightError), tempfile.TemporaryDirectory() as scratch:
             reading = dataclasses.replace(settings, source_format=manifest.decided[name].format or None, split=())
             read = read_whole(Request(path, reading, manifest.decided[name], scratch)) if path else ()
-            for sample in (each for each in read if isinstance(each, Sample) and each.image):
-                for split, image_id in images:
-                    if image_id == prefixed(name, sample.id) and is_side_of(split, sample.split, settings):
-                        for shown in views(sample, next(read_contents([sample.image])) or b"", settings):
-                            found[split, image_id] = shown.as_picture(
-                                split, image_id, _stored_region(shown.size, settings)
-                            )
+            look_among((each for each in read if isinstance(each, Sample) and each.image), name)
     return found
 
 

@@ -252,7 +252,7 @@ def has_source(manifest: Manifest) -> bool:
 def reading_of(manifest: Manifest) -> Settings:
     """Those of its settings that decide the ids, classes and boxes that its source gives."""
     names: tuple[str, ...] = "split", "images", "crowds", "conf", "keep_unannotated", "classes", "columns", "box_format"
-    names += "reduce_zero_label", "configuration"
+    names += "reduce_zero_label", "configuration", "fetch"
     converted = {name: getattr(manifest.made_with, name) for name in names}
     return Settings(source_format=manifest.source_format, masks=False, **converted)
 
