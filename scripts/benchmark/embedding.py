@@ -11,7 +11,7 @@ import numpy as np
 from scripts.benchmark import checking
 from scripts.benchmark.bench import HERE, OURS, Bench, Figure, Row
 from scripts.benchmark.deduplicating import distinct
-from scripts.benchmark.racing import Contender, race
+from scripts.benchmark.racing import Contender, Run, race
 from shardwright import Settings, open_dataset
 from transforms_lib.selection.similarity import Search, distinct_pairs, sketches_of, unit_vectors
 
@@ -23,7 +23,7 @@ _TOPICS, _COPIED, _JUDGED = 1_000, 20, 10_000
 
 def embed(bench: Bench) -> Row:
     """convert --embed, against the model alone on tensors that are ready: DINOv2 and a ResNet-18"""
-    runs, figures = {}, []
+    runs, figures = dict[str, Run](), []
     for name, count in _MODELS.items():
         source, output = distinct(bench, bench.count(count)), bench.work / "out/embed"
         ours = [sys.executable, "-m", OURS, "convert", source, output, f"--embed=hf:{name}", "--format=webdataset"]

@@ -76,6 +76,17 @@ def test_embeddings_are_the_models_and_only_new_images_get_one(source, tmp_path,
     np.testing.assert_allclose(new, old * 2, atol=1e-5)
 
 
+def test_a_stopped_run_keeps_its_finished_buckets(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "IMAGES_A_BUCKET", 5)
+    model = Blocks()
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        run(source, tmp_path / "out", embed=lambda images: 1 / 0 if model.batches else model(images))
+
+    run(source, tmp_path / "out", embed=model)
+
+    assert len(model.batches) == 3 and sum(model.batches) == 10 + 1
+
+
 def test_the_decoder_of_batches_gives_the_same_embeddings(source, tmp_path):
     pytest.importorskip("torchvision")
     put(source / "turned.jpg", encoded(blocks(20), orientation=6))
