@@ -122,3 +122,24 @@ def test_a_table_in_pieces_gives_every_row_once(tmp_path_factory, texts, size):
         patch.setattr(urls, "PIECE_ROWS", 1 + size // 20)
         for name, content in tables.items():
             assert [(each.url, *each.captions) for each in read(put(folder / name, content))] == pairs
+
+
+def test_a_table_with_no_header_and_two_texts_needs_columns(tmp_path):
+    file = put(tmp_path / "a.tsv", "".join(f"{url}\tdog\ta dog\n" for url in URLS))
+    with pytest.raises(InputError, match="--columns caption=2"):
+        read(file)
+    assert {(each.class_name, *each.captions) for each in read(file, columns="class=2,caption=3")} == {("dog", "a dog")}
+
+
+def test_label_studio_keeps_its_labels_and_gives_its_urls(tmp_path):
+    box = {"x": 10, "y": 10, "width": 50, "height": 50, "rectanglelabels": ["cat"]}
+    sides = {"original_width": 60, "original_height": 40}
+    tasks = [
+        {"id": at, "image": url, "annotator": 1, "annotation_id": at, "label": [box | sides]}
+        for at, url in enumerate(URLS)
+    ]
+    samples = read(put(tmp_path / "export.json", json.dumps(tasks)))
+    assert [(each.url, each.dropped, each.objects[0].name) for each in samples] == [
+        (url, False, "cat") for url in sorted(URLS)
+    ]
+    assert len({each.id for each in samples}) == 3

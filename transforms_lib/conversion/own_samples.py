@@ -16,9 +16,9 @@ from transforms_lib.parallel.parcels import SAMPLES, Parcel, has_fields, weight_
 from transforms_lib.records import Sample, checked
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
-from transforms_lib.sources.columns.roles import is_url
 from transforms_lib.sources.files.unpacking import PACK_BYTES
 from transforms_lib.sources.formats.dataset import describe_classes
+from transforms_lib.sources.values import is_url
 from transforms_lib.storage.base import SHA256, File
 
 _FILES = ("image", "class_mask")

@@ -73,6 +73,7 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
         raise InputError(f"{origin.root} does not exist, or is empty. {_EXPECTED}")
     if any(map(_is_container, found)):
         found = {name: each for name, each in found.items() if _is_container(name) or not _LOG.search(each.name)}
+        found.pop("urls", None)  # from which the shards were made
     if settings.fetch and (table := _table_of_urls(overview, found)):
         found = {"urls": Evidence(table.name, Strength.DECISIVE)}
     is_signed = recorded in found and found[recorded].strength > Strength.HINT
@@ -94,8 +95,9 @@ def detect(overview: Overview, settings: Settings, recorded: str | None = None) 
 
 
 def _table_of_urls(overview: Overview, found: dict[str, Evidence]) -> Part | None:
-    """For `--fetch`, unless the source is COCO, which has its own URLs, or shards that hold their images."""
-    if any(map(_is_container, found)) or ("coco" in found and found["coco"].strength > Strength.HINT):
+    """For `--fetch`, unless the source is in a format of its own, or is shards that hold their images."""
+    formats = (name for name, evidence in found.items() if evidence.strength >= Strength.LABELS and name != "table")
+    if any(formats) or any(map(_is_container, found)):
         return None
     return next(filter(UrlTable.recognises, UrlTable.examples(overview)), None)
 

@@ -43,3 +43,7 @@ def to_value(text: str) -> bool | int | float | str | None:
     if _NUMBER.fullmatch(text):
         return float(text) if "." in text else int(text)
     return {"": None, "true": True, "false": False}.get(text.lower(), text)
+
+
+def is_url(value: str) -> bool:
+    return value.lstrip()[:8].lower().startswith(("http://", "https://"))

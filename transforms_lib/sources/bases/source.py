@@ -32,7 +32,7 @@ from transforms_lib.sources.files.listing import Listing, Listings, Origin, Part
 from transforms_lib.sources.files.overview import Overview
 from transforms_lib.sources.splits import are_apart, safe_split
 from transforms_lib.sources.survey import Survey
-from transforms_lib.sources.values import to_name
+from transforms_lib.sources.values import is_url, to_name
 from transforms_lib.storage.base import File
 
 
@@ -175,6 +175,8 @@ class Source(ABC):
 
     def take_image(self, row: Row, finder: ImageFinder) -> None:
         """Give the sample the image that it claims, or the note that drops it."""
+        if self.settings.fetch and is_url(row.sample.file_name):
+            row.sample.url = row.sample.url or row.sample.file_name
         if row.sample.url and not row.claims:
             return
         tried = "" if row.claims else f"{self.folders_for(row)[0]}/{base_name(row.sample.file_name)}"

@@ -12,7 +12,7 @@ from transforms_lib.sources.columns.cells import unpacked
 from transforms_lib.sources.files.listing import is_image
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.splits import meaning_of, split_of, stated_split, words_in
-from transforms_lib.sources.values import to_flag, to_id
+from transforms_lib.sources.values import is_url, to_flag, to_id
 
 CORNERS = "stated corners"  # for a box that its format defines as x1, y1, x2, y2
 # The names of each role, as `plain` spells them, and the likeliest first.
@@ -215,10 +215,6 @@ def _most(values: list[object], test: Callable[[str], Any]) -> bool:
 
 def names_images(rows: Rows, name: str) -> bool:
     return _most(_values(rows, name), is_image)
-
-
-def is_url(value: str) -> bool:
-    return value.lstrip()[:8].lower().startswith(("http://", "https://"))
 
 
 def is_named_for_urls(name: str) -> bool:

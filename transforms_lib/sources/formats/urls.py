@@ -18,16 +18,17 @@ from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns.cells import is_empty
 from transforms_lib.sources.columns.class_names import ClassNames, NameFiles, is_names_file
-from transforms_lib.sources.columns.roles import ROLES, Columns, is_url, url_column
+from transforms_lib.sources.columns.roles import ROLES, Columns, url_column
 from transforms_lib.sources.columns.rows import Values
 from transforms_lib.sources.files.finding import ImageFinder
 from transforms_lib.sources.files.listing import Listing, Listings, Origin, Part, extension
 from transforms_lib.sources.files.overview import Overview
+from transforms_lib.sources.formats.table.evidence import ROWS_OF_JSON
 from transforms_lib.sources.formats.table.files import HEAD_BYTES, Head, entries_of, head_of
 from transforms_lib.sources.formats.table.samples import TableReader
 from transforms_lib.sources.parsers.delimited import plain
 from transforms_lib.sources.parsers.parquet import ParquetRows
-from transforms_lib.sources.values import to_id, to_number
+from transforms_lib.sources.values import is_url, to_id, to_number
 
 PIECE_BYTES, PIECE_ROWS = 16 << 20, 100_000  # of text, and of Parquet
 _ROWS_A_SHARE = 50_000
@@ -47,7 +48,9 @@ class UrlTable(Table):
     @classmethod
     def recognises(cls, table: Part) -> bool:
         with peeking():
-            if extension(table.name) == ".parquet" or re.search(rb"(?i)https?:", table.peek()):
+            suffix = extension(table.name)
+            is_one_object = suffix == ".json" and not ROWS_OF_JSON.match(table.peek())
+            if suffix == ".parquet" or (re.search(rb"(?i)https?:", table.peek()) and not is_one_object):
                 head = head_of(table.name, table.file, of_urls=True)
                 return url_column(head.names, head.rows) is not None
         return False
@@ -95,7 +98,7 @@ class UrlTable(Table):
         head = head_of(table.name, table.file, self.settings.columns, of_urls=True)
         if not head.rows and extension(table.name) == ".parquet":
             _has_rows(table)
-        return _with_names(head) if head.header and head.names[0] == "1" and not self.settings.columns else head
+        return _with_names(table, head) if head.header and head.names[0] == "1" and not self.settings.columns else head
 
     def _cut(self, table: Part) -> list[Part]:
         """So that no worker reads all of a large table."""
@@ -146,12 +149,17 @@ def _has_rows(part: Part) -> bool:
     return any(entries_of(part, Head([]))) if extension(part.name) == ".parquet" else part.file.size > 0
 
 
-def _with_names(head: Head) -> Head:
-    """For a table with no header. Where just one column beside the URLs has text, that is the caption."""
+def _with_names(table: Part, head: Head) -> Head:
+    """For a table with no header. The one column of text beside the URLs is the caption."""
     assert head.header
     url = url_column(head.names, head.rows)
     texts = [name for name in head.names if name != url and any(_is_text(row.get(name)) for row in head.rows)]
-    names = {url: "url"} | ({texts[0]: "caption"} if len(texts) == 1 else {})
+    if len(texts) > 1:
+        raise InputError(
+            f"{table.file.path} has no header, and its columns {some_of(texts)} hold text. "
+            f"Say what to read, as with --columns caption={texts[0]}."
+        )
+    names = {url: "url"} | dict.fromkeys(texts, "caption")
     header = head.header._replace(names=tuple(names.get(name, name) for name in head.names))
     return Head([{names.get(name, name): value for name, value in row.items()} for row in head.rows], header)
 

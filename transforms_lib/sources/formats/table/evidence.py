@@ -24,7 +24,7 @@ from transforms_lib.sources.splits import is_training, split_named_in, split_of
 from transforms_lib.sources.values import to_id
 
 _NAMES_AN_IMAGE = re.compile("|".join(map(re.escape, sorted(IMAGE_EXTENSIONS))).encode(), re.IGNORECASE)
-_ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name
+ROWS_OF_JSON = re.compile(rb"\s*(?:\[|\{.*\}\s*\n\{)")  # a list, or JSON Lines under another name
 _NOT_LABELS = re.compile(r"submission|prediction", re.IGNORECASE)
 
 
@@ -33,7 +33,7 @@ def may_be_table(part: Part) -> bool:
     suffix = extension(part.name)
     if suffix == ".parquet":
         return True
-    if suffix == ".json" and not _ROWS_OF_JSON.match(part.peek()):
+    if suffix == ".json" and not ROWS_OF_JSON.match(part.peek()):
         return False
     if suffix in (".txt", ".json") and not _NAMES_AN_IMAGE.search(part.peek()):
         return False

@@ -14,15 +14,17 @@ from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, peeking
-from transforms_lib.sources.columns.roles import is_known, is_named_for_urls, is_url
+from transforms_lib.sources.columns.roles import is_known, is_named_for_urls
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import LONGEST_LINE, Entry, Header, plain
 from transforms_lib.sources.parsers.documents import decode_json, load_json
 from transforms_lib.sources.parsers.parquet import ParquetRows
+from transforms_lib.sources.values import is_url
 
 HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 5000
+_MOST_TITLE_LINES = 3  # above a list of URLs
 _JSON_LINES = (".jsonl", ".ndjson")
 _NUMBERED_CAPTION = re.compile(r'"?(.{1,4096}?)#\d+"?(?:([\t;, ])\s*(.*))?')  # NAME#0, a tab and the caption
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -102,6 +104,8 @@ def _header_above_urls(lines: list[str], wanted: set[str]) -> Header | None:
     )
     if above and header and 0 < header.line < rows[0][0]:
         return header
+    if len(above) > _MOST_TITLE_LINES:
+        return None
     delimiter, width = _delimiter_beside_urls([line for _, line in rows])
     return Header(delimiter, tuple(map(str, range(1, width + 1))), rows[0][0] - 1, spans_lines=delimiter != "\t")
 
