@@ -77,16 +77,16 @@ def samples_in(batch: Batch) -> list[Sample]:
     return batch if isinstance(batch, list) else SAMPLES.unpack(batch)
 
 
-def of_batch(batch: Batch, function: Callable[..., T], *arguments: object) -> T:
+def of_batch(batch: Batch, function: Callable[..., T], *arguments: Any) -> T:
     return function(samples_in(batch), *arguments)
 
 
-def changed_batch(batch: Batch, change: Callable[..., Iterable[Sample]], *arguments: object) -> Parcel:
+def changed_batch(batch: Batch, change: Callable[..., Iterable[Sample]], *arguments: Any) -> Parcel:
     samples = list(change(samples_in(batch), *arguments))
     return SAMPLES.pack(samples, verbatim=has_fields(samples))
 
 
-def each_changed(samples: list[Sample], change: Callable[..., Sample], *arguments: object) -> list[Sample]:
+def each_changed(samples: list[Sample], change: Callable[..., Sample], *arguments: Any) -> list[Sample]:
     return [change(sample, *arguments) for sample in samples]
 
 

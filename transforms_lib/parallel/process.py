@@ -41,14 +41,14 @@ class Portable:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.key, self.pickled, self._function = uuid.uuid4().hex, by_value(function), function
 
-    def __call__(self, item: object) -> Any:
+    def __call__(self, item: Any) -> Any:
         return self._function(item)
 
 
 _received: dict[str, Callable[[Any], Any]] = {}  # in a worker
 
 
-def _call_portable(key: str, pickled: bytes | None, item: object) -> Any:
+def _call_portable(key: str, pickled: bytes | None, item: Any) -> Any:
     if pickled:
         _received[key] = pickle.loads(pickled)
     return _received[key](item)
@@ -62,7 +62,7 @@ def by_value(value: object) -> bytes:
         # cloudpickle would erase the file's name, which a traceback needs.
         dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
 
-        def reducer_override(self, value: object) -> Any:
+        def reducer_override(self, value: Any) -> Any:
             """A cached function pickles as its name alone, which a worker can't find in `__main__`."""
             if isinstance(value, _CACHED_FUNCTION) and (value.__module__ == "__main__" or "<" in value.__qualname__):
                 return _cached, (value.__wrapped__, value.cache_parameters())
@@ -146,12 +146,12 @@ def import_for_good(module: str) -> None:
     gc.freeze()
 
 
-def report(value: object) -> None:
+def report(value: Any) -> None:
     """In a worker process: pass this to the listener of the call that is under way."""
     _reply("report", value)
 
 
-def _reply(kind: str, value: object) -> None:
+def _reply(kind: str, value: Any) -> None:
     pickle.dump((kind, value), _replies(), pickle.HIGHEST_PROTOCOL)
     _replies().flush()
 
