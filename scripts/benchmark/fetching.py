@@ -1,6 +1,7 @@
 """Downloading and resizing a table of URLs, against img2dataset."""
 
 import csv
+import json
 import math
 
 from loky import cpu_count
@@ -11,13 +12,17 @@ from scripts.benchmark.racing import Contender, race
 from scripts.benchmark.store import serving
 
 _MILLISECONDS, _SIDE = 100, 256
-_THREADS = 32  # in each of img2dataset's processes, which suits it best
+_THREADS = 32  # in each of img2dataset's processes. Fewer wait on the server, and more cost CPU
 
 
 def fetch(bench: Bench) -> Row:
     """10,000 URLs of one server that adds 100 ms to each, of which 5% give 404 or 503, letterbox 256"""
-    source, table, theirs = bench.photographs(10_000), bench.work / "fetch.csv", bench.work / "out/img2dataset"
-    names = sorted(path.name for path in (source / growing.SPLIT).iterdir())
+    source = bench.photographs(10_000, captions=True)
+    document = json.loads((source / f"annotations/captions_{growing.SPLIT}.json").read_text())
+    texts = {item["image_id"]: item["caption"] for item in document["annotations"]}
+    captions = {image["file_name"]: texts[image["id"]] for image in document["images"]}
+    table, theirs = bench.work / "fetch.csv", bench.work / "out/img2dataset"
+    names = sorted(captions)
     failing = dict.fromkeys(names[19::40], "status/404") | dict.fromkeys(names[39::40], "status/503")
     options = {
         "url_list": table,
@@ -43,7 +48,7 @@ def fetch(bench: Bench) -> Row:
 
     with serving(source, _MILLISECONDS) as server:
         folders = {name: failing.get(name, f"{source.name}/{growing.SPLIT}") for name in names}
-        rows = ((f"{server}/{folders[name]}/{name}", f"A photograph, {name}", name, "[]") for name in names)
+        rows = ((f"{server}/{folders[name]}/{name}", captions[name], name, "[]") for name in names)
         with open(table, "w", newline="") as file:
             csv.writer(file).writerows([("url", "caption", "file_name", "objects"), *rows])
         runs = race(contenders, bench.rounds)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import queue
 import random
 import re
@@ -227,6 +228,9 @@ class _Client:
 
 
 async def _body_of(response: aiohttp.ClientResponse) -> IO[bytes]:
+    is_small = 0 < (response.content_length or 0) <= _BYTES_IN_MEMORY and "Content-Encoding" not in response.headers
+    if is_small:  # as most are, and so they are not copied
+        return io.BytesIO(await response.content.read())
     with contextlib.ExitStack() as stack:
         body = stack.enter_context(tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY))
         while max(body.tell(), response.content_length or 0) <= MOST_BYTES:

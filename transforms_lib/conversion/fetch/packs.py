@@ -4,6 +4,7 @@ A pack is one file: the images as they came, an index of them, and that index's 
 own. A pack's name has the time at which it was written, and the bits with which all its keys start.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -84,15 +85,28 @@ def read_index(file: File) -> Pack:
         return Pack(file, [])
 
 
-def write_pack(path: str, contents: Iterable[tuple[Entry, bytes]]) -> Pack:
-    entries, offset = [], 0
-    with storage.writing(path) as file:
-        for entry, content in contents:
-            entries.append(msgspec.structs.replace(entry, offset=offset, size=len(content)))
-            offset += file.write(content)
-        index = msgspec.msgpack.encode(entries)
-        offset += file.write(index + len(index).to_bytes(_LENGTH_BYTES))
-    return Pack(File(path, offset, ""), entries)
+class _Draft:
+    """A pack that is being written. It takes its name only once it is finished."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._entries, self.size = path, list[Entry](), 0
+        self._stack = contextlib.ExitStack()
+        self._file = self._stack.enter_context(storage.writing(path))
+
+    def add(self, entry: Entry, content: bytes) -> None:
+        self._entries.append(msgspec.structs.replace(entry, offset=self.size, size=len(content)))
+        self._write(content)
+
+    def finish(self) -> Pack:
+        index = msgspec.msgpack.encode(self._entries)
+        self._write(index + len(index).to_bytes(_LENGTH_BYTES))
+        self._stack.close()
+        return Pack(File(self._path, self.size, ""), self._entries)
+
+    def _write(self, data: bytes) -> None:
+        with self._stack as stack:  # which a failure unwinds
+            self.size += self._file.write(data)
+            self._stack = stack.pop_all()
 
 
 def contents_of(pack: Pack, entries: list[Entry]) -> Iterable[tuple[Entry, bytes]]:
@@ -105,24 +119,22 @@ class PackWriter:
     dataset: str
     prefix: str
     written: list[Pack] = dataclasses.field(default_factory=list)
-    _held: list[tuple[Entry, bytes]] = dataclasses.field(default_factory=list)
-    _size: int = 0
+    _drafts: dict[bool, _Draft] = dataclasses.field(default_factory=dict)  # by whether it is of failures
 
     def add(self, entry: Entry, content: bytes = b"") -> None:
         if content and not entry.sha256:
             entry.sha256 = hashlib.sha256(content).digest()
-        self._held.append((entry, content))
-        self._size += len(content)
-        if self._size >= PACK_BYTES:
+        if (has_failed := bool(entry.failure)) not in self._drafts:
+            name = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{self.prefix}{_SUFFIX}"
+            self._drafts[has_failed] = _Draft(storage.join(self.dataset, DOWNLOADS, name))
+        self._drafts[has_failed].add(entry, content)
+        if self._drafts[has_failed].size >= PACK_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        for has_failed in (False, True):
-            if contents := [each for each in self._held if bool(each[0].failure) == has_failed]:
-                name = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{self.prefix}{_SUFFIX}"
-                self.written.append(write_pack(storage.join(self.dataset, DOWNLOADS, name), contents))
-                threading.Thread(target=folders.sync, args=[self.written[-1].file.path]).start()  # while more arrive
-        self._held, self._size = [], 0
+        while self._drafts:
+            self.written.append(pack := self._drafts.popitem()[1].finish())
+            threading.Thread(target=folders.sync, args=[pack.file.path]).start()  # while more arrive
 
 
 def downloaded(dataset: str, ids: Collection[str]) -> Iterator[Sample]:
@@ -151,6 +163,9 @@ def forget(dataset: str, removed: Removed, settings: Settings) -> None:
         if not contents:  # it is damaged, and could hold anything
             storage.delete(file.path)
         elif [entry for entry, _ in contents] != pack.entries:
-            folders.sync(write_pack(file.path, contents).file.path)
+            draft = _Draft(file.path)
+            for each in contents:
+                draft.add(*each)
+            folders.sync(draft.finish().file.path)
 
     storage.in_threads(rewrite, list_packs(dataset), threads=4)
