@@ -5,11 +5,12 @@ import contextlib
 import fcntl
 import functools
 import hashlib
+import itertools
 import os
 import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from transforms_lib.errors import StorageError
 
@@ -17,6 +18,7 @@ _TRY = fcntl.LOCK_EX | fcntl.LOCK_NB
 _POLL_SECONDS = 0.01
 _FIRST_SLOTS = 8  # of a host in one process. It gets another for each download that it answers
 _MOST_SLOTS = 1 << 16
+_SLOTS_TRIED = 16
 _ADMITTED_A_SLOT = 4
 _FAILURES, _SILENCE = 64, 60  # so many downloads in a row, over so many seconds, show that a host is down
 
@@ -32,7 +34,7 @@ class _Slots:
             raise StorageError(f"Could not open {path}: {error}. Set TMPDIR to another folder.") from error
         self._held: set[int] = set()  # since a process's own locks do not keep it out
 
-    def take(self, slots: range) -> int | None:
+    def take(self, slots: Iterable[int]) -> int | None:
         with _threads:
             slot = next((slot for slot in slots if slot not in self._held and self._lock(slot, _TRY)), None)
             self._held.update(() if slot is None else [slot])
@@ -59,7 +61,8 @@ class Host:
     def __init__(self, name: str, most: int, under_way: asyncio.Semaphore) -> None:
         """`under_way` limits the downloads from all hosts together."""
         first = _MOST_SLOTS * int.from_bytes(hashlib.blake2b(name.encode(), digest_size=5).digest())
-        self._own_slots, self._under_way = range(first, first + min(most, _MOST_SLOTS)), under_way
+        self._all_slots, self._released = itertools.cycle(range(first, first + min(most, _MOST_SLOTS))), list[int]()
+        self._under_way = under_way
         self._free, self._queue = asyncio.Semaphore(min(most, _FIRST_SLOTS)), asyncio.Lock()
         self._slots_to_earn = most - _FIRST_SLOTS
         self.admitted = asyncio.Semaphore(_ADMITTED_A_SLOT * most)  # held over retries, which so come early
@@ -75,6 +78,7 @@ class Host:
                 yield
             finally:
                 self._slots.release(slot)
+                self._released.append(slot)
                 self._under_way.release()
 
     async def _wait_for_slot(self) -> int:
@@ -82,10 +86,16 @@ class Host:
             while True:
                 await self._under_way.acquire()
                 pause = self._paused_until - time.monotonic()
-                if pause <= 0 and (slot := self._slots.take(self._own_slots)) is not None:
+                if pause <= 0 and (slot := self._slots.take(self._likely_slots())) is not None:
                     return slot
                 self._under_way.release()
                 await asyncio.sleep(max(pause, _POLL_SECONDS))
+
+    def _likely_slots(self) -> Iterator[int]:
+        """Trying them all would cost more than a download."""
+        while self._released:
+            yield self._released.pop()
+        yield from itertools.islice(self._all_slots, _SLOTS_TRIED)
 
     def pause(self, seconds: float) -> None:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
