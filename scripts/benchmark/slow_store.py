@@ -8,50 +8,24 @@ It shares the cores with the contender, so it is as small as it can be: moto tak
 
 import asyncio
 import bisect
-import contextlib
+import functools
 import os
-import socket
 import sys
 import urllib.parse
 from pathlib import Path
+from typing import Any
 from xml.sax.saxutils import escape
 
 Answer = tuple[int, dict[str, object], bytes]
 
 
 class Store:
-    def __init__(self, folder: Path, delay: float) -> None:
-        self._delay = delay
+    def __init__(self, folder: Path) -> None:
         self._files = {f"/{path.relative_to(folder.parent)}": path for path in folder.rglob("*") if path.is_file()}
         self._written: dict[str, bytearray] = {}
         self._keys = sorted(self._files)
 
-    async def serve(self, connection: socket.socket) -> None:
-        loop, received = asyncio.get_running_loop(), b""
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with connection, contextlib.suppress(ConnectionError):
-            while block := await loop.sock_recv(connection, 1 << 14):
-                request, is_whole, start = (received := received + block).partition(b"\r\n\r\n")
-                if is_whole:
-                    received = b""
-                    await self._serve_request(connection, request.decode(), start)
-
-    async def _serve_request(self, connection: socket.socket, request: str, start: bytes) -> None:
-        loop, (first, *lines) = asyncio.get_running_loop(), request.split("\r\n")
-        headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
-        if "expect" in headers:
-            await loop.sock_sendall(connection, b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = bytearray(int(headers.get("content-length", 0)))
-        body[: len(start)], lacking = start, memoryview(body)[len(start) :]
-        while lacking and (count := await loop.sock_recv_into(connection, lacking)):
-            lacking = lacking[count:]
-        await asyncio.sleep(self._delay)
-        method, target, _ = first.split()
-        status, extra, content = self._answer(method, urllib.parse.urlsplit(target), headers, body)
-        head = "".join(f"{key}: {value}\r\n" for key, value in {"Content-Length": len(content), **extra}.items())
-        await loop.sock_sendall(connection, f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + content)
-
-    def _answer(self, method: str, url: urllib.parse.SplitResult, headers: dict[str, str], body: bytearray) -> Answer:
+    def answer(self, method: str, url: urllib.parse.SplitResult, headers: dict[str, str], body: bytearray) -> Answer:
         key = urllib.parse.unquote(url.path)
         exists = key in self._files or key in self._written
         if key.startswith("/status/"):
@@ -98,14 +72,38 @@ class Store:
         return f"<ListBucketResult>{entries}{token}</ListBucketResult>"
 
 
+class Connection(asyncio.Protocol):
+    def __init__(self, store: Store, delay: float) -> None:
+        self._store, self._delay, self._received = store, delay, bytearray()
+        self._request: tuple[str, dict[str, str]] | None = None  # its first line and headers, until its body is whole
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        if not self._request and b"\r\n\r\n" in self._received:
+            head, _, self._received = self._received.partition(b"\r\n\r\n")
+            first, *lines = head.decode().split("\r\n")
+            self._request = first, {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+            if "expect" in self._request[1]:
+                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if self._request and len(self._received) >= int(self._request[1].get("content-length", 0)):
+            asyncio.get_running_loop().call_later(self._delay, self._reply, *self._request, self._received)
+            self._request, self._received = None, bytearray()
+
+    def _reply(self, first: str, headers: dict[str, str], body: bytearray) -> None:
+        method, target, _ = first.split()
+        status, extra, content = self._store.answer(method, urllib.parse.urlsplit(target), headers, body)
+        head = "".join(f"{key}: {value}\r\n" for key, value in {"Content-Length": len(content), **extra}.items())
+        self._transport.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + content)
+
+
 async def main() -> None:
-    store = Store(Path(sys.argv[1]), float(sys.argv[2]) / 1000)
-    with socket.create_server(("127.0.0.1", 0), backlog=1024) as server:
-        server.setblocking(False)
-        print(server.getsockname()[1], flush=True)
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                tasks.create_task(store.serve((await asyncio.get_running_loop().sock_accept(server))[0]))
+    connect = functools.partial(Connection, Store(Path(sys.argv[1])), float(sys.argv[2]) / 1000)
+    server = await asyncio.get_running_loop().create_server(connect, "127.0.0.1", 0, backlog=1024)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
 
 
 if __name__ == "__main__":
