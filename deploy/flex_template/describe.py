@@ -12,8 +12,8 @@ from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.options import Option, options_of
 from transforms_lib.settings.prediction import PredictionSettings
 
-# Dataflow picks its own workers, and a launch has to end in a job that no one waits for.
-_LOCAL_SETTINGS = ("workers", "dry_run", "fail_under")
+# Dataflow picks its own workers, and a launch has to end in a job that no one waits for. --update starts no job.
+_LOCAL_SETTINGS = ("workers", "dry_run", "fail_under", "update")
 _IN_A_STORE = "(gs|s3)://.+"
 _MODEL = rf"({_IN_A_STORE}|[\w.]+:[^/].*)"
 

@@ -197,4 +197,4 @@ def test_the_command_in_an_object_store_with_a_clusters_steps(dataset, bucket, a
     assert cli.run(["predict", "tests.prediction.patches:find_patch", *flags]) == 0
 
     assert "12 detections in 12 images" in capsys.readouterr().out
-    assert [file.path for file in storage.walk(f"{bucket}/out")] == [f"{bucket}/out/detections.json"]
+    assert list(storage.listing(f"{bucket}/out")) == [".shardwright-results/run.json", "detections.json"]

@@ -114,7 +114,7 @@ class Browser:
         if query.field and (query.value or query.comparison == IS_MISSING):
             chosen &= index.compared(query.field, query.comparison, query.value)
         if query.reason:
-            chosen &= index.among(index.ledger.keys_with(query.reason), by_source=True)
+            chosen &= index.with_reason(query.reason)
         if query.find:
             chosen &= index.named(query.find.strip())
         if query.keys is not None:

@@ -64,6 +64,7 @@ class Index:
         self.urgent = ""  # the split whose shards are read first
         self.has_labels, self.has_ledger = threading.Event(), threading.Event()
         self._tables: dict[int, pa.RecordBatch] = {}
+        self._with_reason: dict[str, np.ndarray] = {}
         self._closing = threading.Event()
 
     @functools.cached_property
@@ -149,6 +150,8 @@ class Index:
         with self._noting_faults():
             while self.ledger.bytes_read < self.ledger.size and not self._closing.is_set():
                 self.ledger.read_block()
+            for item in itertools.takewhile(lambda _: not self._closing.is_set(), self.manifest.ledger):
+                self.with_reason(item.reason)
         self.has_ledger.set()
 
     @contextlib.contextmanager
@@ -167,6 +170,16 @@ class Index:
 
     def among(self, keys: pa.Array, by_source: bool = False) -> np.ndarray:
         return np.asarray(pc.is_in(self.source_keys if by_source else self.keys, keys))
+
+    def with_reason(self, reason: str) -> np.ndarray:
+        """Joining a long ledger to the ids takes most of a second, so it is done once."""
+        if reason not in self._with_reason:
+            is_whole = self.ledger.bytes_read >= self.ledger.size
+            flags = self.among(self.ledger.keys_with(reason), by_source=True)
+            if not (is_whole and flags.any()):
+                return flags
+            self._with_reason[reason] = flags
+        return self._with_reason[reason]
 
     def named(self, text: str) -> np.ndarray:
         """Those of whose SPLIT/ID it is a part."""
