@@ -192,3 +192,18 @@ def test_in_an_object_store(source, tmp_path, bucket):
     assert "versions" in take_down(f"{bucket}/nights", tmp_path, "gone")["not_reached"][-1]
     assert sw.verify(dataset)["ok"] and ids_in(dataset) == OTHERS
     assert not any(SECRET.encode() in storage.read(file.path) for file in storage.walk(dataset))
+
+
+def test_the_other_records_of_its_shard_keep_every_kind_of_field(source, tmp_path):
+    def step(image, sample):
+        corner = np.asarray(image, np.float32)[0, :2]
+        return sample.with_fields(vector=corner, nested=[[image.width], []], name=sample.id, none=None)
+
+    formats = ["tfrecord", "webdataset", "parquet"]
+    convert(source, dataset := tmp_path / "dataset", step=step, format=formats, shards=1)
+    before = {name: {each.id: each for each in sw.open_dataset(dataset, format=name)} for name in formats}
+    take_down(dataset, tmp_path, "gone")
+    for name in formats:
+        after = list(sw.open_dataset(dataset, format=name))
+        assert len(after) == 11 and all(each == before[name][each.id] for each in after)
+        assert all(each.fields["vector"].shape == (2, 3) for each in after)

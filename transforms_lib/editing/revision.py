@@ -198,7 +198,7 @@ def _rewrite(work: tuple[Place, Edits], destination: Destination) -> list[FileEn
     clashing = frozenset(name for name in ids.id if f"{record_key(place.split, name, clashes=True)}.json" in keys)
     encoder = Encoder.of(manifest.made_with, manifest.contents, place.split, clashing)
     records = (
-        replace(record.encoded, annotation=annotation)
+        replace(record.encoded, annotation=replace(annotation, fields=record.fields))  # its arrays too
         for record in dataset.read(positions)
         if (annotation := edits.get(record.id, record.annotation))
     )
