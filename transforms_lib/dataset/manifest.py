@@ -254,13 +254,17 @@ class Manifest(msgspec.Struct, kw_only=True):
         return self._moved(lambda path: path.removeprefix(f"{self.staging}/"), UNSET) if self.staging else self
 
     def _moved(self, move: Callable[[str], str], staging: str | UnsetType) -> "Manifest":
-        moved = msgspec.json.decode(self.to_json(), type=Manifest)
+        moved = self.copy()
         moved.staging = staging
         for file in moved.all_files:
             file.path = move(file.path)
             if isinstance(file, ShardEntry):
                 file.index, file.ids = move(file.index), move(file.ids)
         return moved
+
+    def copy(self) -> "Manifest":
+        """It shares no split or entry with this one."""
+        return msgspec.json.decode(self.to_json(), type=Manifest)
 
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
@@ -270,9 +274,12 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
+def has_manifest(folder: str) -> bool:
+    return storage.stat(storage.join(folder, MANIFEST)) is not None
+
+
 def find_manifest(dataset: str) -> Manifest | None:
-    path = storage.join(dataset, MANIFEST)
-    return read_manifest_file(path) if storage.stat(path) else None
+    return read_manifest_file(storage.join(dataset, MANIFEST)) if has_manifest(dataset) else None
 
 
 def load_manifest(dataset: str) -> Manifest:

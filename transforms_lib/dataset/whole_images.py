@@ -8,6 +8,7 @@ import cv2
 import msgspec
 import numpy as np
 
+from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.images.geometry import Geometry, Size
@@ -21,10 +22,14 @@ def read_whole_images(dataset: Dataset, shard: int) -> list[WholeImage]:
     return msgspec.json.Decoder(WholeImage).decode_lines(content)
 
 
+def whole_id(record_id: str, manifest: Manifest) -> str:
+    """That by which the ledger and the scores know a record: for a tile, its whole image's."""
+    return whole_of(record_id)[0] if manifest.settings.get("tile") else record_id
+
+
 def spans_of(dataset: Dataset) -> dict[str, range]:
     """By each whole image's id, in order, where its records are."""
-    ids = dataset.ids.id
-    ids = [whole_of(name)[0] for name in ids] if dataset.manifest.made_with.tile else ids
+    ids = (whole_id(name, dataset.manifest) for name in dataset.ids.id)
     spans, start = {}, 0
     for name, own in itertools.groupby(ids):
         spans[name] = range(start, start := start + len(list(own)))

@@ -26,11 +26,12 @@ def updated_objects(
     stored: Annotation, returned: list[Object], drawn: Geometry, contents: Contents, notes: list[Note]
 ) -> list[StoredObject]:
     """Those that were there keep their order, and new ones follow. `drawn` maps the tool's pixels to the record's."""
-    fixes = [fix for item in returned for fix in _placed(item, drawn, Geometry.of(stored), contents, notes)]
+    geometry = Geometry.of(stored)
+    fixes = [fix for item in returned for fix in _placed(item, drawn, geometry, contents, notes)]
     fixes = _regrouped(fixes, stored.objects)
     partners = _partners(stored.objects, fixes)
-    kept = [_updated(stored.objects[old], fixes[new], drawn, contents, notes) for old, new in sorted(partners.items())]
-    added = [fix for at, fix in enumerate(fixes) if at not in partners.values()]
+    kept = [_updated(stored.objects[old], fixes[new], drawn, contents) for old, new in sorted(partners.items())]
+    added = [fixes[at] for at in sorted(set(range(len(fixes))).difference(partners.values()))]
     return kept + [item for fix in added for item in _stored(fix, drawn, contents, notes)]
 
 
@@ -96,7 +97,7 @@ def _partners(stored: Sequence[StoredObject], fixes: Sequence[Object]) -> dict[i
     return partners
 
 
-def _updated(old: StoredObject, fix: Object, drawn: Geometry, contents: Contents, notes: list[Note]) -> StoredObject:
+def _updated(old: StoredObject, fix: Object, drawn: Geometry, contents: Contents) -> StoredObject:
     was, new = object_of(old), replace(old, **_flags(fix, old))
     slack = _ROUNDING * max(1, *drawn.scale) + _ROUNDED_SHARE * max(old.box[2] - old.box[0], old.box[3] - old.box[1])
     if fix.name != old.name:

@@ -5,56 +5,42 @@ import contextlib
 import dataclasses
 import functools
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import cv2
-import msgspec
-import numpy as np
-
 from transforms_lib import storage
-from transforms_lib.conversion.fetch.packs import downloaded, forget
+from transforms_lib.conversion.fetch.packs import forget
 from transforms_lib.conversion.job import unpacked_in
 from transforms_lib.conversion.models import cache
-from transforms_lib.conversion.reuse.earlier import prefixed
 from transforms_lib.dataset.manifest import (
     LEDGER,
-    MANIFEST,
     REMOVED,
     VOCABULARY,
     LedgerLine,
     Manifest,
     Split,
+    has_manifest,
     load_manifest,
     read_ledger,
 )
-from transforms_lib.dataset.reader import Dataset, open_dataset
-from transforms_lib.dataset.record import Record
+from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.dataset.snapshot import Snapshot, image_digest
-from transforms_lib.dataset.whole_images import content_of, spans_of
+from transforms_lib.dataset.whole_images import spans_of, whole_id
+from transforms_lib.editing.pictures import Image, find_in_sources, shown_in
 from transforms_lib.editing.revision import Place, Revision, places_in, settle
-from transforms_lib.errors import InputError, ShardwrightError, some_of
-from transforms_lib.images.decoding import read_contents
-from transforms_lib.images.geometry import Fit, Geometry, Size
-from transforms_lib.images.tiles import whole_of, windows
+from transforms_lib.errors import InputError, some_of
 from transforms_lib.parallel import workers
-from transforms_lib.records import Annotation, Sample
+from transforms_lib.records import Annotation
 from transforms_lib.selection.filters import names_of, read_ids
-from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Region, Removed, Shown, is_side_of, region_of, views
-from transforms_lib.settings.conversion import Settings
+from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Removed
 from transforms_lib.settings.editing import RemovalSettings
 from transforms_lib.settings.options import parse_values
-from transforms_lib.sources.reading import Request
-from transforms_lib.sources.shares import read_whole
 from transforms_lib.storage.folders import resolved, subfolders
 from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 _COPY_OF = re.compile(r"it is a copy of ([^/]+)/(.*), which is kept", re.DOTALL)
 _UNUSED = "<unused{}>"  # holds a word's place, so that the others keep their ids
-
-Image = tuple[str, str]  # split, and id of the whole image
 
 
 def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: object) -> dict[str, Any]:
@@ -96,16 +82,12 @@ def _datasets_in(given: Iterable[Any]) -> tuple[list[str], list[str]]:
     """And the folders among them that a conversion has begun."""
     datasets, unfinished = list[str](), list[str]()
     for path in (resolved(storage.absolute(each)) for each in given):
-        folders = [path] if _is_dataset(path) else [storage.join(path, name) for name in sorted(subfolders(path))]
-        if not (own := list(filter(_is_dataset, folders))):
+        folders = [path] if has_manifest(path) else [storage.join(path, name) for name in sorted(subfolders(path))]
+        if not (own := list(filter(has_manifest, folders))):
             raise InputError(f"{path} is not a finished dataset, and has none directly in it. Check the path.")
         datasets += map(resolved, own)
         unfinished += (each for each in folders if each not in own and storage.glance(storage.join(each, STATE), 1))
     return list(dict.fromkeys(datasets)), unfinished
-
-
-def _is_dataset(folder: str) -> bool:
-    return storage.stat(storage.join(folder, MANIFEST)) is not None
 
 
 def _unreached(snapshots: list[Snapshot]) -> Iterator[str]:
@@ -146,19 +128,14 @@ class _Takedown:
         self.matched = set(holders)
         self.named: set[Image] = set().union(*holders.values())
         for line, images in sorted(holders.items()):
-            if (
-                len(
-                    {
-                        self.splits[split].ids.digest[self.stored[split, own][0]]
-                        for split, own in images & self.stored.keys()
-                    }
-                )
-                > 1
-            ):
+            if len(set(map(self._digest, images & self.stored.keys()))) > 1:
                 raise InputError(
                     f"In {path}, {line} is the id of different pictures: {some_of(map('/'.join, sorted(images)))}. "
                     "List the one that you mean in that form."
                 )
+
+    def _digest(self, image: Image) -> str:
+        return self.splits[image[0]].ids.digest[self.stored[image][0]]
 
     def _images(self) -> Iterator[Image]:
         """All that it has read, written or not."""
@@ -175,7 +152,7 @@ class _Takedown:
         )
 
     def _image(self, line: LedgerLine) -> Image:
-        return line.split, _whole(line.id, self.manifest)
+        return line.split, whole_id(line.id, self.manifest)
 
     def pictures(self) -> Iterator[Picture]:
         """Of an image that was cut up, the tile that has the most detail."""
@@ -184,9 +161,9 @@ class _Takedown:
         for split, image_id in self.named.intersection(self.stored):
             records = self.splits[split].read(self.stored[split, image_id])
             record = max(records, key=lambda each: len(each.encoded.image))
-            yield _shown_in(record, self.splits[split]).as_picture(split, image_id)
+            yield shown_in(record, self.splits[split]).as_picture(split, image_id)
         if unstored := self.named.difference(self.stored, ((each.split, each.id) for each in earlier)):
-            found = _in_sources(self.snapshot.folder, self.manifest, unstored)
+            found = find_in_sources(self.snapshot.folder, self.manifest, unstored)
             yield from (found.get(image) or Picture(*image) for image in unstored)
 
     def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> dict[str, Any]:
@@ -199,7 +176,7 @@ class _Takedown:
         scan = functools.partial(_scan, pictures=new, named=self.named)
         found = dict(zip(places, workers.current().map(scan, places), strict=True))
         gone = {
-            (place.split, _whole(about.id, self.manifest)) for place, own in found.items() for about, _ in own.records
+            (place.split, whole_id(about.id, self.manifest)) for place, own in found.items() for about, _ in own.records
         }
         gone |= self.named
         copies = {image for image, kept in self.kept_copy.items() if kept in gone}
@@ -218,12 +195,12 @@ class _Takedown:
 
     def _revision(self, found: dict[Place, _Found], gone: set[Image], listed: Removed) -> tuple[Revision, int]:
         """And the number of words that go."""
-        manifest = msgspec.json.decode(self.manifest.to_json(), type=Manifest)
+        manifest = self.manifest.copy()
         records, lines = collections.defaultdict(list), collections.defaultdict(list)
         holders = collections.defaultdict(set)
         for place, own in found.items():
             for about, digest in own.records:
-                records[place.split, _whole(about.id, manifest)].append(about)
+                records[place.split, whole_id(about.id, manifest)].append(about)
                 holders[digest].add(place.split)
         manifest.repeated_across_splits -= sum(len(splits) > 1 for splits in holders.values())
         for line in self._ledger("dropped_image", "dropped_object"):
@@ -251,37 +228,6 @@ class _Takedown:
         return revision, len(own_words)
 
 
-def _in_sources(dataset: str, manifest: Manifest, images: Collection[Image]) -> dict[Image, Picture]:
-    """For those that a filter left out, and whose copies may have been stored. A source may be gone or changed."""
-    found, settings = {}, manifest.made_with
-
-    def look_among(samples: Iterable[Sample], source: str = "") -> None:
-        for sample, (split, image_id) in ((each, image) for each in samples for image in images):
-            if image_id == prefixed(source, sample.id) and is_side_of(split, sample.split, settings):
-                for shown in views(sample, next(read_contents([sample.image])) or b"", settings):
-                    found[split, image_id] = shown.as_picture(split, image_id, _stored_region(shown.size, settings))
-
-    look_among(downloaded(dataset, {image_id for _, image_id in images}))
-    for name, path in manifest.source_paths.items():
-        with contextlib.suppress(ShardwrightError), tempfile.TemporaryDirectory() as scratch:
-            reading = dataclasses.replace(settings, source_format=manifest.decided[name].format or None, split=())
-            read = read_whole(Request(path, reading, manifest.decided[name], scratch)) if path else ()
-            look_among((each for each in read if isinstance(each, Sample) and each.image), name)
-    return found
-
-
-def _stored_region(size: Size, settings: Settings) -> Region:
-    """Of an image of this size, or of its middle tile."""
-    if settings.tile:
-        tiles = windows(size, settings.tile, settings.overlap)
-        return region_of(tiles[len(tiles) // 2].cut(size))
-    return region_of(Fit.of(settings).geometry(size))
-
-
-def _whole(record_id: str, manifest: Manifest) -> str:
-    return whole_of(record_id)[0] if manifest.settings.get("tile") else record_id
-
-
 def _count_as_removed(
     manifest: Manifest, image: Image, records: list[Annotation], lines: list[LedgerLine]
 ) -> LedgerLine:
@@ -305,21 +251,9 @@ def _scan(place: Place, pictures: Removed, named: Collection[Image]) -> _Found:
     dataset, positions = place.open()
     seen, gone = [], set()
     for record in dataset.read(positions):
-        image_id = _whole(record.id, dataset.manifest)
+        image_id = whole_id(record.id, dataset.manifest)
         seen.append((image_id, record.annotation, image_digest(record.encoded.image)))
-        if (place.split, image_id) in named or pictures.includes(_shown_in(record, dataset)):
+        if (place.split, image_id) in named or pictures.includes(shown_in(record, dataset)):
             gone.add(image_id)
     tokens = {token for own, about, _ in seen if own not in gone for caption in about.tokens for token in caption}
     return _Found([(about, digest) for own, about, digest in seen if own in gone], tokens)
-
-
-def _shown_in(record: Record, dataset: Dataset) -> Shown:
-    geometry = Geometry.of(record.annotation)
-    shortest = min(record.annotation.content_width, record.annotation.content_height)
-
-    @functools.cache
-    def pixels(side: int) -> np.ndarray:
-        content, scale = content_of(record, dataset)[0], 2 * side / shortest
-        return content if scale >= 1 else cv2.resize(content, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-
-    return Shown(geometry.source, region_of(geometry), pixels)

@@ -105,7 +105,7 @@ class Revision:
 
     def _write(self, destination: Destination) -> tuple[Manifest, list[str]]:
         """The manifest, and the names of the files that are as they were."""
-        manifest = replace(msgspec.json.decode(self.manifest.to_json(), type=Manifest), ledger=[])
+        manifest = replace(self.manifest.copy(), ledger=[])
         rewrite = functools.partial(_rewrite, destination=destination)
         written = [file for own in workers.current().map(rewrite, self.edits.items()) for file in own]
         written.append(write_file(destination.folder, LEDGER, self._ledger(manifest)))

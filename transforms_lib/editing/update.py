@@ -15,7 +15,7 @@ from transforms_lib import storage
 from transforms_lib.conversion.commit.claim import refuse_output
 from transforms_lib.conversion.commit.summary import with_remedies
 from transforms_lib.conversion.repairs import screen
-from transforms_lib.dataset.manifest import MANIFEST, LedgerLine, Manifest, find_manifest, load_manifest
+from transforms_lib.dataset.manifest import LedgerLine, find_manifest, has_manifest, load_manifest
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.editing.fixes import updated_objects
 from transforms_lib.editing.revision import Edits, Place, Revision, places_in, settle
@@ -96,7 +96,7 @@ def _is_done(output: str, revision: Revision, settings: Settings) -> bool:
     """Raises InputError if the output is another dataset."""
     finished = settle(output)
     is_same = finished and finished.plan == revision.fingerprint
-    if storage.stat(storage.join(output, MANIFEST)) and not (is_same or settings.overwrite):
+    if has_manifest(output) and not (is_same or settings.overwrite):
         raise InputError(f"{output} holds another dataset. Replace it with --overwrite, or write to a new folder.")
     with contextlib.suppress(InputError):  # then it is written again
         (dataset := Snapshot(output)).require([file.path for file in dataset.manifest.all_files])
@@ -115,7 +115,7 @@ class _Fixes:
         *read, catalog = read_whole(Request(self.path, Settings(fields=("all",), crowds="keep", **reading)))
         assert isinstance(catalog, Catalog)
         self.catalog, self.samples = catalog, [each for each in read if isinstance(each, Sample)]
-        self.manifest = msgspec.json.decode(self.origin.manifest.to_json(), type=Manifest)
+        self.manifest = self.origin.manifest.copy()
         if self.settings.classes:
             self.manifest.classes = with_classes(
                 self.manifest.classes, read_chosen_classes(self.settings.classes).names

@@ -16,10 +16,10 @@ from transforms_lib.conversion.fingerprints import digest
 from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
+from transforms_lib.dataset.whole_images import whole_id
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.export.predicted import Predicted
 from transforms_lib.export.target import Target
-from transforms_lib.images.tiles import whole_of
 from transforms_lib.selection.filters import names_of, read_ids
 from transforms_lib.settings.export import TARGETS, ExportSettings
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
@@ -134,7 +134,7 @@ def _chosen(splits: dict[str, Dataset], path: str) -> tuple[dict[str, list[int]]
     wanted, chosen, holders = read_ids(path), collections.defaultdict(list), collections.defaultdict(set)
     for name, split in splits.items():
         for position, own in enumerate(split.ids.id):
-            whole = whole_of(own)[0] if split.manifest.made_with.tile else own
+            whole = whole_id(own, split.manifest)
             if lines := wanted.intersection((*names_of(name, own), *names_of(name, whole))):
                 chosen[name].append(position)
                 for line in lines:

@@ -12,7 +12,8 @@ from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.settings.conversion import Settings
 
 FEW_PIXELS = 12  # an object that is shorter than this is hard for any model to find
-_NAME = re.compile(r"(.*)@(\d+)_(\d+)_(\d+)_(\d+)", re.DOTALL)
+TILE_SUFFIX = r"@(?P<left>\d+)_(?P<top>\d+)_(?P<right>\d+)_(?P<bottom>\d+)"
+_NAME = re.compile(f"(.*){TILE_SUFFIX}", re.DOTALL)
 
 
 class Window(NamedTuple):

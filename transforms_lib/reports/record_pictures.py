@@ -15,7 +15,6 @@ from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.patches import Patch
 from transforms_lib.images.poses import pose
 from transforms_lib.images.resizing import void_of
-from transforms_lib.images.tiles import whole_of
 from transforms_lib.records import StoredObject
 from transforms_lib.reports.page import colour_of
 from transforms_lib.reports.pictures import Box, Figure, Picture, path_of, regions, whole
@@ -36,11 +35,6 @@ def visible_image(record: Record, dataset: Dataset) -> Image.Image:
         ) from error
     is_float = record.encoded.encoding in FLOAT_ENCODINGS
     return Image.fromarray(dataset.manifest.normalization.undo(pixels) if is_float else pixels)
-
-
-def source_id_of(image_id: str, manifest: Manifest) -> str:
-    """That by which the ledger and the scores know a record: for a tile, its whole image's."""
-    return whole_of(image_id)[0] if manifest.settings.get("tile") else image_id
 
 
 def unnamed_class(label: int, manifest: Manifest) -> str:

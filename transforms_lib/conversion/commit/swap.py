@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from transforms_lib import storage
 from transforms_lib.conversion.fetch.packs import DOWNLOADS
 from transforms_lib.conversion.fingerprints import Identity
-from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
+from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest, has_manifest
 from transforms_lib.dataset.snapshot import CHECKSUMS, checksums_path
 from transforms_lib.storage import folders
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, copy_file, is_draft
@@ -55,7 +55,7 @@ def write_finished(folder: str, finished: Finished) -> None:
 def is_published(root: str, plan: str, staging: str) -> bool:
     finished = find_finished(root)
     is_ours = finished is not None and (finished.plan, finished.folder) == (plan, staging)
-    return is_ours and storage.stat(storage.join(root, MANIFEST)) is not None
+    return is_ours and has_manifest(root)
 
 
 def publish(root: str, manifest: Manifest, finished: Finished) -> None:

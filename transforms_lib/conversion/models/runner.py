@@ -96,9 +96,8 @@ class Runner:
     def _key(self, digest: bytes, sample: Sample) -> bytes:
         opening = [getattr(self._settings, name) for name in _OPENING]
         stated = sample.width, sample.height, sample.pixel_range, sample.background
-        return hashlib.sha256(digest + msgspec.msgpack.encode((opening, stated, self._model.recipe(sample)))).digest()[
-            :16
-        ]
+        recipe = msgspec.msgpack.encode((opening, stated, self._model.recipe(sample)))
+        return hashlib.sha256(digest + recipe).digest()[:16]
 
     def _trusts(self, writer: str, samples: list[Sample], results: list[bytes]) -> bool:
         """A model's name says nothing of its weights, so one image of each earlier writer is run again."""

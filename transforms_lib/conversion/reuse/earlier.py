@@ -11,7 +11,7 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.conversion.reuse.receipts import IDS, find_receipt, shard_paths
-from transforms_lib.dataset.manifest import KEPT_IDS, MANIFEST, Decisions, Manifest, ShardIds, StepInfo
+from transforms_lib.dataset.manifest import KEPT_IDS, Decisions, Manifest, ShardIds, StepInfo, has_manifest
 from transforms_lib.dataset.schema import JSON, list_of
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.errors import InputError
@@ -29,7 +29,7 @@ ASIDE = -1  # stands for all the groups of samples that were dropped before they
 
 def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
     """The dataset to take shards and numbers from, and `Job.parent`."""
-    if _has_manifest(reuse) or resolved(reuse) == resolved(output):
+    if has_manifest(reuse) or resolved(reuse) == resolved(output):
         if storage.lies_in(output, reuse):
             raise InputError(
                 f"--reuse leaves {reuse} untouched, so OUTPUT must lie elsewhere. "
@@ -44,7 +44,7 @@ def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
         return None, recorded
     if recorded in others and _is_whole(recorded):
         return resolved(recorded), recorded
-    if recorded and storage.is_below(recorded, reuse) and _has_manifest(output):
+    if recorded and storage.is_below(recorded, reuse) and has_manifest(output):
         return output, recorded  # which has the shards and the numbers of the parent that is gone
     newest = next(filter(_is_whole, others), "")
     return resolved(newest) if newest else None, newest if newest or storage.is_below(output, reuse) else None
@@ -53,10 +53,6 @@ def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
 def _age(name: str) -> tuple[list[int], str]:
     """By the numbers in a name, so that `v10` follows `v9`, and any date follows `latest`."""
     return [int(number) for number in re.findall(r"\d+", name)], name
-
-
-def _has_manifest(path: str) -> bool:
-    return storage.stat(storage.join(path, MANIFEST)) is not None
 
 
 def _is_whole(path: str) -> bool:

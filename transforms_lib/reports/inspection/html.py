@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import LedgerLine
+from transforms_lib.dataset.whole_images import whole_id
 from transforms_lib.reports import page
 from transforms_lib.reports.inspection.statistics import (
     EXAMPLES_OF_A_CLASS,
@@ -16,7 +17,7 @@ from transforms_lib.reports.inspection.statistics import (
     SplitCounts,
 )
 from transforms_lib.reports.pictures import Figure, close_ups, embedding, sharp_crops
-from transforms_lib.reports.record_pictures import figure_of, source_id_of, visible_image
+from transforms_lib.reports.record_pictures import figure_of, visible_image
 
 LINES_OF_A_REASON = 400  # between the splits
 GALLERY_IMAGES = 48
@@ -100,7 +101,7 @@ def noted_places(inspection: Inspection, notes: dict[tuple[str, str], list[Ledge
         (split, source_id): RecordRef(split, position)
         for split in {split for split, _ in notes} & inspection.datasets.keys()
         for position, image_id in enumerate(inspection.datasets[split].ids.id)
-        if (split, source_id := source_id_of(image_id, inspection.manifest)) in notes
+        if (split, source_id := whole_id(image_id, inspection.manifest)) in notes
     }
     shown: Counter[tuple[str, str]] = Counter()
     chosen = []
@@ -172,7 +173,7 @@ def draw(inspection: Inspection, places: list[RecordRef]) -> dict[RecordRef, Fig
     """The first of these places, for as long as the page has room."""
     manifest, ledger = inspection.manifest, inspection.ledger
     side = _LARGE_SIDE if len(places) <= _MOST_LARGE_PICTURES else _SMALL_SIDE
-    names = {place: (place.split, source_id_of(inspection.id_at(place), manifest)) for place in places}
+    names = {place: (place.split, whole_id(inspection.id_at(place), manifest)) for place in places}
     notes = by_written_image(ledger.lines(ledger.find(keys=["/".join(name) for name in names.values()])))
 
     def figure_at(place: RecordRef) -> Figure:

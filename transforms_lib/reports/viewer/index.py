@@ -27,6 +27,7 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.schema import item_type
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.images.tiles import TILE_SUFFIX
 from transforms_lib.parallel import workers
 from transforms_lib.reports.ledger import Ledger, keys_of
 from transforms_lib.reports.viewer.columns import CACHED_AS, Work, columns_of, packed_columns
@@ -39,7 +40,6 @@ _LARGE = 100_000_000  # bytes of shards, from which worker processes and the cac
 _CACHE_SIZE, _CACHED_BYTES_A_RECORD = "1GB", 64
 _MOST_WORKERS, _NICENESS = 8, 3
 _SUGGESTED = 50
-_TILE_SUFFIX = r"@\d+_\d+_\d+_\d+$"
 
 
 class _Ids(msgspec.Struct):
@@ -77,7 +77,9 @@ class Index:
     @functools.cached_property
     def source_keys(self) -> pa.Array:
         """The same, but for a tile that of its whole image."""
-        return pc.replace_substring_regex(self.keys, _TILE_SUFFIX, "") if self.manifest.made_with.tile else self.keys
+        if not self.manifest.made_with.tile:
+            return self.keys
+        return pc.replace_substring_regex(self.keys, f"{TILE_SUFFIX}$", "")
 
     def _read_keys(self, shard: int) -> pa.Array:
         dataset, entry = self._shards[shard]

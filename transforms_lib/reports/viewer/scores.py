@@ -19,6 +19,7 @@ from transforms_lib.evaluation.analysis.findings import (
     read_findings,
 )
 from transforms_lib.images.geometry import Geometry
+from transforms_lib.images.tiles import TILE_SUFFIX
 from transforms_lib.reports.findings import box_of, confusions_in_words, suspect_boxes, suspect_in_words
 from transforms_lib.reports.ledger import keys_of
 from transforms_lib.reports.pictures import Box, whole
@@ -32,7 +33,6 @@ SCORED, NO_ERROR, ANY_ERROR, FALSE, MISSED, SUSPECT = (
     "missed",
     "suspect label",
 )
-_WINDOW = r"@(?P<left>\d+)_(?P<top>\d+)_(?P<right>\d+)_(?P<bottom>\d+)$"
 
 
 class Scores:
@@ -124,7 +124,7 @@ class Scores:
     @functools.cached_property
     def _windows(self) -> np.ndarray:
         return np.column_stack(
-            [side.cast(pa.int64()) for side in pc.extract_regex(self._index.keys, _WINDOW).flatten()]
+            [side.cast(pa.int64()) for side in pc.extract_regex(self._index.keys, f"{TILE_SUFFIX}$").flatten()]
         )
 
     def shown(
