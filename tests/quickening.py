@@ -1,10 +1,16 @@
-"""The tests build thousands of tiny pipelines. This spares them work that changes no result but takes half the time."""
+"""The tests build thousands of tiny pipelines. This spares them Beam's work that changes no result.
 
+Every step is still pickled, every element encoded, and every type checked.
+"""
+
+import bz2
 import functools
 import gc
 import inspect
 import os
 import sys
+import threading
+import types
 
 import pytest
 
@@ -12,32 +18,75 @@ gc.set_threshold(200_000, 50, 100)  # as the command has it
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or torch's idle threads spin on the other tests' cores
 
 
+def remembered(function, key_of):
+    """With one call for each key. There is no remembering where the key is None."""
+    known = {}
+
+    @functools.wraps(function)
+    def once(argument):
+        if (key := key_of(argument)) is None:
+            return function(argument)
+        if key not in known:
+            known[key] = function(argument)
+        return known[key]
+
+    return once
+
+
+def declaration_of(function):
+    """What the signature of a method, or of a module's own function, depends on."""
+    own = function.__func__ if inspect.ismethod(function) else function
+    is_lasting = inspect.isfunction(own) and "<" not in own.__qualname__ and not own.__closure__
+    return (own, own is function) if is_lasting else None
+
+
+def spare_inspection(patch):
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.transforms import core, userstate
+    from apache_beam.typehints.decorators import IOTypeHints
+
+    arguments = remembered(core.get_function_args_defaults, declaration_of)  # asked 6,000 times a conversion
+    patch.setattr(core, "get_function_args_defaults", lambda function: tuple(map(list, arguments(function))))
+    patch.setattr(IOTypeHints, "from_callable", staticmethod(remembered(IOTypeHints.from_callable, declaration_of)))
+    patch.setattr(IOTypeHints, "_make_origin", staticmethod(lambda *_, **__: []))  # a traceback for each hint
+    source_check = remembered(core._check_fn_use_yield_and_return, lambda own: getattr(own, "__code__", None))
+    patch.setattr(core, "_check_fn_use_yield_and_return", source_check)
+    specs = remembered(userstate.get_dofn_specs, lambda dofn: (type(dofn), getattr(dofn.process, "__code__", None)))
+    patch.setattr(userstate, "get_dofn_specs", specs)
+    patch.setattr(PipelineOptions, "_visible_option_list", lambda self: sorted(vars(self._visible_options)))
+
+
+def spare_compression(patch):
+    from apache_beam.internal import cloudpickle_pickler
+
+    def decompress(data):
+        return bz2.decompress(data) if data.startswith(b"BZh") else data  # as from another process
+
+    plain = types.SimpleNamespace(compress=lambda data, compresslevel: data, decompress=decompress)
+    patch.setattr(cloudpickle_pickler, "bz2", plain)
+
+
+def spare_measuring(patch):
+    from apache_beam.runners.worker import statecache, statesampler
+
+    def start(sampler):
+        sampler.tracked_thread, sampler.started = threading.current_thread(), True
+        statesampler.set_current_tracker(sampler)
+
+    def stop(sampler):
+        sampler.finished = True
+        statesampler.set_current_tracker(None)
+
+    patch.setattr(statesampler.StateSampler, "start", start)  # without a thread that times each stage
+    patch.setattr(statesampler.StateSampler, "stop", stop)
+    patch.setattr(statecache, "get_deep_size", sys.getsizeof)  # which lists every module for each side input
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quicker_pipelines():
-    from apache_beam.runners.worker import statecache
-    from apache_beam.transforms import core, userstate
-
-    inspected, known = core.get_function_args_defaults, {}
-
-    @functools.wraps(inspected)
-    def once_for_each_method(function):
-        if not inspect.ismethod(function):
-            return inspected(function)
-        if function.__func__ not in known:
-            known[function.__func__] = inspected(function)
-        return tuple(map(list, known[function.__func__]))
-
-    read_specs, specs = userstate.get_dofn_specs, {}
-
-    def once_for_each_dofn(dofn):
-        key = type(dofn), getattr(dofn.process, "__code__", None)
-        if key not in specs:
-            specs[key] = read_specs(dofn)
-        return specs[key]
-
-    gc.freeze()  # or each collection walks all that torch and TensorFlow have loaded
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(core, "get_function_args_defaults", once_for_each_method)  # asked 6,000 times a conversion
-        patch.setattr(statecache, "get_deep_size", sys.getsizeof)  # which lists every module for each side input
-        patch.setattr(userstate, "get_dofn_specs", once_for_each_dofn)
+        spare_inspection(patch)
+        spare_compression(patch)
+        spare_measuring(patch)
+        gc.freeze()  # or each collection walks all that torch and TensorFlow have loaded
         yield
