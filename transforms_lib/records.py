@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -248,15 +248,6 @@ def builtin(value: object, keeps_arrays: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return list(map(builtin, value))
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """With `inner` within `outer` named `outer.inner`."""
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 class Stored(NamedTuple):

@@ -61,8 +61,8 @@ class PlanBatches(Stage):
             parcels.append(sent.parcels)
             clashing = sent.keys | "GroupKeys" >> beam.GroupByKey() | "FindClashes" >> beam.FlatMapTuple(_clashing)
             plan = plan | "NoteClashes" >> beam.Map(_with_clashes, AsList(clashing))
-        grouped = parcels | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey()
-        return Planned(grouped | "Shards" >> beam.MapTuple(_shard), plan)
+        by_shard = parcels | "Join" >> beam.Flatten() | "Group" >> beam.GroupByKey()
+        return Planned(by_shard | "Shards" >> beam.MapTuple(_shard), plan)
 
 
 class PlanShards(PlanBatches):

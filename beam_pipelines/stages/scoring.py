@@ -1,6 +1,5 @@
 """Step 3 of an evaluation: the truth and the predictions meet in one worker, which writes the files of `--out`."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
@@ -24,6 +23,7 @@ from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.results_file import read_results
 from transforms_lib.evaluation.results_table import read_table
 from transforms_lib.evaluation.scores import Evaluation, score
+from transforms_lib.iterables import grouped
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
@@ -98,9 +98,7 @@ def _tag(item: Any, name: str) -> tuple[int, Tagged]:
 
 
 def _gathered(everything: Iterable[Tagged], plan: EvaluationPlan) -> tuple[GroundTruth, dict[str, list[Any]]]:
-    given: dict[str, list[Any]] = collections.defaultdict(list)
-    for name, item in everything:
-        given[name].append(arrays.unpack(item, Sample) if name == "samples" else item)
+    given = grouped((name, arrays.unpack(item, Sample) if name == "samples" else item) for name, item in everything)
     [classes], [catalog], geometries = given["classes"], given["catalog"], dict(given["geometries"])
     return gather_ground_truth(plan, classes, catalog, given.pop("samples"), geometries, given["annotations"]), given
 

@@ -1,6 +1,5 @@
 """Read a source on a cluster. Each worker sees a batch of the files, or a share of the keys."""
 
-import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from apache_beam.pvalue import AsList, AsSingleton, DoOutputsTuple, PCollection,
 from beam_pipelines.stages.base import ByRunner, Stage
 from beam_pipelines.stages.batches import KEYED, SourceBatches, unite
 from transforms_lib import storage
+from transforms_lib.iterables import batched
 from transforms_lib.parallel.parcels import Parcel
 from transforms_lib.sources import detection, shares
 from transforms_lib.sources.catalog import merge_catalogs
@@ -63,7 +63,7 @@ def _keyed(branch: Branch) -> tuple[int, Branch]:
 
 def _explore(group: tuple[int, Iterable[Branch]], most: int, wholly: bool) -> Iterator[Any]:
     found = (item for branch in group[1] for item in storage.explore(branch, most, wholly=wholly))
-    while batch := list(itertools.islice(found, most)):
+    for batch in batched(found, most):
         yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))
         if files := [item for item in batch if isinstance(item, File)]:
             yield files

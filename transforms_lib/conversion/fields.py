@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import JSON, array_type, item_type, list_of, shape_of
 from transforms_lib.errors import InputError
-from transforms_lib.records import Note, Sample, builtin, flattened
+from transforms_lib.json_values import flattened
+from transforms_lib.records import Note, Sample, builtin
 
 MAX_FIELDS = 1000  # of images, and of objects; every record stores them all
 

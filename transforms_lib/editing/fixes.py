@@ -4,7 +4,6 @@ A tool rounds coordinates, reorders shapes and forgets what it can't show. So ea
 stored one, which keeps every part that no one has changed.
 """
 
-import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +14,7 @@ from transforms_lib.dataset.manifest import Contents
 from transforms_lib.export.cvat import FLAGS
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Annotation, Note, Object, StoredObject, object_of
 from transforms_lib.sources.values import to_flag
 
@@ -60,9 +60,7 @@ def _placed(item: Object, drawn: Geometry, stored: Geometry, contents: Contents,
 
 def _regrouped(fixes: list[Object], stored: Sequence[StoredObject]) -> list[Object]:
     """In CVAT a box and its mask are a group. Whoever gave just one of them another class meant both."""
-    groups = collections.defaultdict(list)
-    for number, fix in enumerate(fixes):
-        groups[(fix.fields or {}).get("group_id") or f"none {number}"].append(fix)
+    groups = grouped(((fix.fields or {}).get("group_id") or f"none {number}", fix) for number, fix in enumerate(fixes))
     for group in groups.values():
         if len(group) == 2 and bool(group[0].segmentation) != bool(group[1].segmentation):
             box, mask = sorted(group, key=lambda fix: bool(fix.segmentation))
@@ -80,9 +78,7 @@ def _partners(stored: Sequence[StoredObject], fixes: Sequence[Object]) -> dict[i
     shared = (np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])).clip(0).prod(2)
     areas = [(boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (ours, theirs)]
     overlaps = shared / (areas[0] + areas[1] - shared)
-    same_mask = collections.defaultdict(list)
-    for at, item in enumerate(stored):
-        same_mask[object_of(item).segmentation].append(at)
+    same_mask = grouped((object_of(item).segmentation, at) for at, item in enumerate(stored))
     for at, fix in enumerate(fixes):  # which may be far smaller than its box
         overlaps[same_mask[fix.segmentation] if fix.segmentation else [], at] += 1
     is_unmoved = np.abs(ours - theirs).max(2) <= _ROUNDING

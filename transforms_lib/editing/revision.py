@@ -34,6 +34,7 @@ from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.snapshot import Snapshot, checksums_path
 from transforms_lib.dataset.whole_images import read_whole_images
 from transforms_lib.images.tiles import whole_of
+from transforms_lib.iterables import batched
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation, whole_images_path
 from transforms_lib.storage.output_folder import STATE, Claim, OutputFolder, copy_file
@@ -124,7 +125,7 @@ class Revision:
         """It counts the reasons into the manifest on the way."""
         old = read_ledger(self.origin.folder_of(LEDGER), {item.reason for item in self.origin.manifest.ledger})
         lines = itertools.chain(itertools.filterfalse(self.is_void, old), self.new_lines)
-        while batch := list(itertools.islice(lines, _LINES_A_BATCH)):
+        for batch in batched(lines, _LINES_A_BATCH):
             manifest.ledger = merge_reasons([*manifest.ledger, *map(ReasonCount.of, batch)])
             yield msgspec.json.Encoder().encode_lines(batch)
 
@@ -202,5 +203,5 @@ def _rewrite(work: tuple[Place, Edits], destination: Destination) -> list[FileEn
         for record in dataset.read(positions)
         if (annotation := edits.get(record.id, record.annotation))
     )
-    batches = map(encoder.encode, iter(lambda: list(itertools.islice(records, _RECORDS_A_BATCH)), []))
+    batches = map(encoder.encode, batched(records, _RECORDS_A_BATCH))
     return list(destination.store(paths, encoder, batches, total).values())

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from transforms_lib.export.labelling import in_xml, point_names
 from transforms_lib.export.target import lasting_number, own_name, wanted_name
 from transforms_lib.images.decoding import read_size
 from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.iterables import grouped
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation, Note, Object, Sample
 from transforms_lib.selection.classes import ClassTable, read_chosen_classes, with_classes
@@ -171,11 +173,9 @@ class _Fixes:
 
     def _paired(self) -> Iterator[tuple[Sample, Target]]:
         keys = {key for sample in self.samples for key in _keys(sample.file_name)}
-        found = collections.defaultdict(list)
         scan = functools.partial(_named_in, keys=keys)
-        for named in workers.current().map(scan, places_in(self.origin.folder, self.manifest)):
-            for key, target in named:
-                found[key].append(target)
+        scanned = workers.current().map(scan, places_in(self.origin.folder, self.manifest))
+        found = grouped(itertools.chain.from_iterable(scanned))
         targets = [next(filter(None, map(found.get, _keys(sample.file_name))), []) for sample in self.samples]
         if unknown := [sample.file_name for sample, own in zip(self.samples, targets, strict=True) if not own]:
             raise InputError(

@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from transforms_lib import arrays
 from transforms_lib.errors import StorageError
+from transforms_lib.iterables import by_weight
 from transforms_lib.records import Sample
 
 K = TypeVar("K")
@@ -100,18 +101,6 @@ def total_of(samples: list[Sample], new_total: Callable[[], Any]) -> Any:
 def pack_samples(samples: Iterable[Sample]) -> Iterator[Parcel]:
     """In parcels of the usual size."""
     return (SAMPLES.pack(batch, verbatim=has_fields(batch)) for batch in by_weight(samples, weight_of))
-
-
-def by_weight(items: Iterable[T], weigh: Callable[[T], float]) -> Iterator[list[T]]:
-    """In batches that each end with the item that brings their weight to 1."""
-    held, weight = [], 0.0
-    for item in items:
-        held.append(item)
-        if (weight := weight + weigh(item)) >= 1:
-            yield held
-            held, weight = [], 0
-    if held:
-        yield held
 
 
 def has_fields(samples: Iterable[Sample]) -> bool:

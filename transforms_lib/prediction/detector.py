@@ -4,7 +4,6 @@ Threads are enough, since the codecs, ONNX Runtime and torch all release the int
 copy of the model on each device, and no pixels pass between processes.
 """
 
-import collections
 import contextlib
 import itertools
 import queue
@@ -27,6 +26,7 @@ from transforms_lib.images.batch_decoder import require_codec
 from transforms_lib.images.encoding import decode_png
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.tiles import whole_of
+from transforms_lib.iterables import batched, grouped
 from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.prediction.checkpoints import Piece, PieceResult, read_piece, write_piece
 from transforms_lib.prediction.decoding import Decoder
@@ -135,12 +135,9 @@ class Detector:
     def _outputs(
         self, replica: _Replica, images: list[FittedImage], stopped: threading.Event
     ) -> Iterator[tuple[list[SavedImage], Size]]:
-        by_size = collections.defaultdict(list)
-        for image in images:
-            by_size[image.geometry.canvas].append(image)
-        for size, alike in by_size.items():
+        for size, alike in grouped((image.geometry.canvas, image) for image in images).items():
             step = max(1, _PIXELS_A_CALL // (size[0] * size[1]))
-            for some in (alike[start : start + step] for start in range(0, len(alike), step)):
+            for some in batched(alike, step):
                 if not stopped.is_set():
                     outputs = self._infer(replica.network, some, size)
                     yield from replica.decoder.batches((output, size) for output in outputs)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import ClassInfo
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.selection.classes import Use, build_classes, loose_name, mask_meanings, uses_in
 from transforms_lib.selection.merge import source_of
@@ -37,10 +38,7 @@ def unmatched(flag: str, names: Iterable[str], present: Collection[str]) -> list
 
 def near_matches(holders: Mapping[str, set[str]]) -> list[str]:
     """`holders` has the sources of each class. A source that has both of two names means two things by them."""
-    by_spelling = collections.defaultdict(list)
-    for name in sorted(holders):
-        for spelling in _spellings(name):
-            by_spelling[spelling].append(name)
+    by_spelling = grouped((spelling, name) for name in sorted(holders) for spelling in _spellings(name))
     pairs = {pair for names in by_spelling.values() for pair in itertools.combinations(names, 2)}
     apart = sorted((one, other) for one, other in pairs if holders[one].isdisjoint(holders[other]))
     if not apart:
@@ -145,9 +143,8 @@ class _Source(NamedTuple):
 def join_classes(catalogs: Iterable[Catalog], said: Usages, settings: Settings) -> Catalog:
     """The first source that numbers its classes keeps its numbers; or the first with class masks, to spare them."""
     renames = dict(settings.rename)
-    names, usages, by_source = said.names, said.by_source, collections.defaultdict(list)
-    for catalog in catalogs:
-        by_source[next(iter(catalog.formats), "")].append(catalog)
+    names, usages = said.names, said.by_source
+    by_source = grouped((next(iter(catalog.formats), ""), catalog) for catalog in catalogs)
     sources = [_Source.of(name, merge_catalogs(by_source[name]), usages.get(name, Usage())) for name in names or [""]]
     if len(present := [source for source in sources if source.name in usages]) > 1:
         _refuse_mixed_tasks(present)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import ClassInfo, find_manifest, read_manifest_file
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.files.listing import Part
@@ -60,10 +61,7 @@ class ClassTable:
         return self._labels[name, None] if label is None else label
 
     def warnings(self) -> list[str]:
-        labels = collections.defaultdict(list)
-        for item in self.classes:
-            if item.index is not None:
-                labels[item.name].append(str(item.label))
+        labels = grouped((item.name, str(item.label)) for item in self.classes if item.index is not None)
         shared = [f"{name!r} ({', '.join(numbers)})" for name, numbers in labels.items() if len(numbers) > 1]
         return [f"Classes that share a name are kept apart by id: {some_of(shared)}."] if shared else []
 
@@ -150,9 +148,7 @@ def _unreal(labelled: list[tuple[int, str]], catalog: Catalog, used: Collection[
         return of_regions
     used_names = {name for name, label in used if by_name or label is None}
     parents = collections.Counter(category.parent for category in catalog.categories)
-    own = collections.defaultdict(list)
-    for category in catalog.categories:
-        own[category.name, category.label].append(category.parent)
+    own = grouped(((category.name, category.label), category.parent) for category in catalog.categories)
 
     def is_placeholder(name: str, label: int) -> bool:
         others = len(catalog.categories) - len(own[name, label])

@@ -1,6 +1,5 @@
 """An expression of SQL, which DuckDB parses and evaluates with no access to files or the network."""
 
-import collections
 import functools
 import json
 import re
@@ -11,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from transforms_lib.errors import InputError
+from transforms_lib.iterables import grouped
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
 Row = Mapping[str, Any]
@@ -47,9 +47,8 @@ class Condition(NamedTuple):
 
         `empty_types` has the types of the columns that are lists of structs, which an empty one does not show.
         """
-        alike, passed = collections.defaultdict(list), set[int]()
-        for place, row in enumerate(rows):
-            alike[tuple(_type_of(row[name]) for name in self.columns)].append(place)
+        passed = set[int]()
+        alike = grouped((tuple(_type_of(row[name]) for name in self.columns), place) for place, row in enumerate(rows))
         for places in alike.values():
             passed.update(self._passing(rows, places, empty_types))
         return [place in passed for place in range(len(rows))]

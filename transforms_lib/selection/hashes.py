@@ -22,6 +22,7 @@ from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage, read_contents
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.to_rgb import Flattening
+from transforms_lib.iterables import batched, grouped
 from transforms_lib.records import EMBEDDING, Sample
 from transforms_lib.selection import perceptual_hash
 from transforms_lib.selection.holdout import group_of
@@ -96,9 +97,7 @@ Dealt = tuple[Literal["candidates", "members"], bytes]
 
 
 def deal_members(members: Iterable[Member]) -> list[tuple[int, Dealt]]:
-    buckets = collections.defaultdict(list)
-    for member in members:
-        buckets[bucket_of(member.id)].append(member)
+    buckets = grouped((bucket_of(member.id), member) for member in members)
     return [(bucket, ("members", pack(own))) for bucket, own in buckets.items()]
 
 
@@ -126,14 +125,11 @@ class Hasher:
 
     def recall(self, bucket: int, dealt: Iterable[Dealt]) -> Iterator[bytes]:
         """A bucket's candidates in batches, with all that earlier runs have learnt of them."""
-        parcels = collections.defaultdict(list)
-        for kind, packed in dealt:
-            parcels[kind].append(packed)
+        parcels = grouped(dealt)
         listed = (msgspec.msgpack.decode(packed, type=list[Member]) for packed in parcels["members"])
         members = {member[:2]: member for member in itertools.chain.from_iterable(listed)}
         candidates = self._recalled(bucket, itertools.chain.from_iterable(map(unpack, parcels["candidates"])), members)
-        while batch := list(itertools.islice(candidates, _BATCH)):
-            yield pack(batch)
+        return map(pack, batched(candidates, _BATCH))
 
     def _recalled(
         self, bucket: int, candidates: Iterable[Candidate], members: dict[Any, Member]

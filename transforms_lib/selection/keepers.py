@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
 from transforms_lib.images.decoding import read_contents
+from transforms_lib.iterables import grouped
 from transforms_lib.parallel.parcels import SAMPLES, Parcel, has_fields, pack_samples
 from transforms_lib.records import Sample
 from transforms_lib.selection.duplicates import Copies, Rank
@@ -32,9 +33,8 @@ def without_copies(samples: list[Sample], copies: Copies) -> list[Sample]:
 
 
 def deal_copies(samples: list[Sample], copies: Copies) -> list[tuple[int, Parcel]]:
-    buckets = collections.defaultdict(list)
-    for sample in (sample for sample in samples if _is_copy(sample, copies)):
-        buckets[zlib.crc32(copies[f"{sample.split}/{sample.id}"][0].encode()) % _BUCKETS].append(sample)
+    bests = ((copies[f"{each.split}/{each.id}"][0], each) for each in samples if _is_copy(each, copies))
+    buckets = grouped((zlib.crc32(best.encode()) % _BUCKETS, sample) for best, sample in bests)
     return list(SAMPLES.pack_each(buckets, verbatim=has_fields(samples)).items())
 
 
@@ -68,9 +68,7 @@ def _rank(copy: _Copy) -> Rank:
 
 def _pictures(alike: list[_Copy], by_embedding: bool) -> list[list[_Copy]]:
     """The same bytes are one picture. Other files are, if they have the same objects, classes and mask."""
-    files = collections.defaultdict(list)
-    for copy in alike:
-        files[copy.rank.digest].append(copy)
+    files = grouped((copy.rank.digest, copy) for copy in alike)
     found = collections.defaultdict[object, list[tuple[_Copy, list[_Copy]]]](list)  # by all but the places of the boxes
     for same in files.values():
         fullest = _refuse_conflicts(same)

@@ -8,10 +8,9 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,6 +22,7 @@ from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage, read_contents
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.to_rgb import Flattening
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Note, Sample
 from transforms_lib.selection import perceptual_hash
 from transforms_lib.settings.conversion import Settings
@@ -36,7 +36,6 @@ _SAME_SHAPE = 0.03  # by which the aspect ratio of a copy may differ
 _LEAST_SIDE = 192  # of the part that is hashed, in decoded pixels
 _SLACK = 1e-3
 
-K = TypeVar("K")
 Region = tuple[float, float, float, float]  # x1, y1, x2, y2 as fractions of a picture
 
 
@@ -114,7 +113,7 @@ class Removed:
 
     @functools.cached_property
     def by_id(self) -> dict[str, list[Picture]]:
-        return _grouped(self.pictures, lambda each: each.id)
+        return grouped((each.id, each) for each in self.pictures)
 
     @functools.cached_property
     def _by_region(self) -> dict[Region, tuple[list[Picture], np.ndarray, np.ndarray]]:
@@ -125,7 +124,7 @@ class Removed:
                 np.array([np.frombuffer(each.hash, np.uint8) for each in own]),
                 np.log([each.size[0] / each.size[1] for each in own]),
             )
-            for region, own in _grouped((each for each in self.pictures if each.hash), lambda each: each.region).items()
+            for region, own in grouped((each.region, each) for each in self.pictures if each.hash).items()
         }
 
     def includes(self, shown: Shown) -> bool:
@@ -141,10 +140,6 @@ class Removed:
                 if perceptual_hash.have_same_detail(pictures[at].signature, perceptual_hash.signature(pixels), side):
                     return True
         return False
-
-
-def _grouped(pictures: Iterable[Picture], key: Callable[[Picture], K]) -> dict[K, list[Picture]]:
-    return {name: list(own) for name, own in itertools.groupby(sorted(pictures, key=key), key)}  # type: ignore[arg-type]
 
 
 class Cleared:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from transforms_lib.errors import InputError
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.selection import strata
 from transforms_lib.selection.duplicates import Copies
@@ -53,10 +54,7 @@ def vanished_in(packed: bytes) -> Iterator[tuple[bytes, bytes, str]]:
 
 
 def by_keys(vanished: Iterable[tuple[bytes, bytes, str]]) -> Vanished:
-    found = collections.defaultdict(list)
-    for keys, own_hash, side in vanished:
-        found[keys].append((own_hash, side))
-    return dict(found)
+    return grouped((keys, (own_hash, side)) for keys, own_hash, side in vanished)
 
 
 def pins_in(packed: bytes, carved: Collection[str], vanished: Vanished, settings: Settings) -> Iterator[bytes]:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.images.decoding import read_sizes
-from transforms_lib.records import EMBEDDING, Sample, builtin, flattened
+from transforms_lib.json_values import flattened
+from transforms_lib.records import EMBEDDING, Sample, builtin
 from transforms_lib.selection.expressions import Condition, UnfitRowError, conditions_of
 from transforms_lib.selection.filters import is_filtered, leave_out
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from transforms_lib.errors import InputError, ScoreTooLowError
+from transforms_lib.json_values import flattened
 from transforms_lib.settings import parsers
 from transforms_lib.settings.options import (
     integer,
@@ -95,7 +95,7 @@ class ScoringSettings(TaskSettings):
 
     def check_figures(self, metrics: dict[str, object]) -> dict[str, Any]:
         """The metrics, unless a figure is below its `fail_under`."""
-        figures = dict(_flattened(metrics))
+        figures = {name: value for name, value in flattened(metrics) if isinstance(value, float)}
         if unknown := [name for name, _ in self.fail_under if name not in figures]:
             raise InputError(
                 f"--fail-under names {unknown[0]!r}, which this run does not give. "
@@ -125,14 +125,6 @@ class ComparisonSettings:
         "FIELD|REGEX",
     )
     fail_if_worse: bool = option(False, switch, "Exit with code 4 if B is clearly worse than A.")
-
-
-def _flattened(values: dict[str, object], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif isinstance(value, float):
-            yield prefix + name, value
 
 
 @dataclasses.dataclass(frozen=True)

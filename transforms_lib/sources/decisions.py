@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Source
@@ -68,9 +69,7 @@ def _parts(cell: str, separator: str) -> list[str]:
 
 def _keypoints(survey: Survey, earlier: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     """In the order of the alphabet, after those that have their place already."""
-    names = collections.defaultdict(list)
-    for class_name, point in sorted(survey.keypoints):
-        names[class_name].append(point)
+    names = grouped(sorted(survey.keypoints))
     return {name: tuple(dict.fromkeys([*earlier.get(name, ()), *points])) for name, points in names.items()}
 
 

@@ -23,7 +23,9 @@ from msgspec.structs import replace
 
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
-from transforms_lib.records import Sample, builtin, flattened
+from transforms_lib.iterables import grouped
+from transforms_lib.json_values import flattened
+from transforms_lib.records import Sample, builtin
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
 from transforms_lib.sources.bases.source import Row, Source
@@ -189,10 +191,7 @@ def value_of(sample: Sample, field: str) -> str:
 
 def _columns_of(sample: Sample, expression: str) -> dict[str, Any]:
     """With values only for those that the expression may name. Where its objects differ in a field, that is a list."""
-    of_objects = collections.defaultdict(list)
-    for item in sample.objects:
-        for name, value in flattened(item.fields or {}):
-            of_objects[name].append(value)
+    of_objects = grouped((name, value) for item in sample.objects for name, value in flattened(item.fields or {}))
     shared = {name: own[0] if own.count(own[0]) == len(own) else own for name, own in of_objects.items()}
     named = ((name.lower(), value) for name, value in flattened(shared | sample.fields | sample.columns))
     return {name: _plain(value) if name.rpartition(".")[2] in expression else None for name, value in named}

@@ -1,23 +1,14 @@
 """The steps of `reading.py`, from parcels to parcels. A cluster's pipeline takes them, and so does `read_here`."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from transforms_lib import storage
+from transforms_lib.iterables import batched, by_weight, grouped
 from transforms_lib.parallel import workers
-from transforms_lib.parallel.parcels import (
-    SAMPLES,
-    Packer,
-    Parcel,
-    by_weight,
-    changed_batch,
-    each_changed,
-    has_fields,
-    weight_of,
-)
+from transforms_lib.parallel.parcels import SAMPLES, Packer, Parcel, changed_batch, each_changed, has_fields, weight_of
 from transforms_lib.parallel.process import Portable
 from transforms_lib.records import Sample
 from transforms_lib.sources import decisions
@@ -96,9 +87,7 @@ def follow(samples: Parcel, reading: Reading, catalog: Catalog) -> Parcel:
 
 
 def _opened(mail: Iterable[Mail], reading: Reading) -> tuple[list[Row], Listings]:
-    parcels = collections.defaultdict(list)
-    for kind, parcel in mail:
-        parcels[kind].append(parcel)
+    parcels = grouped(mail)
     return list(_ROWS.unpack_all(parcels["rows"])), reading.source.origin.listings(_FILES.unpack_all(parcels["files"]))
 
 
@@ -122,9 +111,7 @@ def _outputs(items: Iterable[Row | Sample | Catalog], reading: Reading, next_ste
 def _sent(
     kind: Any, packer: Packer[Any], items: Iterable[File | Row], reading: Reading, step: str, verbatim: bool = False
 ) -> list[Sent]:
-    shares = collections.defaultdict(list)
-    for item in items:
-        shares[reading.share_of(item, step)].append(item)
+    shares = grouped((reading.share_of(item, step), item) for item in items)
     return [(number, Mail(kind, parcel)) for number, parcel in packer.pack_each(shares, verbatim=verbatim).items()]
 
 
@@ -171,7 +158,7 @@ def _list(branches: list[Branch]) -> tuple[list[Parcel], set[str], list[Branch]]
     while branches and len(files) < FILES_A_BATCH:
         for found in storage.explore(branches.pop(), FILES_A_BATCH, wholly=False):
             (files if isinstance(found, File) else branches).append(found)  # type: ignore[arg-type]
-    batches = [pack_files(files[start : start + FILES_A_BATCH]) for start in range(0, len(files), FILES_A_BATCH)]
+    batches = list(map(pack_files, batched(files, FILES_A_BATCH)))
     return batches, converted_folders(files), branches
 
 
@@ -194,7 +181,5 @@ def _each(function: Callable[..., R], items: Sequence[object], **arguments: obje
 
 
 def _by_share(sent: Iterable[Sent]) -> list[list[Mail]]:
-    shares = collections.defaultdict(list)
-    for number, mail in sent:
-        shares[number].append(mail)
+    shares = grouped(sent)
     return [shares[number] for number in sorted(shares)]

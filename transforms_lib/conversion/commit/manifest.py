@@ -31,6 +31,7 @@ from transforms_lib.dataset.manifest import (
 )
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
+from transforms_lib.iterables import grouped
 from transforms_lib.selection.holdout import splits_to_carve
 from transforms_lib.sources.splits import meaning_of
 from transforms_lib.storage.output_folder import Claim, OutputFolder
@@ -216,10 +217,7 @@ def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tupl
         except FileNotFoundError:  # a runner repeats this step after the commit has moved the file
             content = storage.read(storage.join(output, name))
     ids = msgspec.json.decode(content, type=ShardIds)
-    groups = collections.defaultdict(list)
-    for digest in ids.digest:
-        groups[digest[:2]].append(digest)
-    for group, digests in groups.items():
+    for group, digests in grouped((digest[:2], digest) for digest in ids.digest).items():
         yield group, (receipt.split, " ".join(digests))
 
 

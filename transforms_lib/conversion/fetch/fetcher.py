@@ -3,7 +3,6 @@
 Samples are dealt into shares by the first bits of a hash of their URL. A share's worker needs only its own packs.
 """
 
-import collections
 import dataclasses
 import math
 import re
@@ -20,6 +19,7 @@ from transforms_lib.conversion.fetch.packs import Entry, Pack, PackWriter
 from transforms_lib.conversion.fetch.responses import Failure
 from transforms_lib.conversion.job import Job
 from transforms_lib.dataset.manifest import MANIFEST
+from transforms_lib.iterables import grouped
 from transforms_lib.parallel.parcels import SAMPLES, Parcel, has_fields, pack_samples
 from transforms_lib.records import Note, Sample
 from transforms_lib.selection.filters import turn_of
@@ -61,11 +61,9 @@ def count_pending(samples: list[Sample]) -> list[int]:
 
 def deal(samples: list[Sample], start: Start) -> Iterator[tuple[int, Parcel]]:
     """Those that need no download stay together, under a negative number."""
-    shares = collections.defaultdict(list)
     aside = -1 - zlib.crc32(samples[0].id.encode()) if samples else -1
-    for sample in samples:
-        number = int.from_bytes(_key(sample)[:4]) >> (32 - start.bits) if is_pending(sample) else aside
-        shares[number].append(sample)
+    numbers = (int.from_bytes(_key(each)[:4]) >> (32 - start.bits) if is_pending(each) else aside for each in samples)
+    shares = grouped(zip(numbers, samples, strict=True))
     yield from SAMPLES.pack_each(shares, verbatim=has_fields(samples)).items()
 
 
@@ -204,10 +202,7 @@ def _ids(samples: list[Sample]) -> list[tuple[str, str]]:
 
 
 def _by_key(samples: Iterable[Sample]) -> dict[bytes, list[Sample]]:
-    links = collections.defaultdict(list)
-    for sample in filter(is_pending, samples):
-        links[_key(sample)].append(sample)
-    return dict(links)
+    return grouped((_key(sample), sample) for sample in filter(is_pending, samples))
 
 
 def _known(stored: list[Pack]) -> Known:

@@ -23,6 +23,7 @@ from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.images.decoding import read_contents
+from transforms_lib.iterables import batched
 from transforms_lib.parallel.parcels import Packer, Parcel
 from transforms_lib.parallel.workers import cpu_count
 from transforms_lib.records import Sample
@@ -82,8 +83,7 @@ class Runner:
             if found and self._trusts(saved.writer, [alike[key][0] for key in found], list(found.values())):
                 outcomes |= found
         advance(sum(len(alike[key]) for key in outcomes))
-        lacking, size = sorted(alike.keys() - outcomes.keys()), self._settings.batch_size
-        batches = [lacking[first : first + size] for first in range(0, len(lacking), size)]
+        batches = list(batched(sorted(alike.keys() - outcomes.keys()), self._settings.batch_size))
         for keys, own in zip(batches, self._each([[alike[key][0] for key in keys] for keys in batches]), strict=True):
             outcomes.update(zip(keys, own, strict=True))
             advance(sum(len(alike[key]) for key in keys))

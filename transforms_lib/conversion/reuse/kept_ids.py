@@ -13,6 +13,7 @@ from transforms_lib import storage
 from transforms_lib.conversion.reuse.earlier import Earlier, Stored, prefixed, unprefixed
 from transforms_lib.dataset.manifest import KEPT_IDS
 from transforms_lib.errors import InputError
+from transforms_lib.iterables import grouped
 from transforms_lib.parallel.parcels import SAMPLES, Packer, Parcel
 from transforms_lib.records import Sample
 from transforms_lib.selection.filters import path_ends
@@ -56,9 +57,7 @@ def _bucket(former_id: str, earlier: Earlier) -> int:
 
 
 def deal_stored(piece: tuple[str, int], earlier: Earlier) -> list[tuple[int, Met]]:
-    buckets = collections.defaultdict(list)
-    for stored in earlier.stored(piece):
-        buckets[_bucket(stored.member.id, earlier)].append(stored)
+    buckets = grouped((_bucket(stored.member.id, earlier), stored) for stored in earlier.stored(piece))
     return [(bucket, (False, parcel)) for bucket, parcel in _STORED.pack_each(buckets).items()]
 
 
@@ -135,18 +134,15 @@ def _by_path(samples: list[Sample], old: dict[str, str], digest_of: DigestOf) ->
 
 def _by_content(rows: list[Sample], old: dict[str, str], digest_of: DigestOf) -> list[tuple[Sample, str]]:
     """An id was a row's position. If a shard's last row is where it was, so are the others."""
-    shards = collections.defaultdict(list)
-    for row in sorted(rows, key=lambda row: (len(row.former_id), row.former_id)):
-        shards[posixpath.dirname(row.former_id)].append(row)
+    rows_in_order = sorted(rows, key=lambda row: (len(row.former_id), row.former_id))
+    shards = grouped((posixpath.dirname(row.former_id), row) for row in rows_in_order)
     pairs, moved = [], []
     for own in shards.values():
         placed = [row for row in own if old.get(row.former_id)]
         is_still = bool(placed) and digest_of(placed[-1]) == old[placed[-1].former_id]
         pairs += [(row, row.former_id) for row in own if is_still and row.former_id in old]
         moved += [row for row in own if not (is_still and row.former_id in old)]
-    free = collections.defaultdict(list)
-    for old_id in sorted(old.keys() - {old_id for _, old_id in pairs}):
-        free[old[old_id]].append(old_id)
+    free = grouped((old[old_id], old_id) for old_id in sorted(old.keys() - {old_id for _, old_id in pairs}))
     free.pop("", None)
     found = [(row, ids.pop(0)) for row in (moved if free else ()) if (ids := free.get(digest_of(row)))]
     return pairs + found or [(row, row.former_id) for row in rows if row.former_id in old]  # as with other codecs

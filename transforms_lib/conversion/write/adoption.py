@@ -1,6 +1,5 @@
 """Find the shards of an earlier run that are still good, and tell each sample which of them holds it."""
 
-import collections
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +20,7 @@ from transforms_lib.dataset.manifest import LedgerLine, ReasonCount, ShardIds
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.images.tiles import whole_of
+from transforms_lib.iterables import grouped
 from transforms_lib.parallel.parcels import SAMPLES, Batch, Packer, Parcel, has_fields, pack_samples, samples_in
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
@@ -119,15 +119,13 @@ class PreviousShards(NamedTuple):
     job: Job
 
     def deal_members(self, shard: ShardKey) -> list[tuple[int, Met]]:
-        groups, count = collections.defaultdict(list), self._groups
-        for image_id in old_members(self.job, *shard):
-            groups[bucket_of(image_id, 0) % count].append(image_id)
+        members, count = old_members(self.job, *shard), self._groups
+        groups = grouped((bucket_of(image_id, 0) % count, image_id) for image_id in members)
         return [(group, (shard, parcel)) for group, parcel in _IDS.pack_each(groups).items()]
 
     def deal_samples(self, batch: Batch) -> list[tuple[int, Met]]:
-        samples, groups, count = samples_in(batch), collections.defaultdict(list), self._groups
-        for sample in samples:
-            groups[bucket_of(sample.id, 0) % count].append(sample)
+        samples, count = samples_in(batch), self._groups
+        groups = grouped((bucket_of(sample.id, 0) % count, sample) for sample in samples)
         parcels = SAMPLES.pack_each(groups, verbatim=has_fields(samples))
         return [(group, (None, parcel)) for group, parcel in parcels.items()]
 

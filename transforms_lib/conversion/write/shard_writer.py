@@ -34,6 +34,7 @@ from transforms_lib.dataset.schema import fields_of, restore_fields
 from transforms_lib.dataset.snapshot import BlockSums, checksums_path
 from transforms_lib.errors import ShardwrightError, StorageError
 from transforms_lib.images.decoding import read_contents
+from transforms_lib.iterables import batched
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import FORMATS
 from transforms_lib.storage.output_folder import Draft, OutputFolder, copy_file
@@ -123,7 +124,7 @@ class ShardFiles:
         reader = self.encoder(receipt.split, stored).formats[name].reader(Shard(self.folder, receipt.entry(name)))
         records = reader.read(range(len(reader)))
         size = max(1, CHUNK_BYTES * len(reader) // max(1, receipt.files[name].bytes))
-        while batch := list(itertools.islice(records, size)):
+        for batch in batched(records, size):
             for record in batch:
                 restore_fields(record.annotation, stored)
                 record.annotation.fields = fields_of(record, stored)
@@ -190,7 +191,7 @@ class ShardWriter(ShardFiles):
         """Short enough to keep little in memory."""
         typical = max((stored_bytes(sample, self.job.settings) for sample in samples[:20]), default=1)
         size = max(1, min(_CHUNK_SAMPLES, CHUNK_BYTES // typical, len(samples) // at_least))
-        return (samples[start : start + size] for start in range(0, len(samples), size))
+        return batched(samples, size)
 
     def render(self, split: str, runs: list[list[Sample]]) -> Iterator[Chunk]:
         renderer = Renderer(self.job.settings, self.plan.contents, self.job.step)

@@ -30,6 +30,7 @@ from transforms_lib.dataset.schema import (
 )
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import decode_png, encode_png
+from transforms_lib.iterables import batched
 from transforms_lib.records import Annotation, EncodedRecord, Stored, StoredObject, source_id
 
 Features = dict[str, Sequence[Any]]
@@ -238,12 +239,11 @@ def _read_objects(features: Features, width: int, height: int) -> list[StoredObj
     if _KEYPOINTS[0] in features:
         points = zip(*(features[key] for key in _KEYPOINTS), strict=True)
         flat = [value for x, y, visibility in points for value in (x * width, y * height, float(visibility))]
-        length = len(flat) // len(boxes)
-        columns["keypoints"] = [flat[start : start + length] for start in range(0, len(flat), length)]
+        columns["keypoints"] = list(batched(flat, len(flat) // len(boxes)))
     if _ORIENTED[0] in features:
         pairs = zip(*(features[key] for key in _ORIENTED), strict=True)
         flat = [value for x, y in pairs for value in (x * width, y * height)]
-        columns["corners"] = [flat[start : start + 8] for start in range(0, len(flat), 8)]
+        columns["corners"] = list(batched(flat, 8))
     if "image/object/fields" in features:
         columns["fields"] = list(map(msgspec.json.decode, features["image/object/fields"]))
     return [StoredObject(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]

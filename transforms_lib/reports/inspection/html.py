@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import LedgerLine
 from transforms_lib.dataset.whole_images import whole_id
+from transforms_lib.iterables import grouped
 from transforms_lib.reports import page
 from transforms_lib.reports.inspection.statistics import (
     EXAMPLES_OF_A_CLASS,
@@ -78,10 +79,7 @@ def _varied_places(inspection: Inspection) -> list[RecordRef]:
 
 def _varied(candidates: dict[int, set[Hashable]], count: int) -> list[int]:
     """Each time, one with the trait shown least so far. Counting traits instead would pick only crowded scenes."""
-    holders: dict[Hashable, list[int]] = defaultdict(list)
-    for position, traits in candidates.items():
-        for trait in traits:
-            holders[trait].append(position)
+    holders = grouped((trait, position) for position, traits in candidates.items() for trait in traits)
     shown: Counter[Hashable] = Counter()
     chosen: list[int] = []
     while holders and len(chosen) < count:

@@ -11,6 +11,7 @@ import msgspec
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, UnusableImageError
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Source
@@ -242,9 +243,7 @@ class Sidecar(Source):
         return name_key(self.stem(name) if extension(name) in self.suffixes else name)
 
     def join(self, rows: Iterable[Row], listings: Listings) -> Iterator[Row | Catalog]:
-        lines = collections.defaultdict(list)
-        for row in rows:
-            lines[row.part._replace(start=0, length=None)].append(row.sample.id)
+        lines = grouped((row.part._replace(start=0, length=None), row.sample.id) for row in rows)
         files, images = listings.source, self.images_in(listings)
         pairs = pair(filter(self.is_label, files), images, self.stem, self.may_pair, self.image_stem)
         members = list(self.members(pairs, images, lines))

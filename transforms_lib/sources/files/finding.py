@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from transforms_lib.errors import some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Note, Sample
 from transforms_lib.sources.files.folders import is_general, is_named_for_images
 from transforms_lib.sources.files.listing import extension, is_image, stem_of
@@ -109,10 +110,7 @@ class ImageFinder:
 
     @cached_property
     def _by_name(self) -> dict[str, list[File]]:
-        index = collections.defaultdict(list)
-        for path, file in self._by_path.items():
-            index[fold(path.rpartition("/")[2])].append(file)
-        return index
+        return grouped((fold(path.rpartition("/")[2]), file) for path, file in self._by_path.items())
 
     @cached_property
     def _by_stem(self) -> dict[str, list[File]]:

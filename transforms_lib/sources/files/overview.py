@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from transforms_lib.iterables import grouped
 from transforms_lib.sources.files.folders import IMAGE_ENDING, MASK_ENDING
 from transforms_lib.sources.files.listing import IMAGE_EXTENSIONS, Listing, Listings, Origin, Part, extension, is_image
 
@@ -99,9 +100,7 @@ def _largest_first(part: Part) -> tuple[int, str]:
 
 
 def _groups(listing: Listing) -> Groups:
-    sizes = collections.defaultdict(list)
-    for name, file in listing.items():
-        sizes[name.rpartition("/")[0], extension(name)].append((-file.size, name))
+    sizes = grouped(((name.rpartition("/")[0], extension(name)), (-file.size, name)) for name, file in listing.items())
     return {
         key: Group(
             len(files),
@@ -127,9 +126,7 @@ def _merged_groups(several: Iterable[Groups]) -> Groups:
 
 
 def _stems(listing: Listing) -> Stems:
-    names = collections.defaultdict(list)
-    for name in listing:
-        names[_AFTER_STEM.sub("", name.rpartition("/")[2].rpartition(".")[0])].append(name)
+    names = grouped((_AFTER_STEM.sub("", name.rpartition("/")[2].rpartition(".")[0]), name) for name in listing)
     return {stem: _few_of_each([Part(name, listing[name]) for name in names[stem]]) for stem in _drawn(names)}
 
 
@@ -139,7 +136,5 @@ def _drawn(stems: Iterable[str]) -> list[str]:
 
 
 def _few_of_each(parts: list[Part]) -> list[Part]:
-    kinds = collections.defaultdict(list)
-    for _, part in sorted({part.name: part for part in parts}.items()):
-        kinds[extension(part.name)].append(part)
+    kinds = grouped((extension(part.name), part) for _, part in sorted({part.name: part for part in parts}.items()))
     return [part for suffix in sorted(kinds) for part in kinds[suffix][:_FILES_A_STEM]]

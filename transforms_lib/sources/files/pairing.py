@@ -6,6 +6,7 @@ import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
+from transforms_lib.iterables import grouped
 from transforms_lib.sources.files.finding import fold
 from transforms_lib.sources.files.folders import is_named_for_images
 from transforms_lib.sources.files.listing import folder_of, is_image, stem_of
@@ -52,9 +53,7 @@ def _closest(labels: list[str], images: list[str], may_pair: MayPair) -> Iterato
     depths = range(1 + max(label.count("/") for label in labels))
     degrees = [degree for degree in itertools.product(depths, depths) if sum(degree) in depths]
     for degree in sorted(degrees, key=lambda degree: (sum(degree), degree[1]), reverse=True):
-        index = collections.defaultdict(list)
-        for image in images:
-            index[_ends(image, *degree)].append(image)
+        index = grouped((_ends(image, *degree), image) for image in images)
         index.pop(None, None)
         found = {
             label: fitting

@@ -12,6 +12,7 @@ import numpy as np
 
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import CLASSES_FIELD, with_classes
@@ -150,9 +151,7 @@ class ShapeReader:
 
 def _join_skeletons(groups: dict[object, list[tuple[str, Object]]], sample: Sample) -> None:
     """A skeleton has a label of its own. Where it is grouped with one other object, it gives that its keypoints."""
-    by_id = collections.defaultdict(list)
-    for key in (key for key in groups if isinstance(key, tuple)):
-        by_id[key[0]].append(key)
+    by_id = grouped((key[0], key) for key in groups if isinstance(key, tuple))
     for keys in by_id.values():
         skeletons = [key for key in keys if [tag for tag, _ in groups[key]] == ["skeleton"]]
         if len(keys) == 2 and len(skeletons) == 1:

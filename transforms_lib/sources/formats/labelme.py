@@ -1,7 +1,6 @@
 """labelme: a JSON file for each image, with its shapes and perhaps the image itself."""
 
 import base64
-import collections
 import json
 import math
 import posixpath
@@ -10,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
@@ -152,9 +152,7 @@ def _groups(stated: list[Any], label: Part, sample: Sample) -> dict[Any, Group]:
 
 def _take_keypoints(groups: dict[object, Group]) -> dict[Any, dict[str, Keypoint]]:
     """Points that share a `group_id` with one object of another label are its keypoints, and leave the groups."""
-    by_id = collections.defaultdict(list)
-    for key in (key for key in groups if isinstance(key, tuple)):
-        by_id[key[1]].append(key)
+    by_id = grouped((key[1], key) for key in groups if isinstance(key, tuple))
     keypoints = {}
     for keys in by_id.values():
         first = {key: groups[key][0][0] for key in keys}

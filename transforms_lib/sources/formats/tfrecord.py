@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from transforms_lib import errors, storage
 from transforms_lib.errors import InputError
+from transforms_lib.iterables import batched
 from transforms_lib.sources.bases.container import MAX_RECORD_BYTES
 from transforms_lib.sources.columns.records import Entry, Found
 from transforms_lib.sources.columns.roles import CORNERS
@@ -146,7 +147,7 @@ def to_entry(features: Features, listed: set[str], boxes: BoxForms) -> Entry:
 def _tfds_boxes(flat: list[Any], form: str) -> Features:
     if len(flat) % 4 or not _are_numbers(flat):
         raise ValueError("its boxes are not of four numbers each")
-    boxes = [flat[start : start + 4] for start in range(0, len(flat), 4)]
+    boxes = list(batched(flat, 4))
     if form.endswith("YXYX"):
         boxes = [[x1, y1, x2, y2] for y1, x1, y2, x2 in boxes]
     elif form == "XYWH":

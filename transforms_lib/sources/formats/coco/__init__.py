@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.source import Evidence, Row, Strength
@@ -103,9 +104,7 @@ class Coco(Table):
             return [self.origin.only]
         if not indexes:
             raise InputError(f"{self.origin.root} has no JSON file of COCO annotations. Give the file.")
-        datasets = collections.defaultdict(list)
-        for part in indexes:
-            datasets[dataset_folder(part.name)].append(part)
+        datasets = grouped((dataset_folder(part.name), part) for part in indexes)
         found = self._annotations_among(datasets.pop("", []))
         if not found and len(datasets) > 1:
             raise InputError(

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.errors import InputError
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import counted_twice, one_id_for_two_files
@@ -239,9 +240,7 @@ def _objects(files: list[Stated]) -> list[Object]:
 
 def _add_keypoints(posed: Stated, keys: list[str], objects: list[Object]) -> list[Object]:
     """Give each object the keypoints of the posed object with its id, and return those that match none."""
-    waiting = collections.defaultdict(list)
-    for key, item in zip(keys, objects, strict=False):
-        waiting[key].append(item)
+    waiting = grouped(zip(keys, objects, strict=False))
     unmatched = []
     for key, stated in zip(posed.object_keys, posed.sample.objects, strict=True):
         if matches := waiting[key]:

@@ -1,11 +1,11 @@
 """Label Studio's own exports of an image project: JSON, JSON-MIN and CSV."""
 
-import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.sources.bases.image_rows import with_classes
 from transforms_lib.sources.bases.table import Table
@@ -52,10 +52,7 @@ class _Uploads(ImageFinder):
 
     @cached_property
     def _by_key(self) -> dict[str, list[File]]:
-        index = collections.defaultdict(list)
-        for file in self._files:
-            index[uploaded_key(file.path)].append(file)
-        return index
+        return grouped((uploaded_key(file.path), file) for file in self._files)
 
 
 def _prefix(name: str) -> str:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.formats.label_studio.tasks import Result, Task
@@ -111,11 +112,7 @@ class RegionReader:
 
 
 def _regions(task: Task) -> dict[str, list[Result]]:
-    regions = collections.defaultdict(list)
-    for result in task.results or ():
-        if result.is_region:
-            regions[result.id].append(result)
-    return regions
+    return grouped((result.id, result) for result in task.results or () if result.is_region)
 
 
 def _names(region: list[Result]) -> list[str]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 
 from transforms_lib import storage
+from transforms_lib.iterables import grouped
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
@@ -39,9 +40,7 @@ class Splits:
         usual = [part for part in indexes if is_usual_list(part.name) and _lists_images(part)]
         found = {key: self._found(config, key, overview) for key in config.paths}
         if not any(found.values()):
-            found = collections.defaultdict(list)
-            for part in usual:
-                found[stem_of(part.name).lower()].append(part)
+            found = grouped((stem_of(part.name).lower(), part) for part in usual)
         named = collections.Counter(place for places in found.values() for place in places)
         for key, places in found.items():
             self._add(key if any(named[place] > 1 for place in places) else _name(key, places), places)
