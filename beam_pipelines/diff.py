@@ -8,20 +8,20 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import runners
-from beam_pipelines.stages.batches import Summing
+from beam_pipelines.stages.batches import Merging
 from beam_pipelines.stages.parallel import ParallelFlatMap
 from transforms_lib import storage
-from transforms_lib.dataset.diff import Changes, Comparison, compare, read_piece
+from transforms_lib.dataset.diff import Changes, Comparison, Piece, compare, read_piece
 
 
 def build(comparison: Comparison, with_ids: bool, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
     return (
         pipeline
-        | "Pieces" >> beam.Create(comparison.pieces()).with_output_types(Any)
+        | "Pieces" >> beam.Create(comparison.pieces()).with_output_types(Piece)
         | "Read" >> ParallelFlatMap(read_piece)
         | "Meet" >> beam.GroupByKey()
         | "Compare" >> beam.Map(_compare, comparison.is_exact, with_ids)
-        | "Sum" >> beam.CombineGlobally(Summing(Changes))
+        | "Sum" >> beam.CombineGlobally(Merging(Changes))
         | "Summary" >> beam.Map(comparison.summary, with_ids)
     )
 

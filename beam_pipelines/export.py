@@ -9,7 +9,7 @@ from apache_beam.pvalue import PCollection
 
 from beam_pipelines.runtime import progress, runners
 from beam_pipelines.stages.base import Spread
-from beam_pipelines.stages.batches import Summing
+from beam_pipelines.stages.batches import Merging
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib import storage
 from transforms_lib.export.job import EXPORT_STATE, ExportJob, Piece, check_output, claim_output, refuse_unfit
@@ -31,7 +31,7 @@ def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]
         | "Positions" >> beam.FlatMap(_with_positions, job)
         | "Write" >> ParallelMap(write_piece, job)
         | "Advance" >> beam.Map(_advance)
-        | "Sum" >> beam.CombineGlobally(Summing(Tally))
+        | "Sum" >> beam.CombineGlobally(Merging(Tally))
         | "Finish" >> beam.Map(finish, job)
     )
 

@@ -1,13 +1,16 @@
 """The base of our transforms, and the only ones that know a local run from a cluster's."""
 
 import dataclasses
+import inspect
 import tempfile
 import uuid
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
-from apache_beam.pvalue import PCollection, PValue
+from apache_beam.pvalue import AsList, PCollection, PValue
 from apache_beam.typehints.decorators import IOTypeHints
 
 from beam_pipelines.runtime.locality import InProcessPipeline
@@ -15,6 +18,7 @@ from transforms_lib import storage
 from transforms_lib.parallel import workers
 
 _SHARES = 64
+T = TypeVar("T")
 
 
 class Stage(beam.PTransform):
@@ -40,6 +44,49 @@ class Spread(ByRunner):
 
     def __init__(self) -> None:
         super().__init__(None, beam.Reshuffle())
+
+
+class Together(ByRunner):
+    """From elements to lists of them: one list of all in a local run, and on a cluster one for each."""
+
+    def __init__(self) -> None:
+        super().__init__(Reduce(list), beam.Map(_alone))
+
+
+def _alone(element: T) -> list[T]:
+    return [element]
+
+
+class Reduce(Stage):
+    """From a few small elements to one: `function(elements, *arguments)`. It costs half the steps of a combiner."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        super().__init__()
+        self._function, self._arguments = function, arguments
+
+    def expand(self, elements: PCollection) -> PCollection:
+        reduce = beam.Map(_reduced, self._function, AsList(elements), *self._arguments)
+        return elements.pipeline | beam.Impulse() | reduce.with_output_types(returned_by(self._function))
+
+
+def returned_by(function: Callable[..., object]) -> object:
+    """Its annotation, as Beam's type. That of a step which calls it on our behalf would say nothing."""
+    hints = IOTypeHints.from_callable(function) if inspect.isfunction(function) or inspect.ismethod(function) else None
+    return (hints and hints.simple_output_type(function.__name__)) or beam.typehints.Any
+
+
+def _reduced(_: bytes, function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def after(element: T, _: list[object]) -> T:
+    """For a step that only waits for its side input."""
+    return element
+
+
+def labelled(name: str, *paths: str) -> str:
+    """A label with the paths in it, so that one pipeline can have several such transforms."""
+    return f"{name}({', '.join(path.replace('/', ' ').strip() for path in paths)})"
 
 
 def share_count(given: PValue) -> int:

@@ -7,18 +7,18 @@ A user's pipeline sees single samples. The functions given here live in `transfo
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Generic, Protocol, Self, TypeAlias, TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
-from apache_beam.transforms.window import GlobalWindows
-from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.base import Reduce, Stage, returned_by
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.parallel.parcels import (
     Batch,
+    Total,
     changed_batch,
+    count_of,
     each_changed,
     of_batch,
     samples_in,
@@ -28,45 +28,52 @@ from transforms_lib.parallel.parcels import (
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog
 
-KEYED = beam.typehints.KV[int, Any]
+KEYED = beam.typehints.KV[int, beam.typehints.Any]  # one coder for all that meets in a shuffle
 Batches: TypeAlias = PCollection[Batch]
 SourceBatches: TypeAlias = tuple[Batches, PCollection[Catalog]]
 T = TypeVar("T")
+_FULL = 1_000_000  # the size of a batch, which Beam wants as a whole number
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self, /) -> None: ...
+
+
+M = TypeVar("M", bound=Mergeable)
 
 
 @dataclasses.dataclass
-class Summing(beam.CombineFn):
-    """Into a total that has `add`, for an element and any further arguments, and `merge`, for another total."""
+class Merging(beam.CombineFn, Generic[M]):
+    """From totals to one."""
 
-    new_total: Callable[[], Any]
-    arguments: tuple[Any, ...] = ()
+    new_total: Callable[[], M]
 
-    def create_accumulator(self) -> Any:
+    def create_accumulator(self) -> M:
         return self.new_total()
 
-    def add_input(self, total: Any, element: Any) -> Any:
-        total.add(element, *self.arguments)
+    def add_input(self, total: M, other: M) -> M:
+        total.merge(other)
         return total
 
-    def merge_accumulators(self, totals: Any) -> Any:
+    def merge_accumulators(self, totals: Iterable[M]) -> M:
         merged = self.new_total()
         for total in totals:
             merged.merge(total)
         return merged
 
-    def extract_output(self, total: Any) -> Any:
+    def extract_output(self, total: M) -> M:
         return total
 
 
-class Merging(Summing):
-    """Of elements that are totals themselves."""
+class Summing(Merging[Total]):
+    """From samples to their total."""
 
-    def add_input(self, total: Any, element: Any) -> Any:
-        total.merge(element)
+    def add_input(self, total: Total, sample: Sample) -> Total:  # type: ignore[override]
+        total.add(sample)
         return total
 
 
-def unite(sets: Iterable[Any]) -> Any:
+def unite(sets: Iterable[Iterable[T]]) -> set[T]:
     return set().union(*sets)
 
 
@@ -74,31 +81,41 @@ def listed_values(group: tuple[int, Iterable[T]]) -> list[T]:
     return list(group[1])
 
 
-def map_samples(change: Callable[..., Sample], *arguments: Any) -> beam.PTransform:
+def map_samples(change: Callable[..., Sample], *arguments: object) -> beam.PTransform:
     """From batches to batches, with each sample replaced by `change(sample, *arguments)`."""
     return map_batches(each_changed, change, *arguments)
 
 
-def map_batches(change: Callable[..., Iterable[Sample]], *arguments: Any) -> beam.PTransform:
+def map_batches(change: Callable[..., Iterable[Sample]], *arguments: object) -> beam.PTransform:
     """The same for a `change` that takes a list of samples."""
-    return ParallelMap(changed_batch, change, *arguments).with_output_types(Any)
+    return ParallelMap(changed_batch, change, *arguments)
 
 
-def gather(function: Callable[..., Iterable[Any]], *arguments: Any) -> beam.PTransform:
+def gather(function: Callable[..., Iterable[object]], *arguments: object) -> beam.PTransform:
     """From batches to all that `function(samples, *arguments)` gives for them."""
-    return ParallelFlatMap(of_batch, function, *arguments).with_output_types(Any)
+    element = beam.typehints.typehints.get_yielded_type(returned_by(function))
+    return ParallelFlatMap(of_batch, function, *arguments).with_output_types(element)
 
 
+@dataclasses.dataclass(eq=False)
 class SumSamples(Stage):
-    """From batches to one total, which has `add` for a sample and `merge` for another total."""
+    """From batches to one total."""
 
-    def __init__(self, new_total: Callable[[], Any]) -> None:
-        super().__init__()
-        self._new_total = new_total
+    new_total: Callable[[], Total]
 
-    def expand(self, batches: Batches) -> PCollection:
-        totals = batches | "Each" >> ParallelMap(of_batch, total_of, self._new_total).with_output_types(Any)
-        return totals | "All" >> beam.CombineGlobally(Merging(self._new_total))
+    def expand(self, batches: Batches) -> PCollection[Total]:
+        totals = batches | "Each" >> ParallelMap(of_batch, total_of, self.new_total).with_output_types(
+            beam.typehints.Any
+        )
+        return totals | "All" >> beam.CombineGlobally(Merging(self.new_total))
+
+
+@dataclasses.dataclass(eq=False)
+class CountSamples(Stage):
+    counts: Callable[[Sample], bool]
+
+    def expand(self, batches: Batches) -> PCollection[int]:
+        return batches | ParallelMap(of_batch, count_of, self.counts).with_output_types(int) | Reduce(sum)
 
 
 class Meet(Stage):
@@ -128,26 +145,10 @@ class BatchSamples(Stage):
     weigh: Callable[[Sample], float] = weight_of  # the share of a batch that it fills
 
     def expand(self, samples: PCollection[Sample]) -> Batches:
-        return samples | beam.ParDo(_Gather(self.weigh)).with_output_types(beam.typehints.Any)
-
-
-class _Gather(beam.DoFn):
-    def __init__(self, weigh: Callable[[Sample], float]) -> None:
-        self._weigh = weigh
-
-    def start_bundle(self) -> None:
-        self._held: list[Sample] = []
-        self._weight = 0.0
-
-    def process(self, sample: Sample) -> Iterable[list[Sample]]:
-        self._held.append(sample)
-        self._weight += self._weigh(sample)
-        return [self._taken()] if self._weight >= 1 else []
-
-    def finish_bundle(self) -> Iterator[WindowedValue]:
-        if self._held:
-            yield GlobalWindows.windowed_value(self._taken())
-
-    def _taken(self) -> list[Sample]:
-        held, self._held, self._weight = self._held, [], 0
-        return held
+        weigh = self.weigh
+        gathering = beam.BatchElements(
+            _FULL, _FULL, element_size_fn=lambda sample: weigh(sample) * _FULL, record_metrics=False
+        )
+        batches = samples | gathering
+        batches.element_type = beam.typehints.Any  # or Beam would encode and check samples just to measure a batch
+        return batches

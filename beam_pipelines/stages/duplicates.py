@@ -1,14 +1,15 @@
 """Finds the images that are copies of each other, and keeps one of each. No pixels are shuffled."""
 
 import dataclasses
+import operator
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 
-from beam_pipelines.stages.base import Spread, Stage, share_count
+from beam_pipelines.stages.base import Reduce, Spread, Stage, after, share_count
 from beam_pipelines.stages.batches import KEYED, Batches, Meet, gather, listed_values, map_batches
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.conversion.job import Job
@@ -54,7 +55,7 @@ class FindCopies(Stage):
             | "DealKeys" >> beam.FlatMap(duplicates.deal_keys, shares)
             | "MeetKeys" >> beam.GroupByKey()
             | "FindSuspects" >> beam.MapTuple(_suspects_in)
-            | "Suspects" >> beam.CombineGlobally(_unite)
+            | "Suspects" >> Reduce(_unite)
         )
         hashed = keyed | "Hashes" >> ParallelMap(hasher.with_hashes, suspects).with_output_types(bytes)
         links = (
@@ -63,11 +64,10 @@ class FindCopies(Stage):
             | "MeetSuspects" >> beam.GroupByKey()
             | "Link" >> beam.Map(_links_in, shares, carved, settings)
         )
-        listed = links | "Links" >> beam.combiners.ToList()
+        more: list[bytes] | AsList = []
         if settings.dedupe == "embedding":
-            more = hashed | _LinkLookalikes(settings, carved, only_references=bool(hasher.purpose))
-            listed |= "WithLookalikes" >> beam.Map(_joined, AsList(more))
-        return Found(hashed, listed)
+            more = AsList(hashed | _LinkLookalikes(settings, carved, only_references=bool(hasher.purpose)))
+        return Found(hashed, links | "Links" >> Reduce(operator.add, more))
 
 
 @dataclasses.dataclass(eq=False)
@@ -81,21 +81,13 @@ class _LinkLookalikes(Stage):
     def expand(self, hashed: PCollection[bytes]) -> PCollection[bytes]:
         search, start = Search.of(self.settings.similarity), hashed.pipeline | "Start" >> beam.Impulse()
         sketched = hashed | "Sketch" >> ParallelFlatMap(lookalikes.sketch, self.settings).with_output_types(bytes)
-        index = AsSingleton(start | "Index" >> beam.Map(_index, AsIter(sketched)))
+        index = AsSingleton(sketched | "Index" >> Reduce(lookalikes.index_of))
         shares = start | "Shares" >> beam.FlatMap(lambda _: search.shares) | Spread()
         found = shares | "Search" >> ParallelMap(lookalikes.search_share, index, search, self.only_references)
-        pairs = found | "Found" >> beam.combiners.ToList() | "Pairs" >> beam.Map(lookalikes.numbered_pairs, index)
+        pairs = found | "Pairs" >> Reduce(lookalikes.numbered_pairs, index)
         numbers = AsSingleton(pairs | "Numbers" >> beam.Map(lambda pairs: np.unique(pairs)))
         suspects = hashed | "Suspects" >> ParallelFlatMap(lookalikes.suspects_in, numbers).with_output_types(bytes)
         return pairs | "Link" >> beam.Map(lookalikes.find_links, AsIter(suspects), self.carved, search)
-
-
-def _index(_: bytes, sketched: Iterable[bytes]) -> lookalikes.Index:
-    return lookalikes.index_of(sketched)
-
-
-def _joined(links: list[bytes], more: list[bytes]) -> list[bytes]:
-    return links + more
 
 
 @dataclasses.dataclass(eq=False)
@@ -110,7 +102,7 @@ class Deduplicate(Stage):
         dealt = batches | "Deal" >> gather(keepers.deal_copies, copies).with_output_types(KEYED)
         met = dealt | "Meet" >> beam.GroupByKey() | "List" >> beam.Map(listed_values)
         is_usable, by_embedding = Trials(self.job).is_usable, self.job.settings.dedupe == "embedding"
-        keep = ParallelFlatMap(keepers.keep_one, copies, is_usable, by_embedding).with_output_types(Any)
+        keep = ParallelFlatMap(keepers.keep_one, copies, is_usable, by_embedding)
         others = batches | "Others" >> map_batches(keepers.without_copies, copies)
         return (met | "Keep" >> keep, others) | beam.Flatten()
 
@@ -141,7 +133,7 @@ class SaveHashes(Stage):
         hashed, plan = given
         groups = hashed | "Key" >> beam.Map(_by_group) | "Groups" >> beam.GroupByKey()
         saved = groups | "Save" >> beam.FlatMap(_save, self.hasher, AsSingleton(plan))
-        return plan | "Wait" >> beam.Map(_after, AsList(saved))
+        return plan | "Wait" >> beam.Map(after, AsList(saved))
 
 
 def _by_group(batch: bytes) -> tuple[int, bytes]:
@@ -152,7 +144,3 @@ def _save(group: Parcels, hasher: Hasher, plan: Plan) -> Iterator[int]:
     if plan.folder:
         hasher.save(*group)
         yield group[0]
-
-
-def _after(plan: Plan, _: list[int]) -> Plan:
-    return plan

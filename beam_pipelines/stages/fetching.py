@@ -4,23 +4,30 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 from msgspec.structs import replace
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.base import ByRunner, Stage, share_count
-from beam_pipelines.stages.batches import KEYED, Batches, Merging, SourceBatches, SumSamples, gather, map_samples
+from beam_pipelines.stages.base import Stage, Together, share_count
+from beam_pipelines.stages.batches import (
+    KEYED,
+    Batches,
+    CountSamples,
+    Merging,
+    SourceBatches,
+    gather,
+    map_samples,
+)
+from beam_pipelines.stages.filters import Limit
 from beam_pipelines.stages.parallel import ParallelMap
 from transforms_lib.conversion.fetch import quota
-from transforms_lib.conversion.fetch.fetcher import Fetcher, Share, count_pending, deal
+from transforms_lib.conversion.fetch.fetcher import Fetcher, Share, deal, is_pending
 from transforms_lib.conversion.fetch.quota import Tally
 from transforms_lib.conversion.job import Job
 from transforms_lib.parallel import process, workers
 from transforms_lib.parallel.parcels import Parcel
-from transforms_lib.selection import filters
 from transforms_lib.sources.catalog import Catalog
 
 
@@ -35,14 +42,12 @@ class Fetch(Stage):
         if self.job.removed:
             batches |= "Removed" >> map_samples(fetcher.unless_removed)
         if limit := quota.candidates_for(self.job):
-            queues = batches | "Queue" >> SumSamples(filters.Queues)
-            last_turns = queues | "LastTurns" >> beam.Map(filters.Queues.last_turns, limit)
-            batches |= "Candidates" >> map_samples(filters.within_limit, AsSingleton(last_turns))
+            batches |= "Candidates" >> Limit(limit)
         shares = batches | _Recall(fetcher)
         wanted = quota.wanted_by(self.job)
         for number, margin in enumerate(quota.MARGINS if wanted else [1], 1):
             shares |= f"Round{number}" >> _Download(fetcher, wanted, margin)
-        batches = shares | "Parcels" >> beam.FlatMap(_parcels).with_output_types(Any)
+        batches = shares | "Parcels" >> beam.FlatMap(_parcels)
         if wanted:
             last_turns = shares | _Count() | "Reached" >> beam.Map(Tally.last_turns, wanted, math.inf)
             batches |= "Cut" >> map_samples(quota.within_quota, AsSingleton(last_turns))
@@ -55,16 +60,16 @@ class _Recall(Stage):
     fetcher: Fetcher
 
     def expand(self, batches: Batches) -> PCollection[Share]:
-        pending = batches | "Pending" >> gather(count_pending) | "Sum" >> beam.CombineGlobally(sum)
+        pending = batches | "Pending" >> CountSamples(is_pending)
         lanes = max(share_count(batches), workers.current().count)
         start = AsSingleton(pending | "Start" >> beam.Map(self.fetcher.start, lanes))
         dealt = batches | "Deal" >> gather(deal, start).with_output_types(KEYED) | beam.GroupByKey() | beam.Map(_listed)
-        return dealt | "Recall" >> ParallelMap(self.fetcher.recall, start).with_output_types(Any)
+        return dealt | "Recall" >> ParallelMap(self.fetcher.recall, start)
 
 
 class _Count(Stage):
     def expand(self, shares: PCollection[Share]) -> PCollection[Tally]:
-        tallies = shares | "Each" >> ParallelMap(Tally.of).with_output_types(Any)
+        tallies = shares | "Each" >> ParallelMap(Tally.of).with_output_types(Tally)
         return tallies | "All" >> beam.CombineGlobally(Merging(Tally))
 
 
@@ -76,16 +81,12 @@ class _Download(Stage):
 
     def expand(self, shares: PCollection[Share]) -> PCollection[Share]:
         due = shares | _Count() | "Due" >> beam.Map(_due, self.wanted, self.margin)
-        work = shares | "Together" >> ByRunner(beam.combiners.ToList(), beam.Map(_alone))
-        return work | "Download" >> beam.FlatMap(_download, self.fetcher, AsSingleton(due)).with_output_types(Any)
+        work = shares | Together()
+        return work | "Download" >> beam.FlatMap(_download, self.fetcher, AsSingleton(due))
 
 
 def _listed(group: tuple[int, Iterable[Parcel]]) -> tuple[int, list[Parcel]]:
     return group[0], list(group[1])
-
-
-def _alone(share: Share) -> list[Share]:
-    return [share]
 
 
 def _due(tally: Tally, wanted: int | None, margin: float) -> tuple[dict[str, int], int]:
@@ -93,7 +94,7 @@ def _due(tally: Tally, wanted: int | None, margin: float) -> tuple[dict[str, int
     return last_turns, tally.count_due(last_turns)
 
 
-def _download(shares: list[Any], fetcher: Fetcher, due: tuple[dict[str, int], int]) -> Iterator[Share]:
+def _download(shares: list[Share], fetcher: Fetcher, due: tuple[dict[str, int], int]) -> Iterator[Share]:
     (last_turns, count), pool, shown = due, workers.current(), progress.current()
     yield from (share for share in shares if share.prefix is None or not count)
     if not count:

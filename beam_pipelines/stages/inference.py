@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.ml.inference.base import ModelHandler, RunInference
@@ -42,7 +42,7 @@ def _pieces(_: ClassMapping | None, plan: PredictionPlan) -> Iterator[Piece]:
     return pieces
 
 
-class _Handler(ModelHandler[Piece, Piece, Any]):
+class _Handler(ModelHandler[Piece, Piece, "Detector"]):
     def __init__(self, model: "Model", plan: PredictionPlan, pieces: int) -> None:
         super().__init__(min_batch_size=pieces, max_batch_size=pieces)
         self._model, self._plan = model, plan
@@ -58,7 +58,9 @@ class _Handler(ModelHandler[Piece, Piece, Any]):
 
         return Detector(self._model, self._plan)
 
-    def run_inference(self, batch: Sequence[Piece], model: "Detector", inference_args: Any = None) -> Iterator[Piece]:
+    def run_inference(
+        self, batch: Sequence[Piece], model: "Detector", inference_args: object = None
+    ) -> Iterator[Piece]:
         for piece in model.run(batch):
             name = "images_resumed" if piece.resumed else "images_predicted"
             beam.metrics.Metrics.counter("shardwright", name).inc(piece.stop - piece.start)

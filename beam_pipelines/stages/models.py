@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Literal
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
@@ -11,7 +11,7 @@ from apache_beam.utils.shared import Shared
 from beam_pipelines.runtime import clusters, progress
 from beam_pipelines.runtime.locality import ByReference
 from beam_pipelines.stages.base import ByRunner, Stage
-from beam_pipelines.stages.batches import KEYED, SourceBatches, gather
+from beam_pipelines.stages.batches import KEYED, CountSamples, SourceBatches, gather
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.models import runner
 from transforms_lib.conversion.models.base import BatchModel
@@ -44,13 +44,13 @@ class RunOnBatches(Stage):
 
     def expand(self, source: SourceBatches) -> SourceBatches:
         (batches, catalogs), job = source, self.job
-        images = batches | "Count" >> gather(runner.count_usable) | "Sum" >> beam.CombineGlobally(sum)
+        images = batches | "Count" >> CountSamples(runner.is_usable)
         start = AsSingleton(images | "Start" >> beam.Map(_start, self.prefix + self.model.name, job))
         buckets = batches | "Deal" >> gather(runner.deal, start).with_output_types(KEYED) | beam.GroupByKey()
         placement = clusters.with_device(job.placement, batches.pipeline.options)
         local, shared = (beam.ParDo(kind(self.model, job.settings, placement), start) for kind in (_Local, _Run))
         done = buckets | "Run" >> ByRunner(local, shared.with_resource_hints(**placement.resource_hints))
-        parts = done | "Part" >> beam.FlatMap(_parted).with_output_types(Any).with_outputs("saved", main="parcels")
+        parts = done | "Part" >> beam.FlatMap(_parted).with_outputs("saved", main="parcels")
         if not job.settings.dry_run:
             catalogs |= "Tidy" >> beam.Map(_tidied, AsList(parts.saved), start)
         return parts.parcels, catalogs
@@ -71,7 +71,7 @@ class _Run(beam.DoFn):
     def setup(self) -> None:
         self._runner = self._shared.acquire(lambda: Runner(*self._given))
 
-    def process(self, bucket: tuple[int, Iterable[Parcel]], start: Start) -> Iterator[Any]:
+    def process(self, bucket: tuple[int, Iterable[Parcel]], start: Start) -> Iterator[tuple[str, list[Parcel]]]:
         samples = self._runner.run(*bucket, start, progress.current().advance)
         yield Bucket(start.bits, bucket[0]).file_name, list(pack_samples(samples))
 
@@ -86,7 +86,7 @@ class _Local(ByReference, _Run):
         self.__dict__.pop("_runner", None)
 
 
-def _parted(done: tuple[str, list[Parcel]]) -> Iterator[Any]:
+def _parted(done: tuple[str, list[Parcel]]) -> Iterator[Parcel | TaggedOutput[Literal["saved"], str]]:
     yield TaggedOutput("saved", done[0])
     yield from done[1]
 

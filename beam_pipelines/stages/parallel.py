@@ -4,7 +4,6 @@ import collections
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -28,7 +27,7 @@ class ParallelMap(beam.PTransform):
 
     _flat = False
 
-    def __init__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, fn: Callable[..., object], /, *args: object, **kwargs: object) -> None:
         super().__init__(f"{type(self).__name__}({label_from_callable(fn)})")
         self._fn, self._args, self._kwargs = fn, args, kwargs
 
@@ -52,22 +51,22 @@ class ParallelFlatMap(ParallelMap):
     _flat = True
 
 
-def _as_function(fn: Callable[..., Any]) -> Callable[..., Any]:
+def _as_function(fn: Callable[..., object]) -> Callable[..., object]:
     """Beam's FlatMap gives its further arguments only to a function, and not to a callable object."""
     return fn if inspect.isroutine(fn) else lambda element, *args, **kwargs: fn(element, *args, **kwargs)
 
 
-def _asks_for_dofn_parameters(fn: Callable[..., Any]) -> bool:
+def _asks_for_dofn_parameters(fn: Callable[..., object]) -> bool:
     return any(isinstance(value, type(beam.DoFn.TimestampParam)) for value in getattr(fn, "__defaults__", None) or ())
 
 
-Held = tuple[Any, Timestamp]
+Held = tuple[object, Timestamp]
 
 
 class _InBatches(beam.DoFn):
     """Keeps two batches under way for each worker, and no more, so that memory stays flat."""
 
-    def __init__(self, fn: Callable[..., Any], flat: bool) -> None:
+    def __init__(self, fn: Callable[..., object], flat: bool) -> None:
         self._fn, self._flat = fn, flat
 
     def start_bundle(self) -> None:
@@ -103,7 +102,7 @@ class _InBatches(beam.DoFn):
             self._size = max(1, done.next_size)
             yield from self._outputs(held, done.results())
 
-    def _outputs(self, held: list[Held], results: Iterable[list[Any]]) -> Iterator[WindowedValue]:
+    def _outputs(self, held: list[Held], results: Iterable[list[object]]) -> Iterator[WindowedValue]:
         for (_, time), outputs in zip(held, results, strict=True):
             for output in outputs:
                 if isinstance(output, TimestampedValue):

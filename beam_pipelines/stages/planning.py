@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, PCollection, TaggedOutput
-from apache_beam.typehints import KV
 
 from beam_pipelines.runtime import progress
 from beam_pipelines.stages.base import Stage, temporary_folder
@@ -26,7 +25,7 @@ from transforms_lib.parallel.parcels import SAMPLES, Parcel
 from transforms_lib.records import Sample
 from transforms_lib.sources.catalog import Catalog, merge_catalogs
 
-_SENT = KV[KV[str, int], Any]  # a shard, and a parcel of its samples with their weight
+_Sent = tuple[ShardKey, tuple[int, Parcel]]  # a shard, and a parcel of its samples with their weight
 
 
 class Planned(NamedTuple):
@@ -53,11 +52,10 @@ class PlanBatches(Stage):
         plan = start | "Plan" >> beam.Map(_plan, job, AsList(catalogs), AsList(statistics))
         for hasher in (hasher for hasher in (job.hasher, job.reference_hasher) if hasher.purpose in hashes):
             plan = (hashes[hasher.purpose], plan) | f"Save{hasher.purpose}Hashes" >> SaveHashes(hasher)
-        parcels = [plan | "OpenShards" >> beam.FlatMap(_open_shards).with_output_types(_SENT)]
+        parcels = [plan | "OpenShards" >> beam.FlatMap(_open_shards)]
         if job.makes_shards:
             addressed = parts.samples | "Address" >> ParallelMap(address, AsSingleton(plan))
             sent = addressed | "Send" >> beam.FlatMap(_send).with_outputs("keys", main="parcels")
-            sent.parcels.element_type, sent.keys.element_type = _SENT, KV[str, KV[str, str]]
             parcels.append(sent.parcels)
             clashing = sent.keys | "GroupKeys" >> beam.GroupByKey() | "FindClashes" >> beam.FlatMapTuple(_clashing)
             plan = plan | "NoteClashes" >> beam.Map(_with_clashes, AsList(clashing))
@@ -76,14 +74,14 @@ class PlanShards(PlanBatches):
         settings = self._job.settings
         scratch = temporary_folder(samples) if settings.dry_run else unpacked_in(self._job.output)
         batches = samples | "Check" >> beam.Map(as_sample, settings) | BatchSamples(weight_with_bytes)
-        return super().expand(batches | "SetAside" >> beam.Map(set_aside, scratch).with_output_types(Any))
+        return super().expand(batches | "SetAside" >> beam.Map(set_aside, scratch))
 
 
 def _no_catalog(_: bytes) -> Catalog:
     return Catalog()
 
 
-def _split(prepared: Prepared) -> Iterator[Any]:
+def _split(prepared: Prepared) -> Iterator[Parcel | TaggedOutput[Literal["statistics"], DatasetStatistics]]:
     yield TaggedOutput("statistics", prepared.statistics)
     if prepared.samples:
         yield prepared.samples
@@ -98,12 +96,12 @@ def _plan(_: bytes, job: Job, catalogs: list[Catalog], totals: list[DatasetStati
     return plan
 
 
-def _open_shards(plan: Plan) -> list[tuple[ShardKey, tuple[int, Parcel]]]:
+def _open_shards(plan: Plan) -> list[_Sent]:
     """So that a shard whose every record has been removed is still written."""
     return [(key, (0, SAMPLES.pack([]))) for key in plan.keys] if plan.has_shards else []
 
 
-def _send(addressed: Addressed) -> Iterator[Any]:
+def _send(addressed: Addressed) -> Iterator[_Sent | TaggedOutput[Literal["keys"], tuple[str, layout.Holder]]]:
     yield from addressed.parcels
     yield from (TaggedOutput("keys", key) for key in addressed.keys)
 

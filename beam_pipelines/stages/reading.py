@@ -1,16 +1,17 @@
 """A source to Samples: annotations only, and no pixels."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
 
-from beam_pipelines.stages.base import ByRunner, Stage, temporary_folder
+from beam_pipelines.stages.base import ByRunner, Reduce, Stage, labelled, temporary_folder
 from beam_pipelines.stages.batches import SourceBatches, UnbatchSamples, map_batches
 from beam_pipelines.stages.shares import ReadInShares
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
+from transforms_lib.parallel.parcels import Parcel
 from transforms_lib.records import Sample
 from transforms_lib.selection import merge
 from transforms_lib.settings.conversion import Settings
@@ -61,7 +62,7 @@ class ReadBatches(Stage):
             )
             parcels.append(own | f"Name{number}" >> map_batches(merge.merged_samples, name, wanted))
             catalogs.append(catalog | f"NameCatalog{number}" >> beam.Map(_named, name))
-        listed = catalogs | "Catalogs" >> beam.Flatten() | "ListCatalogs" >> beam.combiners.ToList()
+        listed = catalogs | "Catalogs" >> beam.Flatten() | "ListCatalogs" >> Reduce(list)
         merged = listed | "MergeSplits" >> beam.FlatMap(merge.merged_catalogs, wanted)
         return parcels | "Parcels" >> beam.Flatten(), merged
 
@@ -75,8 +76,7 @@ class ReadSamples(ReadBatches):
     """
 
     def default_label(self) -> str:
-        """With the path, so that one pipeline can read several sources."""
-        return f"ReadSamples({', '.join(path.replace('/', ' ').strip() for path in self._paths)})"
+        return labelled("ReadSamples", *self._paths)
 
     def expand(self, begin: PBegin) -> SourceSamples:
         batches, catalog = super().expand(begin)
@@ -97,5 +97,5 @@ def _named(catalog: Catalog, name: str) -> tuple[str, Catalog]:
     return name, catalog
 
 
-def _read_here(request: Request) -> Iterator[Any]:
+def _read_here(request: Request) -> Iterator[Parcel | TaggedOutput[Literal["catalog"], Catalog]]:
     return (TaggedOutput("catalog", item) if isinstance(item, Catalog) else item for item in read_here(request))

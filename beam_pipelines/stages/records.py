@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin, PCollection
 
-from beam_pipelines.stages.base import Spread, Stage
+from beam_pipelines.stages.base import Spread, Stage, labelled
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import load_manifest
 from transforms_lib.dataset.reader import Dataset, open_dataset
@@ -24,8 +24,7 @@ class ReadRecords(Stage):
         self._path, self._split, self._format = storage.absolute(path), split, format
 
     def default_label(self) -> str:
-        """With the path, so that one pipeline can read several datasets."""
-        return f"ReadRecords({' '.join([self._path.replace('/', ' ').strip(), self._split or '']).strip()})"
+        return labelled("ReadRecords", f"{self._path.strip('/')} {self._split or ''}")
 
     def expand(self, begin: PBegin) -> PCollection[Record]:
         splits = begin | "Start" >> beam.Impulse() | "Open" >> beam.Map(_open, self._path, self._split, self._format)

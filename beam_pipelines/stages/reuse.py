@@ -1,13 +1,12 @@
 """Tells each sample the id and the shard that it has in an earlier dataset."""
 
 import dataclasses
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 from msgspec.structs import replace
 
-from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.base import Reduce, Stage
 from beam_pipelines.stages.batches import KEYED, Batches, Meet, SourceBatches, gather, listed_values, map_samples
 from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib.conversion.job import Job
@@ -32,7 +31,7 @@ class FindPreviousShards(Stage):
         )
         samples = batches | "Deal" >> ParallelFlatMap(previous.deal_samples).with_output_types(KEYED)
         groups = (samples, members) | "Join" >> beam.Flatten() | "Meet" >> beam.GroupByKey() | beam.Map(listed_values)
-        return groups | "Tell" >> ParallelFlatMap(previous.tell).with_output_types(Any)
+        return groups | "Tell" >> ParallelFlatMap(previous.tell)
 
 
 @dataclasses.dataclass(eq=False)
@@ -49,10 +48,10 @@ class KeepIds(Stage):
             stored = pieces | "Stored" >> ParallelFlatMap(kept_ids.deal_stored, earlier).with_output_types(KEYED)
             samples = batches | "Deal" >> gather(kept_ids.deal_samples, earlier).with_output_types(KEYED)
             met = (samples, stored) | Meet() | beam.Map(listed_values)
-            parts = met | "Match" >> ParallelMap(kept_ids.match, earlier, self.digest_of).with_output_types(Any)
+            parts = met | "Match" >> ParallelMap(kept_ids.match, earlier, self.digest_of)
         else:
             parts = batches.pipeline | "Earlier" >> beam.Create([earlier]) | "Read" >> beam.Map(kept_ids.read_kept_ids)
-        kept = parts | "Parts" >> beam.combiners.ToList() | "Unite" >> beam.Map(_united)
+        kept = parts | "Unite" >> Reduce(_united)
         catalog = catalogs | "Catalog" >> beam.Map(_with_kept_ids, AsSingleton(kept))
         return batches | "Keep" >> map_samples(kept_ids.with_kept_id, AsSingleton(kept)), catalog
 

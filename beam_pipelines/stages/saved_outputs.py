@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PBegin, PCollection
@@ -21,7 +21,7 @@ from transforms_lib.evaluation.image_names import ImageNames, InputSizes, kind_o
 from transforms_lib.evaluation.output_files import OutputFile
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.result_kinds import MASK_SUFFIXES
-from transforms_lib.images.geometry import Size
+from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.prediction.classes import ClassMapping
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
@@ -30,8 +30,10 @@ from transforms_lib.settings.prediction import SUFFIXES
 _QUICKER_IN_PLACE_BYTES = 128 << 20  # less is decoded before a new process has loaded torch
 _MASKS_AT_ONCE = 32
 
+A = TypeVar("A")
+B = TypeVar("B")
 Group = list[OutputFile]  # a batch or so, which one worker opens
-Joined = tuple[str, tuple[Iterable[Any], Iterable[Any]]]  # what a CoGroupByKey of two gives
+Joined = tuple[str, tuple[Iterable[A], Iterable[B]]]  # what a CoGroupByKey of two gives
 SizedImage = tuple[tuple[str, str], Size | None]  # an id and a file name, and the input size
 
 
@@ -122,7 +124,7 @@ def _by_id(sample: Sample) -> tuple[str, Sample]:
     return sample.id, sample
 
 
-def _sized_images(joined: Joined, plan: EvaluationPlan) -> Iterator[tuple[str, SizedImage]]:
+def _sized_images(joined: Joined[Sample, Geometry], plan: EvaluationPlan) -> Iterator[tuple[str, SizedImage]]:
     _, (samples, geometries) = joined
     stored = next(iter(geometries), None)
     for sample in (sample for sample in samples if sample.listed):
@@ -130,7 +132,7 @@ def _sized_images(joined: Joined, plan: EvaluationPlan) -> Iterator[tuple[str, S
         yield from ((key, (names, geometry and geometry.canvas)) for key in ImageNames([names]).keys)
 
 
-def _match(joined: Joined) -> Iterator[tuple[str, InputSizes]]:
+def _match(joined: Joined[tuple[str, str], SizedImage]) -> Iterator[tuple[str, InputSizes]]:
     _, (asked, images) = joined
     size_of = dict(images)
     known, sizes = ImageNames(size_of), list(size_of.values())
@@ -141,7 +143,7 @@ def _ruled_out(_: str, sizes: InputSizes) -> set[int]:
     return sizes.ruled_out
 
 
-def _with_sizes(joined: Joined, ruled_out: set[int]) -> Group:
+def _with_sizes(joined: Joined[Group, InputSizes], ruled_out: set[int]) -> Group:
     _, ([group], options) = joined
     kind = kind_of_names(ruled_out)
     sizes = {each.name: each.by_kind[kind] for each in options}

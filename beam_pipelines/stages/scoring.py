@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
@@ -24,13 +24,16 @@ from transforms_lib.evaluation.results_file import read_results
 from transforms_lib.evaluation.results_table import read_table
 from transforms_lib.evaluation.scores import Evaluation, score
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
 from transforms_lib.records import Sample
 from transforms_lib.reports.scores import write_scores
 
-Metrics = dict[str, Any]  # the content of metrics.json
+Metrics = Json  # the content of metrics.json
+Shared = tuple[GroundTruth, list[class_masks.Work], list[str]]  # and the warnings
+_SharedOutput: TypeAlias = TaggedOutput[Literal["shared"], Shared]
 Tagged = tuple[str, Any]  # an element, after the name of its collection
 
 
@@ -76,8 +79,7 @@ class ScoreMasks(Stage):
         return parts.shared | "Score" >> beam.Map(_score_masks, beam.pvalue.AsList(counted), plan)
 
 
-def held_in_piece(piece: Piece, run: PredictionPlan) -> Iterator[Any]:
-    """A Held, and each Unreadable."""
+def held_in_piece(piece: Piece, run: PredictionPlan) -> Iterator[Held | Unreadable]:
     result = read_piece(piece, run)
     yield Held((piece, run), [pair for batch in result.batches for pair in zip(batch.paths, batch.names, strict=True)])
     yield from result.unreadable
@@ -93,7 +95,7 @@ def _pack(sample: Sample) -> bytes:
     return arrays.pack(sample)
 
 
-def _tag(item: Any, name: str) -> tuple[int, Tagged]:
+def _tag(item: object, name: str) -> tuple[int, Tagged]:
     return 0, (name, item)
 
 
@@ -116,7 +118,7 @@ def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> Metrics:
     )
 
 
-def _share_out(everything: Iterable[Tagged], plan: EvaluationPlan) -> Iterator[Any]:
+def _share_out(everything: Iterable[Tagged], plan: EvaluationPlan) -> Iterator[class_masks.Work | _SharedOutput]:
     truth, given = _gathered(everything, plan)
     unreadable = [item for item in given["predictions"] if isinstance(item, Unreadable)]
     warnings = warn_of_unreadable(unreadable, int(truth.usable.sum()), plan.settings.max_dropped)
@@ -125,7 +127,7 @@ def _share_out(everything: Iterable[Tagged], plan: EvaluationPlan) -> Iterator[A
     yield TaggedOutput("shared", (truth, work, warnings))
 
 
-def _score_masks(shared: Any, counted: list[class_masks.Counted], plan: EvaluationPlan) -> Metrics:
+def _score_masks(shared: Shared, counted: list[class_masks.Counted], plan: EvaluationPlan) -> Metrics:
     truth, work, warnings = shared
     return _written(score_pixels(plan, truth, counted, functools.partial(class_masks.read_again, plan, work), warnings))
 

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection
 
-from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.base import Reduce, Stage
 from beam_pipelines.stages.batches import Batches, SourceBatches, SumSamples, gather, map_batches, map_samples
 from beam_pipelines.stages.contamination import Decontaminate
 from beam_pipelines.stages.duplicates import Deduplicate, FindCopies
 from beam_pipelines.stages.fetching import Fetch
+from beam_pipelines.stages.filters import ChooseIds, KeepOutRemoved, Limit
 from beam_pipelines.stages.models import RunOnBatches, batch_step_of, embedding_of
-from beam_pipelines.stages.removed import KeepOutRemoved
 from beam_pipelines.stages.reuse import KeepIds
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.write.trials import Trials
 from transforms_lib.records import EMBEDDING
-from transforms_lib.selection import class_names, filters, holdout, sides
+from transforms_lib.selection import class_names, holdout, sides
 from transforms_lib.selection.duplicates import Copies, find_copies
 from transforms_lib.selection.filters import without_long_captions, without_small_images
 from transforms_lib.settings.conversion import Settings
@@ -36,33 +36,8 @@ class JoinClasses(Stage):
     def expand(self, source: SourceBatches) -> SourceBatches:
         batches, catalogs = source
         usages = batches | "Usage" >> SumSamples(functools.partial(class_names.Usages, self.sources))
-        join = beam.Map(class_names.join_classes, AsSingleton(usages), self.settings)
-        catalog = catalogs | "Catalogs" >> beam.combiners.ToList() | "Join" >> join
+        catalog = catalogs | "Join" >> Reduce(class_names.join_classes, AsSingleton(usages), self.settings)
         return batches | "Rename" >> map_samples(class_names.renamed, dict(self.settings.rename)), catalog
-
-
-@dataclasses.dataclass(eq=False)
-class ChooseIds(Stage):
-    """From batches and catalogs to the same by `--only` and `--exclude`, with a notice of ids that match none."""
-
-    settings: Settings
-
-    def expand(self, source: SourceBatches) -> SourceBatches:
-        batches, catalogs = source
-        lists = filters.IdLists.read(self.settings)
-        matched = batches | "Matched" >> gather(lists.matched) | beam.combiners.ToSet()
-        notices = matched | "Unmatched" >> beam.Map(lists.unmatched)
-        return batches | "Choose" >> map_samples(lists.choose), (catalogs, notices) | beam.Flatten()
-
-
-@dataclasses.dataclass(eq=False)
-class Limit(Stage):
-    limit: str
-
-    def expand(self, batches: Batches) -> Batches:
-        queues = batches | "Queue" >> SumSamples(filters.Queues)
-        last_turns = queues | "LastTurns" >> beam.Map(filters.Queues.last_turns, self.limit)
-        return batches | "Cut" >> map_samples(filters.within_limit, AsSingleton(last_turns))
 
 
 @dataclasses.dataclass(eq=False)
@@ -73,8 +48,8 @@ class ChooseCarved(Stage):
 
     def expand(self, source: SourceBatches) -> PCollection[list[str]]:
         batches, catalogs = source
-        splits = batches | "Splits" >> gather(holdout.splits_in) | beam.combiners.ToSet()
-        return splits | "Choose" >> beam.Map(_to_carve, AsList(catalogs), self.fractions)
+        splits = batches | "Splits" >> gather(holdout.splits_in)
+        return splits | "Choose" >> Reduce(_to_carve, AsList(catalogs), self.fractions)
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,16 +68,16 @@ class HoldOut(Stage):
         if settings.stratify or settings.group_by:
             members = AsIter(batches | "Members" >> gather(sides.members_in, carved, settings))
         if self.has_history:
-            vanished = self.hashed | "Vanished" >> beam.FlatMap(sides.vanished_in) | beam.combiners.ToList()
-            by_keys = AsSingleton(vanished | "ByKeys" >> beam.Map(sides.by_keys))
+            vanished = self.hashed | "Vanished" >> beam.FlatMap(sides.vanished_in)
+            by_keys = AsSingleton(vanished | "ByKeys" >> Reduce(sides.by_keys))
             pins = AsIter(self.hashed | "Pins" >> beam.FlatMap(sides.pins_in, carved, by_keys, settings))
         chosen = self.carved | "Sides" >> beam.Map(_sides, members, pins, AsSingleton(self.copies), settings)
         catalog = self.carved | "Catalog" >> beam.Map(_catalog, AsList(catalogs), settings.holdout)
         return batches | "Carve" >> map_samples(holdout.carve, AsSingleton(chosen)), catalog
 
 
-def _to_carve(splits: set[str], catalogs: list[Catalog], fractions: holdout.Holdout) -> list[str]:
-    return holdout.splits_to_carve(splits.union(*(catalog.splits for catalog in catalogs)), fractions)
+def _to_carve(splits: list[str], catalogs: list[Catalog], fractions: holdout.Holdout) -> list[str]:
+    return holdout.splits_to_carve(set(splits).union(*(catalog.splits for catalog in catalogs)), fractions)
 
 
 def _sides(

@@ -2,18 +2,18 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, DoOutputsTuple, PCollection, TaggedOutput
 
-from beam_pipelines.stages.base import ByRunner, Stage
+from beam_pipelines.stages.base import ByRunner, Reduce, Stage
 from beam_pipelines.stages.batches import KEYED, SourceBatches, unite
 from transforms_lib import storage
 from transforms_lib.iterables import batched
 from transforms_lib.parallel.parcels import Parcel
 from transforms_lib.sources import detection, shares
-from transforms_lib.sources.catalog import merge_catalogs
+from transforms_lib.sources.catalog import Catalog, merge_catalogs
 from transforms_lib.sources.detection import Detected
 from transforms_lib.sources.files.listing import Origin, Part, converted_folders
 from transforms_lib.sources.files.overview import Overview
@@ -24,7 +24,11 @@ from transforms_lib.storage.base import Branch, File
 _ROUNDS = 5  # Beam has no loops. Each round cuts a range of keys into ten or more, or goes one folder deeper.
 _LISTERS = 4096  # small folders share one, which makes fuller batches
 
-Step = Callable[[Iterable[Any], Reading], shares.Outputs]  # of parts or of mail
+Step = Callable[..., shares.Outputs]  # of parts or of mail, and the Reading
+_Branches: TypeAlias = TaggedOutput[Literal["branches"], tuple[int, Branch]]
+_ToJoin: TypeAlias = TaggedOutput[Literal["join"], shares.Sent]
+_Rows: TypeAlias = TaggedOutput[Literal["rows"], shares.Sent]
+_Catalogs: TypeAlias = TaggedOutput[Literal["catalogs"], Catalog]
 
 
 class ListFiles(ByRunner):
@@ -43,8 +47,6 @@ class _ListInRounds(Stage):
             spread = branches | f"Spread{number}" >> beam.GroupByKey()
             found = spread | f"List{number}" >> explore.with_outputs("branches", main="files")
             branches = found.branches
-            branches.element_type = beam.typehints.KV[int, Branch]
-            found.files.element_type = beam.typehints.List[File]
             batches.append(found.files)
         return batches | "Join" >> beam.Flatten()
 
@@ -61,7 +63,7 @@ def _keyed(branch: Branch) -> tuple[int, Branch]:
     return zlib.crc32(ascii((branch.folder, branch.after, branch.paths[:1])).encode()) % _LISTERS, branch
 
 
-def _explore(group: tuple[int, Iterable[Branch]], most: int, wholly: bool) -> Iterator[Any]:
+def _explore(group: tuple[int, Iterable[Branch]], most: int, wholly: bool) -> Iterator[list[File] | _Branches]:
     found = (item for branch in group[1] for item in storage.explore(branch, most, wholly=wholly))
     for batch in batched(found, most):
         yield from (TaggedOutput("branches", _keyed(item)) for item in batch if isinstance(item, Branch))
@@ -100,7 +102,7 @@ class _Prepare(Stage):
         request = AsSingleton(requests)
         origins = requests | "Locate" >> beam.Map(_locate)
         files = origins | "Folders" >> beam.FlatMap(_folders, request) | ListFiles()
-        converted = files | "FindConverted" >> beam.Map(converted_folders) | "Converted" >> beam.CombineGlobally(unite)
+        converted = files | "FindConverted" >> beam.Map(converted_folders) | "Converted" >> Reduce(unite)
         listed = AsSingleton(origins | "Listed" >> beam.Map(_listed, AsSingleton(converted), request))
         batches = (
             files | "Pack" >> beam.Map(shares.pack_files),
@@ -109,7 +111,7 @@ class _Prepare(Stage):
         overviews = batches | "Overview" >> beam.Map(_overview, listed)
         overview = overviews | "Overviews" >> beam.CombineGlobally(_merge_overviews).without_defaults()
         detected = AsSingleton(overview | "Detect" >> beam.Map(_detect, request))
-        indexes = batches | "Index" >> beam.Map(_indexes, listed, detected) | "Indexes" >> beam.CombineGlobally(unite)
+        indexes = batches | "Index" >> beam.Map(_indexes, listed, detected) | "Indexes" >> Reduce(unite)
         prepared = overview | "Open" >> beam.Map(_open, detected, AsSingleton(indexes), request)
         # Two outputs, since Flink's job server can't fuse a collection that goes into two Flattens.
         deal = beam.FlatMap(_deal, listed, AsSingleton(prepared)).with_outputs("join", main="find")
@@ -155,7 +157,7 @@ def _open(overview: Overview, detected: Detected, indexes: set[Part], request: R
     return Reading.of(detected, overview, indexes, request)
 
 
-def _deal(files: Parcel, listed: Listed, reading: Reading) -> Iterator[Any]:
+def _deal(files: Parcel, listed: Listed, reading: Reading) -> Iterator[shares.Sent | _ToJoin]:
     for sent in listed.deal(files, reading):
         yield sent
         if reading.source.joins_files:
@@ -177,7 +179,7 @@ def _read(parts: Iterable[Part], reading: Reading) -> shares.Outputs:
     return shares.read(part, reading)
 
 
-def _take(group: tuple[int, Iterable[Any]], step: Step, reading: Reading) -> Iterator[Any]:
+def _take(group: tuple[int, Iterable[object]], step: Step, reading: Reading) -> Iterator[Parcel | _Rows | _Catalogs]:
     outputs = step(group[1], reading)
     yield from outputs.samples
     yield from (TaggedOutput("rows", sent) for sent in outputs.rows)

@@ -5,7 +5,7 @@ import dataclasses
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from beam_pipelines.stages.base import Stage
+from beam_pipelines.stages.base import Reduce, Stage
 from beam_pipelines.stages.batches import Batches, gather, map_batches, map_samples
 from transforms_lib.conversion.job import Job
 from transforms_lib.selection import where
@@ -24,7 +24,7 @@ class Where(Stage):
         expression = str(self.job.settings.where)
         if self.measures and not where.columns_in(expression).isdisjoint(where.SIZE):
             batches |= "Measure" >> map_batches(where.with_sizes)
-        known = batches | "Names" >> gather(where.names_in) | "Known" >> beam.combiners.ToSet()
+        known = batches | "Names" >> gather(where.names_in) | "Known" >> Reduce(set)
         if not self.job.step and (self.is_late or self.job.models.batch_step is None):
             known |= "Check" >> beam.Map(where.checked, expression, bool(self.job.settings.embed))
         batches |= "Filter" >> map_batches(where.filtered, expression, AsSingleton(known), self.is_late)

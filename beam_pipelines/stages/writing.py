@@ -9,7 +9,7 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_pipelines.runtime import progress
-from beam_pipelines.stages.base import ByRunner, Stage
+from beam_pipelines.stages.base import Stage, Together, labelled
 from beam_pipelines.stages.planning import Planned, PlanShards
 from beam_pipelines.stages.reading import SourceSamples
 from transforms_lib import storage
@@ -48,18 +48,13 @@ class WriteShards(Stage):
         shards, plan = planned
         if self._job.settings.dry_run:
             return Written(shards | "Foresee" >> beam.FlatMap(_foresee, self._job, AsSingleton(plan)), plan)
-        work = shards | "Together" >> ByRunner(beam.combiners.ToList(), beam.Map(_alone))
-        return Written(work | "Write" >> beam.FlatMap(_write, self._job, AsSingleton(plan)), plan)
+        return Written(shards | Together() | "Write" >> beam.FlatMap(_write, self._job, AsSingleton(plan)), plan)
 
 
 def _foresee(shard: PlannedShard, job: Job, plan: Plan) -> Iterator[ShardDone]:
     """The shard, if a real run would adopt it."""
     if found := find_done(job, plan, shard):
         yield ShardDone(plan.fingerprint, found[1].brief(), reused=True)
-
-
-def _alone(shard: PlannedShard) -> list[PlannedShard]:
-    return [shard]
 
 
 def _write(shards: list[PlannedShard], job: Job, plan: Plan) -> Iterator[ShardDone]:
@@ -116,8 +111,7 @@ class WriteDataset(Stage):
         self._job, self._catalog = Job.of(None, path, **settings), catalog
 
     def default_label(self) -> str:
-        """With the path, so that one pipeline can write several datasets."""
-        return f"WriteDataset({self._job.output.replace('/', ' ').strip()})"
+        return labelled("WriteDataset", self._job.output)
 
     def expand(self, given: PCollection[Sample | Record] | SourceSamples) -> PCollection[Summary]:
         job, (samples, catalog) = self._job, given if isinstance(given, tuple) else (given, self._catalog)

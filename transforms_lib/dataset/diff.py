@@ -54,13 +54,11 @@ class Changes:
     moved: int = 0
     ids: list[tuple[str, str, str]] = dataclasses.field(default_factory=list)  # kind, split and id
 
-    def add(self, other: "Changes") -> None:
+    def merge(self, other: "Changes") -> None:
         self.counts += other.counts
         self.aspects += other.aspects
         self.moved += other.moved
         self.ids += other.ids
-
-    merge = add
 
 
 class Comparison(NamedTuple):

@@ -50,8 +50,6 @@ class Tally:
         self.labels |= other.labels
         self.files += other.files
 
-    add = merge
-
 
 def wanted_names(piece: Piece, job: ExportJob) -> Iterator[tuple[str, Place]]:
     """What each record must have to itself: a file name in its folder, and a number there."""

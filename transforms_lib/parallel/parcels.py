@@ -12,7 +12,7 @@ import os
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from transforms_lib import arrays
 from transforms_lib.errors import StorageError
@@ -42,6 +42,14 @@ def spilling_to(folder: str) -> Iterator[None]:
         _folder.reset(token)
 
 
+class Total(Protocol):
+    """Of samples. It adds up in any order."""
+
+    def add(self, sample: Sample, /) -> None: ...
+
+    def merge(self, other: Self, /) -> None: ...
+
+
 class Packer(Generic[T]):
     """Lists of one type travel as MessagePack, which is several times quicker than pickle."""
 
@@ -53,7 +61,7 @@ class Packer(Generic[T]):
 
     def pack_each(self, groups: Mapping[K, Sequence[T]], *, verbatim: bool = False) -> dict[K, Parcel]:
         """`verbatim` is for values that MessagePack would refuse or change."""
-        encode: Any = pickle.dumps if verbatim else arrays.pack
+        encode: Callable[[object], bytes] = pickle.dumps if verbatim else arrays.pack
         return dict(zip(groups, _stowed(list(map(encode, groups.values()))), strict=True))
 
     def unpack(self, parcel: Parcel) -> list[T]:
@@ -91,7 +99,11 @@ def each_changed(samples: list[Sample], change: Callable[..., Sample], *argument
     return [change(sample, *arguments) for sample in samples]
 
 
-def total_of(samples: list[Sample], new_total: Callable[[], Any]) -> Any:
+def count_of(samples: list[Sample], counts: Callable[[Sample], bool]) -> int:
+    return sum(map(counts, samples))
+
+
+def total_of(samples: list[Sample], new_total: Callable[[], Total]) -> Total:
     total = new_total()
     for sample in samples:
         total.add(sample)

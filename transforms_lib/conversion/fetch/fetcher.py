@@ -55,10 +55,6 @@ def is_pending(sample: Sample) -> bool:
     return bool(sample.url) and sample.image is None and not sample.dropped
 
 
-def count_pending(samples: list[Sample]) -> list[int]:
-    return [sum(map(is_pending, samples))]
-
-
 def deal(samples: list[Sample], start: Start) -> Iterator[tuple[int, Parcel]]:
     """Those that need no download stay together, under a negative number."""
     aside = -1 - zlib.crc32(samples[0].id.encode()) if samples else -1

@@ -41,8 +41,8 @@ class Start(NamedTuple):
     earlier: list[Cache]
 
 
-def count_usable(samples: list[Sample]) -> list[int]:
-    return [sum(not sample.dropped for sample in samples)]
+def is_usable(sample: Sample) -> bool:
+    return not sample.dropped
 
 
 def start_of(images: int, name: str, output: str, earlier: str | None, rewrite: bool) -> Start:
