@@ -12,7 +12,6 @@ from transforms_lib.settings.options import flag
 
 _LISTED_CLASSES = 15
 _LISTED_REPEATS = 5
-_COLUMNS = ("added", "removed", "changed", "unchanged")
 
 
 @click.command("inspect")
@@ -30,7 +29,8 @@ def inspect_command(dataset: str, html: str | None, read_all: bool, as_json: boo
         common.print_json(summary)
         return
     common.say(f"{summary['path']}: {summary['description']}")
-    _print_counts(summary)
+    _print_heading("Splits (exact)")
+    common.print_splits(summary["splits"])
     _print_figures(summary)
     _print_classes(summary)
     _print_repeats(summary)
@@ -47,13 +47,6 @@ def inspect_command(dataset: str, html: str | None, read_all: bool, as_json: boo
 def _print_heading(text: str) -> None:
     click.echo()
     common.say(text, bold=True)
-
-
-def _print_counts(summary: dict[str, Any]) -> None:
-    _print_heading("Splits (exact)")
-    columns = ("read", "written", "dropped", "objects", "objects_dropped", "captions")
-    rows = ([name, *(split[column] for column in columns)] for name, split in summary["splits"].items())
-    common.print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
 
 
 def _print_figures(summary: dict[str, Any]) -> None:
@@ -144,7 +137,7 @@ def verify_command(dataset: str, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-@click.command("diff", epilog="Whatever follows -- goes to Beam as pipeline options.")
+@click.command("diff", epilog=common.BEAM_EPILOG)
 @click.argument("old")
 @click.argument("new")
 @click.option("--ids", is_flag=True, help="List the records that were added, removed and changed.")
@@ -163,8 +156,7 @@ def diff_command(old: str, new: str, ids: bool, as_json: bool) -> None:
 
 
 def _print_differences(summary: dict[str, Any]) -> None:
-    rows = ([name, *(split[column] for column in _COLUMNS)] for name, split in summary["splits"].items())
-    common.print_table(("split", *_COLUMNS), rows)
+    common.print_splits(summary["splits"], "added", "removed", "changed", "unchanged")
     if aspects := summary["changed_in"]:
         common.say(f"Records changed in: {', '.join(f'{name} ({count:,})' for name, count in aspects.items())}")
     if summary["moved"]:

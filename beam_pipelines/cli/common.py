@@ -13,9 +13,11 @@ from typing import IO, Any
 import click
 
 from beam_pipelines.runtime import progress
+from transforms_lib.json_values import Json
 from transforms_lib.settings.options import flag, opposite, options_of
 
 PIPELINE_OPTIONS = "pipeline_options"
+BEAM_EPILOG = "Whatever follows -- goes to Beam as pipeline options."
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
@@ -106,6 +108,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
     Console().print(table)
+
+
+def print_splits(splits: Json, *columns: str) -> None:
+    """By default, the counts of a dataset."""
+    columns = columns or ("read", "written", "dropped", "objects", "objects_dropped", "captions")
+    rows = ([name, *(split[column] for column in columns)] for name, split in splits.items())
+    print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
 
 
 def print_result(result: dict[str, Any], as_json: bool, print_finished: Callable[[dict[str, Any]], None]) -> None:

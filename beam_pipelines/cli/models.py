@@ -37,7 +37,7 @@ _LISTED, _SLICES_LISTED = 5, 20
     cls=common.GroupedCommand,
     groups={"The options that matter first": "dataset split out head protocol"} | MODEL_GROUPS,
     others="Running",
-    epilog="Whatever follows -- goes to Beam as pipeline options.",
+    epilog=common.BEAM_EPILOG,
 )
 @click.argument("model")
 @common.settings_options(PredictionSettings)
@@ -126,7 +126,7 @@ def showing_low_scores(as_json: bool, show: Callable[[dict[str, Any]], None]) ->
     cls=common.GroupedCommand,
     groups=_GROUPS | MODEL_GROUPS,
     others="Running",
-    epilog="Whatever follows -- goes to Beam as pipeline options.",
+    epilog=common.BEAM_EPILOG,
 )
 @click.argument("outputs")
 @common.settings_options(EvaluationSettings)

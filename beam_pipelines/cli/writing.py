@@ -33,7 +33,7 @@ _GROUPS = {
     cls=common.GroupedCommand,
     groups=_GROUPS,
     others="Running",
-    epilog="Whatever follows -- goes to Beam as pipeline options.",
+    epilog=common.BEAM_EPILOG,
 )
 @click.argument("paths", nargs=-1, metavar="SOURCE... OUTPUT")
 @common.settings_options(Settings)
@@ -82,9 +82,7 @@ def _print_plan(summary: dict[str, Any]) -> None:
 
 
 def _print_dataset(summary: dict[str, Any]) -> None:
-    columns = ("read", "written", "dropped", "objects", "objects_dropped", "captions")
-    rows = ([name, *(split[column] for column in columns)] for name, split in summary["splits"].items())
-    common.print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
+    common.print_splits(summary["splits"])
     if tiled := [split for split in summary["splits"].values() if "source_images" in split]:
         images, objects = (sum(split[f"source_{kind}"] for split in tiled) for kind in ("images", "objects"))
         common.say(f"These are the tiles of {images:,} images, and the parts of their {objects:,} objects.")
@@ -109,7 +107,7 @@ def _print_joined(summary: dict[str, Any]) -> None:
             common.say(f"  {name}: {', '.join(members)}")
 
 
-@click.command("export", epilog="Whatever follows -- goes to Beam as pipeline options.")
+@click.command("export", epilog=common.BEAM_EPILOG)
 @click.argument("dataset")
 @click.argument("out")
 @common.settings_options(ExportSettings)
@@ -130,8 +128,7 @@ def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags
 
 
 def _print_export(summary: dict[str, Any]) -> None:
-    rows = ((name, split["images"], split["objects"]) for name, split in summary["splits"].items())
-    common.print_table(("split", "images", "objects"), rows)
+    common.print_splits(summary["splits"], "images", "objects")
     common.say(f"Exported as {summary['to']}: {summary['output']}")
 
 

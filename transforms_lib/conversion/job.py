@@ -1,20 +1,19 @@
 """One conversion: its settings, and the small files that they name, read once by the launcher."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.conversion.repairs import screen
 from transforms_lib.conversion.reuse.earlier import Earlier, find_reused, lasting_sides
-from transforms_lib.conversion.step import Step, StepFunction
+from transforms_lib.conversion.step import BatchFunction, Step, StepFunction
 from transforms_lib.dataset.manifest import (
     VOCABULARY,
     Decisions,
     Manifest,
     find_manifest,
+    standing_manifest,
 )
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
@@ -35,14 +34,14 @@ from transforms_lib.text.vocabulary import Vocabulary
 class Models:
     """As they were given. They may hold gigabytes, so they do not travel with the job, but only to their own stage."""
 
-    embed: Any = None
-    batch_step: Any = None
+    embed: object = None  # as `predict` takes a model
+    batch_step: BatchFunction | None = None
     step_version: str | int | None = None
 
     def __bool__(self) -> bool:
         return self.embed is not None or self.batch_step is not None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Models, ()
 
 
@@ -69,7 +68,7 @@ class Job:
         output: storage.PathLike,
         *,
         step: StepFunction | None = None,
-        batch_step: Callable[..., Any] | None = None,
+        batch_step: BatchFunction | None = None,
         step_version: str | int | None = None,
         **given: object,
     ) -> "Job":
@@ -84,7 +83,8 @@ class Job:
         paths, output = () if source is None else source_paths(source), storage.absolute(output)
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab
-        removed = Removed.read(output, _standing(output)) | Removed.read(reused or "", old)
+        standing = standing_manifest(output)
+        removed = Removed.read(output, standing) | Removed.read(reused or "", old)
         if old and old.updates and reused not in list(map(resolved, paths)):
             raise InputError(
                 f"{reused} has labels from --update, which a run on the source would lose. "
@@ -108,16 +108,16 @@ class Job:
         own_step = None if step is None and batch_step is not None else Step.of(step, step_version)
         job = cls(own, output, settings, chosen, words, old, step=own_step, reused=reused, parent=parent)
         job = dataclasses.replace(job, removed=removed, models=models)
-        if not (earlier := job._find_earlier()):
+        if not (earlier := job._find_earlier(standing)):
             return job
         following = job.step and job.step.following(earlier.step, earlier.step_helpers)
         return dataclasses.replace(job, earlier=earlier, step=following)
 
-    def _find_earlier(self) -> Earlier | None:
+    def _find_earlier(self, standing: Manifest | None) -> Earlier | None:
         """A dataset that is overwritten from other sources has no bearing on this one."""
         folder, manifest = self.reused, self.old
         if not (folder and manifest):
-            if not (manifest := _standing(self.output)):
+            if not (manifest := standing):
                 return None
             folder = storage.join(self.output, manifest.staging or "").rstrip("/")
             if self.settings.overwrite and set(manifest.source_paths.values()).isdisjoint(self.sources or [""]):
@@ -179,12 +179,6 @@ class Job:
         if not self.old or self.settings.shards not in (None, self.old.made_with.shards):
             return {}
         return {name: self.old.shard_count(name) for name in self.old.splits}
-
-
-def _standing(output: str) -> Manifest | None:
-    with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
-        return find_manifest(output)
-    return None
 
 
 def unpacked_in(output: str) -> str:

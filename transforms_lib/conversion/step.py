@@ -7,7 +7,7 @@ import functools
 import hashlib
 import pickle
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
 
 StepFunction = Callable[[Image.Image, Sample], Sample]
+BatchFunction = Callable[[list[Image.Image], list[Sample]], Sequence[Sample]]
 
 
 @dataclasses.dataclass(frozen=True)

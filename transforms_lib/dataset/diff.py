@@ -14,7 +14,7 @@ from transforms_lib import storage
 from transforms_lib.dataset.manifest import Manifest, load_manifest
 from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.records import EncodedRecord, builtin
-from transforms_lib.settings.conversion import FORMATS, Settings
+from transforms_lib.settings.conversion import Settings
 
 KINDS = ("added", "removed", "changed")
 _GROUPS = 256
@@ -70,7 +70,7 @@ class Comparison(NamedTuple):
         """In a format that both have, if there is one."""
         paths = storage.absolute(old), storage.absolute(new)
         manifests = list(map(load_manifest, paths))
-        stored = [[name for name in FORMATS if name in manifest.made_with.format] for manifest in manifests]
+        stored = [manifest.formats for manifest in manifests]
         common = [name for name in stored[0] if name in stored[1]]
         return cls(*map(Side, paths, manifests, ((common or own)[0] for own in stored)))
 
@@ -115,7 +115,7 @@ class Comparison(NamedTuple):
 def read_piece(piece: Piece) -> list[tuple[int, bytes]]:
     """Its records' aspects, packed by groups of ids."""
     dataset, groups = open_dataset(piece.path, piece.split, format=piece.format), collections.defaultdict(list)
-    for record in dataset.read(range(dataset.starts[piece.shard], dataset.starts[piece.shard + 1])):
+    for record in dataset.read(dataset.positions_in(piece.shard)):
         entry = piece.is_new, piece.split, record.id, _aspects(record.encoded, record.fields)
         groups[zlib.crc32(record.id.encode()) % _GROUPS].append(entry)
     return [(group, msgspec.msgpack.encode(entries)) for group, entries in groups.items()]

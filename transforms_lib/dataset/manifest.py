@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -10,8 +10,9 @@ from msgspec import UNSET, UnsetType
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.images.normalization import Normalization
-from transforms_lib.records import Action, FilteredObject
-from transforms_lib.settings.conversion import Settings
+from transforms_lib.json_values import Json
+from transforms_lib.records import Action, FilteredObject, Note
+from transforms_lib.settings.conversion import FORMATS, Settings
 from transforms_lib.text.subwords import TOKENIZER, SpecialIds, Subwords
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -117,6 +118,15 @@ class ShardIds(msgspec.Struct):
         return ShardIds(*(column and list(itertools.compress(column, kept)) for column in columns))
 
 
+def ids_path(split: str, number: int) -> str:
+    return f"ids/{split}-{number:05}.json"
+
+
+def read_ids_file(folder: str, split: str, number: int) -> ShardIds:
+    """Unchecked. Raises FileNotFoundError or msgspec.DecodeError."""
+    return msgspec.json.decode(storage.read(storage.join(folder, ids_path(split, number))), type=ShardIds)
+
+
 class Counts(msgspec.Struct, kw_only=True):
     read: int = 0
     written: int = 0
@@ -164,6 +174,11 @@ class LedgerLine(msgspec.Struct, omit_defaults=True):
     status: int | None = None  # of a download that failed, if a server answered
     may_pass: bool | None = None  # of any download that failed
 
+    @classmethod
+    def of(cls, split: str, image_id: str, note: Note, objects: int = 0) -> "LedgerLine":
+        more = note.object, note.status, note.may_pass
+        return cls(split, image_id, note.action, note.reason, note.detail, objects, *more)
+
 
 class ReasonCount(msgspec.Struct):
     action: Action
@@ -183,7 +198,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     sources: dict[str, SourceInfo] | UnsetType = UNSET  # of a merge, which has no one `source`, by their names
     parent: str | UnsetType = UNSET  # the dataset that was chosen for reuse, from a folder of them
     updates: list[str] | UnsetType = UNSET  # the FIXES that have replaced some of its labels, in order
-    settings: dict[str, Any]
+    settings: Json
     decisions: dict[str, Decisions] | UnsetType = UNSET  # by the name of each source, which is empty for an only one
     step: StepInfo | UnsetType = UNSET
     step_helpers: str | UnsetType = UNSET  # that digest as it is now
@@ -202,6 +217,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     @property
     def made_with(self) -> Settings:
         return Settings.from_recorded(self.settings)
+
+    @property
+    def formats(self) -> list[str]:
+        """The quickest to read first."""
+        return [name for name in FORMATS if name in self.made_with.format]
 
     @property
     def all_files(self) -> list[FileEntry]:
@@ -280,6 +300,14 @@ def has_manifest(folder: str) -> bool:
 
 def find_manifest(dataset: str) -> Manifest | None:
     return read_manifest_file(storage.join(dataset, MANIFEST)) if has_manifest(dataset) else None
+
+
+def standing_manifest(output: str) -> Manifest | None:
+    """Of a folder to write to. Someone else's manifest.json is refused elsewhere, and by name."""
+    try:
+        return find_manifest(output)
+    except InputError:
+        return None
 
 
 def load_manifest(dataset: str) -> Manifest:

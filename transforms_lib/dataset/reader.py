@@ -16,7 +16,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.dataset.schema import restore_fields
 from transforms_lib.dataset.snapshot import CheckedShard, Snapshot
 from transforms_lib.errors import InputError, TooManyDroppedError, some_of
-from transforms_lib.settings.conversion import FORMATS, Settings
+from transforms_lib.settings.conversion import Settings
 from transforms_lib.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Dataset(Sequence[Record]):
         self.snapshot = Snapshot(path)
         self.manifest = self.snapshot.manifest
         self.split = _choose("split", split, list(self.manifest.splits), path)
-        stored = [name for name in FORMATS if name in self.manifest.made_with.format]
+        stored = self.manifest.formats
         self.format = _choose("format", format or stored[0], stored, path)
         self.shards = [shard for shard in self.manifest.splits[self.split].shards if shard.format == self.format]
         self.starts = [0, *itertools.accumulate(shard.records for shard in self.shards)]  # and the end
@@ -144,6 +144,9 @@ class Dataset(Sequence[Record]):
             run_shard, run = shard, range(run.start if run else number, number + 1)
         if run:
             yield run_shard, run
+
+    def positions_in(self, shard: int) -> range:
+        return range(self.starts[shard], self.starts[shard + 1])
 
     def locate(self, position: int) -> tuple[int, int]:
         """The number of a record's shard, and its number within that shard."""

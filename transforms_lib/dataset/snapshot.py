@@ -3,10 +3,11 @@
 They lie in the state folder under the shard's SHA-256, so they can't be taken for another shard's.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import google_crc32c
@@ -51,6 +52,12 @@ def block_sums(data: bytes) -> bytes:
 
 def checksums_path(sha256: str) -> str:
     return f"{CHECKSUMS}/{sha256}"
+
+
+def copy_checksums(shards: Iterable[FileEntry], origin: str, dataset: str) -> None:
+    for name in (checksums_path(shard.sha256) for shard in shards):
+        with contextlib.suppress(FileNotFoundError):  # not every shard has them
+            storage.copy(storage.join(origin, name), storage.join(dataset, name))
 
 
 def find_sums(dataset: str, sha256: str) -> bytes | None:
@@ -145,6 +152,15 @@ class Snapshot:
         if self.cache:  # or the damage would outlive its repair
             self.cache.forget(self._entries[name].sha256)
         return self.replaced() if self.is_replaced(name) else damaged(self.folder, name, cause)
+
+
+def is_whole(path: str) -> bool:
+    try:
+        dataset = Snapshot(path)
+        dataset.require([file.path for file in dataset.manifest.all_files])
+    except InputError:
+        return False
+    return True
 
 
 def _entries(manifest: Manifest) -> dict[str, FileEntry]:

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ from transforms_lib.editing.revision import Place, Revision, places_in, settle
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation
-from transforms_lib.selection.filters import names_of, read_ids
+from transforms_lib.selection.filters import kept_copy_in, names_of, read_ids
 from transforms_lib.selection.removed import TAKEN_DOWN, Picture, Removed
 from transforms_lib.settings.editing import RemovalSettings
 from transforms_lib.settings.options import parse_values
@@ -39,7 +38,6 @@ from transforms_lib.storage.folders import resolved, subfolders
 from transforms_lib.storage.output_folder import STATE, OutputFolder
 from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
-_COPY_OF = re.compile(r"it is a copy of ([^/]+)/(.*), which is kept", re.DOTALL)
 _UNUSED = "<unused{}>"  # holds a word's place, so that the others keep their ids
 
 
@@ -142,8 +140,8 @@ class _Takedown:
         yield from self.stored
         yield from ((each.split, each.id) for each in self.earlier.pictures)
         for line in self._ledger("dropped_image"):
-            if line.reason == "duplicate" and (kept := _COPY_OF.search(line.detail)):
-                self.kept_copy[self._image(line)] = kept[1], kept[2]
+            if line.reason == "duplicate" and (kept := kept_copy_in(line.detail)):
+                self.kept_copy[self._image(line)] = kept
             yield self._image(line)
 
     def _ledger(self, *actions: str) -> Iterator[LedgerLine]:
@@ -244,7 +242,7 @@ def _count_as_removed(
     if records and split.source_images_written:
         split.source_images_written -= 1
     objects = stored + sum(line.objects + (line.action == "dropped_object") for line in lines)
-    return LedgerLine(*image, TAKEN_DOWN.action, TAKEN_DOWN.reason, TAKEN_DOWN.detail, objects)
+    return LedgerLine.of(*image, TAKEN_DOWN, objects)
 
 
 def _scan(place: Place, pictures: Removed, named: Collection[Image]) -> _Found:

@@ -1,6 +1,5 @@
 """Write a stored dataset again with some records changed or left out. Only the shards that hold those are written."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -16,7 +15,7 @@ from transforms_lib.conversion.commit.claim import our_files
 from transforms_lib.conversion.commit.manifest import stock_files, write_file
 from transforms_lib.conversion.fingerprints import Identity, digest
 from transforms_lib.conversion.reasons import merge_reasons
-from transforms_lib.conversion.reuse.receipts import IDS, WHOLE_IMAGES, Receipt, index_role, shard_paths
+from transforms_lib.conversion.reuse.receipts import IDS, WHOLE_IMAGES, Receipt, index_role
 from transforms_lib.conversion.write.chunks import Chunk, Encoder
 from transforms_lib.conversion.write.shard_writer import Destination
 from transforms_lib.dataset.formats.webdataset import record_key
@@ -28,10 +27,11 @@ from transforms_lib.dataset.manifest import (
     Manifest,
     ReasonCount,
     ShardEntry,
+    ids_path,
     read_ledger,
 )
 from transforms_lib.dataset.reader import Dataset, open_dataset
-from transforms_lib.dataset.snapshot import Snapshot, checksums_path
+from transforms_lib.dataset.snapshot import Snapshot, copy_checksums
 from transforms_lib.dataset.whole_images import read_whole_images
 from transforms_lib.images.tiles import whole_of
 from transforms_lib.iterables import batched
@@ -55,11 +55,11 @@ class Place(NamedTuple):
     def open(self) -> tuple[Dataset, range]:
         """Its split, and where its records are in that."""
         dataset = open_dataset(self.dataset, self.split)
-        return dataset, range(*dataset.starts[self.number : self.number + 2])
+        return dataset, dataset.positions_in(self.number)
 
     def entries_in(self, manifest: Manifest) -> list[ShardEntry]:
-        ids_path = shard_paths((), self.split, self.number, 0)[IDS]
-        return [shard for shard in manifest.splits[self.split].shards if shard.ids == ids_path]
+        own = ids_path(self.split, self.number)
+        return [shard for shard in manifest.splits[self.split].shards if shard.ids == own]
 
 
 def places_in(dataset: str, manifest: Manifest) -> list[Place]:
@@ -97,7 +97,7 @@ class Revision:
             in_place = frozenset(unchanged).intersection(shards if is_in_place else ())
             self._copy([name for name in unchanged if name not in in_place], destination.folder)
             if not is_in_place:
-                self._copy_checksums([shards[name].sha256 for name in unchanged if name in shards], output)
+                copy_checksums((shards[name] for name in unchanged if name in shards), self.origin.folder, output)
             names = [*(file.path for file in manifest.all_files), *self._write_receipts(destination.folder)]
             finished = swap.Finished(self.fingerprint, self._identity(), dict.fromkeys(names, ""), staging, in_place)
             swap.publish(output, manifest, finished)
@@ -132,11 +132,6 @@ class Revision:
     def _copy(self, names: list[str], folder: str) -> None:
         self.origin.require(names)
         storage.in_threads(lambda name: copy_file(self.origin.path(name), storage.join(folder, name)), names)
-
-    def _copy_checksums(self, shards: list[str], output: str) -> None:
-        for name in map(checksums_path, shards):
-            with contextlib.suppress(FileNotFoundError):  # not every shard has them
-                storage.copy(storage.join(self.origin.folder, name), storage.join(output, name))
 
     def _write_receipts(self, folder: str) -> list[str]:
         """One for a changed shard still lists its members, for `--reuse`, but no longer stands for its source."""
@@ -183,14 +178,14 @@ def _enter(files: Iterable[FileEntry], entries: Mapping[str, FileEntry], manifes
 def _rewrite(work: tuple[Place, Edits], destination: Destination) -> list[FileEntry]:
     place, edits = work
     dataset, positions = place.open()
-    manifest, ids_path = dataset.manifest, dataset.shards[place.number].ids
+    manifest, ids_name = dataset.manifest, dataset.shards[place.number].ids
     shards = {shard.format: shard for shard in place.entries_in(manifest)}
-    paths = {IDS: ids_path} | {name: shard.path for name, shard in shards.items()}
+    paths = {IDS: ids_name} | {name: shard.path for name, shard in shards.items()}
     paths |= {index_role(name): shard.index for name, shard in shards.items()}
-    ids = dataset.snapshot.ids(ids_path)
+    ids = dataset.snapshot.ids(ids_name)
     total = Chunk(ids=ids.only([edits.get(name, True) is not None for name in ids.id]))
     if manifest.made_with.tile:
-        paths[WHOLE_IMAGES], left = whole_images_path(ids_path), {whole_of(name)[0] for name in total.ids.id}
+        paths[WHOLE_IMAGES], left = whole_images_path(ids_name), {whole_of(name)[0] for name in total.ids.id}
         whole = (each for each in read_whole_images(dataset, place.number) if each.annotation.id in left)
         total.whole_images = [msgspec.json.encode(each) + b"\n" for each in whole]
     keys = (

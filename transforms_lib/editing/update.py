@@ -1,7 +1,6 @@
 """`convert --update`: a dataset again, with the labels of some images as a labelling tool has returned them."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -17,7 +16,7 @@ from transforms_lib.conversion.commit.claim import refuse_output
 from transforms_lib.conversion.commit.summary import with_remedies
 from transforms_lib.conversion.repairs import screen
 from transforms_lib.dataset.manifest import LedgerLine, find_manifest, has_manifest, load_manifest
-from transforms_lib.dataset.snapshot import Snapshot
+from transforms_lib.dataset.snapshot import Snapshot, is_whole
 from transforms_lib.editing.fixes import updated_objects
 from transforms_lib.editing.revision import Edits, Place, Revision, places_in, settle
 from transforms_lib.errors import InputError, some_of
@@ -100,10 +99,7 @@ def _is_done(output: str, revision: Revision, settings: Settings) -> bool:
     is_same = finished and finished.plan == revision.fingerprint
     if has_manifest(output) and not (is_same or settings.overwrite):
         raise InputError(f"{output} holds another dataset. Replace it with --overwrite, or write to a new folder.")
-    with contextlib.suppress(InputError):  # then it is written again
-        (dataset := Snapshot(output)).require([file.path for file in dataset.manifest.all_files])
-        return bool(is_same) and not settings.rewrite
-    return False
+    return bool(is_same) and not settings.rewrite and is_whole(output)
 
 
 @dataclasses.dataclass
@@ -140,7 +136,7 @@ class _Fixes:
                 edits[place][stored.id] = new
             elif not any(note.action == "dropped_object" for note in notes):
                 continue
-            lines += (LedgerLine(place.split, stored.id, note.action, note.reason, note.detail) for note in notes)
+            lines += (LedgerLine.of(place.split, stored.id, note) for note in notes)
             added, dropped = len(new.objects) - len(stored.objects), sum(n.action == "dropped_object" for n in notes)
             split.objects += added
             split.objects_dropped += dropped

@@ -21,6 +21,7 @@ from transforms_lib.sources.splits import standing_of
 from transforms_lib.text.tables import from_text
 
 Copy = tuple[str, str, str]  # as in `Sample.copy_of`
+_COPY_OF = re.compile(r"it is a copy of ([^/]+)/(.*), which is kept", re.DOTALL)
 FILTERED = frozenset(
     "not_chosen excluded too_small captions_too_long where_false contaminated duplicate over_limit removed".split()  # noqa: SIM905
 )
@@ -195,3 +196,8 @@ def as_copy_of(sample: Sample, betters: list[Copy]) -> Sample:
     sample = replace(sample, copy_of=betters, notes=[note for note in sample.notes if note.reason != "duplicate"])
     detail = betters and f"it is a copy of {betters[0][0]}/{betters[0][1]}, which is kept"
     return leave_out(sample, "duplicate", detail) if detail else sample
+
+
+def kept_copy_in(detail: str) -> tuple[str, str] | None:
+    """The split and the id that `as_copy_of` names. Stored ledgers have them only in these words."""
+    return (found[1], found[2]) if (found := _COPY_OF.search(detail)) else None

@@ -13,7 +13,7 @@ from transforms_lib.conversion.fingerprints import Identity, digest
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
 from transforms_lib.conversion.write.adoption import has_lost_alpha
-from transforms_lib.dataset.manifest import MANIFEST, Manifest, find_manifest
+from transforms_lib.dataset.manifest import MANIFEST, Manifest, standing_manifest
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.files.archives import is_zip
 from transforms_lib.sources.files.listing import folder_of_images
@@ -48,10 +48,8 @@ def our_files(output: str) -> set[str]:
     claim = OutputFolder(output).find_claim()
     if claim:
         return set(claim.files)
-    with contextlib.suppress(InputError):  # then it is someone else's manifest.json
-        if manifest := find_manifest(output):
-            return {MANIFEST, *(file.path for file in manifest.all_files)}
-    return set()
+    manifest = standing_manifest(output)
+    return {MANIFEST, *(file.path for file in manifest.all_files)} if manifest else set()
 
 
 def claim_output(job: Job, plan: Plan) -> None:
@@ -98,10 +96,7 @@ def _settled_manifest(output: str) -> Manifest | None:
     """Of the dataset in the output, once any swap that was stopped is finished."""
     with contextlib.suppress(FileNotFoundError, InputError):  # another attempt has done so, or this run must mend it
         swap.settle(output)
-    try:
-        return find_manifest(output)
-    except InputError:
-        return None
+    return standing_manifest(output)
 
 
 def may_be_running(claim: Claim, job: Job) -> bool:

@@ -25,9 +25,9 @@ from transforms_lib.dataset.manifest import (
     Contents,
     FileEntry,
     Manifest,
-    ShardIds,
     SourceInfo,
     Split,
+    read_ids_file,
 )
 from transforms_lib.errors import InputError, ShardwrightError, TooManyDroppedError
 from transforms_lib.images.normalization import Normalization
@@ -210,13 +210,11 @@ def grouped_digests(receipt: Receipt, folder: str, output: str) -> Iterator[tupl
     """(group, (split, digests)) for the images of one shard."""
     if IDS not in receipt.files:
         return
-    name = receipt.files[IDS].path
     with OutputFolder(output).noticing_removal():
         try:
-            content = storage.read(storage.join(folder, name))
+            ids = read_ids_file(folder, receipt.split, receipt.number)
         except FileNotFoundError:  # a runner repeats this step after the commit has moved the file
-            content = storage.read(storage.join(output, name))
-    ids = msgspec.json.decode(content, type=ShardIds)
+            ids = read_ids_file(output, receipt.split, receipt.number)
     for group, digests in grouped((digest[:2], digest) for digest in ids.digest).items():
         yield group, (receipt.split, " ".join(digests))
 

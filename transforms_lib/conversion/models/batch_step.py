@@ -3,7 +3,6 @@
 import copy
 import functools
 import threading
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,20 +11,18 @@ from PIL import Image
 from transforms_lib.conversion.code_digest import code_digest, helpers_digest
 from transforms_lib.conversion.fingerprints import encode_sample
 from transforms_lib.conversion.models.base import BatchModel, Compute
-from transforms_lib.conversion.step import accepted, blaming, pack_result, with_result
+from transforms_lib.conversion.step import BatchFunction, accepted, blaming, pack_result, with_result
 from transforms_lib.conversion.write.record import Opened
 from transforms_lib.errors import InputError
 from transforms_lib.records import Sample
 from transforms_lib.settings.prediction import PredictionSettings
-
-BatchFunction = Callable[[list[Image.Image], list[Sample]], Sequence[Sample]]
 
 
 class BatchStep(BatchModel):
     name = "batch steps"
     holds_whole_images = True
 
-    def __init__(self, function: BatchFunction, version: str | int | None) -> None:
+    def __init__(self, function: BatchFunction | None, version: str | int | None) -> None:
         if not callable(function):
             raise InputError(f"batch_step can't be {function!r}. Give a function of images and samples.")
         self._function, self._code = function, (code_digest(function), helpers_digest(function), str(version))
@@ -34,8 +31,7 @@ class BatchStep(BatchModel):
         return self._code, encode_sample(replace(sample, columns={}))[0]
 
     def prepare(self, opened: Opened) -> Image.Image:
-        image = opened.image.decode(opened.turn)
-        return image if image.size == opened.frame else image.resize(opened.frame)
+        return opened.for_step()
 
     def load(self, placement: PredictionSettings) -> Compute:
         return functools.partial(self._call, threading.Lock())

@@ -18,7 +18,6 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.conversion.models.base import BatchModel, Compute, Outcome
 from transforms_lib.conversion.models.cache import Bucket, Cache, Saved, bits_for
-from transforms_lib.conversion.reasons import MISSING
 from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.errors import UnusableImageError
@@ -130,8 +129,6 @@ class Runner:
         return [by_place.get(place, image) for place, image in enumerate(images)]
 
     def _prepared(self, sample: Sample, content: bytes | None) -> Any:
-        if content is None:
-            return UnusableImageError(MISSING, "is gone, or is a link to nothing")
         try:
             return self._model.prepare(self._renderer.open(sample, content, []))
         except UnusableImageError as error:

@@ -1,7 +1,6 @@
 """From the statistics to the plan: the classes, the vocabulary, the shards of every split, and any warnings."""
 
 import collections
-import contextlib
 import dataclasses
 import hashlib
 import importlib.metadata
@@ -31,7 +30,7 @@ from transforms_lib.dataset.manifest import (
     Contents,
     Manifest,
     ReasonCount,
-    find_manifest,
+    standing_manifest,
 )
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.parallel.parcels import SAMPLES, Parcel
@@ -303,9 +302,7 @@ def _layout(job: Job, name: str, split: SplitStatistics) -> SplitLayout:
 
 def _standing_shards(job: Job, name: str, split: SplitStatistics) -> int:
     """The output's number, if it has as many images under the same settings. Then none is opened to be measured."""
-    with contextlib.suppress(InputError):  # someone else's manifest.json is refused later, and by name
-        old, settings = find_manifest(job.output), job.settings.recorded()
-        is_alike = old and msgspec.json.encode(old.settings) == msgspec.json.encode(settings)
-        if old and is_alike and name in old.splits and old.splits[name].uncut[0] == split.read:
-            return old.shard_count(name)
+    old = standing_manifest(job.output)
+    if old and old.has_settings(job.settings.recorded()) and name in old.splits:
+        return old.shard_count(name) if old.splits[name].uncut[0] == split.read else 0
     return 0

@@ -10,10 +10,17 @@ from typing import NamedTuple
 import msgspec
 
 from transforms_lib import storage
-from transforms_lib.conversion.reuse.receipts import IDS, find_receipt, shard_paths
-from transforms_lib.dataset.manifest import KEPT_IDS, Decisions, Manifest, ShardIds, StepInfo, has_manifest
+from transforms_lib.conversion.reuse.receipts import find_receipt
+from transforms_lib.dataset.manifest import (
+    KEPT_IDS,
+    Decisions,
+    Manifest,
+    StepInfo,
+    has_manifest,
+    read_ids_file,
+)
 from transforms_lib.dataset.schema import JSON, list_of
-from transforms_lib.dataset.snapshot import Snapshot
+from transforms_lib.dataset.snapshot import is_whole
 from transforms_lib.errors import InputError
 from transforms_lib.images.tiles import whole_of
 from transforms_lib.selection.hashes import Member
@@ -42,26 +49,17 @@ def find_reused(reuse: str, output: str) -> tuple[str | None, str | None]:
     recorded = claim.parent if claim else None
     if recorded == "":
         return None, recorded
-    if recorded in others and _is_whole(recorded):
+    if recorded in others and is_whole(recorded):
         return resolved(recorded), recorded
     if recorded and storage.is_below(recorded, reuse) and has_manifest(output):
         return output, recorded  # which has the shards and the numbers of the parent that is gone
-    newest = next(filter(_is_whole, others), "")
+    newest = next(filter(is_whole, others), "")
     return resolved(newest) if newest else None, newest if newest or storage.is_below(output, reuse) else None
 
 
 def _age(name: str) -> tuple[list[int], str]:
     """By the numbers in a name, so that `v10` follows `v9`, and any date follows `latest`."""
     return [int(number) for number in re.findall(r"\d+", name)], name
-
-
-def _is_whole(path: str) -> bool:
-    try:
-        dataset = Snapshot(path)
-        dataset.require([file.path for file in dataset.manifest.all_files])
-    except InputError:
-        return False
-    return True
 
 
 class Stored(NamedTuple):
@@ -139,8 +137,7 @@ class Earlier:
 
     def _written(self, split: str, number: int) -> dict[str, str] | None:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # the damage that this run mends
-            content = storage.read(storage.join(self.folder, shard_paths((), split, number, 0)[IDS]))
-            ids = msgspec.json.decode(content, type=ShardIds)
+            ids = read_ids_file(self.folder, split, number)
             if self.is_tiled:
                 return {whole_of(name)[0]: "" for name in ids.id}
             return dict(zip(ids.id, ids.digest, strict=True))

@@ -5,7 +5,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.conversion.fields import FieldKinds
 from transforms_lib.dataset.formats.base import format_class
-from transforms_lib.dataset.manifest import Contents, Counts, FileEntry, LedgerLine, ReasonCount, ShardEntry
+from transforms_lib.dataset.manifest import Contents, Counts, FileEntry, LedgerLine, ReasonCount, ShardEntry, ids_path
 from transforms_lib.dataset.verify import sha256_of
 from transforms_lib.storage.output_folder import STATE
 
@@ -70,7 +70,7 @@ def shard_paths(formats: tuple[str, ...], split: str, number: int, total: int) -
     return {
         **{name: format_class(name).shard_path(split, number, total) for name in formats},
         **{index_role(name): format_class(name).index_path(split, number, total) for name in formats},
-        IDS: f"ids/{split}-{number:05}.json",
+        IDS: ids_path(split, number),
     }
 
 

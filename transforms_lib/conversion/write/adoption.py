@@ -14,9 +14,9 @@ from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.layout import bucket_of
 from transforms_lib.conversion.plan.plan import Plan, PlannedShard, ShardKey
 from transforms_lib.conversion.reasons import has_vanished
-from transforms_lib.conversion.reuse.receipts import IDS, Receipt, find_receipt, shard_paths
+from transforms_lib.conversion.reuse.receipts import Receipt, find_receipt
 from transforms_lib.conversion.step import step_key, step_recipe
-from transforms_lib.dataset.manifest import LedgerLine, ReasonCount, ShardIds
+from transforms_lib.dataset.manifest import LedgerLine, ReasonCount, ids_path, read_ids_file
 from transforms_lib.errors import InputError, UnusableImageError
 from transforms_lib.images.decoding import SourceImage
 from transforms_lib.images.tiles import whole_of
@@ -66,10 +66,10 @@ def old_members(job: Job, split: str, number: int) -> list[str]:
     old = job.reused or ""
     if receipt := find_receipt(old, split, number):
         return receipt.members
-    path = storage.join(old, shard_paths((), split, number, 0)[IDS])
     try:
-        ids = msgspec.json.decode(storage.read(path), type=ShardIds).id
+        ids = read_ids_file(old, split, number).id
     except (FileNotFoundError, msgspec.DecodeError):
+        path = storage.join(old, ids_path(split, number))
         raise InputError(f"{path} is missing or damaged, so {old} can't be reused. Leave out --reuse.") from None
     return [whole_of(name)[0] for name in ids] if job.old and job.old.made_with.tile else ids
 

@@ -1,4 +1,4 @@
-"""A run of samples to a batch for each format."""
+"""Encode samples as one batch for each output format, and count what was written and dropped."""
 
 import dataclasses
 import functools
@@ -112,13 +112,11 @@ def render_chunk(
 
 
 def _rendered(
-    render: Callable[[Sample, bytes, list[Note]], T], sample: Sample, data: bytes | None, notes: list[Note]
+    render: Callable[[Sample, bytes | None, list[Note]], T], sample: Sample, data: bytes | None, notes: list[Note]
 ) -> T | None:
     if sample.dropped:
         return None
     try:
-        if data is None:
-            raise UnusableImageError(MISSING, "is gone, or is a link to nothing")
         return render(sample, data, notes)
     except UnusableImageError as error:
         reason, detail = error.reason, error.detail
@@ -177,8 +175,7 @@ def _account(chunk: Chunk, sample: Sample, records: list[EncodedRecord], notes: 
         chunk.ids.captions.append(len(sample.captions))
         chunk.ids.digest.append(image_digest(record.image))
     for position, note in enumerate(notes):
-        line = LedgerLine(sample.split, sample.id, note.action, note.reason, note.detail, object=note.object)
-        line.status, line.may_pass = note.status, note.may_pass
+        line = LedgerLine.of(sample.split, sample.id, note)
         if note.action == "dropped_image":
             dropped_in_placing = sum(other.action == "dropped_object" for other in notes[len(sample.notes) : position])
             line.objects = len(sample.objects) - dropped_in_placing

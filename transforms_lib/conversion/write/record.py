@@ -9,6 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from PIL import Image
 
+from transforms_lib.conversion.reasons import MISSING
 from transforms_lib.conversion.repairs import place_objects
 from transforms_lib.conversion.step import Step, pack_result, with_result
 from transforms_lib.dataset.manifest import Contents
@@ -33,6 +34,11 @@ class Opened(NamedTuple):
     size: Size  # once it is turned
     frame: Size  # in which the objects were drawn
 
+    def for_step(self, pixels: np.ndarray | None = None) -> Image.Image:
+        """In the size of that frame. `pixels` spare a decoding."""
+        image = self.image.decode(self.turn) if pixels is None else Image.fromarray(pixels)
+        return image if image.size == self.frame else image.resize(self.frame)
+
 
 class EncodedImage(NamedTuple):
     encoded: bytes
@@ -48,7 +54,7 @@ class Renderer:
     contents: Contents
     step: Step | None = None
 
-    def image(self, sample: Sample, data: bytes, notes: list[Note]) -> EncodedImage:
+    def image(self, sample: Sample, data: bytes | None, notes: list[Note]) -> EncodedImage:
         """Adds the repairs to `notes`. Raises UnusableImageError."""
         opened = self.open(sample, data, notes)
         geometry = Fit.of(self.settings).geometry(opened.size)
@@ -57,7 +63,9 @@ class Renderer:
         class_mask = None if mask is None else encode_png(map_mask(mask, geometry, void_of(mask)))
         return EncodedImage(encoded, class_mask, geometry, opened.frame, self.finished(sample, opened, notes))
 
-    def open(self, sample: Sample, data: bytes, notes: list[Note]) -> Opened:
+    def open(self, sample: Sample, data: bytes | None, notes: list[Note]) -> Opened:
+        if data is None:
+            raise UnusableImageError(MISSING, "is gone, or is a link to nothing")
         flattening = Flattening.of(self.settings, sample.pixel_range, sample.background)
         image = SourceImage(data, self.settings.max_pixels, flattening)
         stated = (sample.width, sample.height) if sample.width and sample.height else None
@@ -79,8 +87,7 @@ class Renderer:
         sample = replace(sample, width=opened.frame[0], height=opened.frame[1])
         if sample.step_result:
             return with_result(sample, sample.step_result)
-        image = opened.image.decode(opened.turn) if pixels is None else Image.fromarray(pixels)
-        after = step(image if image.size == opened.frame else image.resize(opened.frame), sample)
+        after = step(opened.for_step(pixels), sample)
         if after.where and not after.dropped:
             from transforms_lib.selection.where import after_step  # which loads DuckDB
 

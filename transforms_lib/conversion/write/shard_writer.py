@@ -31,7 +31,7 @@ from transforms_lib.conversion.write.record import Renderer
 from transforms_lib.dataset.formats.base import Shard, Sink
 from transforms_lib.dataset.manifest import Contents, ReasonCount, ShardIds
 from transforms_lib.dataset.schema import fields_of, restore_fields
-from transforms_lib.dataset.snapshot import BlockSums, checksums_path
+from transforms_lib.dataset.snapshot import BlockSums, checksums_path, copy_checksums
 from transforms_lib.errors import ShardwrightError, StorageError
 from transforms_lib.images.decoding import read_contents
 from transforms_lib.iterables import batched
@@ -174,14 +174,10 @@ class ShardWriter(ShardFiles):
         for role, file in receipt.files.items():
             copy_file(storage.join(origin, file.path), storage.join(self.folder, paths[role]))
         if not storage.is_below(origin, self.job.output):
-            self._copy_checksums(receipt, origin)
+            shards = (file for role, file in receipt.files.items() if role in self.plan.formats)
+            copy_checksums(shards, origin, self.job.output)
         self.advance(receipt.counts.uncut[0])
         return ShardDone(self.plan.fingerprint, self.issue(receipt).brief(), reused=True)
-
-    def _copy_checksums(self, receipt: Receipt, origin: str) -> None:
-        for name in (checksums_path(file.sha256) for role, file in receipt.files.items() if role in self.plan.formats):
-            with contextlib.suppress(FileNotFoundError):  # not every shard has them
-                storage.copy(storage.join(origin, name), storage.join(self.job.output, name))
 
     def write(self, shard: PlannedShard) -> ShardDone:
         heading, samples = self.open(shard)

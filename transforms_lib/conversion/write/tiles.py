@@ -29,7 +29,7 @@ class Tiles(NamedTuple):
     held: int  # the objects that some tile holds
 
 
-def cut(renderer: Renderer, sample: Sample, data: bytes, notes: list[Note]) -> Tiles:
+def cut(renderer: Renderer, sample: Sample, data: bytes | None, notes: list[Note]) -> Tiles:
     """Adds the repairs and dropped objects to `notes`. Raises UnusableImageError."""
     settings, opened = renderer.settings, renderer.open(sample, data, notes)
     fit, size = Fit.of(settings), opened.size

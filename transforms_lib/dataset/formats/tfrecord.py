@@ -70,8 +70,12 @@ class _Writer(Writer):
 
 
 class _Reader(Reader):
+    @functools.cached_property
+    def _kinds(self) -> dict[str, example.Kind]:
+        return features.kinds_to_read(self.format.contents)
+
     def decode(self, number: int, data: bytes) -> EncodedRecord:
         payload = data[12:-4]
         if data[8:12] != _checksum(data[:8]) or data[-4:] != _checksum(payload):
             raise ValueError("a record's checksum is wrong")
-        return features.from_features(example.parse(payload, features.kinds_to_read(self.format.contents)))
+        return features.from_features(example.parse(payload, self._kinds))
