@@ -17,6 +17,8 @@ from transforms_lib.records import FilteredObject, Note, Object, Sample, StoredO
 NO_OBJECTS = "no_objects", "it has no objects"
 _BLANK = re.compile(r"[\s\0\u200b-\u200f\u2060\ufeff]*")  # with the spaces that have no width
 _BLANK_CAPTION = Note("repaired", "empty_caption", "a caption with no text was left out")
+_NUMBER = r"(-?[\d.]+(?:e[+-]\d+)?)"
+_DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")
 TOO_SMALL = "box_too_small"
 
 _ROUNDING = 0.5  # a box that is past the edge by less than this many pixels is not worth a ledger line
@@ -55,6 +57,11 @@ def is_empty(sample: Sample, objects: Collection[object]) -> bool:
 def describe(item: Object | StoredObject) -> str:
     corners = ", ".join(f"{value:g}" for value in item.box or ())
     return f"{'an object' if item.name is None else repr(item.name)}{f' at [{corners}]' if corners else ''}"
+
+
+def described_in(detail: str) -> tuple[str, list[float]] | None:
+    """The name and the box that `describe` put in a ledger's line. Stored ledgers have them only in these words."""
+    return (found[1], list(map(float, found.groups()[1:]))) if (found := _DESCRIBED.match(detail)) else None
 
 
 def _orphan_notes(sample: Sample) -> list[Note]:

@@ -38,8 +38,7 @@ def spans_of(dataset: Dataset) -> dict[str, range]:
 
 def content_of(record: Record, dataset: Dataset) -> tuple[np.ndarray, Geometry]:
     """RGB pixels with no padding, and the way to them from the source."""
-    pixels, stored = record.pixels, Geometry.of(record.annotation)
-    pixels = pixels if pixels.dtype == np.uint8 else dataset.manifest.normalization.undo(pixels)
+    pixels, stored = dataset.manifest.normalization.undo(record.pixels), Geometry.of(record.annotation)
     left, top, right, bottom = map(round, stored.content)
     return pixels[top:bottom, left:right], stored.cropped(left, top, (right - left, bottom - top))
 

@@ -13,6 +13,7 @@ from transforms_lib.conversion.repairs import DECIMALS, place_objects
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.export.cvat import FLAGS
 from transforms_lib.images import masks
+from transforms_lib.images.boxes import box_ious
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.iterables import grouped
 from transforms_lib.records import Annotation, Note, Object, StoredObject, object_of
@@ -75,9 +76,7 @@ def _partners(stored: Sequence[StoredObject], fixes: Sequence[Object]) -> dict[i
     if not (stored and fixes):
         return {}
     ours, theirs = np.array([item.box for item in stored])[:, None], np.array([item.box for item in fixes])[None]
-    shared = (np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])).clip(0).prod(2)
-    areas = [(boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (ours, theirs)]
-    overlaps = shared / (areas[0] + areas[1] - shared)
+    overlaps = box_ious(ours, theirs)
     same_mask = grouped((object_of(item).segmentation, at) for at, item in enumerate(stored))
     for at, fix in enumerate(fixes):  # which may be far smaller than its box
         overlaps[same_mask[fix.segmentation] if fix.segmentation else [], at] += 1

@@ -55,7 +55,7 @@ def _whole_images(shard: int, plan: EvaluationPlan) -> Iterator[WholeImage | Unr
     if dataset.manifest.made_with.tile:
         yield from read_whole_images(dataset, shard)
         return
-    positions = range(dataset.starts[shard], dataset.starts[shard + 1])
+    positions = dataset.positions_in(shard)
     for item in read_past_damage(dataset, positions) if plan.model else dataset.read(positions):
         if isinstance(item, Unreadable):
             yield item

@@ -12,7 +12,7 @@ from lxml import etree
 from transforms_lib.dataset.record import Record
 from transforms_lib.export.labelling import LabellingTool, Rectangle, color_of, in_xml, point_names
 from transforms_lib.export.target import Entry, Indexes, Lines, Name
-from transforms_lib.images.masks import decode_rle
+from transforms_lib.images.masks import decode_rle, row_runs
 from transforms_lib.records import StoredObject
 
 NO_OBJECTS = "no objects"  # a tag, since an image with no shapes may be one that no one has looked at
@@ -111,8 +111,7 @@ def _mask(item: StoredObject) -> Iterator[Any]:
     """Its runs go along the rows of its own box, and start with unset pixels."""
     if item.mask and not item.corners and (pixels := decode_rle(item.mask)).any():
         left, top, width, height = cv2.boundingRect(pixels)
-        patch = pixels[top : top + height, left : left + width].ravel()
-        runs = np.diff(np.flatnonzero(np.diff(patch, prepend=0)), prepend=0, append=patch.size)
+        runs = row_runs(pixels[top : top + height, left : left + width])
         place = {"left": left, "top": top, "width": width, "height": height}
         yield _shape("mask", item.name, rle=", ".join(map(str, runs)), **{key: str(at) for key, at in place.items()})
 

@@ -13,7 +13,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.export.coco import json_array
 from transforms_lib.export.labelling import LabellingTool, Rectangle, color_of, in_xml, point_names
 from transforms_lib.export.target import Entry, Indexes, Lines, Name
-from transforms_lib.images.masks import decode_rle
+from transforms_lib.images.masks import decode_rle, row_runs
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 
@@ -114,10 +114,9 @@ def _region(item: StoredObject, own_id: str, size: tuple[int, int]) -> Result:
 
 def _brush(pixels: np.ndarray) -> list[int]:
     """As an RGBA image, in the stream of bits that `sources.formats.label_studio.objects` describes."""
-    flat, longest = pixels.ravel(), 1 << _COUNT_BITS[-1]
-    bits = [f"{4 * flat.size:032b}{8 - 1:05b}", *(f"{width - 1:04b}" for width in _COUNT_BITS)]
-    runs = 4 * np.diff(np.flatnonzero(np.diff(flat, prepend=0)), prepend=0, append=flat.size)
-    for number, run in enumerate(runs.tolist()):
+    longest = 1 << _COUNT_BITS[-1]
+    bits = [f"{4 * pixels.size:032b}{8 - 1:05b}", *(f"{width - 1:04b}" for width in _COUNT_BITS)]
+    for number, run in enumerate((4 * row_runs(pixels)).tolist()):
         for count in (min(longest, run - done) for done in range(0, run, longest)):
             kind = next(kind for kind, width in enumerate(_COUNT_BITS) if count <= 1 << width)
             bits.append(f"1{kind:02b}{count - 1:0{_COUNT_BITS[kind]}b}{255 * (number % 2):08b}")

@@ -114,7 +114,7 @@ def _image(job: ExportJob, record: Record) -> bytes:
     encoding = record.encoded.encoding
     if encoding not in DTYPES and not _is_compressed_anew(job, record):
         return record.encoded.image
-    pixels = job.target.manifest.normalization.undo(record.pixels) if encoding in FLOAT_ENCODINGS else record.pixels
+    pixels = job.target.manifest.normalization.undo(record.pixels)
     return _best_jpeg(pixels) if job.target.needs_jpeg else encode_png(pixels)
 
 

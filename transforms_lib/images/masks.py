@@ -127,6 +127,11 @@ def encode_rle(mask: np.ndarray) -> dict[str, Any]:
     return _as_text(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
+def row_runs(mask: np.ndarray) -> np.ndarray:
+    """As the labelling tools have them: along the rows, and starting with unset pixels."""
+    return np.diff(np.flatnonzero(np.diff(mask.ravel(), prepend=0)), prepend=0, append=mask.size)
+
+
 def decode_rle(rle: object) -> np.ndarray:
     return cv2.transpose(decode_columns(rle).T)  # several times quicker than NumPy
 

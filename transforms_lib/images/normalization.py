@@ -27,7 +27,9 @@ class Normalization(msgspec.Struct, frozen=True):
         return (scaled - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        """Normalised values (..., 3) back to 8-bit RGB."""
+        """Normalised values (..., 3) back to 8-bit RGB, exactly. Pixels that are so already stay as they are."""
+        if values.dtype == np.uint8:
+            return values
         pixels = (values.astype(np.float32) * self.std + self.mean) * self.divisor
         return np.rint(pixels[..., ::-1] if self.bgr else pixels).clip(0, 255).astype(np.uint8)
 

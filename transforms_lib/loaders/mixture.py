@@ -21,7 +21,6 @@ from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.dataset.schema import JSON
 from transforms_lib.errors import InputError
-from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Fit
 from transforms_lib.images.resizing import VOID, WIDE_VOID, void_of
 from transforms_lib.sources.splits import meaning_of
@@ -130,8 +129,7 @@ class _MixedRecord(Record):
     @cached_property
     def pixels(self) -> np.ndarray:
         """Always in 8 bits, since the parts' floats may differ in their normalisation."""
-        is_floats = self.encoded.encoding in FLOAT_ENCODINGS
-        return self._part.manifest.normalization.undo(self._stored.pixels) if is_floats else self._stored.pixels
+        return self._part.manifest.normalization.undo(self._stored.pixels)
 
     @cached_property
     def class_mask(self) -> np.ndarray | None:

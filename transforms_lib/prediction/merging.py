@@ -14,6 +14,7 @@ import numpy as np
 import shapely
 
 from transforms_lib.detection.detections import Detections
+from transforms_lib.images.boxes import TINY, box_areas, box_ious, box_sides, shared_boxes
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.patches import Patch
 from transforms_lib.images.polygons import enclosing_boxes
@@ -25,7 +26,6 @@ _MOSTLY = 0.7  # of a box, to lie within another
 _CLOSE = 0.8  # the IoU at which joined parts are believed over the whole image's coarser view
 _COARSE = 0.05  # of the image's side. The whole image's view of a shorter object is too blurred to add anything
 _COMPARABLE, _AS_SURE = 0.5, 0.9  # ratios of scores
-_TINY = 1e-9
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
@@ -82,7 +82,7 @@ class _Sightings:
         )
         is_seam = windows != (0, 0, *size)
         self._is_whole = ~is_seam.any(1) & (len(views) > 1)
-        self._margins = 1 + _NEAR_EDGE * _sides(windows).max(1, keepdims=True) * ~self._is_whole[:, None]
+        self._margins = 1 + _NEAR_EDGE * box_sides(windows).max(1, keepdims=True) * ~self._is_whole[:, None]
         self._cut = is_seam & ((windows - self.found.boxes) * _OUTWARDS <= self._margins)  # on each side
 
     def groups(self, abut: bool) -> np.ndarray:
@@ -90,17 +90,21 @@ class _Sightings:
         found = self.found
         first, second = _touching(found.boxes + self._cut * self._margins * _OUTWARDS, found.classes, self._size)
         first, second = (each[self._views[first] < self._views[second]] for each in (first, second))
-        shared = _common(self._windows[first], self._windows[second])
+        shared = shared_boxes(self._windows[first], self._windows[second])
         reach = abut * np.minimum(self._margins[first], self._margins[second])  # by which what is cut is taken to go on
-        reach = np.tile(_sides(shared) < 2 * reach, 2) * reach * _OUTWARDS
-        one, other = (_common(found.boxes[rows] + reach * self._cut[rows], shared + reach) for rows in (first, second))
-        agreement = _iou(one, other)
+        reach = np.tile(box_sides(shared) < 2 * reach, 2) * reach * _OUTWARDS
+        one, other = (
+            shared_boxes(found.boxes[rows] + reach * self._cut[rows], shared + reach) for rows in (first, second)
+        )
+        agreement = box_ious(one, other)
         meet = reach.any(1) & self._cut[first].any(1) & self._cut[second].any(1)  # of which one may be a mere tip
-        agreement[meet] = (_area(_common(one, other)) / np.minimum(_area(one), _area(other)).clip(_TINY))[meet]
+        agreement[meet] = (
+            box_areas(shared_boxes(one, other)) / np.minimum(box_areas(one), box_areas(other)).clip(TINY)
+        )[meet]
         pairs = np.flatnonzero(agreement >= _AGREEMENT)
         merit, has_whole = agreement * np.sqrt(found.scores[first] * found.scores[second]), self._is_whole[second]
         # The whole image's view may blur two objects into one, so it comes last, and joins only the largest.
-        pairs = pairs[np.lexsort((-(merit * np.where(has_whole, _area(one), 1))[pairs], has_whole[pairs]))]
+        pairs = pairs[np.lexsort((-(merit * np.where(has_whole, box_areas(one), 1))[pairs], has_whole[pairs]))]
         groups, members = np.arange(len(found)), dict[int, dict[int, int]]()  # rows by view, by group
         views = self._views.tolist()
         for row, other_row in zip(first[pairs].tolist(), second[pairs].tolist(), strict=True):
@@ -120,7 +124,7 @@ class _Sightings:
         has_tiles = np.isfinite(reaches[:, 0])
         unions = np.where(has_tiles[:, None], reaches * _OUTWARDS, found.boxes)[groups]
         is_open = (seen[groups] < reaches[groups] - self._margins.max(initial=0)).any(1)
-        is_sharp, likeness = has_tiles[groups] & ~is_open, _iou(unions, found.boxes)
+        is_sharp, likeness = has_tiles[groups] & ~is_open, box_ious(unions, found.boxes)
         if (is_other := self._is_whole & is_sharp & (likeness < _AGREEMENT)).any():
             return self.objects(_apart(groups, is_other))
         is_complete = (
@@ -145,14 +149,14 @@ class _Sightings:
         """A stray part of another object, which is added to its `parts`; or a blur of what the tiles see sharply."""
         leaders, boxes, scores, is_open, is_sharp, parts = objects
         inner, outer = _touching(boxes, self.found.classes[leaders], self._size)
-        areas = _area(boxes)
-        is_within = (_area(_common(boxes[inner], boxes[outer])) >= _MOSTLY * areas[inner]) & (
+        areas = box_areas(boxes)
+        is_within = (box_areas(shared_boxes(boxes[inner], boxes[outer])) >= _MOSTLY * areas[inner]) & (
             areas[inner] < areas[outer]
         )
         explains = is_within & is_sharp[inner] & (scores[inner] >= _AS_SURE * scores[outer])
         around = _greatest(outer, boxes[inner] * _OUTWARDS, explains[:, None], len(leaders))
-        is_explained = _iou(np.where(np.isfinite(around), around * _OUTWARDS, 0), boxes) >= _MOSTLY
-        is_blurred = _sides(boxes).max(1) < _COARSE * max(self._size)
+        is_explained = box_ious(np.where(np.isfinite(around), around * _OUTWARDS, 0), boxes) >= _MOSTLY
+        is_blurred = box_sides(boxes).max(1) < _COARSE * max(self._size)
         is_idle = self._is_whole[leaders] & ~is_sharp & (is_explained | is_blurred) & ~np.isin(leaders, list(parts))
         is_part = is_within & is_open[inner] & ~is_idle[outer] & (scores[outer] >= _COMPARABLE * scores[inner])
         for part, host in zip(leaders[inner[is_part]].tolist(), leaders[outer[is_part]].tolist(), strict=True):
@@ -172,7 +176,7 @@ class _Sightings:
                     cv2.minAreaRect(found.corners[rows].reshape(-1, 2).astype(np.float32))
                 )
             if rows and found.keypoints is not None and merged.keypoints is not None and not self._is_whole[leader]:
-                points = found.keypoints[sorted(rows, key=lambda row: -_area(found.boxes[row]))]
+                points = found.keypoints[sorted(rows, key=lambda row: -box_areas(found.boxes[row]))]
                 merged.keypoints[at] = points[points[..., 2].argmax(0), np.arange(points.shape[1])]
         return merged if merged.corners is None else dataclasses.replace(merged, boxes=enclosing_boxes(merged.corners))
 
@@ -211,20 +215,3 @@ def _touching(boxes: np.ndarray, classes: np.ndarray, size: Size) -> Iterator[np
     shapes = shapely.box(*apart.T)
     pairs = shapely.STRtree(shapes).query(shapes)
     return iter(pairs[:, np.lexsort(pairs[::-1])])
-
-
-def _sides(boxes: np.ndarray) -> np.ndarray:
-    return boxes[..., 2:] - boxes[..., :2]
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return _sides(boxes).clip(0).prod(-1)
-
-
-def _common(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.minimum(one * _OUTWARDS, other * _OUTWARDS) * _OUTWARDS
-
-
-def _iou(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    shared = _area(_common(one, other))
-    return shared / np.maximum(_area(one) + _area(other) - shared, _TINY)

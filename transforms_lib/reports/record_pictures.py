@@ -1,16 +1,16 @@
 """A stored record as a figure: its labels and captions, and the objects that the ledger says it lost."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
+from transforms_lib.conversion.repairs import described_in
+from transforms_lib.conversion.write.record import stated_size_in
 from transforms_lib.dataset.manifest import LedgerLine, Manifest
 from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
-from transforms_lib.images.encoding import FLOAT_ENCODINGS
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.patches import Patch
 from transforms_lib.images.poses import pose
@@ -19,9 +19,6 @@ from transforms_lib.records import StoredObject
 from transforms_lib.reports.page import colour_of
 from transforms_lib.reports.pictures import Box, Figure, Picture, path_of, regions, whole
 
-_NUMBER = r"(-?[\d.]+(?:e[+-]\d+)?)"
-_DESCRIBED = re.compile(rf"(.*) at \[{', '.join([_NUMBER] * 4)}\] ")  # as by `conversion.repairs.describe`
-_STATED_SIZE = re.compile(r"states (\d+)x(\d+)")
 _FARTHEST_FRACTION = 1.5
 
 
@@ -33,8 +30,7 @@ def visible_image(record: Record, dataset: Dataset) -> Image.Image:
             f"Image {record.id} in split {dataset.split!r} of {dataset.path} can't be decoded ({error}). "
             "Run `shardwright verify`; if that finds nothing, convert again without --trust-images."
         ) from error
-    is_float = record.encoded.encoding in FLOAT_ENCODINGS
-    return Image.fromarray(dataset.manifest.normalization.undo(pixels) if is_float else pixels)
+    return Image.fromarray(dataset.manifest.normalization.undo(pixels))
 
 
 def unnamed_class(label: int, manifest: Manifest) -> str:
@@ -45,8 +41,8 @@ def labels_geometry(record: Record, notes: Sequence[LedgerLine]) -> Geometry:
     """From the frame in which the source's objects were drawn to the stored pixels."""
     geometry = Geometry.of(record.annotation)
     for line in notes:
-        if line.reason == "size_rescaled" and (stated := _STATED_SIZE.search(line.detail)):
-            geometry = geometry._replace(source=(int(stated[1]), int(stated[2])))
+        if line.reason == "size_rescaled" and (stated := stated_size_in(line.detail)):
+            geometry = geometry._replace(source=stated)
     return geometry
 
 
@@ -96,12 +92,12 @@ def _regions(record: Record, manifest: Manifest) -> Iterator[Box]:
 def _dropped(notes: Sequence[LedgerLine], geometry: Geometry, is_tile: bool) -> Iterator[Box]:
     """One that lay outside the image is drawn on the nearest edge, but not on that of every tile."""
     for line in notes:
-        if line.action != "dropped_object" or not (described := _DESCRIBED.match(line.detail)):
+        if line.action != "dropped_object" or not (described := described_in(line.detail)):
             continue
-        corners = np.array(line.object.box if line.object else described.groups()[1:], float).reshape(2, 2)
+        corners = np.array(line.object.box if line.object else described[1], float).reshape(2, 2)
         are_fractions = not line.object and 0 < corners.max() <= _FARTHEST_FRACTION  # as YOLO states them
         corners = np.sort(corners * geometry.source if are_fractions else corners, axis=0).clip(0, geometry.source)
         placed = geometry.map_points(corners)
-        box = Box(placed.ravel().tolist(), f"dropped {described[1]}", "dropped", f"dropped: {line.reason}")
+        box = Box(placed.ravel().tolist(), f"dropped {described[0]}", "dropped", f"dropped: {line.reason}")
         if not is_tile or box.touches(whole(geometry.canvas)):
             yield box._replace(corners=placed.clip(0, geometry.canvas).ravel().tolist())

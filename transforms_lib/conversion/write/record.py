@@ -1,6 +1,7 @@
 """Make a record from a sample and its image file: turn, repair, resize and encode, each at most once."""
 
 import dataclasses
+import re
 from functools import cached_property
 from typing import NamedTuple
 
@@ -189,3 +190,8 @@ class Renderer:
         if self.contents.wide_masks and not sample.wide_mask:  # beside another source's
             mask = np.where(mask == VOID, np.uint16(WIDE_VOID), mask)
         return mask
+
+
+def stated_size_in(detail: str) -> Size | None:
+    """From the ledger's line about a mismatch of sizes."""
+    return (int(found[1]), int(found[2])) if (found := re.search(r"states (\d+)x(\d+)", detail)) else None

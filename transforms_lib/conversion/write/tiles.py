@@ -11,6 +11,7 @@ from PIL import Image
 from transforms_lib.conversion.repairs import DECIMALS, describe, is_empty
 from transforms_lib.conversion.write.record import EncodedImage, Renderer
 from transforms_lib.images import masks
+from transforms_lib.images.boxes import box_areas
 from transforms_lib.images.encoding import encode_png
 from transforms_lib.images.geometry import Fit, Geometry, Size
 from transforms_lib.images.polygons import visible_part
@@ -93,7 +94,7 @@ class _Objects:
     def _part(self, row: int, box: np.ndarray, window: Window, geometry: Geometry) -> StoredObject | None:
         """How much of an object is shown, and its box, are told by its mask, or else its corners, or else its box."""
         item, runs, cut = self._objects[row], self._runs[row], window.cut(self._size)
-        corners, share = np.reshape(item.corners or (), (-1, 2)), _area(box) / _area(self._boxes[row])
+        corners, share = np.reshape(item.corners or (), (-1, 2)), float(box_areas(box) / box_areas(self._boxes[row]))
         is_cut, own = share < 1, None if runs is None else masks.map_runs(runs, cut)
         if is_cut and item.corners:
             share, corners, box = visible_part(corners, window)
@@ -118,7 +119,3 @@ class _Objects:
     def losses(self) -> Iterator[Note]:
         for item in (self._objects[row] for row in np.flatnonzero(~self.is_held)):
             yield Note("dropped_object", IN_NO_TILE, f"{describe(item)} shows too little in any one tile")
-
-
-def _area(box: np.ndarray) -> float:
-    return float((box[2] - box[0]) * (box[3] - box[1]))

@@ -100,8 +100,7 @@ class ImageSteps:
         return self.transformed(self.in_8_bits(record), target)
 
     def in_8_bits(self, record: Record) -> np.ndarray:
-        """Exactly, since floats were made from 8 bits."""
-        return record.pixels if record.pixels.dtype == np.uint8 else self._stored.undo(record.pixels)
+        return self._stored.undo(record.pixels)
 
     def transformed(self, pixels: np.ndarray, target: Target | None) -> tuple[np.ndarray, Target | None]:
         pixels, target = self._through(self._transform, pixels, target)

@@ -61,7 +61,7 @@ class StoredDataset(Container):
             (split, entry) for split, own in manifest.splits.items() if self.wants(split) for entry in own.shards
         ]
         lacking: list[str] = []
-        for name in (name for name in FORMATS if name in manifest.made_with.format):
+        for name in manifest.formats:
             own = {entry.path: (split, entry) for split, entry in entries if entry.format == name}
             lacking = [
                 path for _, entry in own.values() for path in (entry.path, entry.index, entry.ids) if path not in listed
@@ -139,14 +139,12 @@ class StoredDataset(Container):
         return sample.with_classes(about.classes)
 
     def _image_file(self, record: EncodedRecord) -> bytes:
-        from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, as_ppm, decode_stored
+        from transforms_lib.images.encoding import DTYPES, as_ppm, decode_stored
 
         if record.encoding not in DTYPES:
             return record.image
         size = record.annotation.width, record.annotation.height
-        pixels = decode_stored(record.image, record.encoding, size)
-        pixels = self._manifest.normalization.undo(pixels) if record.encoding in FLOAT_ENCODINGS else pixels
-        return as_ppm(pixels)
+        return as_ppm(self._manifest.normalization.undo(decode_stored(record.image, record.encoding, size)))
 
 
 def describe_classes(catalog: Catalog, manifest: "Manifest") -> Catalog:
