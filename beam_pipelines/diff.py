@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -12,9 +11,10 @@ from beam_pipelines.stages.batches import Merging
 from beam_pipelines.stages.parallel import ParallelFlatMap
 from transforms_lib import storage
 from transforms_lib.dataset.diff import Changes, Comparison, Piece, compare, read_piece
+from transforms_lib.json_values import Json
 
 
-def build(comparison: Comparison, with_ids: bool, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+def build(comparison: Comparison, with_ids: bool, pipeline: beam.Pipeline) -> PCollection[Json]:
     return (
         pipeline
         | "Pieces" >> beam.Create(comparison.pieces()).with_output_types(Piece)
@@ -32,7 +32,7 @@ def _compare(group: tuple[int, Iterable[bytes]], is_exact: bool, with_ids: bool)
 
 def diff(
     old: storage.PathLike, new: storage.PathLike, *, ids: bool = False, pipeline_options: runners.Options = None
-) -> dict[str, Any]:
+) -> Json:
     """Compare two converted datasets, and return what `shardwright diff --json` prints.
 
     With `ids`, that lists the records that were added, removed and changed.

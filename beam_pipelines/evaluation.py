@@ -14,8 +14,9 @@ from beam_pipelines.stages.scoring import FindMasks, Metrics, Score, ScoreMasks,
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.evaluation.plan import EvaluationPlan
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.checkpoints import clear_pieces, decoded_in
-from transforms_lib.prediction.models import is_model, open_model
+from transforms_lib.prediction.models import ModelName, is_model, open_model
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.results_folder import SCORES
 from transforms_lib.reports.scores import scores_folder
@@ -47,8 +48,8 @@ def build_with_model(
 
 
 def evaluate(
-    outputs: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
-) -> dict[str, Any]:
+    outputs: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
+) -> Json:
     """Score a model as `predict` takes it, its saved outputs or another tool's results. Return what metrics.json holds.
 
     `settings` are the command's flags by name, such as `truth="instances.json", head="yolov8", out="scores"`.
@@ -58,7 +59,7 @@ def evaluate(
     given = clusters.with_device(EvaluationSettings.of(**settings), options)
     if given.fail_under and not wait:
         raise InputError("--fail-under needs the figures, so the run must wait for them. Leave out --no-wait.")
-    if is_model(outputs):
+    if callable(outputs) or is_model(outputs):
         model = open_model(outputs)
         run = PredictionPlan.of(model, given)
         plan = EvaluationPlan.of(model.name, dataclasses.replace(given, **vars(run.settings)), run.model)

@@ -14,9 +14,10 @@ from beam_pipelines.stages.parallel import ParallelFlatMap, ParallelMap
 from transforms_lib import storage
 from transforms_lib.export.job import EXPORT_STATE, ExportJob, Piece, check_output, claim_output, refuse_unfit
 from transforms_lib.export.write import Tally, contested, finish, located, wanted_names, write_piece
+from transforms_lib.json_values import Json
 
 
-def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+def build(job: ExportJob, pipeline: beam.Pipeline) -> PCollection[Json]:
     pieces = pipeline | beam.Impulse() | "Cut" >> beam.FlatMap(_pieces, job) | Spread()
     to_rename = (
         pieces
@@ -59,7 +60,7 @@ def export(
     pipeline_options: runners.Options = None,
     wait: bool = True,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Json:
     """Write a stored dataset in another tool's layout, and return what `shardwright export --json` prints.
 
     `settings` are the command's flags by name, such as `to="yolo", split="val"`.

@@ -9,8 +9,9 @@ from apache_beam.pvalue import AsIter, PCollection
 from beam_pipelines.runtime import clusters, runners
 from beam_pipelines.stages.inference import RunModel
 from beam_pipelines.stages.reading import ReadBatches
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.checkpoints import clear_pieces
-from transforms_lib.prediction.models import open_model
+from transforms_lib.prediction.models import ModelName, open_model
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.results import finish
 from transforms_lib.settings.prediction import PredictionSettings
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from transforms_lib.prediction.models.base import Model
 
 
-def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCollection[dict[str, Any]]:
+def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCollection[Json]:
     if source := plan.source:
         _, catalog = pipeline | ReadBatches(source.path, source.settings, earlier=source.decisions, is_truth=True)
     else:
@@ -30,9 +31,7 @@ def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCol
     return classes | "Finish" >> beam.Map(finish, AsIter(pieces), plan) | "Clear" >> beam.Map(clear_pieces, plan)
 
 
-def predict(
-    model: Any, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
-) -> dict[str, Any]:
+def predict(model: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any) -> Json:
     """Run a model on a converted dataset, and return what `shardwright predict --json` prints.
 
     `model` is FILE.onnx, FILE.pt2, "hf:NAME", "module:name" or a callable, and is code that you trust.

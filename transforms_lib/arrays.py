@@ -1,12 +1,13 @@
 """Arrays among the user's own fields: which values count as one, and how they travel in MessagePack."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 FLOAT32 = np.dtype("<f4")
 _EXTENSION = 1
+T = TypeVar("T")
 
 
 def as_array(value: Any) -> np.ndarray | None:
@@ -35,5 +36,5 @@ def pack(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=_to_extension)
 
 
-def unpack(data: bytes, type: object) -> Any:
+def unpack(data: bytes, type: type[T]) -> T:
     return msgspec.msgpack.decode(data, type=type, ext_hook=_from_extension)

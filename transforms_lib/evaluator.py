@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import heapq
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.images.resizing import WIDE_VOID
 from transforms_lib.images.tiles import Window, whole_of
+from transforms_lib.json_values import Json
 from transforms_lib.loaders.mixture import Mixture
 from transforms_lib.loaders.pytorch.examples import HandedOut, label_sums
 from transforms_lib.loaders.pytorch.frameworks import from_all_ranks, rank_and_world
@@ -38,6 +39,8 @@ from transforms_lib.settings.options import options_of
 
 _SETTINGS = {*options_of(ScoringSettings), "truth", "images", "source_format", "columns", "box_format"} - {"fail_under"}
 _HEADS = {"detection": None, "segmentation": "semantic", "classification": "classifier"}  # by the kind of loader
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Evaluator:
@@ -223,7 +226,7 @@ class Evaluator:
         except ValueError as error:
             raise InputError(f"The prediction for image {image_id} {error}") from None
 
-    def compute(self) -> dict[str, Any]:
+    def compute(self) -> Json:
         """The content of metrics.json, for the images that any rank has seen. Every rank must call it."""
         return self._evaluate().metrics()
 
@@ -280,5 +283,5 @@ class Evaluator:
         return score_classes(self._plan, self._truth, raw, not self._is_single_label)
 
 
-def _of_all_ranks(by_image: dict[Any, Any]) -> dict[Any, Any]:
+def _of_all_ranks(by_image: dict[K, V]) -> dict[K, V]:
     return {image: each for of_rank in from_all_ranks(by_image)[::-1] for image, each in of_rank.items()}

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from transforms_lib import storage
 from transforms_lib.arrays import as_array
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Fields
 from transforms_lib.storage.base import File
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", "Sample", "Object")
 Action = Literal["repaired", "dropped_object", "dropped_image"]
-ArrowType = str | list[Any] | dict[str, Any]  # a name such as "int64", [the type of a list's items], or a struct's
+# A name such as "int64", [the type of a list's items], or the types of a struct's members.
+ArrowType: TypeAlias = str | list["ArrowType"] | dict[str, "ArrowType"]
 
 EMBEDDING = "embedding"  # the field that `--embed` fills
 
@@ -62,7 +64,7 @@ class Object(msgspec.Struct, array_like=True, gc=False):
     pose: str = "Unspecified"
     segmentation: bytes | None = None  # COCO's polygons or RLE, as JSON
     keypoints: list[float] | None = None  # flat x, y, visibility
-    fields: dict[str, Any] | None = None  # the user's own
+    fields: Fields | None = None  # the user's own
     score: float | None = None  # where a model made it. Reading turns it into a field
     corners: list[float] | None = None  # of an oriented box, in turn round it: x1, y1 to x4, y4
 
@@ -121,7 +123,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     words: list[list[str]] = []
     tokens: list[list[int]] = []
     label: int | None = None
-    fields: dict[str, Any] = {}  # the user's own
+    fields: Fields = {}  # the user's own
     normalized: bool = False  # whether coordinates are fractions of the image's sides, and areas of its area
     keypoint_names: dict[str, tuple[str, ...]] = {}  # by class name
     mask_colors: bytes = b""  # R, G and B for each class, where `class_mask` does not hold indices
@@ -138,7 +140,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     wide_mask: bool = False  # whether `class_mask` and its two tables have 16 bits, for over 255 classes
     url: str = ""  # from which `--fetch` gets its image, where it has none
     checksum: str = ""  # that the source states for that download
-    columns: dict[str, Any] = {}  # of the source, stored or not, for `--where`. Names are in lower case
+    columns: Fields = {}  # of the source, stored or not, for `--where`. Names are in lower case
     where: str = ""  # the part of that expression which needs the step's fields
 
     @property
@@ -250,6 +252,13 @@ def builtin(value: object, keeps_arrays: bool = False) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+class Rle(TypedDict):
+    """A mask as COCO's compressed run lengths."""
+
+    size: list[int]  # the height first
+    counts: str
+
+
 class Stored(NamedTuple):
     """Declares a stored field. Every format, and what its stock readers are told, follows from the two tables below."""
 
@@ -263,7 +272,7 @@ class Stored(NamedTuple):
         return str(self.type[0] if isinstance(self.type, list) else self.type)
 
 
-_RLE = {"size": ["int64"], "counts": "string"}  # COCO's, with the height first
+_RLE = {"size": ["int64"], "counts": "string"}
 
 
 class StoredObject(msgspec.Struct, gc=False, omit_defaults=True):
@@ -275,16 +284,16 @@ class StoredObject(msgspec.Struct, gc=False, omit_defaults=True):
     difficult: Annotated[bool, Stored("bool", "image/object/difficult")]
     truncated: Annotated[bool, Stored("bool", "image/object/truncated")]
     pose: Annotated[str, Stored("string", "image/object/view")]
-    mask: Annotated[dict[str, Any] | UnsetType, Stored(_RLE, needs="masks")] = UNSET
+    mask: Annotated[Rle | UnsetType, Stored(_RLE, needs="masks")] = UNSET
     keypoints: Annotated[list[float] | UnsetType, Stored(["float64"], needs="keypoints")] = UNSET  # x, y, visibility
-    fields: Annotated[dict[str, Any], Stored(None, needs="object_fields")] = {}
+    fields: Annotated[Fields, Stored(None, needs="object_fields")] = {}
     corners: Annotated[list[float] | UnsetType, Stored(["float64"], needs="corners")] = UNSET  # not clipped
 
 
 def object_of(item: StoredObject) -> Object:
-    box: Any = tuple(item.box)
+    x1, y1, x2, y2 = item.box
     return Object(
-        *(item.name, box, item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),
+        *(item.name, (x1, y1, x2, y2), item.label, item.area, item.crowd, item.difficult, item.truncated, item.pose),
         segmentation=msgspec.json.encode(item.mask) if item.mask else None,
         keypoints=item.keypoints or None,
         fields=item.fields or None,
@@ -312,7 +321,7 @@ class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
     name: Annotated[str | UnsetType, Stored("string", "image/class/text", "single_label")] = UNSET
     labels: Annotated[list[int] | UnsetType, Stored(["int64"], "image/class/labels", "multi_label")] = UNSET
     names: Annotated[list[str] | UnsetType, Stored(["string"], "image/class/texts", "multi_label")] = UNSET
-    fields: Annotated[dict[str, Any], Stored(None, needs="fields")] = {}
+    fields: Annotated[Fields, Stored(None, needs="fields")] = {}
 
     @property
     def classes(self) -> list[str]:

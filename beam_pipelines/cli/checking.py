@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-from typing import Any
 
 import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
+from transforms_lib.json_values import Json
 from transforms_lib.settings.options import flag
 
 _LISTED_CLASSES = 15
@@ -49,7 +49,7 @@ def _print_heading(text: str) -> None:
     common.say(text, bold=True)
 
 
-def _print_figures(summary: dict[str, Any]) -> None:
+def _print_figures(summary: Json) -> None:
     splits = summary["splits"]
     for key, title, basis in (
         ("box_sizes", "Box sizes, as the square root of the area in stored pixels", "records"),
@@ -69,7 +69,7 @@ def _cell(value: int | list[float]) -> int | str:
     return " ".join(f"{part:.3f}" for part in value) if isinstance(value, list) else value
 
 
-def _print_classes(summary: dict[str, Any]) -> None:
+def _print_classes(summary: Json) -> None:
     if not (classes := summary["classes"]):
         return
     for key, words in summary["class_counts"].items():
@@ -86,7 +86,7 @@ def _print_classes(summary: dict[str, Any]) -> None:
             common.say(f"{name}: counted in {split['records_sampled']:,} of {split['written']:,} images (see --all)")
 
 
-def _print_repeats(summary: dict[str, Any]) -> None:
+def _print_repeats(summary: Json) -> None:
     if count := summary["repeated_across_splits"]:
         _print_heading(f"Images in more than one split: {count:,} (exact). For example")
         for copies in summary["repeats"][:_LISTED_REPEATS]:
@@ -155,7 +155,7 @@ def diff_command(old: str, new: str, ids: bool, as_json: bool) -> None:
     common.print_result(summary, as_json, _print_differences)
 
 
-def _print_differences(summary: dict[str, Any]) -> None:
+def _print_differences(summary: Json) -> None:
     common.print_splits(summary["splits"], "added", "removed", "changed", "unchanged")
     if aspects := summary["changed_in"]:
         common.say(f"Records changed in: {', '.join(f'{name} ({count:,})' for name, count in aspects.items())}")

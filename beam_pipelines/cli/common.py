@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import click
 
@@ -16,6 +16,7 @@ from beam_pipelines.runtime import progress
 from transforms_lib.json_values import Json
 from transforms_lib.settings.options import flag, opposite, options_of
 
+Command = TypeVar("Command", bound=Callable[..., None])
 PIPELINE_OPTIONS = "pipeline_options"
 BEAM_EPILOG = "Whatever follows -- goes to Beam as pipeline options."
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,10 +44,10 @@ class GroupedCommand(click.Command):
                 formatter.write_dl(section)
 
 
-def settings_options(settings_class: type) -> Callable[[Any], Any]:
+def settings_options(settings_class: type) -> Callable[[Command], Command]:
     """A flag for each declared setting. Its value stays text, for the settings to check."""
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: Command) -> Command:
         for name, declared in reversed(options_of(settings_class).items()):
             kind: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeatable}
             names = flag(name) if declared.metavar else f"{flag(name)}/{flag(opposite(name))}"
@@ -58,7 +59,7 @@ def settings_options(settings_class: type) -> Callable[[Any], Any]:
     return decorate
 
 
-def given(values: dict[str, object]) -> dict[str, Any]:
+def given(values: dict[str, object]) -> Json:
     """Only the flags that were typed, so that the rest can come from a preset or a file."""
     return {name: value for name, value in values.items() if value is not None and value != ()}
 
@@ -117,7 +118,7 @@ def print_splits(splits: Json, *columns: str) -> None:
     print_table(("split", *(column.replace("_", " ") for column in columns)), rows)
 
 
-def print_result(result: dict[str, Any], as_json: bool, print_finished: Callable[[dict[str, Any]], None]) -> None:
+def print_result(result: Json, as_json: bool, print_finished: Callable[[Json], None]) -> None:
     """Of a command that runs a job."""
     for note in result.get("notes", ()):
         say(f"Note: {note}", err=True)
@@ -137,7 +138,7 @@ def print_submitted(result: dict[str, object]) -> None:
         say("Built the job, and did not submit it.")
 
 
-def print_ledger(ledger: Iterable[dict[str, Any]]) -> None:
+def print_ledger(ledger: Iterable[Json]) -> None:
     for item in ledger:
         say(f"{item['count']:,} {item['action'].replace('_', ' ')}: {item['reason']}", bold=True)
         say(f"  For example {item['example']}")

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
 from transforms_lib.errors import ScoreTooLowError
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.models import is_model
 from transforms_lib.settings.evaluation import ComparisonSettings, EvaluationSettings
 from transforms_lib.settings.prediction import PredictionSettings, is_json
@@ -68,7 +68,7 @@ def _found(result: dict[str, object]) -> str:
     return (f"{result['detections']:,} detections in " if has_detections else "") + f"{result['images']:,} images"
 
 
-def print_figures(metrics: dict[str, Any], out: str) -> None:
+def print_figures(metrics: Json, out: str) -> None:
     figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
     rows = ((name, f"{value:.4f}" if value >= 0 else "n/a") for name, value in figures.items())
     common.print_table((metrics["metric"], ""), rows)
@@ -110,7 +110,7 @@ def _print_slices(metrics: dict[str, object]) -> None:
 
 
 @contextlib.contextmanager
-def showing_low_scores(as_json: bool, show: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+def showing_low_scores(as_json: bool, show: Callable[[Json], None]) -> Iterator[None]:
     """A run that fails on its scores still has figures to print."""
     try:
         yield
@@ -169,7 +169,7 @@ def compare_command(a: str, b: str, as_json: bool, **flags: object) -> None:
         common.print_result(compare(a, b, **common.given(flags)), as_json, _print_comparison)
 
 
-def _print_comparison(result: dict[str, Any]) -> None:
+def _print_comparison(result: Json) -> None:
     _print_changes("figure", result["figures"], ".4f")
     _print_changes(f"{result['figure']} of class", {item["name"]: item for item in result["classes"][:_LISTED]}, ".4f")
     _print_changes("errors in image", {item["id"]: item for item in result["images"][:_LISTED]}, ",")
@@ -183,7 +183,7 @@ def _print_comparison(result: dict[str, Any]) -> None:
     )
 
 
-def _print_changes(title: str, changes: dict[str, Any], form: str) -> None:
+def _print_changes(title: str, changes: Json, form: str) -> None:
     rows = [(name, f"{of['a']:{form}}", f"{of['b']:{form}}", f"{of['delta']:+{form}}") for name, of in changes.items()]
     if rows:
         common.print_table((title, "A", "B", "change"), rows)

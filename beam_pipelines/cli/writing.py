@@ -2,12 +2,12 @@
 
 import json
 import os
-from typing import Any
 
 import click
 
 from beam_pipelines.cli import common
 from beam_pipelines.cli.common import starting
+from transforms_lib.json_values import Json
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.editing import RemovalSettings
@@ -64,7 +64,7 @@ def convert_command(paths: tuple[str, ...], no_wait: bool, as_json: bool, **flag
     )
 
 
-def _print_plan(summary: dict[str, Any]) -> None:
+def _print_plan(summary: Json) -> None:
     from rich.filesize import decimal
 
     splits, shards = summary["splits"], summary["shards_planned"]
@@ -81,7 +81,7 @@ def _print_plan(summary: dict[str, Any]) -> None:
     common.say(f"{summary['source_format']} with {summary['classes']:,} classes. {size} Nothing was written.")
 
 
-def _print_dataset(summary: dict[str, Any]) -> None:
+def _print_dataset(summary: Json) -> None:
     common.print_splits(summary["splits"])
     if tiled := [split for split in summary["splits"].values() if "source_images" in split]:
         images, objects = (sum(split[f"source_{kind}"] for split in tiled) for kind in ("images", "objects"))
@@ -100,7 +100,7 @@ def _print_update(summary: dict[str, object]) -> None:
         _print_dataset(summary)
 
 
-def _print_joined(summary: dict[str, Any]) -> None:
+def _print_joined(summary: Json) -> None:
     if joined := summary.get("classes_joined"):
         common.say(f"{len(joined):,} classes were joined:", bold=True)
         for name, members in joined.items():
@@ -127,7 +127,7 @@ def export_command(dataset: str, out: str, no_wait: bool, as_json: bool, **flags
     common.print_result(summary, as_json, _print_export)
 
 
-def _print_export(summary: dict[str, Any]) -> None:
+def _print_export(summary: Json) -> None:
     common.print_splits(summary["splits"], "images", "objects")
     common.say(f"Exported as {summary['to']}: {summary['output']}")
 
@@ -147,7 +147,7 @@ def remove_command(datasets: tuple[str, ...], as_json: bool, **flags: object) ->
     common.print_result(remove(datasets, **common.given(flags)), as_json, _print_removal)
 
 
-def _print_removal(summary: dict[str, Any]) -> None:
+def _print_removal(summary: Json) -> None:
     for path, result in summary["datasets"].items():
         pictures, copies, words = len(result["removed"]), len(result["copies"]), result["words_removed"]
         counts = f"{pictures:,} pictures, {copies:,} copies and {words:,} words"
@@ -159,7 +159,7 @@ def _print_removal(summary: dict[str, Any]) -> None:
         common.say(f"  {place}")
 
 
-def sample(folder: str | os.PathLike[str], **settings: object) -> dict[str, Any]:
+def sample(folder: str | os.PathLike[str], **settings: object) -> Json:
     """Draw a small dataset in `folder`, and return what `shardwright sample --json` prints."""
     from transforms_lib.export.drawn_sample import draw_sample
 

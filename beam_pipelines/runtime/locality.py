@@ -2,7 +2,6 @@
 
 import uuid
 import weakref
-from typing import Any
 
 import apache_beam as beam
 
@@ -14,7 +13,7 @@ class InProcessPipeline(beam.Pipeline):
 class ByReference:
     """For a step of a local run. Beam pickles every step, and this one comes back as the very same object."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         _pickled[key := uuid.uuid4().hex] = self
         return _unpickled, (key,)
 

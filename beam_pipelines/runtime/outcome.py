@@ -18,13 +18,13 @@ import textwrap
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, ShardwrightError, StorageError, TooManyDroppedError
+from transforms_lib.json_values import Json
 
 _ERRORS = {error.__name__: error for error in (StorageError, InputError, TooManyDroppedError, ShardwrightError)}
 _GUARDED_METHODS = {
@@ -45,7 +45,7 @@ _GUARDED_METHODS = {
 class JobOutcome:
     path: str
 
-    def succeed(self, result: Any) -> None:
+    def succeed(self, result: Json) -> None:
         storage.write(self.path, json.dumps({"exit_code": 0, "result": result}).encode())
 
     def fail(self, error: ShardwrightError) -> None:
@@ -54,7 +54,7 @@ class JobOutcome:
         with contextlib.suppress(ShardwrightError):  # the store may be the very fault
             storage.write(self.path, content.encode())
 
-    def collect(self) -> Any:
+    def collect(self) -> Json | ShardwrightError | None:
         """Remove the file, and give the result or the fault in it. None if the job left nothing."""
         if not storage.stat(self.path):
             return None
@@ -102,19 +102,21 @@ class _Guard(PipelineVisitor):
     enter_composite_transform = visit_transform  # a runner may replace a combiner's parts with its own
 
 
-def _guarded(function: Callable[..., Any], outcome: JobOutcome) -> Callable[..., Any]:
+def _guarded(function: Callable[..., object], outcome: JobOutcome) -> Callable[..., object]:
     """With the same signature, from which Beam learns of windows, state and restrictions."""
     if inspect.ismethod(function):
         return types.MethodType(_guarded(function.__func__, outcome), function.__self__)
 
     @functools.wraps(function, assigned=("__name__",))
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def guarded(*args: object, **kwargs: object) -> object:
         return _call(function, args, kwargs, outcome)
 
     return guarded
 
 
-def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], outcome: JobOutcome) -> Any:
+def _call(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object], outcome: JobOutcome
+) -> object:
     try:
         result = function(*args, **kwargs)
     except ShardwrightError as error:
@@ -123,7 +125,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     return _iterate(result, outcome) if isinstance(result, Iterator) else result
 
 
-def _iterate(results: Iterator[Any], outcome: JobOutcome) -> Iterator[Any]:
+def _iterate(results: Iterator[object], outcome: JobOutcome) -> Iterator[object]:
     try:
         yield from results
     except ShardwrightError as error:

@@ -5,7 +5,7 @@ import copy
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -22,6 +22,7 @@ from beam_pipelines.runtime.locality import InProcessPipeline
 from beam_pipelines.runtime.outcome import JobOutcome, as_raised, guard_steps, innermost_cause
 from transforms_lib import storage
 from transforms_lib.errors import InputError, ShardwrightError
+from transforms_lib.json_values import Json
 from transforms_lib.parallel import workers as local_workers
 
 Options: TypeAlias = Sequence[str] | PipelineOptions | None
@@ -31,7 +32,7 @@ _LOCAL_NAMES = ("", "direct", "switchingdirect", "fnapi")
 class _Options(PipelineOptions):
     """Keeps its views. Beam asks for hundreds and builds a parser for each, which is a third of a small run."""
 
-    def view_as(self, cls: type) -> Any:
+    def view_as(self, cls: type[PipelineOptions]) -> PipelineOptions:
         views = self.__dict__.setdefault("_views", {})  # they all share this object's values
         if cls not in views:
             views[cls] = super().view_as(cls)
@@ -76,7 +77,7 @@ def run(
     workers: int | None = None,
     wait: bool = True,
     extras: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Json:
     """Build and run a pipeline. Return the one element of what `build` returns, as JSON, or raise a step's fault.
 
     On a cluster these come back through a file in `state_folder`, or in the job's temporary location if that is None.

@@ -19,15 +19,16 @@ from transforms_lib.conversion.models.batch_step import BatchStep
 from transforms_lib.conversion.models.cache import Bucket
 from transforms_lib.conversion.models.runner import Runner, Start
 from transforms_lib.parallel.parcels import Parcel, pack_samples
+from transforms_lib.prediction.models import ModelName
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.prediction import PredictionSettings
 from transforms_lib.sources.catalog import Catalog
 
 
-def embedding_of(job: Job) -> BatchModel:
+def embedding_of(model: ModelName, settings: Settings) -> BatchModel:
     from transforms_lib.conversion.models.embedding import Embedding  # which loads torch
 
-    return Embedding(job.models.embed, job.settings)
+    return Embedding(model, settings)
 
 
 def batch_step_of(job: Job) -> BatchModel:

@@ -100,9 +100,10 @@ def _tag(item: object, name: str) -> tuple[int, Tagged]:
 
 
 def _gathered(everything: Iterable[Tagged], plan: EvaluationPlan) -> tuple[GroundTruth, dict[str, list[Any]]]:
-    given = grouped((name, arrays.unpack(item, Sample) if name == "samples" else item) for name, item in everything)
+    given = grouped(everything)
+    samples = [arrays.unpack(packed, Sample) for packed in given.pop("samples", ())]
     [classes], [catalog], geometries = given["classes"], given["catalog"], dict(given["geometries"])
-    return gather_ground_truth(plan, classes, catalog, given.pop("samples"), geometries, given["annotations"]), given
+    return gather_ground_truth(plan, classes, catalog, samples, geometries, given["annotations"]), given
 
 
 def _score(everything: Iterable[Tagged], plan: EvaluationPlan) -> Metrics:

@@ -129,7 +129,7 @@ class Shape(Stage):
             source |= ChooseIds(settings)
         carved = source | ChooseCarved(settings.holdout) if settings.holdout else None
         batches, catalogs = source
-        embedding = None if job.models.embed is None else embedding_of(job)
+        embedding = None if job.models.embed is None else embedding_of(job.models.embed, settings)
         has_batch_step = job.models.batch_step is not None
         embeds_early = has_batch_step or settings.dedupe == EMBEDDING or EMBEDDING in (settings.where or "").lower()
         runs_early = has_batch_step or bool(embedding and embeds_early)

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from transforms_lib.augment.targets import Target
 from transforms_lib.images.geometry import Size
+
+Picture: TypeAlias = Any  # a Pillow image, an array, a tensor or a Deferred: whatever the step before has returned
+Applied = tuple[Picture, Target | None]
 
 
 class Transform(ABC):
@@ -21,7 +24,7 @@ class Transform(ABC):
     forward = __call__
 
     @abstractmethod
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]: ...
+    def apply(self, image: Picture, target: Target | None) -> Applied: ...
 
 
 def leaves(transform: object) -> Iterator[Any]:
@@ -50,7 +53,7 @@ def channels_last(image: object) -> np.ndarray:
     return pixels.transpose(1, 2, 0) if _has_channels_first(image) else pixels
 
 
-def size_of(image: Any) -> Size:
+def size_of(image: Picture) -> Size:
     if isinstance(image, Image.Image):
         return image.size
     height, width = image.shape[1:] if _has_channels_first(image) else image.shape[:2]

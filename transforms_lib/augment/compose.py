@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from transforms_lib.augment.base import Transform, derives_from, leaves
+from transforms_lib.augment.base import Applied, Picture, Transform, derives_from, leaves
 from transforms_lib.augment.targets import Target
 from transforms_lib.augment.user_functions import OfImage, OfImageAndTarget, requires_two
 
@@ -23,7 +23,7 @@ class Compose(Transform):
     def __repr__(self) -> str:
         return f"Compose({self.transforms!r})"
 
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, image: Picture, target: Target | None) -> Applied:
         for step in self.steps:
             image, target = step.apply(image, target)
         return image, target
@@ -49,8 +49,8 @@ def _adapted(step: Any) -> Iterator[Transform]:
         yield _function(step)
 
 
-def _function(step: Any) -> Transform:
-    function: Any = step if callable(step) else getattr(step, "forward", None)
+def _function(step: object) -> Transform:
+    function = step if callable(step) else getattr(step, "forward", None)
     if not callable(function):
         raise TypeError(f"{step!r} is not a transform. Give a callable, or an object with `forward`.")
-    return (OfImageAndTarget if requires_two(getattr(step, "forward", step)) else OfImage)(step, function)
+    return (OfImageAndTarget if requires_two(getattr(step, "forward", function)) else OfImage)(step, function)

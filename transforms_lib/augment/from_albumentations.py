@@ -2,14 +2,13 @@
 
 import copy
 import random
-from typing import Any
 
 import albumentations
 import numpy as np
 from PIL import Image
 
 from transforms_lib.augment import tracing
-from transforms_lib.augment.base import Transform, channels_last, leaves, size_of
+from transforms_lib.augment.base import Applied, Picture, Transform, channels_last, leaves, size_of
 from transforms_lib.augment.targets import Target
 
 _BOX_RULES = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
@@ -19,7 +18,7 @@ _READ_THE_MASK = ("CropNonEmptyMaskIfExists", "MaskDropout", "ConstrainedCoarseD
 class Pipeline(Transform):
     """Each of its steps runs in a Compose of ours, since what the step did must be known before the next."""
 
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: albumentations.BaseCompose | albumentations.BasicTransform) -> None:
         self.step, own = step, copy.deepcopy(step)
         is_chain = isinstance(own, albumentations.Compose)
         boxes = own.processors.get("bboxes") if is_chain else None
@@ -27,7 +26,7 @@ class Pipeline(Transform):
         self._chance = own.p if is_chain else 1
         self._steps = [_Step(part, rules) for part in (own.transforms if is_chain else [own])]
 
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, image: Picture, target: Target | None) -> Applied:
         pixels = np.array(channels_last(image), order="C")
         for step in self._steps if random.random() < self._chance else ():
             pixels, target = step.apply(pixels, target)
@@ -46,7 +45,7 @@ class _Step:
             albumentations.KeypointParams("xy", remove_invisible=False),
         )
 
-    def apply(self, pixels: np.ndarray, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, pixels: np.ndarray, target: Target | None) -> Applied:
         if target is None or not self._with_target:
             return _seeded(self._alone)(image=pixels)["image"], target
         before = tracing.tracers(target, size_of(pixels))
@@ -63,7 +62,7 @@ class _Step:
         return moved["image"], tracing.followed(target, before, after)
 
 
-def _seeded(pipeline: Any) -> Any:
+def _seeded(pipeline: albumentations.Compose) -> albumentations.Compose:
     """It has generators of its own, which every worker would otherwise run through alike."""
     pipeline.set_random_seed(random.getrandbits(32))
     return pipeline

@@ -1,6 +1,6 @@
 """torchvision's v2 transforms. Those that only colour an image get it alone, as any function does."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from transforms_lib.augment import targets, tracing
-from transforms_lib.augment.base import Transform, channels_last, comes_from, leaves, size_of
+from transforms_lib.augment.base import Applied, Picture, Transform, channels_last, comes_from, leaves, size_of
 from transforms_lib.augment.targets import Target
 from transforms_lib.augment.user_functions import OfImage, requires_two
+from transforms_lib.images.geometry import Size
 
 _OF_BOXES = v2.SanitizeBoundingBoxes, v2.ClampBoundingBoxes, v2.ConvertBoundingBoxFormat
 _IDLE = "ClampKeyPoints", "SanitizeKeyPoints", "SetClampingMode"  # by name, since older releases lack them
@@ -25,7 +26,7 @@ def is_chain(step: object) -> bool:
     return type(step) is v2.Compose
 
 
-def takes_target(step: Any) -> bool:
+def takes_target(step: Callable[..., object]) -> bool:
     """Also true of an object that hands an image and a target on to its `transforms`, as the reference presets do."""
     if not (isinstance(step, v2.Transform) or requires_two(getattr(step, "forward", step))):
         return False
@@ -39,14 +40,14 @@ def takes_target(step: Any) -> bool:
 
 
 class Step(Transform):
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: v2.Transform) -> None:
         if isinstance(step, v2.SanitizeBoundingBoxes):  # whatever it was told to keep in step, all must be
             step = v2.SanitizeBoundingBoxes(step.min_size, step.min_area)
         self.step = step
         self._drops = any(isinstance(leaf, v2.SanitizeBoundingBoxes) for leaf in leaves(step))
         self._of_image = OfImage(step, step)
 
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, image: Picture, target: Target | None) -> Applied:
         if isinstance(image, np.ndarray):  # which v2 would pass over
             pixels = np.ascontiguousarray(channels_last(image))
             image = Image.fromarray(pixels) if pixels.dtype == np.uint8 else v2.functional.to_image(pixels)
@@ -66,7 +67,7 @@ class Step(Transform):
             return self._of_image.apply(image, target)  # a class of the user's own that takes all for images
         return changed, self._unwrapped(target, before, moved, size_of(changed))
 
-    def _wrapped(self, target: Target, before: tracing.Traced) -> dict[str, Any]:
+    def _wrapped(self, target: Target, before: tracing.Traced) -> Target:
         canvas, count = before.size[::-1], len(before.rows)
         boxes = tv_tensors.BoundingBoxes(before.boxes.copy(), format=_XYXY, canvas_size=canvas)
         # SanitizeBoundingBoxes drops rows from the labels alone, so there they are the objects' numbers.
@@ -77,7 +78,7 @@ class Step(Transform):
             wrapped["masks"] = tv_tensors.Mask(np.broadcast_to(before.numbers, (1 + (count == 1), *canvas)).copy())
         return wrapped
 
-    def _unwrapped(self, target: Target, before: tracing.Traced, moved: dict[str, Any], size: Any) -> Target:
+    def _unwrapped(self, target: Target, before: tracing.Traced, moved: Target, size: Size) -> Target:
         boxes, rows = moved["boxes"], moved["labels" if self._drops else "rows"].numpy()
         if len(rows) != len(boxes):
             raise ValueError(

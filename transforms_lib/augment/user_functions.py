@@ -15,16 +15,17 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from transforms_lib.augment import targets
-from transforms_lib.augment.base import Transform, channels_last, size_of
+from transforms_lib.augment.base import Applied, Picture, Transform, channels_last, size_of
 from transforms_lib.augment.targets import Target
 from transforms_lib.images.geometry import Size
 
 States = tuple[Any, Any, Any]
 Box = tuple[int, int, int, int]
-Trial = Callable[[Any, Box], Any]  # from a painted image and its patch to the function's image, or None
+Trial = Callable[[Picture, Box], Picture]  # from a painted image and its patch to the function's image, or None
 
 _GLANCE = 48  # samples along a side
 _ALIKE = 0.99  # correlation
@@ -68,7 +69,7 @@ def seeded(entropy: tuple[int, ...]) -> Iterator[None]:
 
 
 class Before(NamedTuple):
-    image: Any
+    image: Picture
     size: Size
     glance: np.ndarray
     draws: States | None  # None once the function is trusted
@@ -78,10 +79,10 @@ class Watch:
     def __init__(self) -> None:
         self._trials_left = _TRIALS
 
-    def before(self, image: Any) -> Before:
+    def before(self, image: Picture) -> Before:
         return Before(image, size_of(image), _glance(image), states() if self._trials_left else None)
 
-    def sees_move(self, before: Before, after: Any, trial: Trial) -> bool:
+    def sees_move(self, before: Before, after: Picture, trial: Trial) -> bool:
         if before.draws is None or min(before.size) < _SMALLEST_SIDE or not looks_moved(before, after):
             return False
         self._trials_left -= 1
@@ -105,12 +106,12 @@ def _eighths(size: Size, x: int, y: int, side: int) -> Box:
     return size[0] * x // 8, size[1] * y // 8, size[0] * (x + side) // 8, size[1] * (y + side) // 8
 
 
-def looks_moved(before: Before, after: Any) -> bool:
+def looks_moved(before: Before, after: Picture) -> bool:
     one, other = before.glance, _glance(after)
     return abs(one @ other) < _ALIKE * np.sqrt((one @ one) * (other @ other))
 
 
-def _glance(image: Any) -> np.ndarray:
+def _glance(image: Picture) -> np.ndarray:
     if isinstance(image, Image.Image):
         samples = _grey(image.resize((_GLANCE, _GLANCE), Image.Resampling.NEAREST))
     else:
@@ -119,11 +120,11 @@ def _glance(image: Any) -> np.ndarray:
     return samples.ravel() - samples.mean()
 
 
-def _grey(image: Any) -> np.ndarray:
+def _grey(image: Picture) -> np.ndarray:
     return np.atleast_3d(channels_last(image)).mean(axis=2, dtype=float)
 
 
-def _painted(image: Any, patch: Box, level: float) -> Any:
+def _painted(image: Picture, patch: Box, level: float) -> Picture:
     """Not white, which solarising would turn black."""
     painted, (left, top, right, bottom) = copy.deepcopy(image), patch
     if isinstance(image, Image.Image):
@@ -146,12 +147,12 @@ def _lies_elsewhere(difference: np.ndarray, patch: Box) -> bool:
 
 
 class _Function(Transform):
-    def __init__(self, step: Any, function: Callable[..., Any]) -> None:
+    def __init__(self, step: object, function: Callable[..., Picture]) -> None:
         self.step, self._function, self._watch = step, function, Watch()
 
 
 class OfImage(_Function):
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, image: Picture, target: Target | None) -> Applied:
         if target is None:
             return self._function(image), None
         before = self._watch.before(image)
@@ -164,7 +165,7 @@ class OfImage(_Function):
 
 
 class OfImageAndTarget(_Function):
-    def apply(self, image: Any, target: Target | None) -> tuple[Any, Target | None]:
+    def apply(self, image: Picture, target: Target | None) -> Applied:
         if target is None:
             return self._function(image, None)
         given = targets.drawn(target)
@@ -187,14 +188,14 @@ class OfImageAndTarget(_Function):
             )
         return changed, targets.in_step(_rest_dropped(returned, held, rows), size_of(changed), self.step)
 
-    def _try(self, target: Target, image: Any, box: tuple[int, ...]) -> Any:
+    def _try(self, target: Target, image: Picture, box: tuple[int, ...]) -> Picture:
         """The image, unless the function moves the boxes."""
         boxes = np.tile(np.array(box, np.float32), (len(target["boxes"]), 1))
         changed, returned = self._function(image, copy.deepcopy(target) | {"boxes": boxes.copy()})
         return None if _rows_among(returned["boxes"], boxes) is None else changed
 
 
-def _rows_among(boxes: Any, given: np.ndarray) -> np.ndarray | None:
+def _rows_among(boxes: ArrayLike, given: np.ndarray) -> np.ndarray | None:
     """Which of the given boxes each one is, or None if some are new."""
     boxes = np.asarray(boxes)
     if boxes.size and boxes.shape[1:] != (4,):
@@ -212,7 +213,7 @@ def _rest_dropped(returned: Target, given: Target, rows: np.ndarray | None) -> T
     return returned | {key: targets.rows_of(returned[key], rows) for key in whole}
 
 
-def requires_two(function: Callable[..., Any]) -> bool:
+def requires_two(function: Callable[..., object]) -> bool:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some built-ins have no signature

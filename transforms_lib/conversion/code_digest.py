@@ -64,7 +64,7 @@ def helpers_digest(function: object) -> str | None:
     return code_digest(reached) if reached else None
 
 
-def _helpers(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+def _helpers(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     """The code and the constants that it names in a module that it names."""
     names = set() if _is_library(function.__module__) else set(_names(function.__code__))
     modules = [function.__globals__.get(name) for name in names]
@@ -90,7 +90,7 @@ def _digest(value: object, ancestors: tuple[int, ...]) -> bytes:
     return hashlib.blake2b(data, digest_size=16).digest()
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: Any) -> Iterator[object]:
     if type(value) in (list, tuple) or isinstance(value, set | frozenset):
         yield from value
     elif type(value) is dict:
@@ -115,7 +115,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from _state(value)
 
 
-def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+def _function_parts(function: types.FunctionType) -> Iterator[object]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # an empty one
             yield cell.cell_contents
@@ -136,7 +136,7 @@ def _module_in_digests(function: types.FunctionType) -> str:
     return next(listed, function.__module__)
 
 
-def _class_parts(kind: type) -> Iterator[Any]:
+def _class_parts(kind: type) -> Iterator[object]:
     yield kind.__qualname__
     if not _is_library(kind.__module__):
         yield kind.__bases__
@@ -145,7 +145,7 @@ def _class_parts(kind: type) -> Iterator[Any]:
                 yield name, value
 
 
-def _state(value: object) -> Iterator[Any]:
+def _state(value: object) -> Iterator[object]:
     """What pickle would keep of it. One that pickle can't take counts by its type alone."""
     yield type(value)
     try:

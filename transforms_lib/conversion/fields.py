@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import JSON, array_type, item_type, list_of, shape_of
 from transforms_lib.errors import InputError
-from transforms_lib.json_values import flattened
+from transforms_lib.json_values import Fields, flattened
 from transforms_lib.parallel.parcels import has_fields
-from transforms_lib.records import Note, Sample, builtin
+from transforms_lib.records import Annotation, Note, Sample, builtin
 
 MAX_FIELDS = 1000  # of images, and of objects; every record stores them all
 
@@ -47,7 +47,7 @@ class _Cleaner:
         self._image = f"{sample.split}/{sample.id}"
         self.notes: list[Note] = []
 
-    def fields(self, given: dict[object, object], lists: Collection[str] = ()) -> dict[str, Any]:
+    def fields(self, given: dict[object, object], lists: Collection[str] = ()) -> Fields:
         fields = {}
         for name, value in flattened(given):
             if not name or name in fields:
@@ -85,8 +85,8 @@ class FieldKinds(msgspec.Struct):
     of_images: Kinds = {}
     of_objects: Kinds = {}
 
-    def add(self, split: str, image: Any) -> None:
-        """`image` is a Sample or an Annotation, whose fields are clean."""
+    def add(self, split: str, image: Sample | Annotation) -> None:
+        """Its fields must be clean."""
         for kinds, owners in ((self.of_images, [image]), (self.of_objects, image.objects)):
             for owner in owners:
                 for name, value in owner.fields.items() if owner.fields else ():

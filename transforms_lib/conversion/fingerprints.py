@@ -2,12 +2,12 @@
 
 import hashlib
 import operator
-from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from transforms_lib.dataset.manifest import StepInfo
+from transforms_lib.json_values import Json
 from transforms_lib.records import Object, Sample, builtin
 from transforms_lib.settings.options import flag
 
@@ -59,7 +59,7 @@ class SplitIdentity(msgspec.Struct):
 
 
 class Identity(msgspec.Struct):
-    settings: dict[str, Any]  # as JSON has them
+    settings: Json  # as JSON has them
     splits: dict[str, SplitIdentity]
     classes: str
     vocabulary: str

@@ -16,6 +16,7 @@ from transforms_lib.dataset.manifest import (
     standing_manifest,
 )
 from transforms_lib.errors import InputError
+from transforms_lib.prediction.models import ModelName
 from transforms_lib.records import Sample
 from transforms_lib.selection.classes import ChosenClasses, read_chosen_classes
 from transforms_lib.selection.hashes import Hasher
@@ -34,7 +35,7 @@ from transforms_lib.text.vocabulary import Vocabulary
 class Models:
     """As they were given. They may hold gigabytes, so they do not travel with the job, but only to their own stage."""
 
-    embed: object = None  # as `predict` takes a model
+    embed: ModelName | None = None
     batch_step: BatchFunction | None = None
     step_version: str | int | None = None
 
@@ -76,10 +77,10 @@ class Job:
 
         `batch_step(images, samples)` does the same for a batch. The rest are settings, and `embed` may be a callable.
         """
-        if function := callable(embed := given.get("embed")):
+        if callable(embed := given.get("embed")):
             given["embed"] = getattr(embed, "__name__", type(embed).__name__)
         settings = Settings.of(**given)
-        models = Models(embed if function else settings.embed, batch_step, step_version)
+        models = Models(embed if callable(embed) else settings.embed, batch_step, step_version)
         paths, output = () if source is None else source_paths(source), storage.absolute(output)
         reused, parent = find_reused(settings.reuse, output) if settings.reuse else (None, None)
         old, vocabulary = find_manifest(reused) if reused else None, settings.vocab

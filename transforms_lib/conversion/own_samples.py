@@ -25,7 +25,7 @@ _FILES = ("image", "class_mask")
 HAS_OUTLINES = ""  # stands among the paths of datasets for a sample that has instance masks
 
 
-def as_sample(element: Any, settings: Settings) -> Sample:
+def as_sample(element: Sample | Record, settings: Settings) -> Sample:
     """From a Sample or a Record."""
     sample = checked(element.to_sample() if isinstance(element, Record) else element)
     image: Any = sample.image

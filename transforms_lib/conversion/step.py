@@ -8,7 +8,6 @@ import hashlib
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 from PIL import Image
@@ -19,6 +18,7 @@ from transforms_lib.conversion.fields import clean_fields
 from transforms_lib.conversion.fingerprints import digest, encode_sample
 from transforms_lib.dataset.manifest import StepInfo
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Fields
 from transforms_lib.parallel.process import by_value
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
@@ -107,7 +107,7 @@ def pack_result(before: Sample, after: Sample) -> bytes:
 
 
 def with_result(sample: Sample, packed: bytes) -> Sample:
-    fields, of_objects, notes = arrays.unpack(packed, tuple[Any, list[Any], list[Note]])
+    fields, of_objects, notes = arrays.unpack(packed, tuple[Fields, list[Fields | None], list[Note]])
     objects = [replace(item, fields=own) for item, own in zip(sample.objects, of_objects, strict=True)]
     return replace(sample, fields=fields, objects=objects, notes=[*sample.notes, *notes])
 

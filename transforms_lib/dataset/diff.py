@@ -13,6 +13,7 @@ import msgspec
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import Manifest, load_manifest
 from transforms_lib.dataset.reader import open_dataset
+from transforms_lib.json_values import Json
 from transforms_lib.records import EncodedRecord, builtin
 from transforms_lib.settings.conversion import Settings
 
@@ -20,7 +21,7 @@ KINDS = ("added", "removed", "changed")
 _GROUPS = 256
 _FLOAT32 = {"rel_tol": 1e-6, "abs_tol": 1e-3}  # what a TFRecord does to a coordinate
 
-Aspects = dict[str, Any]
+Aspects = Json
 
 
 class Side(NamedTuple):
@@ -89,7 +90,7 @@ class Comparison(NamedTuple):
             if (split, checksum) not in same
         ]
 
-    def summary(self, changes: Changes, with_ids: bool) -> dict[str, Any]:
+    def summary(self, changes: Changes, with_ids: bool) -> Json:
         """What `shardwright diff --json` prints."""
         old, new = self.old.manifest, self.new.manifest
         splits = {
@@ -171,7 +172,7 @@ def _class_changes(old: Manifest, new: Manifest) -> dict[str, list[str]]:
     return {"added": sorted(now - then), "removed": sorted(then - now), "renumbered": sorted(renumbered)}
 
 
-def _setting_changes(old: Manifest, new: Manifest) -> dict[str, dict[str, Any]]:
+def _setting_changes(old: Manifest, new: Manifest) -> dict[str, Json]:
     """A manifest leaves out some that are at their defaults."""
     changes = {}
     for name in sorted(old.settings | new.settings):

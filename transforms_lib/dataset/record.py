@@ -12,6 +12,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS, as_ppm, decode_png, decode_stored
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.lazy_masks import LazyMasks
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Annotation, EncodedRecord, Sample, object_of
 
 
@@ -96,7 +97,7 @@ class Record:
         return np.array([item.label for item in self.annotation.objects] or self.image_labels, np.int64)
 
     @cached_property
-    def object_fields(self) -> dict[str, list[Any]]:
+    def object_fields(self) -> Fields:
         """For each of the objects' own fields, a value for each box."""
         objects = self.annotation.objects
         return {name: [item.fields[name] for item in objects] for name in self._contents.object_fields or ()}
@@ -109,7 +110,7 @@ class Record:
     @property
     def lazy_masks(self) -> LazyMasks | None:
         """The same, still encoded, for a transform to move."""
-        rles = [item.mask for item in self.annotation.objects]
+        rles = [item.mask for item in self.annotation.objects if item.mask]
         return LazyMasks.of(rles, self.size) if self._contents.masks else None
 
     @cached_property

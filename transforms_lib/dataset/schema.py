@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec import UnsetType
 
 from transforms_lib.arrays import FLOAT32, array_of
 from transforms_lib.dataset.manifest import Contents
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Annotation, ArrowType, EncodedRecord, Stored, StoredObject
 
 JSON = "json"
@@ -64,7 +66,7 @@ def _nested_lists(depth: int) -> ArrowType:
     return [_nested_lists(depth - 1)] if depth else "float32"
 
 
-def fields_of(record: EncodedRecord, contents: Contents) -> dict[str, Any]:
+def fields_of(record: EncodedRecord, contents: Contents) -> Fields:
     """Those of its image, the arrays too."""
     if not (shapes := array_shapes(contents)):
         return record.annotation.fields
@@ -93,7 +95,7 @@ def store_fields(record: EncodedRecord, contents: Contents) -> None:
             item.fields = _stored(item.fields, contents.object_fields)
 
 
-def _stored(values: dict[str, Any], types: Any) -> dict[str, Any]:
+def _stored(values: Fields, types: dict[str, str] | UnsetType) -> Fields:
     return {name: _stored_value(values.get(name), kind) for name, kind in (types or {}).items() if not shape_of(kind)}
 
 
@@ -154,5 +156,5 @@ def _types(declared: dict[str, Stored], contents: Contents, **structs: ArrowType
     return {name: item.type or structs[name] for name, item in declared.items() if contents.has(item.needs)}
 
 
-def _own_types(types: Any) -> ArrowType:
+def _own_types(types: dict[str, str] | UnsetType) -> ArrowType:
     return {name: arrow_type(kind) for name, kind in (types or {}).items()}

@@ -3,11 +3,12 @@
 import functools
 import hashlib
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.dataset.formats.base import Format, Shard
 from transforms_lib.dataset.manifest import MANIFEST, FileEntry, Manifest, ShardEntry, load_manifest
+from transforms_lib.json_values import Json
 from transforms_lib.storage.output_folder import STATE
 
 _PARALLEL_FILES = 8
@@ -24,7 +25,7 @@ class Problem(NamedTuple):
     detail: str
 
 
-def verify(path: storage.PathLike) -> dict[str, Any]:
+def verify(path: storage.PathLike) -> Json:
     """What `shardwright verify --json` prints."""
     root = storage.absolute(path)
     manifest = load_manifest(root)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class OutputWriter:
         """With an `iou_type` of segm or keypoints, those of torchvision's dictionaries are saved beside the boxes."""
         self.dir, self._label = storage.absolute(dir), LABELS.get(str(iou_type))
 
-    def add(self, ids: Any, heads: Any, targets: Sequence[Mapping[str, Any]] | None = None) -> None:
+    def add(self, ids: Iterable[object], heads: Any, targets: Sequence[Mapping[str, object]] | None = None) -> None:
         """Save one batch. `heads` is the model's output: a tensor, a sequence or dictionary of them, or as in
         torchvision a dictionary of `boxes`, `scores` and `labels` for each image, which is saved for `--head end2end`.
 
@@ -76,7 +76,7 @@ def detection_rows(prediction: Mapping[str, object], image_id: object) -> np.nda
     return rows
 
 
-def _as_list(heads: Any, ids: np.ndarray, label: str | None) -> list[Any]:
+def _as_list(heads: Any, ids: np.ndarray, label: str | None) -> Sequence[object]:
     if isinstance(heads, torch.Tensor | np.ndarray):
         return [heads]
     parts = list(heads.values() if isinstance(heads, Mapping) else heads)

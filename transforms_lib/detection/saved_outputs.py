@@ -21,6 +21,7 @@ from transforms_lib.images.geometry import Geometry
 
 MAX_BYTES = 2 << 30  # of a file, and of the tensors in it once unpacked
 _LONGEST_HEADER = 10_000  # numpy's own limit
+Arrays = dict[str, Any]  # those of one file: arrays, tensors, or lists of ids
 
 
 class SavedImage(NamedTuple):
@@ -114,8 +115,8 @@ def _as_tensor(key: str, array: Any) -> torch.Tensor:
     raise _Unfit(f"has {key!r} as {array.dtype}. Save outputs as 16, 32 or 64-bit floats, dequantised if need be")
 
 
-def _refusing_damage(reader: Callable[[bytes], dict[str, Any]]) -> Callable[[bytes], dict[str, Any]]:
-    def read(data: bytes) -> dict[str, Any]:
+def _refusing_damage(reader: Callable[[bytes], Arrays]) -> Callable[[bytes], Arrays]:
+    def read(data: bytes) -> Arrays:
         try:
             return reader(data)
         except (_Unfit, MemoryError, ImportError):
@@ -150,7 +151,7 @@ def _archive(data: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def _npz(data: bytes, only: str | None = None) -> dict[str, Any]:
+def _npz(data: bytes, only: str | None = None) -> Arrays:
     archive = _archive(data)
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     return {key: _npy(_unzip(archive, member, data)) for key, member in members.items() if only in (None, key)}
@@ -167,13 +168,13 @@ def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: bytes) -> by
     return content
 
 
-def _pt(data: bytes) -> dict[str, Any]:
+def _pt(data: bytes) -> Arrays:
     _archive(data)
     try:
         content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise _Unfit("holds pickled objects, which are never loaded. Save tensors, in a list or dict") from None
-    arrays: dict[str, Any] = {}
+    arrays: Arrays = {}
     for key, value in content.items() if isinstance(content, dict) else [("output", content)]:
         is_list = isinstance(value, list | tuple) and key not in ("ids", "geometry")
         arrays.update({f"{key}{index}": item for index, item in enumerate(value)} if is_list else {key: value})
@@ -181,7 +182,7 @@ def _pt(data: bytes) -> dict[str, Any]:
     return arrays
 
 
-def _safetensors(data: bytes) -> dict[str, Any]:
+def _safetensors(data: bytes) -> Arrays:
     import safetensors.torch
 
     return dict(sorted(safetensors.torch.load(data).items()))

@@ -28,6 +28,7 @@ from transforms_lib.dataset.whole_images import spans_of, whole_id
 from transforms_lib.editing.pictures import Image, find_in_sources, shown_in
 from transforms_lib.editing.revision import Place, Revision, places_in, settle
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.json_values import Json
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation
 from transforms_lib.selection.filters import kept_copy_in, names_of, read_ids
@@ -41,7 +42,7 @@ from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 _UNUSED = "<unused{}>"  # holds a word's place, so that the others keep their ids
 
 
-def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: object) -> dict[str, Any]:
+def remove(datasets: storage.PathLike | Sequence[storage.PathLike], **settings: object) -> Json:
     """Take pictures out of datasets, or folders of them, and return what `shardwright remove --json` prints.
 
     `settings` are the command's flags by name, such as `ids="takedown.txt"`.
@@ -164,7 +165,7 @@ class _Takedown:
             found = find_in_sources(self.snapshot.folder, self.manifest, unstored)
             yield from (found.get(image) or Picture(*image) for image in unstored)
 
-    def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> dict[str, Any]:
+    def run(self, pictures: Removed, has_lock: bool, dry_run: bool) -> Json:
         path, places = self.snapshot.folder, places_in(self.snapshot.folder, self.manifest)
         new = Removed.of(set(pictures.pictures).difference(self.earlier.pictures))
         if not dry_run:  # first, since a picture may have been fetched and never stored

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import msgspec
 from msgspec import UNSET
@@ -26,6 +25,7 @@ from transforms_lib.export.target import lasting_number, own_name, wanted_name
 from transforms_lib.images.decoding import read_size
 from transforms_lib.images.geometry import Fit, Geometry
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Json
 from transforms_lib.parallel import workers
 from transforms_lib.records import Annotation, Note, Object, Sample
 from transforms_lib.selection.classes import ClassTable, read_chosen_classes, with_classes
@@ -47,7 +47,7 @@ _UNLABELLED = ("missing_image", "ambiguous_image", "missing_label")  # drops tha
 Target = tuple[Place, Annotation]
 
 
-def update(source: Sources, output: storage.PathLike, settings: Settings) -> dict[str, Any]:
+def update(source: Sources, output: storage.PathLike, settings: Settings) -> Json:
     """What `shardwright convert --update --json` prints."""
     output, origin = storage.absolute(output), _dataset(source, settings)
     refuse_output(output, (origin.folder, settings.update))

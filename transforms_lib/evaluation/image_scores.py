@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from transforms_lib.evaluation.setup_check import Candidate, is_clearly_better
 from transforms_lib.evaluation.tasks.classification import Classification
 from transforms_lib.evaluation.tasks.semantic import Semantic
 from transforms_lib.images.resizing import VOID, WIDE_VOID
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.classes import pixel_classes, pixel_labels, read_channel_names
 from transforms_lib.sources.formats import cityscapes
 
@@ -54,12 +54,12 @@ class ImageEvaluation:
         return Outcomes(verdict.metric, [ids[at] for at in np.flatnonzero(self.scored)], self.names, arrays)
 
     @functools.cached_property
-    def slices(self) -> dict[str, Any]:
+    def slices(self) -> Json:
         if not (slices := slices_of(self.truth.images, self.scored, self.plan.settings.by)):
             return {}
         return score_slices(slices, self.scored, self.outcomes, lambda images: self._figures(self.judge(images)))
 
-    def _figures(self, verdict: Verdict) -> dict[str, Any]:
+    def _figures(self, verdict: Verdict) -> Json:
         per_class = {self.names[at]: value for at, value in enumerate(verdict.per_class.tolist()) if value >= 0}
         return {**verdict.figures, "per_class": per_class}
 
@@ -69,7 +69,7 @@ class ImageEvaluation:
         wrong = self.verdict.confusions.where(self.verdict.confusions.wrong)
         return np.bincount(wrong.images, wrong.counts, len(self.scored)).astype(int)
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Json:
         """The content of metrics.json."""
         verdict, names = self.verdict, [*self.names, None]
         pairs = verdict.confusions.where(verdict.confusions.wrong).pairs()[:, :_PAIRS_LISTED].T.tolist()

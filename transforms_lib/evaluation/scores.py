@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,6 +16,7 @@ from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.setup_check import Candidate, check_setup
 from transforms_lib.evaluation.tables import Truth
 from transforms_lib.images.tiles import are_tiny, tiny_warning
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.results import as_json_ids, encode_results
 
 
@@ -30,7 +30,7 @@ class Evaluation:
     device: str
     notes: tuple[str, ...]
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Json:
         """The content of metrics.json."""
         return self.analysis.metrics | {
             "notes": list(self.notes),

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import msgspec
 
 from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.record import Record
 from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
+from transforms_lib.json_values import Json
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 
@@ -47,7 +47,7 @@ class Coco(Target):
         ]
         return entry
 
-    def _annotation(self, item: StoredObject, image_id: int) -> dict[str, Any]:
+    def _annotation(self, item: StoredObject, image_id: int) -> Json:
         x1, y1, x2, y2 = item.box
         annotation = {
             "image_id": image_id,
@@ -80,7 +80,7 @@ class Coco(Target):
             yield from json_array(map(_encode, self._categories()))
         yield b"}\n"
 
-    def _categories(self) -> Iterator[dict[str, Any]]:
+    def _categories(self) -> Iterator[Json]:
         """A class that is only the parent of the others stays that, and so takes no detector's channel."""
         classes = [item for item in self.manifest.classes if item.label + self._shift > 0]
         placeholders = (item.name for item in classes if item.index is None)
@@ -95,7 +95,7 @@ class Coco(Target):
             yield category | {"keypoints": names, "skeleton": []} if names else category
 
 
-def _own_keys(fields: dict[str, object], taken: frozenset[str], entry: Entry) -> dict[str, Any]:
+def _own_keys(fields: dict[str, object], taken: frozenset[str], entry: Entry) -> Json:
     stated = {name: value for name, value in fields.items() if value is not None}
     entry.losses["fields"] += len(stated.keys() & taken)
     return {name: value for name, value in stated.items() if name not in taken}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
 import msgspec
@@ -13,13 +12,15 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.export.labelling import LabellingTool, Rectangle, color_of, in_xml, point_names
 from transforms_lib.export.target import Entry, Indexes, Lines, Name
 from transforms_lib.images.masks import decode_rle, row_runs
+from transforms_lib.json_values import Json
 from transforms_lib.records import StoredObject
+from transforms_lib.sources.parsers.documents import Element
 
 NO_OBJECTS = "no objects"  # a tag, since an image with no shapes may be one that no one has looked at
 FLAGS = {"iscrowd": "crowd", "difficult": "difficult", "truncated": "truncated"}  # CVAT's attributes, and ours
 _SKELETON = "{} keypoints"  # a skeleton's label can have no other shape
 
-Label = dict[str, Any]
+Label = Json
 
 
 class Cvat(LabellingTool):
@@ -42,7 +43,7 @@ class Cvat(LabellingTool):
         entry.losses["flags"] = sum(item.pose != "Unspecified" for item in record.annotation.objects)
         return entry
 
-    def _skeleton(self, item: StoredObject) -> Iterator[Any]:
+    def _skeleton(self, item: StoredObject) -> Iterator[Element]:
         if any(item.keypoints or ()) and (names := point_names(self.manifest, item.label)):
             skeleton = _shape("skeleton", _SKELETON.format(item.name))
             for name, (x, y, visibility) in zip(names, np.reshape(item.keypoints or [], (-1, 3)), strict=False):
@@ -85,7 +86,7 @@ class Cvat(LabellingTool):
         yield b"\n</annotations>\n"
 
 
-def _shape(tag: str, label: str, **values: str) -> Any:
+def _shape(tag: str, label: str, **values: str) -> Element:
     return etree.Element(tag, {"label": in_xml(label), "source": "file", "occluded": "0", **values, "z_order": "0"})
 
 
@@ -93,7 +94,7 @@ def _text(*numbers: float) -> str:
     return ",".join(np.format_float_positional(number, 4, trim="-") for number in numbers)
 
 
-def _outline(item: StoredObject) -> Any:
+def _outline(item: StoredObject) -> Element:
     if box := Rectangle.of(item):
         (x, y), across, down = box.centre, box.width / 2, box.height / 2
         sides = {"xtl": x - across, "ytl": y - down, "xbr": x + across, "ybr": y + down}
@@ -107,7 +108,7 @@ def _outline(item: StoredObject) -> Any:
     return shape
 
 
-def _mask(item: StoredObject) -> Iterator[Any]:
+def _mask(item: StoredObject) -> Iterator[Element]:
     """Its runs go along the rows of its own box, and start with unset pixels."""
     if item.mask and not item.corners and (pixels := decode_rle(item.mask)).any():
         left, top, width, height = cv2.boundingRect(pixels)
@@ -130,7 +131,7 @@ def _skeleton_label(name: str, color: str, points: list[str]) -> Label:
     return {"name": name, "color": color, "type": "skeleton", "attributes": [], **drawing}
 
 
-def _label_elements(label: Label, parent: str | None = None) -> Iterator[Any]:
+def _label_elements(label: Label, parent: str | None = None) -> Iterator[Element]:
     element = _with_texts(etree.Element("label"), {key: label[key] for key in ("name", "color", "type")})
     attributes = etree.SubElement(element, "attributes")
     for attribute in label["attributes"]:
@@ -140,7 +141,7 @@ def _label_elements(label: Label, parent: str | None = None) -> Iterator[Any]:
         yield from _label_elements(sublabel, label["name"])
 
 
-def _with_texts(element: Any, texts: dict[str, Any]) -> Any:
+def _with_texts(element: Element, texts: Json) -> Element:
     for tag, text in texts.items():
         etree.SubElement(element, tag).text = str(text)
     return element

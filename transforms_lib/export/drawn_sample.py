@@ -7,13 +7,14 @@ import json
 import math
 import random
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageOps
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
+from transforms_lib.json_values import Json
 from transforms_lib.settings.export import SampleSettings
 from transforms_lib.sources.parsers.shapes import Polygon, bounds, corners, turned
 from transforms_lib.text.tables import encode_csv
@@ -27,7 +28,6 @@ _LABELS = {name: label for label, name in enumerate(_RADII, 1)}
 _KEYPOINTS = ["top", "right_corner", "left_corner"]  # of a triangle
 _MISTAKEN_EVERY = 5  # shapes, in the made-up results
 
-Json = dict[str, Any]
 Files = Iterator[tuple[str, bytes]]
 
 

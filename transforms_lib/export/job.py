@@ -7,7 +7,7 @@ import dataclasses
 import pkgutil
 import posixpath
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,6 +20,7 @@ from transforms_lib.dataset.whole_images import whole_id
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.export.predicted import Predicted
 from transforms_lib.export.target import Target
+from transforms_lib.json_values import Json
 from transforms_lib.selection.filters import names_of, read_ids
 from transforms_lib.settings.export import TARGETS, ExportSettings
 from transforms_lib.sources.files.listing import UNFINISHED_EXPORT
@@ -153,7 +154,7 @@ class Finished(msgspec.Struct):
     fingerprint: str
     files: int
     bytes: int
-    summary: dict[str, Any]
+    summary: Json
 
 
 def refuse_unfit(job: ExportJob) -> None:
@@ -162,7 +163,7 @@ def refuse_unfit(job: ExportJob) -> None:
     job.folder.refuse_if_file()
 
 
-def check_output(job: ExportJob) -> dict[str, Any] | None:
+def check_output(job: ExportJob) -> Json | None:
     """The summary, if the folder already is this export. Whatever the flags, we never write among other files."""
     if finished := read_finished(job):
         if finished.fingerprint != job.fingerprint:

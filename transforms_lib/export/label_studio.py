@@ -14,6 +14,7 @@ from transforms_lib.export.coco import json_array
 from transforms_lib.export.labelling import LabellingTool, Rectangle, color_of, in_xml, point_names
 from transforms_lib.export.target import Entry, Indexes, Lines, Name
 from transforms_lib.images.masks import decode_rle, row_runs
+from transforms_lib.json_values import Json
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 
@@ -27,7 +28,7 @@ _CONTROLS = {  # by tag, the name that it has here
 }
 _COUNT_BITS = (3, 4, 8, 16)  # the widths that a run's count may have
 
-Result = dict[str, Any]
+Result = Json
 
 
 class LabelStudio(LabellingTool):
@@ -48,7 +49,7 @@ class LabelStudio(LabellingTool):
                 each | sizes | ({"score": item.fields["score"]} if self._are_predictions else {}) for each in own
             )
         url = f"/data/local-files/?d=images/{urllib.parse.quote(image_file)}"
-        task: dict[str, Any] = {"data": {_IMAGE: url, "split": name.split}}
+        task: Json = {"data": {_IMAGE: url, "split": name.split}}
         if self._are_predictions:
             task["predictions"] = [{"model_version": "shardwright", "result": results}]
         elif results or self.manifest.splits[name.split].objects:

@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from lxml import etree
@@ -15,9 +14,11 @@ from transforms_lib.errors import InputError
 from transforms_lib.export.labelling import NOT_IN_XML, in_xml
 from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.class_masks import VOC_COLORS
+from transforms_lib.json_values import Json
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.formats.voc.layout import OTHER_SPLITS
+from transforms_lib.sources.parsers.documents import Element
 
 
 class Voc(Target):
@@ -80,7 +81,7 @@ class Voc(Target):
         ]
 
 
-def _object(item: StoredObject) -> dict[str, Any]:
+def _object(item: StoredObject) -> Json:
     corners = (np.format_float_positional(value, trim="-") for value in item.box)
     return {
         "name": item.name,
@@ -91,7 +92,7 @@ def _object(item: StoredObject) -> dict[str, Any]:
     }
 
 
-def _element(tag: str, content: object) -> Any:
+def _element(tag: str, content: object) -> Element:
     element = etree.Element(tag)
     if isinstance(content, dict):
         element.extend(_element(*child) for child in content.items())

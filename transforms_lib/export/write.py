@@ -7,7 +7,6 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,6 +20,7 @@ from transforms_lib.export import target as names
 from transforms_lib.export.job import SCRATCH, ExportJob, Piece, lines_path
 from transforms_lib.export.target import Entry, explain, losses_in
 from transforms_lib.images.encoding import DTYPES, FLOAT_ENCODINGS, encode_png
+from transforms_lib.json_values import Json
 from transforms_lib.storage import folders
 from transforms_lib.storage.names import folded
 
@@ -127,7 +127,7 @@ def _best_jpeg(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def finish(tally: Tally, job: ExportJob) -> dict[str, Any]:
+def finish(tally: Tally, job: ExportJob) -> Json:
     """The summary. A runner may repeat this step."""
     try:
         finished = claim.read_finished(job) or _write_indexes(tally, job)
@@ -139,7 +139,7 @@ def finish(tally: Tally, job: ExportJob) -> dict[str, Any]:
     return located(finished.summary, job)
 
 
-def located(summary: dict[str, object], job: ExportJob) -> dict[str, Any]:
+def located(summary: dict[str, object], job: ExportJob) -> Json:
     """The stored summary has no paths, so that an export's bytes are the same wherever it lies."""
     return {"dataset": job.dataset, "output": job.output, **summary}
 
@@ -164,7 +164,7 @@ def _lines(job: ExportJob, split: str, name: str) -> Iterator[bytes]:
         yield from msgspec.msgpack.decode(storage.read(job.path(claim.lines_path(piece)))).get(name, ())
 
 
-def _summary(tally: Tally, job: ExportJob) -> dict[str, Any]:
+def _summary(tally: Tally, job: ExportJob) -> Json:
     unused = sum(item.index is not None and item.label not in tally.labels for item in job.target.manifest.classes)
     losses = dict(sorted((tally.losses + Counter(unused_classes=0 if job.target.lists_classes else unused)).items()))
     return {

@@ -1,7 +1,6 @@
 """YOLO: data.yaml, images/SPLIT/ and labels/SPLIT/, with a line for each object, in fractions of the image."""
 
 import itertools
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,6 +12,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.export.target import Entry, Indexes, Lines, Name, Target
 from transforms_lib.images.masks import decode_rle
+from transforms_lib.json_values import Json
 from transforms_lib.records import StoredObject
 from transforms_lib.settings.export import ExportSettings
 from transforms_lib.sources.parsers.shapes import corners
@@ -96,7 +96,7 @@ class Yolo(Target):
     def indexes(self, lines: Lines) -> Indexes:
         """With no `path`, so that the folder can be moved."""
         others = {f"{split}_split": split for split in self.splits if split not in self.roles.values()}
-        content: dict[str, Any] = {key: self.image_folder(split) for key, split in (self.roles | others).items()}
+        content: Json = {key: self.image_folder(split) for key, split in (self.roles | others).items()}
         names = {item.index: item.name for item in self.manifest.classes if item.index is not None}
         content |= {"nc": len(names), "names": dict(sorted(names.items()))}
         content |= self._pose() if self._task == "pose" else {}
@@ -104,7 +104,7 @@ class Yolo(Target):
         is_plain = all(map(str.isprintable, texts))  # unescaped, U+0085 and its like would be read as line breaks
         return {"data.yaml": [yaml.safe_dump(content, sort_keys=False, allow_unicode=is_plain).encode()]}
 
-    def _pose(self) -> dict[str, Any]:
+    def _pose(self) -> Json:
         count, by_label = self.manifest.contents.keypoints, self.manifest.keypoint_names
         names = {index: by_label[label] for label, index in self._indexes.items() if label in by_label}
         orders = {(*mirrored_order(tuple(own)), *range(len(own), count)) for own in names.values()}

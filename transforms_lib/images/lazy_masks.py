@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.masks import decode_columns
+from transforms_lib.records import Rle
 
 
 def numbered_pixels(size: Size) -> np.ndarray:
@@ -27,18 +28,18 @@ def gathered(plane: np.ndarray, numbers: np.ndarray, fill: int = 0) -> np.ndarra
 class LazyMasks:
     """uint8 (N, H, W) to numpy. To move all the masks is to move one plane, which says where each pixel came from."""
 
-    rles: Sequence[tuple[Any, int]]  # each with the number that comes before its first pixel's
+    rles: Sequence[tuple[Rle, int]]  # each with the number that comes before its first pixel's
     size: Size
     moved: np.ndarray | None = None  # 0 for padding
 
     @classmethod
-    def of(cls, rles: Sequence[object], size: Size) -> "LazyMasks":
+    def of(cls, rles: Sequence[Rle], size: Size) -> "LazyMasks":
         return cls([(rle, 0) for rle in rles], size)
 
     @classmethod
     def joined(cls, parts: Sequence["LazyMasks"]) -> "LazyMasks":
         """Those of several images, which were moved to places on one canvas that do not overlap."""
-        rles: list[tuple[Any, int]] = []
+        rles: list[tuple[Rle, int]] = []
         origins, taken = np.zeros_like(parts[0].origins), 0
         for part in parts:
             rles += [(rle, before + taken) for rle, before in part.rles]
@@ -60,7 +61,7 @@ class LazyMasks:
     def __getitem__(self, rows: np.ndarray) -> "LazyMasks":
         return dataclasses.replace(self, rles=[self.rles[row] for row in np.arange(len(self))[rows]])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         masks = np.empty((len(self), *self.size[::-1]), np.uint8)
         numbers = {} if self.moved is None else {n: self.moved.astype(np.intp) - n for n in {n for _, n in self.rles}}
         for mask, (rle, before) in zip(masks, self.rles, strict=True):

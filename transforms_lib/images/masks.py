@@ -12,6 +12,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.records import Rle
 
 _LONGEST_NUMBER = 8  # characters
 MAX_COORDINATE = 1_000_000
@@ -123,7 +124,7 @@ def bounds_of_runs(runs: np.ndarray, size: Size) -> np.ndarray:
     return np.array([x, y, x + width, y + height])
 
 
-def encode_rle(mask: np.ndarray) -> dict[str, Any]:
+def encode_rle(mask: np.ndarray) -> Rle:
     return _as_text(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
@@ -182,10 +183,10 @@ def _runs(rle: _Rle) -> np.ndarray:
     return lengths
 
 
-def rle_of(lengths: np.ndarray, size: Size) -> dict[str, Any]:
+def rle_of(lengths: np.ndarray, size: Size) -> Rle:
     width, height = size
     return _as_text(coco_mask.frPyObjects({"size": [height, width], "counts": lengths.tolist()}, height, width))
 
 
-def _as_text(rle: Any) -> dict[str, Any]:
+def _as_text(rle: Any) -> Rle:
     return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}

@@ -1,13 +1,14 @@
 """An instance mask as only the pixels of its box, so that its cost follows the object's size and not the image's."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.records import Rle
 
 Box = tuple[int, int, int, int]
 _MOST_TRACED, _MOST_EDGES = 1 << 24, 20_000
@@ -19,7 +20,7 @@ class Patch(NamedTuple):
     columns: np.ndarray  # bool, W × H, as COCO's runs go down the columns
 
     @classmethod
-    def of_rle(cls, rle: dict[str, Any]) -> "Patch":
+    def of_rle(cls, rle: Rle) -> "Patch":
         height, edges = rle["size"][0], masks.unpack(rle["counts"]).cumsum()
         edges = edges[: len(edges) // 2 * 2]
         if not len(edges):
@@ -90,7 +91,7 @@ class Patch(NamedTuple):
             box[0], box[1], _sampled(levels, matrix, box[2] - box[0], box[3] - box[1]) > (254 if erodes else 127)
         )
 
-    def as_rle(self, size: Size) -> dict[str, Any]:
+    def as_rle(self, size: Size) -> Rle:
         width, height = map(int, size)
         left, top, columns = self.within((0, 0, width, height))
         rows, area = columns.shape[1] + 1, width * height

@@ -6,10 +6,11 @@ import hashlib
 import itertools
 import math
 import operator
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import UNSET
@@ -23,6 +24,7 @@ from transforms_lib.dataset.schema import JSON
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Fit
 from transforms_lib.images.resizing import VOID, WIDE_VOID, void_of
+from transforms_lib.json_values import Json
 from transforms_lib.sources.splits import meaning_of
 from transforms_lib.storage.cache import Cache
 from transforms_lib.text.subwords import Subwords
@@ -31,7 +33,7 @@ from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Weights = Mapping[Any, float]  # by the path of each dataset
+Weights = Mapping[str, float] | Mapping[os.PathLike[str], float]  # by the path of each dataset
 Paths = storage.PathLike | Weights
 
 
@@ -194,7 +196,7 @@ def _joined_classes(tables: Sequence[Sequence[ClassInfo]]) -> tuple[list[ClassIn
     return list(joined.values()), renumberings
 
 
-def _shared_settings(manifests: Sequence[Manifest]) -> dict[str, Any]:
+def _shared_settings(manifests: Sequence[Manifest]) -> Json:
     """With no float encoding, and with no resize unless all have the same."""
     first = manifests[0].settings
     fits = {Fit.of(each.made_with) for each in manifests}

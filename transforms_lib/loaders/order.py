@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.loaders.items import Items, unrolled
 from transforms_lib.loaders.sampling import Sampling
 
@@ -211,7 +212,7 @@ class Schedule:
             self.set_epoch(self.epoch + 1)
         self._counted = passes
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Json:
         return {
             "seed": self.seed,
             "epoch": self.epoch,
@@ -221,7 +222,7 @@ class Schedule:
             **{name: value for name, value in self._identity().items() if value is not None},
         }
 
-    def resume(self, state: Mapping[str, Any]) -> None:
+    def resume(self, state: Json) -> None:
         for name, value in self._identity().items():
             if state.get(name) != value:
                 raise InputError(
@@ -236,7 +237,7 @@ class Schedule:
         self.seed, self.epoch, self._latest = state["seed"], state["epoch"], None
         self._position = self._resume_at = tuple(state.get("by_shape", [state["position"]]))
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> Json:
         return {
             "items": len(self.items),
             "shuffle": self.shuffle,

@@ -25,6 +25,7 @@ from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 from transforms_lib.errors import ShardwrightError
+from transforms_lib.json_values import Json
 from transforms_lib.parallel import parcels
 
 T = TypeVar("T")
@@ -45,10 +46,10 @@ class Portable:
         return self._function(item)
 
 
-_received: dict[str, Callable[[Any], Any]] = {}  # in a worker
+_received: dict[str, Callable[[object], object]] = {}  # in a worker
 
 
-def _call_portable(key: str, pickled: bytes | None, item: Any) -> Any:
+def _call_portable(key: str, pickled: bytes | None, item: object) -> Any:
     if pickled:
         _received[key] = pickle.loads(pickled)
     return _received[key](item)
@@ -62,7 +63,7 @@ def by_value(value: object) -> bytes:
         # cloudpickle would erase the file's name, which a traceback needs.
         dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
 
-        def reducer_override(self, value: Any) -> Any:
+        def reducer_override(self, value: object) -> Any:
             """A cached function pickles as its name alone, which a worker can't find in `__main__`."""
             if isinstance(value, _CACHED_FUNCTION) and (value.__module__ == "__main__" or "<" in value.__qualname__):
                 return _cached, (value.__wrapped__, value.cache_parameters())
@@ -72,11 +73,11 @@ def by_value(value: object) -> bytes:
     return file.getvalue()
 
 
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+def _cached(function: Callable[..., R], parameters: Json) -> Callable[..., R]:
     return functools.lru_cache(**parameters)(function)
 
 
-def _reduce_code(code: types.CodeType) -> tuple[Callable[[bytes], Any], tuple[bytes]]:
+def _reduce_code(code: types.CodeType) -> tuple[Callable[[bytes], object], tuple[bytes]]:
     return marshal.loads, (marshal.dumps(code),)
 
 
@@ -146,12 +147,12 @@ def import_for_good(module: str) -> None:
     gc.freeze()
 
 
-def report(value: Any) -> None:
+def report(value: object) -> None:
     """In a worker process: pass this to the listener of the call that is under way."""
     _reply("report", value)
 
 
-def _reply(kind: str, value: Any) -> None:
+def _reply(kind: str, value: object) -> None:
     pickle.dump((kind, value), _replies(), pickle.HIGHEST_PROTOCOL)
     _replies().flush()
 
@@ -185,7 +186,7 @@ def serve(parent: int, scratch: str) -> None:
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), parcels.spilling_to(scratch):
         while True:
             function, item = pickle.load(sys.stdin.buffer)
-            reply: tuple[str, Any]
+            reply: tuple[str, object]
             try:
                 reply = "result", function(item)
             except ShardwrightError as error:

@@ -141,18 +141,18 @@ class Done(NamedTuple):
     packed: bytes
     next_size: int  # the number of such elements that would make a good batch
 
-    def results(self) -> list[list[Any]]:
+    def results(self) -> list[list[object]]:
         return pickle.loads(self.packed)
 
 
 @dataclasses.dataclass
 class Task:
     function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
     flat: bool
 
-    def apply(self, elements: Iterable[Any]) -> list[list[Any]]:
+    def apply(self, elements: Iterable[object]) -> list[list[object]]:
         """The outputs of each element."""
         results = (self.function(element, *self.args, **self.kwargs) for element in elements)
         return [([] if result is None else list(result)) if self.flat else [result] for result in results]

@@ -11,6 +11,7 @@ from transforms_lib import storage
 from transforms_lib.dataset.reader import Unreadable, open_dataset
 from transforms_lib.detection.detections import Detections
 from transforms_lib.images.geometry import Geometry, Size
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.images import Images
 from transforms_lib.prediction.plan import PredictionPlan
 from transforms_lib.prediction.postprocess import DecodedBatch
@@ -60,7 +61,7 @@ def decoded_in(piece: Piece, plan: PredictionPlan) -> list[DecodedBatch | Unread
     return [*result.batches, *result.unreadable]
 
 
-def clear_pieces(result: dict[str, object], plan: PredictionPlan) -> dict[str, Any]:
+def clear_pieces(result: dict[str, object], plan: PredictionPlan) -> Json:
     """Once the run has its `result`, which is handed on."""
     storage.clear(plan.state)
     return result

@@ -2,8 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -155,7 +154,7 @@ class Decoder:
 
     def _masks(
         self, batch: DecodedBatch, labels: Labels, found: Detections, rows: Tensor, size: Size
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Mapping[str, object]]:
         """Each becomes run lengths before the next is made."""
         erodes = protocol_of(self._settings).erodes_masks
         for image, geometry in enumerate(batch.geometries):

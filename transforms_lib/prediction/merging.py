@@ -7,7 +7,7 @@ same view never are, so neighbours stay apart. An object is taken from a tile th
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -19,6 +19,7 @@ from transforms_lib.images.geometry import Size
 from transforms_lib.images.patches import Patch
 from transforms_lib.images.polygons import enclosing_boxes
 from transforms_lib.images.tiles import Window
+from transforms_lib.records import Rle
 
 _NEAR_EDGE = 0.01  # of a tile's side, within which a box is taken to be cut by the edge
 _AGREEMENT = 0.5  # the IoU of two views of one object
@@ -98,9 +99,8 @@ class _Sightings:
         )
         agreement = box_ious(one, other)
         meet = reach.any(1) & self._cut[first].any(1) & self._cut[second].any(1)  # of which one may be a mere tip
-        agreement[meet] = (
-            box_areas(shared_boxes(one, other)) / np.minimum(box_areas(one), box_areas(other)).clip(TINY)
-        )[meet]
+        smaller = np.minimum(box_areas(one), box_areas(other)).clip(TINY)
+        agreement[meet] = (box_areas(shared_boxes(one, other)) / smaller)[meet]
         pairs = np.flatnonzero(agreement >= _AGREEMENT)
         merit, has_whole = agreement * np.sqrt(found.scores[first] * found.scores[second]), self._is_whole[second]
         # The whole image's view may blur two objects into one, so it comes last, and joins only the largest.
@@ -180,7 +180,7 @@ class _Sightings:
                 merged.keypoints[at] = points[points[..., 2].argmax(0), np.arange(points.shape[1])]
         return merged if merged.corners is None else dataclasses.replace(merged, boxes=enclosing_boxes(merged.corners))
 
-    def _mask(self, leader: int, rows: list[int]) -> dict[str, Any]:
+    def _mask(self, leader: int, rows: list[int]) -> Rle:
         """The parts' masks, and where no part's tile reaches, that of the whole image."""
         patches = list(map(self._patch, rows or [leader]))
         if rows and self._is_whole[leader]:

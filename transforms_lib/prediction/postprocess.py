@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from transforms_lib.detection.detections import CONFIDENT, OF_INPUT, Detections
 from transforms_lib.images.geometry import Geometry
 from transforms_lib.prediction.classes import NO_CLASS, RunModel
 from transforms_lib.prediction.protocols import Protocol
+from transforms_lib.records import Rle
 from transforms_lib.settings.evaluation import EvaluationSettings
 from transforms_lib.settings.prediction import PredictionSettings
 
@@ -110,7 +111,7 @@ class Postprocess:
         if own.masks is not None:
             own.masks[:] = [self._mask(rle, exact) for rle in own.masks]
 
-    def _mask(self, rle: dict[str, Any], geometry: Geometry) -> dict[str, Any]:
+    def _mask(self, rle: Rle, geometry: Geometry) -> Rle:
         size = rle["size"][1], rle["size"][0]
         if OF_INPUT not in rle and size == geometry.source:
             return rle

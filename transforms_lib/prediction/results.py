@@ -1,7 +1,6 @@
 """COCO's results format, and the end of `predict`, which joins its checkpoints into detections.json one at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,6 +9,7 @@ from transforms_lib.dataset.manifest import Manifest
 from transforms_lib.dataset.reader import Unreadable, open_dataset, warn_of_unreadable
 from transforms_lib.dataset.whole_images import spans_of
 from transforms_lib.detection.detections import Detections, as_xywh
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.checkpoints import Piece, read_piece
 from transforms_lib.prediction.classes import ClassMapping, pixel_classes
 from transforms_lib.prediction.image_results import (
@@ -25,7 +25,7 @@ from transforms_lib.sources.files.listing import RUN_OF_PREDICT
 from transforms_lib.sources.parsers.predictions import DETECTIONS, MASKS, NAMES, PREDICTIONS, Result, Run
 
 
-def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan) -> dict[str, Any]:
+def finish(classes: ClassMapping | None, pieces: Iterable[Piece], plan: PredictionPlan) -> Json:
     """Write the files, and return what `shardwright predict --json` prints."""
     settings, pieces = plan.settings, sorted(pieces)
     dataset = open_dataset(str(settings.dataset), settings.split)

@@ -2,13 +2,13 @@
 
 import decimal
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import numpy as np
 
 from transforms_lib.evaluation.analysis import Analysis
 from transforms_lib.evaluation.metrics.matching import IGNORED
 from transforms_lib.evaluation.tables import rows_of_each
+from transforms_lib.json_values import Json
 
 _STEPS = 1000
 _NEAR_ONE = np.unique([(1 - np.arange(1, 100) / 10**digits).round(digits) for digits in range(5, 10)])
@@ -46,7 +46,7 @@ def levels_of(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     return thresholds.searchsorted(scores, side="right") - 1
 
 
-def count_by_level(analysis: Analysis, thresholds: np.ndarray, pictured: Collection[int]) -> dict[str, Any]:
+def count_by_level(analysis: Analysis, thresholds: np.ndarray, pictured: Collection[int]) -> Json:
     matches = analysis.matches
     truth, found = matches.truth, matches.detections
     levels, hits, false = levels_of(found.scores, thresholds), matches.claimed >= 0, matches.false()

@@ -1,7 +1,7 @@
 """The files that an evaluation leaves in `--out`, with report.html."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from transforms_lib.evaluation.image_scores import ImageEvaluation
 from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.plan import EvaluationPlan
 from transforms_lib.evaluation.scores import Evaluation
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.results_folder import DETECTIONS, METRICS, ResultsFolder
 from transforms_lib.reports import page
 from transforms_lib.reports.image_scores import render_image_report
@@ -69,7 +70,7 @@ def render_report(evaluation: Evaluation) -> str:
     )
 
 
-def _telling_settings(settings: EvaluationSettings) -> dict[str, Any]:
+def _telling_settings(settings: EvaluationSettings) -> Json:
     """Only what bears on the figures, so that the page is the same wherever it is made."""
     names = (
         name for name in options_of(settings) if name not in ("out", "workers", "batch_size", "device", "accelerator")

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from transforms_lib.errors import InputError
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Fields, Json
 
-Node = dict[str, Any]  # of DuckDB's syntax tree
-Row = Mapping[str, Any]
+Node = Json  # of DuckDB's syntax tree
+Row = Fields
 
 _SANDBOX: dict[str, Any] = {
     "enable_external_access": False,
@@ -70,7 +71,7 @@ class Condition(NamedTuple):
         return [place for half in halves for place in self._passing(rows, half, empty_types)]
 
 
-def _type_of(value: object) -> Any:
+def _type_of(value: object) -> object:
     return (list, *map(_type_of, value[:1])) if isinstance(value, list) else type(value)
 
 

@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -127,12 +127,12 @@ class Hasher:
         """A bucket's candidates in batches, with all that earlier runs have learnt of them."""
         parcels = grouped(dealt)
         listed = (msgspec.msgpack.decode(packed, type=list[Member]) for packed in parcels["members"])
-        members = {member[:2]: member for member in itertools.chain.from_iterable(listed)}
+        members = {(member.meaning, member.id): member for member in itertools.chain.from_iterable(listed)}
         candidates = self._recalled(bucket, itertools.chain.from_iterable(map(unpack, parcels["candidates"])), members)
         return map(pack, batched(candidates, _BATCH))
 
     def _recalled(
-        self, bucket: int, candidates: Iterable[Candidate], members: dict[Any, Member]
+        self, bucket: int, candidates: Iterable[Candidate], members: dict[tuple[str, str], Member]
     ) -> Iterator[Candidate]:
         earlier = self._load(self.earlier, bucket)
         saved = {(meaning, image_id): (hashes, side) for meaning, image_id, hashes, side in earlier}

@@ -3,14 +3,13 @@
 import difflib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.images.decoding import read_sizes
-from transforms_lib.json_values import flattened
+from transforms_lib.json_values import Fields, flattened
 from transforms_lib.records import EMBEDDING, Sample, builtin
 from transforms_lib.selection.expressions import Condition, UnfitRowError, conditions_of
 from transforms_lib.selection.filters import is_filtered, leave_out
@@ -19,7 +18,7 @@ SIZE = ("width", "height")
 _FLAGS = ("crowd", "difficult", "truncated")
 _OBJECT = pa.struct({"name": pa.string(), "box": pa.list_(pa.float64()), **dict.fromkeys(_FLAGS, pa.bool_())})
 # For a source that has no column of the name.
-_OF_EVERY_IMAGE: dict[str, Callable[[Sample], Any]] = {
+_OF_EVERY_IMAGE: dict[str, Callable[[Sample], object]] = {
     "id": lambda sample: sample.id,
     "split": lambda sample: sample.split,
     "file_name": lambda sample: sample.file_name,
@@ -34,7 +33,7 @@ def columns_in(expression: str) -> set[str]:
     return {name for condition in conditions_of(expression) for name in condition.columns}
 
 
-def _values(sample: Sample) -> dict[str, Any]:
+def _values(sample: Sample) -> Fields:
     """A column of the source comes before a computed field of its name, which is not known as early."""
     return {name.lower(): value for name, value in flattened(sample.fields)} | sample.columns
 
@@ -54,7 +53,7 @@ def with_sizes(samples: list[Sample]) -> Iterator[Sample]:
         yield replace(sample, columns=sample.columns | size)
 
 
-def _stated_size(sample: Sample) -> dict[str, Any]:
+def _stated_size(sample: Sample) -> Fields:
     return {name: sample.columns[name] for name in SIZE if sample.columns.get(name)}
 
 
@@ -101,7 +100,7 @@ def _judged(samples: Sequence[Sample], condition: Condition, known: Collection[s
         yield sample if holds else leave_out(sample, "where_false", f"it fails {condition.sql:.200}{_shown(row)}")
 
 
-def _row(sample: Sample, names: Collection[str], known: Collection[str]) -> dict[str, Any]:
+def _row(sample: Sample, names: Collection[str], known: Collection[str]) -> Fields:
     """NaN is null, as SQL would take it for the greatest of all numbers."""
     values = _values(sample)
     row = {

@@ -1,20 +1,24 @@
 """A config file: settings, and what else makes a whole job of it."""
 
 import tomllib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.settings.options import text
+
+if TYPE_CHECKING:
+    from transforms_lib.storage import PathLike
 
 
 class Config(NamedTuple):
-    settings: dict[str, Any]  # unchecked
+    settings: Json  # unchecked
     sources: tuple[str, ...] = ()
     output: str | None = None
     pipeline_options: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, file: Any) -> "Config":
+    def read(cls, file: "PathLike | None") -> "Config":
         """Empty where there is no file."""
         if file is None:
             return cls({})

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.settings import parsers
 from transforms_lib.settings.config import Config
 from transforms_lib.settings.options import (
@@ -47,7 +48,7 @@ DECODES = ("auto", "cpu", "gpu")
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 RESIZES = ("stretch", "letterbox", "longest", "shortest", "bucket")
 INTERPOLATIONS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Json] = {
     "captions": {"resize": "stretch", "size": 256, "normalize": "imagenet"},
     "voc": {"resize": "letterbox", "size": 512, "drop_empty": True, "classes": "voc", "normalize": "imagenet"},
     "vgg": {"resize": "stretch", "size": 256, "crop": 224, "normalize": "vgg"},
@@ -500,13 +501,13 @@ class Settings:
             )
         return None
 
-    def values(self, *effects: Effect) -> dict[str, Any]:
+    def values(self, *effects: Effect) -> Json:
         """The settings that have one of these effects, as manifests and fingerprints state them."""
         values = {name: getattr(self, name) for name, item in options_of(self).items() if item.effect in effects}
         values |= {"masks": bool(self.masks)} if "masks" in values else {}  # `Decisions` has what the default came to
         return {name: value for name, value in values.items() if name in _FORMAT_1 or value != getattr(Settings, name)}
 
-    def recorded(self) -> dict[str, Any]:
+    def recorded(self) -> Json:
         """Those that a manifest has."""
         return self.values("records", "plan", "path")
 
@@ -527,7 +528,7 @@ def _as_tuples(value: object) -> Any:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
-def _override(lower: dict[str, object], upper: dict[str, object]) -> dict[str, Any]:
+def _override(lower: dict[str, object], upper: dict[str, object]) -> Json:
     """A named normalisation and a spelled-out one replace each other, instead of clashing."""
     replaced = set(_OWN_NORMALIZATION) if "normalize" in upper else set()
     if any(upper.get(name) for name in _OWN_NORMALIZATION):
@@ -535,7 +536,7 @@ def _override(lower: dict[str, object], upper: dict[str, object]) -> dict[str, A
     return {name: value for name, value in lower.items() if name not in replaced} | upper
 
 
-def _read_config(file: str) -> dict[str, Any]:
+def _read_config(file: str) -> Json:
     given = Config.read(file).settings
     try:
         return parse_values(Settings, given)

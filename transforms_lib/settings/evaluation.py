@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from transforms_lib.errors import InputError, ScoreTooLowError
-from transforms_lib.json_values import flattened
+from transforms_lib.json_values import Json, flattened
 from transforms_lib.settings import parsers
 from transforms_lib.settings.options import (
     integer,
@@ -93,7 +93,7 @@ class ScoringSettings(TaskSettings):
                 "agree. Score against checked labels, or give --model-truth."
             )
 
-    def check_figures(self, metrics: dict[str, object]) -> dict[str, Any]:
+    def check_figures(self, metrics: dict[str, object]) -> Json:
         """The metrics, unless a figure is below its `fail_under`."""
         figures = {name: value for name, value in flattened(metrics) if isinstance(value, float)}
         if unknown := [name for name, _ in self.fail_under if name not in figures]:

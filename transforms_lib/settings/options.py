@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 
 S = TypeVar("S")
 Parser = Callable[[Any], Any]
@@ -61,7 +62,7 @@ def opposite(name: str) -> str:
     return name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
 
 
-def parse_values(settings_class: type[S], given: Mapping[str, object]) -> dict[str, Any]:
+def parse_values(settings_class: type[S], given: Mapping[str, object]) -> Json:
     """Check and convert settings by name. None means that one was not given."""
     options = options_of(settings_class)
     values = {}

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from transforms_lib.dataset.manifest import Decisions
 from transforms_lib.errors import InputError
 from transforms_lib.iterables import grouped
-from transforms_lib.json_values import flattened
+from transforms_lib.json_values import Fields, flattened
 from transforms_lib.records import Sample, builtin
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import Container
@@ -189,7 +189,7 @@ def value_of(sample: Sample, field: str) -> str:
     return ""
 
 
-def _columns_of(sample: Sample, expression: str) -> dict[str, Any]:
+def _columns_of(sample: Sample, expression: str) -> Fields:
     """With values only for those that the expression may name. Where its objects differ in a field, that is a list."""
     of_objects = grouped((name, value) for item in sample.objects for name, value in flattened(item.fields or {}))
     shared = {name: own[0] if own.count(own[0]) == len(own) else own for name, own in of_objects.items()}
@@ -293,6 +293,6 @@ def _keep_fields_of_image(sample: Sample) -> None:
         item.fields = None
 
 
-def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def _only(fields: Fields, names: tuple[str, ...]) -> Fields:
     """`attributes` also stands for `attributes.occluded`."""
     return {name: value for name, value in fields.items() if name in names or name.partition(".")[0] in names}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,7 @@ class Subwords(Vocabulary):
         self._content, self.special_ids = content, special_ids
         self.pad_token_id, self.bos_token_id, self.eos_token_id, self.unk_token_id = astuple(special_ids)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Subwords, (self._content, self.special_ids)
 
     def __bool__(self) -> bool:
@@ -70,7 +71,7 @@ class Subwords(Vocabulary):
         return [self.tokenizer.id_to_token(number) or "" for number in range(max(self._ids.values()) + 1)]
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return self._content.decode(), self.special_ids
 
     def encode(self, caption: str | Iterable[str]) -> list[int]:
@@ -104,7 +105,7 @@ class Subwords(Vocabulary):
         return cls(content, SpecialIds(next(number for number in choices if number is not None), bos, eos, unk))
 
 
-def _library() -> Any:
+def _library() -> types.ModuleType:
     try:
         import tokenizers
     except ImportError:

@@ -1,7 +1,6 @@
 """The numbers of words."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import msgspec
 
@@ -49,7 +48,7 @@ class Vocabulary:
         return f"{type(self).__name__}({len(self)} tokens)"
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """For a fingerprint."""
         return self.tokens
 

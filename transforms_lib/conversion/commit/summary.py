@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from typing import Any
 
 import msgspec
 
@@ -17,13 +16,14 @@ from transforms_lib.dataset.manifest import Manifest, ReasonCount
 from transforms_lib.errors import StorageError, some_of
 from transforms_lib.images.decoding import read_contents
 from transforms_lib.images.tiles import tiny_warning
+from transforms_lib.json_values import Json
 from transforms_lib.records import Sample
 
 _BYTES_A_DROP = 150  # in the ledger
 _BYTES_OF_METADATA = 8000  # for each format
 _TO_TILES = "To keep their detail, cut the images up with --tile, or give a larger --size."
 
-Summary = dict[str, Any]
+Summary = Json
 
 
 def estimate_bytes(job: Job, plan: Plan, probe: Probe) -> int:
@@ -79,7 +79,7 @@ def summarise_dataset(job: Job, plan: Plan, manifest: Manifest, written: int, ti
     return _summary(job, plan, msgspec.to_builtins(manifest.splits), written, reused, warnings) | {"ledger": ledger}
 
 
-def with_remedies(ledger: list[ReasonCount]) -> list[dict[str, Any]]:
+def with_remedies(ledger: list[ReasonCount]) -> list[Json]:
     return [msgspec.to_builtins(item) | {"remedy": REMEDIES.get(item.reason, "")} for item in ledger]
 
 

@@ -20,7 +20,7 @@ class BatchModel(abc.ABC):
     holds_whole_images: ClassVar[bool] = False  # then few batches are under way at once
 
     @abc.abstractmethod
-    def recipe(self, sample: Sample) -> Any:
+    def recipe(self, sample: Sample) -> object:
         """What a result depends on, besides the picture and any weights."""
 
     @abc.abstractmethod

@@ -3,7 +3,6 @@
 import copy
 import functools
 import threading
-from typing import Any
 
 from msgspec.structs import replace
 from PIL import Image
@@ -27,7 +26,7 @@ class BatchStep(BatchModel):
             raise InputError(f"batch_step can't be {function!r}. Give a function of images and samples.")
         self._function, self._code = function, (code_digest(function), helpers_digest(function), str(version))
 
-    def recipe(self, sample: Sample) -> Any:
+    def recipe(self, sample: Sample) -> object:
         return self._code, encode_sample(replace(sample, columns={}))[0]
 
     def prepare(self, opened: Opened) -> Image.Image:

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,7 +17,7 @@ from transforms_lib.images.batch_decoder import require_codec
 from transforms_lib.images.deferred import Deferred, Move
 from transforms_lib.images.geometry import Fit, Size
 from transforms_lib.prediction.devices import choose_device
-from transforms_lib.prediction.models import open_model
+from transforms_lib.prediction.models import ModelName, open_model
 from transforms_lib.prediction.models.base import Network, Pixels
 from transforms_lib.prediction.models.description import show
 from transforms_lib.records import EMBEDDING, Sample
@@ -33,7 +32,7 @@ _TOLERANCE = 2e-3  # of a vector's length, since a GPU's results depend a little
 class Embedding(BatchModel):
     name = "embeddings"
 
-    def __init__(self, given: object, settings: Settings) -> None:
+    def __init__(self, given: ModelName, settings: Settings) -> None:
         self.model, self._normalize = open_model(given), settings.embed_normalize
         wanted = (settings.embed_size, settings.embed_size) if settings.embed_size else None
         about = self.model.describe_encoder()
@@ -46,7 +45,7 @@ class Embedding(BatchModel):
         self._defers = settings.decode == "gpu"
         self._size = None if about.preprocesses else wanted or about.input.size or about.size or _USUAL_SIZE
 
-    def recipe(self, sample: Sample) -> Any:
+    def recipe(self, sample: Sample) -> object:
         return self._size, self._normalize, self._defers
 
     def prepare(self, opened: Opened) -> np.ndarray | Deferred:

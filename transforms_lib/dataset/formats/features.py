@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,6 +31,7 @@ from transforms_lib.dataset.schema import (
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.iterables import batched
+from transforms_lib.json_values import Json
 from transforms_lib.records import Annotation, EncodedRecord, Stored, StoredObject, source_id
 
 Features = dict[str, Sequence[Any]]
@@ -42,8 +43,8 @@ _KINDS: dict[str, Kind] = {
     "int64": "int64_list",
     "bool": "int64_list",
 }
-_WRITE: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bool": int}
-_READ: dict[str, Callable[[Any], Any]] = {"string": bytes.decode, "bool": bool}
+_WRITE: dict[str, Callable[..., object]] = {"string": str.encode, "bool": int}
+_READ: dict[str, Callable[..., object]] = {"string": bytes.decode, "bool": bool}
 _FOR_NULL = {"string": "", "float64": math.nan, "int64": 0, "bool": False}
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax")]
 _KEYPOINTS = [f"image/object/keypoint/{name}" for name in ("x", "y", "visibility")]
@@ -54,7 +55,7 @@ _OWN = "image/field/"
 
 class Feature(NamedTuple):
     type: str  # Arrow's name for one value
-    values: Callable[[EncodedRecord], Sequence[Any] | None]  # None leaves the feature out
+    values: Callable[[EncodedRecord], Sequence[object] | None]  # None leaves the feature out
     length: int | None = 1  # None where it varies
     needs: str | None = None  # the field of Contents without which a dataset lacks it
 
@@ -63,14 +64,14 @@ class Feature(NamedTuple):
         return _KINDS[self.type]
 
 
-def _converted(converters: dict[str, Callable[[Any], Any]], type: str, values: Any) -> list[Any]:
+def _converted(converters: dict[str, Callable[..., object]], type: str, values: Iterable[object]) -> list[object]:
     return list(map(converters[type], values) if type in converters else values)
 
 
 def _of_image(name: str, stored: Stored) -> Feature:
     type, is_list = stored.value_type, isinstance(stored.type, list)
 
-    def values(record: EncodedRecord) -> Sequence[Any] | None:
+    def values(record: EncodedRecord) -> Sequence[object] | None:
         value = getattr(record.annotation, name)
         return None if value is UNSET else _converted(_WRITE, type, value if is_list else [value])
 
@@ -178,7 +179,11 @@ def _array_field(name: str, shape: Shape) -> Iterator[tuple[str, Feature]]:
 
 
 def _own_field(
-    prefix: str, name: str, kind: str, owners: Callable[[EncodedRecord], list[Any]], length: int | None
+    prefix: str,
+    name: str,
+    kind: str,
+    owners: Callable[[EncodedRecord], Sequence[Annotation | StoredObject]],
+    length: int | None,
 ) -> Iterator[tuple[str, Feature]]:
     """The values, flat; whether each owner has one; and for lists, how long each is."""
     stored = Stored(arrow_type(kind))
@@ -187,7 +192,7 @@ def _own_field(
     def column(record: EncodedRecord) -> list[Any]:
         return [owner.fields[name] for owner in owners(record)]
 
-    def values(record: EncodedRecord) -> list[Any]:
+    def values(record: EncodedRecord) -> list[object]:
         if is_list:
             return _converted(_WRITE, type, itertools.chain(*filter(None, column(record))))
         return _converted(_WRITE, type, (_FOR_NULL[type] if value is None else value for value in column(record)))
@@ -205,7 +210,7 @@ def to_features(record: EncodedRecord, schema: dict[str, Feature]) -> Features:
 
 
 def from_features(features: Features) -> EncodedRecord:
-    values: dict[str, Any] = {}
+    values: Json = {}
     for name, column in _columns(features, _PLAIN_OF_IMAGE).items():
         stored = _PLAIN_OF_IMAGE[name]
         values[name] = tuple(column) if stored.length else column if isinstance(stored.type, list) else column[0]

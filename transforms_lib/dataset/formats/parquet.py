@@ -10,8 +10,8 @@ import io
 import itertools
 import json
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -26,6 +26,7 @@ from transforms_lib.records import Annotation, ArrowType, EncodedRecord
 
 GROUP_BYTES = 4 << 20  # of images; a row group ends with the record that reaches either limit
 GROUP_ROWS = 1000
+T = TypeVar("T")
 _FOOTERS_KEPT, _GROUPS_KEPT = 64, 16  # in each process
 _IMAGE = data_type({"bytes": "binary", "path": "string"})
 
@@ -157,7 +158,7 @@ class _Window(io.RawIOBase):
     def __init__(self, shard: Shard, start: int, end: int) -> None:
         self._shard, self._start, self._data, self._position = shard, start, shard.read(start, end - start), 0
 
-    def parse(self, parser: Any) -> Any:
+    def parse(self, parser: Callable[[io.RawIOBase], T]) -> T:
         try:
             return parser(self)
         except (pa.ArrowException, OSError) as error:

@@ -10,6 +10,7 @@ from transforms_lib.dataset.formats import features
 from transforms_lib.dataset.manifest import ClassInfo, Manifest
 from transforms_lib.dataset.schema import IN_TFDS, in_order
 from transforms_lib.images.encoding import DTYPES
+from transforms_lib.json_values import Json
 from transforms_lib.records import ArrowType
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
@@ -71,7 +72,7 @@ def tfds_features(manifest: Manifest) -> bytes:
     )
 
 
-def _tfds_tensor(key: str, feature: features.Feature) -> dict[str, Any]:
+def _tfds_tensor(key: str, feature: features.Feature) -> Json:
     shape = {} if feature.length == 1 else {"dimensions": [str(feature.length or -1)]}
     is_bool = feature.type == "bool" and key not in IN_TFDS  # format 1 has its own flags as numbers
     tensor = {"dtype": "bool" if is_bool else _TFDS_DTYPES[feature.kind], "encoding": "none", "shape": shape}
@@ -92,7 +93,7 @@ def dataset_card(manifest: Manifest, pattern: str, columns: dict[str, ArrowType]
     return b"---\n" + _json(header) + f"---\n\n{text}\n".encode()  # JSON is YAML
 
 
-def _card_fields(types: dict[str, Any]) -> list[dict[str, Any]]:
+def _card_fields(types: dict[str, ArrowType]) -> list[Json]:
     return [{"name": name, **_card_type(kind)} for name, kind in types.items()]
 
 

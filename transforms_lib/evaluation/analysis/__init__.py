@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from transforms_lib.evaluation.metrics.matching import capped, groups, places
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap, score_as_voc
 from transforms_lib.evaluation.tables import ClassScore, Scores, Truth
 from transforms_lib.evaluation.tasks import task_of
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.protocols import LVIS_DETECTIONS
 from transforms_lib.settings.evaluation import ScoringSettings
 
@@ -27,7 +28,7 @@ _TRIED_TIMES = 5  # the cap, in telling what it costs
 
 @dataclasses.dataclass(frozen=True)
 class Analysis:
-    metrics: dict[str, Any]  # the content of metrics.json, less the device
+    metrics: Json  # the content of metrics.json, less the device
     scores: Scores
     matches: Matches
     scored: np.ndarray  # for each image, whether it counts
@@ -91,7 +92,7 @@ def analyse(
     if slices:
         scorer = functools.partial(_voc_scores, matches) if rules.are_vocs else coco_scorer(truth, counted, most)
 
-        def figures(images: np.ndarray) -> dict[str, Any]:
+        def figures(images: np.ndarray) -> Json:
             own = named(scorer(images))
             per_class = {truth.class_names[index]: score.ap for index, score in own.per_class.items()}
             return {"objects": int(images[truth.images].sum()), **own.figures, "per_class": per_class}

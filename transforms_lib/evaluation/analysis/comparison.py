@@ -5,7 +5,6 @@ The bootstrap is not hotcoco's, whose interval is about a fifth narrower than th
 
 import collections
 import json
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from transforms_lib.errors import InputError, ScoreTooLowError, some_of
 from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
 from transforms_lib.evaluation.analysis.slices import as_text, values_of
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS
+from transforms_lib.json_values import Json
 from transforms_lib.settings.evaluation import ComparisonSettings
 from transforms_lib.settings.options import parse_values
 
@@ -45,7 +45,7 @@ class _Run:
         return np.unique(np.array(keys, object), return_inverse=True)[1][self._places.argsort()]
 
 
-def compare(a: storage.PathLike, b: storage.PathLike, **settings: object) -> dict[str, Any]:
+def compare(a: storage.PathLike, b: storage.PathLike, **settings: object) -> Json:
     """What `shardwright compare --json` prints, for two folders that `evaluate` wrote. `delta` is B's less A's.
 
     `settings` are the command's flags by name. With `fail_if_worse`, it raises ScoreTooLowError if B is clearly worse.
@@ -79,7 +79,7 @@ def compare(a: storage.PathLike, b: storage.PathLike, **settings: object) -> dic
     return result
 
 
-def _read_metrics(folder: str) -> dict[str, Any]:
+def _read_metrics(folder: str) -> Json:
     path = storage.join(folder, "metrics.json")
     try:
         metrics = json.loads(storage.read_text(path)) if storage.stat(path) else None
@@ -114,6 +114,6 @@ def _changes(a: dict[str, float], b: dict[str, float]) -> dict[str, dict[str, fl
     return {name: {"a": a[name], "b": b[name], "delta": b[name] - a[name]} for name in shared}
 
 
-def _greatest(key: str, changes: dict[str, dict[str, float]]) -> list[dict[str, Any]]:
+def _greatest(key: str, changes: dict[str, dict[str, float]]) -> list[Json]:
     names = sorted((name for name in changes if changes[name]["delta"]), key=lambda name: -abs(changes[name]["delta"]))
     return [{key: name, **changes[name]} for name in names[:_LISTED]]

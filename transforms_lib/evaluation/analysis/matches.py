@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from transforms_lib.evaluation.metrics.matching import IGNORED, NO_OBJECT, excus
 from transforms_lib.evaluation.metrics.overlaps import Overlaps, find_overlaps
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
 from transforms_lib.evaluation.tables import Truth, rows_of_each
+from transforms_lib.json_values import Json
 
 BACKGROUND_IOU = 0.1  # TIDE's: a detection that overlaps nothing by more lies on the background
 
@@ -151,7 +152,7 @@ class Ranked(NamedTuple):
         )
 
 
-def thresholds(ranked: Ranked, precision: float | None) -> tuple[dict[str, Any], list[str]]:
+def thresholds(ranked: Ranked, precision: float | None) -> tuple[Json, list[str]]:
     """Those of the highest F1, and of the highest recall at a precision; and a warning where none reaches that.
 
     Where nothing is found, it is one that keeps nothing.
@@ -163,7 +164,7 @@ def thresholds(ranked: Ranked, precision: float | None) -> tuple[dict[str, Any],
     return points, [] if reached["recall"] else [f"No threshold reaches a precision of {precision:g}."]
 
 
-def _choose(ranked: Ranked, merit: Callable[[_Curve], np.ndarray]) -> dict[str, Any]:
+def _choose(ranked: Ranked, merit: Callable[[_Curve], np.ndarray]) -> Json:
     """For all classes together, and for each that has an object."""
     names, labels, classes, scores, hits = ranked
     by_class = zip(names, rows_of_each(classes, len(names)), labels.tolist(), strict=True)
@@ -173,6 +174,6 @@ def _choose(ranked: Ranked, merit: Callable[[_Curve], np.ndarray]) -> dict[str, 
     return _best(merit, _Curve.of(scores, hits, int(labels.sum()))) | {"per_class": per_class}
 
 
-def _best(merit: Callable[[_Curve], np.ndarray], curve: _Curve) -> dict[str, Any]:
+def _best(merit: Callable[[_Curve], np.ndarray], curve: _Curve) -> Json:
     best = merit(curve).argmax()
     return {name: float(values[best]) for name, values in curve._asdict().items()}

@@ -11,6 +11,7 @@ import numpy as np
 
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
+from transforms_lib.json_values import Fields, Json
 from transforms_lib.records import Sample
 from transforms_lib.selection.holdout import group_in_name
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, MASK_SUM, OF_OBJECTS
@@ -22,8 +23,6 @@ _NOT_THE_USERS = (OF_OBJECTS, MASK_SUM, *FEDERATED_FIELDS)
 _RESAMPLES = 200
 _LONGEST_VALUE = 200
 _EDGES = re.compile(r"(.+):(-?[\d.]+(?:,-?[\d.]+)*)")
-
-Fields = Mapping[str, Any]  # of one image, flat
 
 
 class Slice(NamedTuple):
@@ -125,8 +124,8 @@ def _range(cuts: list[float], place: int) -> str:
 
 
 def score_slices(
-    slices: Mapping[str, Slice], scored: np.ndarray, outcomes: Outcomes, figures: Callable[[np.ndarray], dict[str, Any]]
-) -> dict[str, Any]:
+    slices: Mapping[str, Slice], scored: np.ndarray, outcomes: Outcomes, figures: Callable[[np.ndarray], Json]
+) -> Json:
     """For metrics.json. `figures` gives those of some images, and the interval is that of the first."""
     entries = {}
     for key, (field, value, images) in slices.items():
@@ -139,7 +138,7 @@ def score_slices(
     return {"slices": entries} if entries else {}
 
 
-def weakest_first(metrics: Mapping[str, Any]) -> tuple[str, list[dict[str, Any]]]:
+def weakest_first(metrics: Json) -> tuple[str, list[Json]]:
     """The name of the first figure, and the slices by it. Those with nothing to score come last."""
     name = next(name for name, value in metrics.items() if isinstance(value, float))
     return name, sorted(metrics.get("slices", {}).values(), key=lambda each: (each[name] < 0, each[name]))

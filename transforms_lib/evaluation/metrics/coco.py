@@ -22,6 +22,7 @@ from transforms_lib.evaluation.metrics.ranking import Ranking
 from transforms_lib.evaluation.tables import ClassScore, Scores, Truth
 from transforms_lib.evaluation.tasks import task_of
 from transforms_lib.evaluation.tasks.boxes import Accumulated, Boxes
+from transforms_lib.json_values import Json
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 AREAS = {"all": [0, 1e10], "small": [0, 32.0**2], "medium": [32**2, 96.0**2], "large": [96**2, 1e10]}
@@ -103,13 +104,13 @@ def _accumulate(evaluation: Any, truth: Truth, caps: list[int]) -> Accumulated:
     )
 
 
-def _images_and_categories(truth: Truth) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _images_and_categories(truth: Truth) -> tuple[list[Json], list[Json]]:
     """Numbered from 1, since the scorers take an id of 0 for "no match". An RLE carries its own size."""
     images = [{"id": index + 1, "width": 0, "height": 0} for index in range(len(truth.image_ids))]
     return images, [{"id": index + 1, "name": str(index)} for index in range(len(truth.class_names))]
 
 
-def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
+def _documents(truth: Truth, detections: Detections) -> list[Json]:
     images, categories = _images_and_categories(truth)
     labelled = {} if truth.keypoints is None else {"num_keypoints": (truth.keypoints[..., 2] > 0).sum(1)}
     known = _entries(truth, area=truth.areas, iscrowd=truth.ignored.astype(int), **labelled)
@@ -122,7 +123,7 @@ def _documents(truth: Truth, detections: Detections) -> list[dict[str, Any]]:
     return [{"images": images, "categories": categories, "annotations": entries} for entries in (known, found)]
 
 
-def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[dict[str, Any]]:
+def _entries(table: Truth | Detections, **extra: np.ndarray) -> list[Json]:
     columns = {
         "id": np.arange(len(table.images)) + 1,
         "image_id": table.images + 1,

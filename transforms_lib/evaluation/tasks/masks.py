@@ -16,7 +16,7 @@ from transforms_lib.evaluation.tasks.boxes import Boxes, Measure
 from transforms_lib.images import masks
 from transforms_lib.images.geometry import Geometry, Size
 from transforms_lib.images.patches import Patch
-from transforms_lib.records import Object, Sample, StoredObject
+from transforms_lib.records import Object, Rle, Sample, StoredObject
 from transforms_lib.settings.evaluation import ScoringSettings
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Masks(Boxes):
         return Patch.of_rle(rle).outlines() if rle else []
 
 
-def _as_rle(segmentation: bytes | None, image: Sample, path: str) -> dict[str, object]:
+def _as_rle(segmentation: bytes | None, image: Sample, path: str) -> Rle:
     size: Size = image.width, image.height
     try:
         if not 0 < math.prod(size) < 1 << 28:

@@ -4,13 +4,14 @@ import collections
 import itertools
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from transforms_lib import storage
 from transforms_lib.augment import user_functions
+from transforms_lib.augment.base import Picture
 from transforms_lib.augment.compose import Compose
 from transforms_lib.augment.geometric import TILES, mosaic
 from transforms_lib.dataset.reader import Dataset
@@ -21,7 +22,7 @@ from transforms_lib.loaders.items import trains_by_default
 from transforms_lib.loaders.mixture import Paths, open_paths, parts_of
 from transforms_lib.loaders.pytorch.cropping import decode_crops
 from transforms_lib.loaders.pytorch.images import DeferredSteps, ImageSteps
-from transforms_lib.loaders.pytorch.kinds import Detection, Kind, Options
+from transforms_lib.loaders.pytorch.kinds import Batch, Detection, Example, Kind, Options
 from transforms_lib.loaders.pytorch.tensors import (
     CPU,
     Images,
@@ -37,9 +38,6 @@ from transforms_lib.settings.conversion import DECODES
 from transforms_lib.text.vocabulary import Vocabulary
 
 _REQUESTS_AT_ONCE = 10  # the connections that Google's client keeps
-
-Example = tuple[Any, ...]  # pixels, a label, and perhaps fields
-Batch = tuple[Any, ...]
 
 
 class Request(NamedTuple):
@@ -106,7 +104,7 @@ class Examples(torch.utils.data.Dataset):
             stacked = self._stacked(images(), len(request.items))
         return stacked, *self.kind.collate(*zip(*labels, strict=True))
 
-    def _stacked(self, images: Iterator[Any], count: int) -> Images | list[Deferred]:
+    def _stacked(self, images: Iterator[Picture], count: int) -> Images | list[Deferred]:
         may_differ = isinstance(self.kind, Detection)
         if not isinstance(self._images, DeferredSteps):
             return stack(images, count, may_differ, self._ring.empty)

@@ -20,7 +20,8 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.mixture import Mixture
 from transforms_lib.loaders.order import Pass, Schedule, Share, Step
-from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
+from transforms_lib.loaders.pytorch.examples import Examples, Request
+from transforms_lib.loaders.pytorch.kinds import Batch
 from transforms_lib.loaders.pytorch.tensors import CPU
 
 _COUNTERS = ("accelerate.data_loader", "fabric.wrappers")

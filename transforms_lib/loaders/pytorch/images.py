@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from transforms_lib.augment.base import channels_last, comes_from, leaves
+from transforms_lib.augment.base import Applied, Picture, channels_last, comes_from, leaves
 from transforms_lib.augment.compose import Compose
 from transforms_lib.augment.geometric import (
     CenterCrop,
@@ -88,7 +88,7 @@ class ImageSteps:
         self.only_crops = bool(self._first) and all(type(step) is RandomHorizontalFlip for step in steps[1:])
         self._memory = Recycler()
 
-    def prepare(self, record: Record, target: Target | None) -> tuple[Any, Target | None]:
+    def prepare(self, record: Record, target: Target | None) -> Applied:
         """H×W×C: uint8 RGB that is still to be normalised, or finished floats. If it `only_crops`, maybe a Deferred."""
         if self._first and record.encoded.encoding == "jpeg":
             image, target = plan_crop(self._first, record, target)
@@ -142,17 +142,17 @@ class DeferredSteps(ImageSteps):
                     "letterbox and flip, with the nearest, bilinear or bicubic filter. Apply the rest to each batch."
                 )
 
-    def prepare(self, record: Record, target: Target | None) -> tuple[Any, Target | None]:
+    def prepare(self, record: Record, target: Target | None) -> Applied:
         if record.encoded.encoding != "jpeg":
             return self.transformed(self.in_8_bits(record), target)
         if self._first:
             return self._rest.apply(*plan_crop(self._first, record, target))
         return self._transform.apply(Deferred(record.encoded.image, record.size), target)
 
-    def transformed(self, pixels: np.ndarray, target: Target | None) -> tuple[Any, Target | None]:
+    def transformed(self, pixels: np.ndarray, target: Target | None) -> Applied:
         return self._transform.apply(Deferred.of_pixels(pixels), target)
 
-    def finish(self, images: Any, device: torch.device) -> Images:
+    def finish(self, images: Picture, device: torch.device) -> Images:
         decoded = []
         for image in decode_batch(images, device):
             if isinstance(image, UnusableImageError):
@@ -182,7 +182,7 @@ def _factors(normalization: Normalization) -> list[tuple[float, float]]:
     return [(1 / (normalization.divisor * std), -mean / std) for mean, std in pairs]
 
 
-def _checked_pixels(image: Any) -> np.ndarray:
+def _checked_pixels(image: Picture) -> np.ndarray:
     if isinstance(image, Image.Image):
         return np.asarray(to_rgb(image))
     pixels = channels_last(image)

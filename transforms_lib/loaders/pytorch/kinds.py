@@ -4,7 +4,8 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from multiprocessing.context import BaseContext
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -35,6 +36,9 @@ from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
 
 _TARGET_KEYS = (*targets.ARRAYS, *targets.BOOKKEEPING, targets.BOX_FORMAT, "id", "image_id", "im_info")
+Label: TypeAlias = Any  # of one example, which each kind has its own type for
+Example = tuple[Any, ...]  # pixels, a label, and perhaps fields; or all of that but the pixels
+Batch = tuple[Any, ...]  # the same for several
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +47,12 @@ class Options:
     shuffle: bool | None = None  # as `train`
     reshuffle: bool = True  # each whole pass moves on to the next epoch
     seed: int = 0
-    transform: Any = "default"  # or None for none. It gets 8-bit RGB whatever the encoding
+    transform: object = "default"  # or None for none. It gets 8-bit RGB whatever the encoding
     mosaic: float = 0  # the share of training images that are made of four
     normalize: bool = True  # False gives RGB on the 0-1 scale
     labels: str = "stored"  # or "index", or "index+1"
     text: bool = False  # captions as they are stored, in the place of token ids
-    tokenizer: Any = None  # of Hugging Face, or its name or file
+    tokenizer: object = None  # of Hugging Face, or its name or file
     max_length: int | None = None  # in tokens
     captions: str = "all"  # or "one" for each image, chosen anew each epoch
     fields: Sequence[str] | str = ()  # the user's own, or "all"
@@ -56,7 +60,7 @@ class Options:
     balance: str | None = None  # "class" draws each class equally often
     batch_by: str | None = "default"  # "shape", as for buckets, or None
     drop_last: bool = False
-    collate_fn: Callable[[list[tuple[Any, ...]]], Any] | None = None  # of finished examples, as a MapDataset's
+    collate_fn: Callable[[list[Example]], Batch] | None = None  # of finished examples, as a MapDataset's
     pin_memory: bool | None = None  # by default, only on the way to a GPU
     device: torch.device | str | int | None = None
     decode: str = "auto"  # which is "cpu"; or "gpu", on `device`
@@ -64,7 +68,7 @@ class Options:
     world_size: int | None = None
     num_workers: int = 0
     prefetch_factor: int | None = None  # these two go to torch's DataLoader
-    multiprocessing_context: Any = None
+    multiprocessing_context: str | BaseContext | None = None
     format: str | None = None
     run_length: int = 8  # neighbouring records that a shuffle reads in one request
     cache: PathLike | None = None  # a local folder for what is read from an object store
@@ -96,24 +100,24 @@ class Kind(ABC):
         return Compose([])
 
     @abstractmethod
-    def label(self, record: Record, caption: int) -> Any: ...
+    def label(self, record: Record, caption: int) -> Label: ...
 
-    def completed(self, record: Record, label: Any) -> tuple[Any, ...]:
+    def completed(self, record: Record, label: Label) -> Example:
         """All of an example but its image."""
         fields = {name: record.fields[name] for name in self.fields.of_images}
         return (label, fields) if fields else (label,)
 
-    def of_one_size(self, examples: Iterable[tuple[object, ...]]) -> Iterable[tuple[Any, ...]]:
+    def of_one_size(self, examples: Iterable[Example]) -> Iterable[Example]:
         """Where this kind pads the examples of a batch."""
         return examples
 
-    def collate(self, labels: Sequence[object], fields: Sequence[dict[str, object]] = ()) -> tuple[Any, ...]:
+    def collate(self, labels: Sequence[object], fields: Sequence[dict[str, object]] = ()) -> Batch:
         """All of a batch but its images."""
         types = self.fields.of_images
         columns = [{name: column([each[name] for each in fields], types[name]) for name in types}] if fields else []
         return *self._collate(labels), *columns
 
-    def _collate(self, labels: Sequence[object]) -> tuple[Any, ...]:
+    def _collate(self, labels: Sequence[object]) -> Batch:
         return (list(labels),)
 
 
@@ -152,7 +156,7 @@ class Captions(_Captioned):
     def label(self, record: Record, caption: int) -> Caption:
         return self._any_caption(record) if self._takes_one else self.form(record, caption)
 
-    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+    def _collate(self, labels: Sequence[Label]) -> Batch:
         if self.form.is_text:
             return (list(labels),)
         lengths = [len(tokens) for tokens in labels]
@@ -186,7 +190,7 @@ class Classification(Kind):
             raise InputError(f"Image {record.id} has no class of its own. Give it one, or convert with --exclude.")
         return self.numbers[record.label]
 
-    def _collate(self, labels: Sequence[Any]) -> tuple[np.ndarray]:
+    def _collate(self, labels: Sequence[Label]) -> tuple[np.ndarray]:
         return (np.stack(labels) if self._is_multi_label else np.array(labels, np.int64),)
 
 
@@ -275,7 +279,7 @@ class Segmentation(Kind):
             "content": np.array(geometry.content),
         }
 
-    def completed(self, record: Record, label: Target) -> tuple[Any, ...]:
+    def completed(self, record: Record, label: Target) -> Example:
         if "class_mask" not in label:
             raise InputError("The transform returned a target with no `class_mask`. Return the one that it was given.")
         mask = Placed(
@@ -283,7 +287,7 @@ class Segmentation(Kind):
         )
         return super().completed(record, mask)
 
-    def of_one_size(self, examples: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
+    def of_one_size(self, examples: Iterable[Example]) -> Iterable[Example]:
         """At the right and the bottom, with the void."""
         examples = list(examples)
         height, width = np.max([placed.masks.shape for _, placed, *_ in examples], axis=0).tolist()
@@ -296,7 +300,7 @@ class Segmentation(Kind):
                 geometry = np.append(geometry[:-2], (width, height))
             yield pixels, Placed(mask, geometry), *rest
 
-    def _collate(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+    def _collate(self, labels: Sequence[Label]) -> Batch:
         """Of a worker's examples, or of those that a MapDataset has given out."""
         if isinstance(labels[0], Placed):
             return (Placed(*map(np.stack, zip(*labels, strict=True))),)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -11,14 +11,15 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Seque
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.loaders import order
 from transforms_lib.loaders.items import shapes_of
 from transforms_lib.loaders.mixture import Mixture, Paths
 from transforms_lib.loaders.order import Pass, Schedule
 from transforms_lib.loaders.pytorch import frameworks
-from transforms_lib.loaders.pytorch.examples import Batch, Examples, Request
+from transforms_lib.loaders.pytorch.examples import Examples, Request
 from transforms_lib.loaders.pytorch.frameworks import rank_and_world
-from transforms_lib.loaders.pytorch.kinds import Kind, Options
+from transforms_lib.loaders.pytorch.kinds import Batch, Kind, Options
 from transforms_lib.loaders.sampling import Sampling
 from transforms_lib.text.vocabulary import Vocabulary
 
@@ -77,7 +78,7 @@ class Loader(DataLoader):
         pins = self._device.type == "cuda" if options.pin_memory is None else options.pin_memory
         # On the CPU the floats are made after a worker's batch has come, so those are what is pinned.
         self._pins_result = pins and self._device.type == "cpu" and not options.collate_fn
-        workers = {
+        workers: dict[str, Any] = {
             "num_workers": options.num_workers,
             "persistent_workers": options.num_workers > 0,
             "prefetch_factor": options.prefetch_factor,
@@ -155,11 +156,11 @@ class Loader(DataLoader):
         """Setting the epoch of a state that was just loaded keeps the place in it."""
         self._schedule.set_epoch(epoch)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Json:
         """The place after the last batch that was handed out. One rank's state serves all ranks."""
         return self._schedule.state()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Json) -> None:
         """The next iteration gives the rest of the state's epoch."""
         self._schedule.resume(state)
 
@@ -185,6 +186,6 @@ def _share(batch_size: int, train: bool, options: Options) -> order.Share:
     return order.Share(batch_size, *rank_and_world(options.rank, options.world_size), train, options.drop_last)
 
 
-def _unchanged(batch: Any) -> Any:
+def _unchanged(batch: object) -> object:
     """By default each small array would become a tensor, and cross over in shared memory of its own."""
     return batch

@@ -5,11 +5,21 @@ from typing import Any
 
 import torch
 
+from transforms_lib.augment.targets import Target
 from transforms_lib.dataset.reader import open_dataset
 from transforms_lib.errors import InputError
 from transforms_lib.loaders.items import chosen_kind
-from transforms_lib.loaders.pytorch.examples import Batch, Example, Examples
-from transforms_lib.loaders.pytorch.kinds import KINDS, Captions, Classification, Detection, Options, Segmentation
+from transforms_lib.loaders.pytorch.examples import Examples
+from transforms_lib.loaders.pytorch.kinds import (
+    KINDS,
+    Batch,
+    Captions,
+    Classification,
+    Detection,
+    Example,
+    Options,
+    Segmentation,
+)
 from transforms_lib.loaders.pytorch.tensors import CPU, on_device, padded_stack
 from transforms_lib.storage.base import PathLike
 from transforms_lib.text.vocabulary import Vocabulary
@@ -59,7 +69,7 @@ class MapDataset(torch.utils.data.Dataset):
         batch = list(images) if differ and isinstance(kind, Detection) else stack(images)
         return batch, *(on_device(part, CPU) for part in kind.collate(*rest))
 
-    def collate_for_transformers(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate_for_transformers(self, examples: Sequence[Example]) -> dict[str, object]:
         """A `data_collator` for Hugging Face's Trainer, with the names that its models take."""
         (images, labels, *rest), kind = self.collate(examples), self.examples.kind
         if isinstance(kind, Detection):
@@ -74,7 +84,7 @@ class MapDataset(torch.utils.data.Dataset):
         return {"pixel_values": images, **tokens, **fields}
 
 
-def _for_detr(images: Sequence[torch.Tensor], targets: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _for_detr(images: Sequence[torch.Tensor], targets: Sequence[Target]) -> dict[str, object]:
     """Images are padded at the right and bottom. Boxes are centre and size, as fractions of their own image."""
     pixels = padded_stack(images)
     shown = padded_stack([torch.ones(image.shape[1:], dtype=torch.long) for image in images])

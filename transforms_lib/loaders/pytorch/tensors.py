@@ -28,7 +28,7 @@ class Recycler:
     def __init__(self) -> None:
         self._free: collections.deque[np.ndarray] = collections.deque(maxlen=_SPARE)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Recycler, ()
 
     def empty(self, shape: Shape, dtype: type[np.generic]) -> torch.Tensor:

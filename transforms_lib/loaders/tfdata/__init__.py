@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +9,7 @@ import tensorflow as tf
 from transforms_lib.augment.geometric import Sides, width_and_height
 from transforms_lib.dataset.reader import Dataset, open_dataset
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.loaders import order
 from transforms_lib.loaders.items import (
     CAPTION_SIDE,
@@ -109,9 +109,7 @@ def _share(items: Items, context: tf.distribute.InputContext | None, equal: bool
     return items.take(np.arange(places.start, places.stop), axis=0, mode="wrap")
 
 
-def _moves(
-    dataset: Dataset, kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool
-) -> dict[str, Any]:
+def _moves(dataset: Dataset, kind: str, train: bool, resize: Sides | None, crop: Sides | None, flip: bool) -> Json:
     is_default = resize is None and crop is None and not flip
     if is_default and kind in ("caption", "image_captions") and not has_buckets(dataset):
         before = size_before_crop(dataset.manifest)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +19,7 @@ from transforms_lib.loaders.tfdata.images import Features, ImageOps, Move, void_
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _NO_LABEL = -1
 _OWN_FIELD = re.compile(r"image/(object/)?(field|field_present|field_length)/(.+)", re.DOTALL)
+Label: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 
 
 class Kind(ABC):
@@ -30,18 +31,18 @@ class Kind(ABC):
         self._train, self._image_ops = train, image_ops
         self._numbers = self.numbering(dataset, labels)
 
-    def example(self, record: tf.Tensor, caption: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def example(self, record: tf.Tensor, caption: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Label]:
         specs = {key: _spec(feature) for key, feature in schema(self._contents).items()}
         features = tf.io.parse_single_example(record, specs)
         image, move = self._image_ops(features, seed)
         label = self.label(features, caption)
         return image, label if move is None else self.moved(label, move)
 
-    def moved(self, label: Any, move: Move) -> Any:
+    def moved(self, label: Label, move: Move) -> Label:
         return label
 
     @abstractmethod
-    def label(self, features: Features, caption: tf.Tensor) -> Any: ...
+    def label(self, features: Features, caption: tf.Tensor) -> Label: ...
 
     def batch(self, examples: tf.data.Dataset, size: int, drop_last: bool) -> tf.data.Dataset:
         return examples.batch(size, drop_last)
@@ -55,7 +56,7 @@ class Kind(ABC):
         return tf.where(found, tf.gather(numbers, places), tf.constant(_NO_LABEL, tf.int64))
 
 
-def _spec(feature: Feature) -> Any:
+def _spec(feature: Feature) -> tf.io.FixedLenFeature | tf.io.VarLenFeature:
     if feature.length is None:
         return tf.io.FixedLenSequenceFeature([], _DTYPES[feature.kind], allow_missing=True)
     return tf.io.FixedLenFeature([] if feature.length == 1 else [feature.length], _DTYPES[feature.kind])

@@ -3,12 +3,15 @@
 import importlib
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
 
 from transforms_lib.errors import InputError
 
 if TYPE_CHECKING:
     from transforms_lib.prediction.models.base import Model
+
+ModelName: TypeAlias = str | os.PathLike[str] | Callable[..., object]
 
 # By the form of its name: the module, its class, and the extra of shardwright that it needs.
 _KINDS = {
@@ -19,12 +22,12 @@ _KINDS = {
 }
 
 
-def is_model(given: object) -> bool:
+def is_model(given: ModelName) -> bool:
     """As opposed to saved outputs or a results file."""
     return _kind(given) is not None
 
 
-def open_model(given: Any) -> "Model":
+def open_model(given: ModelName) -> "Model":
     if not (kind := _kind(given)):
         raise InputError(
             f"{given} is not a kind of model that can be run. Give FILE.onnx, FILE.pt2, hf:NAME or module:name; "
@@ -38,7 +41,7 @@ def open_model(given: Any) -> "Model":
     return model_class(given if callable(given) else os.fspath(given), extra)
 
 
-def _kind(given: Any) -> tuple[str, str, str] | None:
+def _kind(given: ModelName) -> tuple[str, str, str] | None:
     if callable(given):
         return _kind("module:name")
     name = os.fspath(given)

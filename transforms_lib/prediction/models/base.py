@@ -81,7 +81,7 @@ class Network(abc.ABC):
         return self.device
 
     @abc.abstractmethod
-    def run(self, batch: Any) -> Any: ...
+    def run(self, batch: Any) -> object: ...
 
 
 def _normalization(settings: PredictionSettings) -> Normalization:

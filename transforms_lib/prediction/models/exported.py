@@ -1,7 +1,7 @@
 """FILE.pt2, a program of `torch.export`."""
 
 import io
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -48,11 +48,11 @@ class _Program(Network):
             bounds = program.range_constraints.get(batch.node.expr)
             self.most = int(bounds.upper) if bounds and bounds.upper < 1 << 31 else None
 
-    def run(self, batch: Tensor) -> Any:
+    def run(self, batch: Tensor) -> object:
         return self._module(**dict.fromkeys(self._keywords, batch)) if self._keywords else self._module(batch)
 
 
-def _examples(program: ExportedProgram, names: Any) -> list[Tensor]:
+def _examples(program: ExportedProgram, names: Iterable[object]) -> list[Tensor]:
     """Tensors with the shapes and types of these inputs or outputs, and no values."""
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     return [value for name in names if isinstance(value := values.get(name), Tensor)]

@@ -18,7 +18,7 @@ from transforms_lib.settings.prediction import PredictionSettings
 
 
 class FunctionModel(Model):
-    def __init__(self, given: str | Callable[[Tensor], Any], extra: str) -> None:
+    def __init__(self, given: str | Callable[[Tensor], object], extra: str) -> None:
         super().__init__(given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__), extra)
         self._given = given
 
@@ -43,7 +43,7 @@ class FunctionModel(Model):
             input = input if weights is None else Input(dtype=type_name(weights))
         return _Function(function, settings, device, input)
 
-    def _import(self) -> Callable[[Tensor], Any]:
+    def _import(self) -> Callable[[Tensor], object]:
         if os.getcwd() not in sys.path:  # as `python -m` would have it
             sys.path.append(os.getcwd())
         try:
@@ -60,13 +60,13 @@ class FunctionModel(Model):
 
 class _Function(Network):
     def __init__(
-        self, function: Callable[[Tensor], Any], settings: PredictionSettings, device: torch.device, input: Input
+        self, function: Callable[[Tensor], object], settings: PredictionSettings, device: torch.device, input: Input
     ) -> None:
         super().__init__(settings, device, input)
         self._function = function
         self.can_move = isinstance(function, torch.nn.Module)  # a plain function's weights stay where they are
 
-    def run(self, batch: Tensor) -> Any:
+    def run(self, batch: Tensor) -> object:
         function: Any = self._function
         is_stock = _is_rcnn(function) and type(function).forward.__module__.startswith("torchvision.")
         return _with_small_masks(function, batch) if is_stock and self._settings.task == "segm" else function(batch)

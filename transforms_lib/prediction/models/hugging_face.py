@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from transforms_lib.prediction.models.description import Description, Input
 from transforms_lib.settings.prediction import PredictionSettings
 
 _WITH_SOFTMAX = ("detr", "table-transformer", "yolos")  # all later detectors have a sigmoid for each class
+Prepared: TypeAlias = tuple[transformers.BatchFeature, tuple[float, float]]  # and the stretch of its padding
 _LOADERS = {
     "classifier": "AutoModelForImageClassification",
     "semantic": "AutoModelForSemanticSegmentation",
@@ -69,7 +70,7 @@ class HuggingFaceModel(Model):
             config.model_args.pop("num_classes", None)  # which timm saves, and `transformers` would pass twice
         return config
 
-    def _head_of(self, config: Any) -> str:
+    def _head_of(self, config: transformers.PreTrainedConfig) -> str:
         kind, stated = type(config), " ".join(config.architectures or ())
         if kind in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
             true_kind = "a zero-shot detector, which needs a text for each class"
@@ -128,8 +129,8 @@ class _Detector(Network):
         if device.type == "cpu":  # where a batch takes more memory, and no less time
             self.most = 1
 
-    def prepare(self, images: Sequence[np.ndarray]) -> Any:
-        options: dict[str, Any] = {"return_tensors": "pt", "input_data_format": "channels_last"}
+    def prepare(self, images: Sequence[np.ndarray]) -> Prepared:
+        options: dict[str, object] = {"return_tensors": "pt", "input_data_format": "channels_last"}
         options |= {"do_resize": False} if self._settings.resize else {}
         copies: list[Any] = list(map(np.array, images))  # torch warns of an array that is read-only
         if self._model.config.model_type == "timm_wrapper":  # whose transforms are made for Pillow, and take no options
@@ -142,7 +143,7 @@ class _Detector(Network):
         padded = inputs["pixel_values"].shape
         return inputs, (padded[3] / unpadded[3], padded[2] / unpadded[2])
 
-    def run(self, batch: Any) -> Any:
+    def run(self, batch: Prepared) -> object:
         inputs, stretch = batch
         outputs = self._model(**inputs)
         if self._settings.head_spec.task:
@@ -159,7 +160,7 @@ class _Encoder(_Detector):
         super().__init__(processor, model, settings, device)
         self._has_pooler, self.most = has_pooler, None
 
-    def run(self, batch: Any) -> Any:
+    def run(self, batch: Prepared) -> object:
         """The image tower's projection where there is also one for text; else the pooled output or the class token."""
         outputs = getattr(self._model, "get_image_features", self._model)(**batch[0])
         pooled = getattr(outputs, "pooler_output", None) if self._has_pooler else None

@@ -1,7 +1,5 @@
 """FILE.onnx, through ONNX Runtime."""
 
-from typing import Any
-
 import onnxruntime
 import torch
 from torch import Tensor
@@ -79,7 +77,7 @@ class _Session(Network):
     def input_device(self) -> torch.device:
         return torch.device("cpu")
 
-    def run(self, batch: Tensor) -> dict[str, Any]:
+    def run(self, batch: Tensor) -> dict[str, object]:
         feed = {
             item.name: _full_mask(item, batch) if item.name == _MASK else batch for item in self._session.get_inputs()
         }

@@ -2,10 +2,10 @@
 
 import os
 import posixpath
-from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.prediction.results_folder import PAGE_START, starts_as
 from transforms_lib.reports.inspection.statistics import Inspection
 from transforms_lib.reports.inspection.summary import summarise
@@ -14,7 +14,7 @@ from transforms_lib.storage.output_folder import OutputFolder
 __all__ = ["inspect"]
 
 
-def inspect(path: storage.PathLike, *, html: storage.PathLike | None = None, read_all: bool = False) -> dict[str, Any]:
+def inspect(path: storage.PathLike, *, html: storage.PathLike | None = None, read_all: bool = False) -> Json:
     """What `shardwright inspect --json` prints. With `html`, also writes the page there."""
     root = storage.absolute(path)
     target = None if html is None else _page_path(html, root)

@@ -3,12 +3,13 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.dataset.manifest import LedgerLine
 from transforms_lib.dataset.whole_images import whole_id
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Json
 from transforms_lib.reports import page
 from transforms_lib.reports.inspection.statistics import (
     EXAMPLES_OF_A_CLASS,
@@ -190,7 +191,7 @@ def draw(inspection: Inspection, places: list[RecordRef]) -> dict[RecordRef, Fig
     return dict(zip(places, figures, strict=False))
 
 
-def render_page(inspection: Inspection, summary: dict[str, Any]) -> str:
+def render_page(inspection: Inspection, summary: Json) -> str:
     lines = first_lines(inspection)
     shown, noted = gallery_places(inspection), noted_places(inspection, by_written_image(lines))
     repeated = [places[0] for places in inspection.repeats[:REPEATED_IMAGES]]

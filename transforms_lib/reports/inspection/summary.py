@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,12 +9,12 @@ import numpy as np
 from transforms_lib.conversion.reasons import REMEDIES
 from transforms_lib.dataset.manifest import ClassInfo, Counts, Manifest, Split
 from transforms_lib.errors import some_of
+from transforms_lib.json_values import Json
 from transforms_lib.reports.inspection.statistics import Inspection, SplitCounts
 from transforms_lib.reports.record_pictures import unnamed_class
 from transforms_lib.sources.splits import is_training
 
 _MOST_NAMED = 12
-Json = dict[str, Any]
 
 _LISTED_IMAGE_SIZES = 3
 _SMALL, _LARGE = 32, 96  # COCO's bounds on the square root of the area

@@ -4,10 +4,11 @@ import contextlib
 import secrets
 import socket
 import threading
-from typing import Any, Self
+from typing import Self
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 
 _HOST = "127.0.0.1"
 _SECONDS_TO_FINISH = 2  # for the requests that are under way when it is closed
@@ -50,7 +51,7 @@ class Viewer:
             self._thread.start()
             self._stack = stack.pop_all()
         self.url = f"http://{_HOST}:{port}/{token}/"
-        self.summary: dict[str, Any] = {
+        self.summary: Json = {
             "url": self.url,
             "port": port,
             "path": path,

@@ -2,7 +2,7 @@
 
 import functools
 import reprlib
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from transforms_lib.dataset.record import Record
 from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import encode_png
 from transforms_lib.images.tiles import Window
+from transforms_lib.json_values import Json
 from transforms_lib.reports import page
 from transforms_lib.reports.inspection.summary import describe
 from transforms_lib.reports.pictures import Box, Crop, as_jpeg, close_ups
@@ -75,7 +76,7 @@ class Browser:
             page_sizes={"images": IMAGES_A_PAGE, "ledger": LINES_A_PAGE},
         )
 
-    def images(self, query: Query) -> dict[str, Any]:
+    def images(self, query: Query) -> Json:
         needs_labels, self.index.urgent = query.label is not None or bool(query.field), query.split
         waiting = self._waiting_for(labels=needs_labels, split=query.split)
         numbers = self._matching(query)
@@ -128,7 +129,7 @@ class Browser:
     def _class_name(self, query: Query) -> str | None:
         return None if query.label is None else self._names.get(query.label, str(query.label))
 
-    def ledger(self, query: Query) -> dict[str, Any]:
+    def ledger(self, query: Query) -> Json:
         index, waiting = self.index, self._waiting_for(labels=False)
         spans = index.ledger.find(query.split, query.reason, query.find.strip())
         lines = index.ledger.lines(spans[query.start : query.start + LINES_A_PAGE])

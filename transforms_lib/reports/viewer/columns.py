@@ -16,6 +16,7 @@ from transforms_lib.dataset.reader import Dataset
 from transforms_lib.dataset.schema import JSON, item_type, without_arrays
 from transforms_lib.dataset.snapshot import Snapshot
 from transforms_lib.images.encoding import decode_png
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Annotation
 
 LABELS = "labels"
@@ -27,7 +28,7 @@ _GAP_ON_DISK, _GAP_IN_STORE = 32 << 10, 1 << 20  # that costs as much to read as
 
 class _Object(msgspec.Struct, gc=False):
     label: int
-    fields: dict[str, Any] | None = None
+    fields: Fields | None = None
 
 
 class _Labels(msgspec.Struct, gc=False):
@@ -39,7 +40,7 @@ class _Labels(msgspec.Struct, gc=False):
     objects: list[_Object]
     label: int | None = None
     labels: list[int] | None = None
-    fields: dict[str, Any] | None = None
+    fields: Fields | None = None
 
 
 class Column(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.container import bad_record
@@ -22,7 +23,7 @@ from transforms_lib.sources.splits import meaning_of, safe_split
 from transforms_lib.sources.values import to_id
 from transforms_lib.storage.base import File
 
-Entry = dict[str, Any]  # a record's members, features or columns
+Entry = Fields  # a record's members, features or columns
 
 _USUAL = {  # the surest first
     "image": ("image", "encoded", "jpg", "jpeg", "png", "webp", "img", "image_raw", "image_bytes"),
@@ -130,7 +131,7 @@ class RecordReader(RowReader):
         self._first_left = columns.others if self._first_left is None else self._first_left
         return sample
 
-    def fields_of(self, columns: Columns, values: Values) -> dict[str, Any]:
+    def fields_of(self, columns: Columns, values: Values) -> Fields:
         sides = (columns.roles.get(role) for role in ("width", "height", "split"))
         return super().fields_of(columns, values) | as_field({name: values[name] for name in sides if name})
 

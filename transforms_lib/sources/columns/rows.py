@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from transforms_lib.errors import UnusableImageError
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
@@ -181,7 +182,7 @@ class RowReader:
             own = values.get("fields")  # in a shard that we wrote
             item.fields = (as_field(own) if isinstance(own, dict) else self.fields_of(columns, values)) or None
 
-    def fields_of(self, columns: Columns, values: Values) -> dict[str, Any]:
+    def fields_of(self, columns: Columns, values: Values) -> Fields:
         return as_field({name: values.get(name) for name in columns.others})
 
     def _note_unread(self, columns: Columns, values: Values, prefix: str, read: list[object]) -> None:
@@ -221,7 +222,7 @@ def _kind(value: object) -> Any:
     return type(value), value.is_integer() if isinstance(value, float) else value == "" or value == {}
 
 
-def _objects(stated: object) -> list[dict[str, Any]]:
+def _objects(stated: object) -> list[Fields]:
     if isinstance(stated, dict):
         box = next((stated[name] for name in ("bbox", "box", "xmin") if name in stated), None)
         is_one = isinstance(box, int | float) or ("xmin" not in stated and any(map(_is_number, as_list(box))))
@@ -236,7 +237,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def _with_box_spread(item: dict[str, Any]) -> dict[str, Any]:
+def _with_box_spread(item: Fields) -> Fields:
     """Where the box is a struct, with its sides as the object's own values."""
     for name in ROLES["bbox"]:
         if isinstance(item.get(name), dict):
@@ -244,7 +245,7 @@ def _with_box_spread(item: dict[str, Any]) -> dict[str, Any]:
     return item
 
 
-def _transposed(lists: Values) -> list[dict[str, Any]]:
+def _transposed(lists: Values) -> list[Fields]:
     """Hugging Face and TFRecord keep objects as a list for each key."""
     columns = {str(name): own for name, own in lists.items() if isinstance(own, list) and own}
     if len(set(map(len, columns.values()))) > 1:

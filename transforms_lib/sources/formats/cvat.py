@@ -5,7 +5,6 @@ import dataclasses
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,13 +12,14 @@ import numpy as np
 from transforms_lib.errors import InputError
 from transforms_lib.images import masks
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import CLASSES_FIELD, with_classes
 from transforms_lib.sources.bases.table import Table
 from transforms_lib.sources.catalog import Catalog, Category
 from transforms_lib.sources.files.listing import Part
-from transforms_lib.sources.parsers.documents import refuse_if_larger
+from transforms_lib.sources.parsers.documents import Element, refuse_if_larger
 from transforms_lib.sources.parsers.shapes import (
     Keypoint,
     Point,
@@ -49,8 +49,8 @@ class ShapeReader:
     keypoint_names: dict[str, tuple[str, ...]]  # by class, in their declared order
     settings: Settings
 
-    def add_objects(self, image: Any, sample: Sample) -> None:
-        groups: dict[Any, list[tuple[str, Object]]] = collections.defaultdict(list)
+    def add_objects(self, image: Element, sample: Sample) -> None:
+        groups: dict[object, list[tuple[str, Object]]] = collections.defaultdict(list)
         for number, shape in enumerate(image.iterchildren("*")):
             place = f"{self.file_name}, line {shape.sourceline}: <{shape.tag}>"
             if shape.tag in _SHAPES:
@@ -66,7 +66,7 @@ class ShapeReader:
         _join_skeletons(groups, sample)
         sample.objects = [item for group in groups.values() for item in self._joined(group, sample)]
 
-    def tags_of(self, image: Any, sample: Sample) -> list[str]:
+    def tags_of(self, image: Element, sample: Sample) -> list[str]:
         """Their attributes become the image's fields."""
         names = []
         for tag in image.iterfind("tag"):
@@ -77,7 +77,7 @@ class ShapeReader:
                 drop_object(sample, "bad_label", f"{self.file_name}, line {tag.sourceline}: <tag> has no label")
         return names
 
-    def _object(self, shape: Any, sample: Sample) -> Object:
+    def _object(self, shape: Element, sample: Sample) -> Object:
         name = to_name(shape.get("label", "")) or None
         [degrees] = _numbers(shape, "rotation") if shape.get("rotation") else [0.0]
         match shape.tag:
@@ -103,7 +103,7 @@ class ShapeReader:
             item.fields = {"occluded": to_flag(shape.get("occluded")), **stated, **_attributes_of(shape)}
         return item
 
-    def _skeleton(self, name: str, shape: Any, sample: Sample) -> Object:
+    def _skeleton(self, name: str, shape: Element, sample: Sample) -> Object:
         stated: dict[str, Keypoint] = {
             to_name(point.get("label", "")): (*_points(point)[0], _visibility(point))
             for point in shape.iterfind("points")
@@ -114,7 +114,7 @@ class ShapeReader:
         sample.keypoint_names[name] = names
         return posed(name or None, [stated.get(point, (0, 0, 0)) for point in names])
 
-    def _mask(self, name: str | None, shape: Any, sample: Sample) -> Object:
+    def _mask(self, name: str | None, shape: Element, sample: Sample) -> Object:
         """Its runs go along the rows of its own box, and start with unset pixels."""
         left, top, width, height = map(int, _numbers(shape, "left", "top", "width", "height"))
         runs = [int(run) if run.strip().isdecimal() else -1 for run in shape.get("rle", "").split(",")]
@@ -160,7 +160,7 @@ def _join_skeletons(groups: dict[object, list[tuple[str, Object]]], sample: Samp
                 groups[owner] += groups.pop(skeletons[0])
 
 
-def _attributes_of(shape: Any) -> dict[str, Any]:
+def _attributes_of(shape: Element) -> Fields:
     stated = shape.iterfind("attribute")
     return {f"attributes.{item.get('name', '')}": to_value((item.text or "").strip()) for item in stated}
 
@@ -175,7 +175,7 @@ def _pixels(drawings: list[bytes], size: tuple[int, int]) -> np.ndarray:
     return union
 
 
-def _numbers(shape: Any, *names: str) -> list[float]:
+def _numbers(shape: Element, *names: str) -> list[float]:
     return [_number(shape.get(name), name) for name in names]
 
 
@@ -188,14 +188,14 @@ def _number(text: str | None, name: str) -> float:
     raise ValueError(f"has {text!r} in {name}, which is not a number" if text else f"has no {name}")
 
 
-def _points(shape: Any) -> list[Point]:
+def _points(shape: Element) -> list[Point]:
     pairs = [pair.split(",") for pair in shape.get("points", "").strip("; ").split(";")]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError("has points that are not as x,y;x,y")
     return [(_number(x, "points"), _number(y, "points")) for x, y in pairs]
 
 
-def _visibility(shape: Any) -> int:
+def _visibility(shape: Element) -> int:
     return 0 if to_flag(shape.get("outside")) else 1 if to_flag(shape.get("occluded")) else 2
 
 
@@ -244,7 +244,7 @@ class Cvat(Table):
                 yield sample
 
 
-def _categories(root: Any, numbered: bool) -> list[Category]:
+def _categories(root: Element, numbered: bool) -> list[Category]:
     """From 1 in the order of the file, as CVAT numbers them for COCO. A skeleton's points are labels with a parent."""
     labels = [
         (to_name(label.findtext("name") or ""), to_name(label.findtext("parent") or ""))

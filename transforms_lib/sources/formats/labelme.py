@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from transforms_lib.iterables import grouped
+from transforms_lib.json_values import Fields, Json
 from transforms_lib.records import Note, Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.sidecar import Sidecar
@@ -41,7 +42,7 @@ class Shape(msgspec.Struct):
     difficult: bool = False
 
 
-Group = list[tuple[Shape, dict[str, Any]]]  # the shapes of one object, each with all that it states
+Group = list[tuple[Shape, Json]]  # the shapes of one object, each with all that it states
 
 
 class Labelme(Sidecar):
@@ -123,7 +124,7 @@ class Labelme(Sidecar):
                 item.segmentation = _drawn(members, (sample.width, sample.height))
         return item
 
-    def _own_fields(self, stated: dict[str, object], known: tuple[str, ...]) -> dict[str, Any]:
+    def _own_fields(self, stated: dict[str, object], known: tuple[str, ...]) -> Fields:
         wanted = stated.items() if self.settings.fields else ()
         return {key: value for key, value in wanted if key not in known and value not in (None, {}, [])}
 

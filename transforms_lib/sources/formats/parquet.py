@@ -89,7 +89,7 @@ def _arrow_errors() -> Iterator[None]:
 def _binary_columns(file: ParquetRows) -> list[str]:
     import pyarrow as pa
 
-    def holds_bytes(kind: Any) -> bool:
+    def holds_bytes(kind: pa.DataType) -> bool:
         if pa.types.is_struct(kind):
             return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
         return kind in (pa.binary(), pa.large_binary(), pa.binary_view())

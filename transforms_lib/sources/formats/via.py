@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.json_values import Fields, Json
 from transforms_lib.records import Object, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import with_classes
@@ -27,15 +28,15 @@ _CLASSES = frozenset("class classes classname label labels category name names t
 
 class _Region(NamedTuple):
     place: str
-    shape: dict[str, Any]
-    attributes: dict[str, Any]
+    shape: Json
+    attributes: Json
     fault: str = ""
 
 
 class _Image(NamedTuple):
     place: str
     name: Any
-    attributes: dict[str, Any]
+    attributes: Json
     regions: list[_Region]
 
 
@@ -104,7 +105,7 @@ class Via(Table):
             name_region(sample, item, _values(region.attributes.get(class_key)) if class_key else [UNNAMED])
             sample.objects.append(item)
 
-    def _fields(self, attributes: dict[str, object], *read: str | None) -> dict[str, Any]:
+    def _fields(self, attributes: dict[str, object], *read: str | None) -> Fields:
         own = attributes.items() if self.settings.fields else ()
         return {name: value for name, value in own if name and name not in read and value not in (None, "")}
 
@@ -197,7 +198,7 @@ def _from_csv(part: Part) -> Iterator[_Image]:
         yield _Image(place, name, of_file, [_Region(place, shape, of_region, fault)] if shape or fault else [])
 
 
-def _embedded(cell: str | None) -> dict[str, Any]:
+def _embedded(cell: str | None) -> Json:
     if cell is None:
         raise InputError("has too few cells")
     text = _UNDEFINED.sub(lambda match: match[1] or "null", cell) if "undefined" in cell else cell or "{}"

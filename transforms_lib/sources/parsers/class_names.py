@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.sources.files.listing import Part, extension
 from transforms_lib.sources.values import to_name
 
@@ -36,7 +37,7 @@ def _text(file: Part) -> str:
     return file.text()
 
 
-def load_yaml(file: Part, text: str | None = None) -> dict[str, Any]:
+def load_yaml(file: Part, text: str | None = None) -> Json:
     """With every value as text, since a class may be called `no` or `007`. `text` is for a part of the file."""
     import yaml  # here, since every source is loaded to tell the format
 
@@ -55,7 +56,7 @@ def load_yaml(file: Part, text: str | None = None) -> dict[str, Any]:
     return {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
 
 
-def names_in_yaml(content: dict[str, Any], shown: str) -> dict[int, str]:
+def names_in_yaml(content: Json, shown: str) -> dict[int, str]:
     names = content.get("names") or []
     numbered = names if isinstance(names, dict) else {str(number): name for number, name in enumerate(names)}
     if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):

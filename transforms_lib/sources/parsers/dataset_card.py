@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.sources.files.listing import Part
 from transforms_lib.sources.parsers.class_names import MAX_NAMES_BYTES, load_yaml
 
@@ -29,7 +29,7 @@ def other_configurations(folder: str, chosen: str | None) -> str:
     return others and f"(?!(?:{own})\\Z)(?:{others})"
 
 
-def _read_configs(folder: str) -> dict[str, dict[str, Any]]:
+def _read_configs(folder: str) -> dict[str, Json]:
     card = Part.at(storage.join(folder, "README.md"))
     if not card or card.file.size > MAX_NAMES_BYTES or not card.peek().startswith(b"---"):
         return {}

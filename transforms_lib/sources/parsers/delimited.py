@@ -5,10 +5,11 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Fields
 from transforms_lib.sources.files.listing import Part, is_image
 from transforms_lib.sources.parsers.documents import refuse_if_larger
 
@@ -22,7 +23,7 @@ class Entry(NamedTuple):
     """A row of a table, or an item of a JSON list."""
 
     place: str  # for messages, as in "line 7"
-    values: dict[str, Any]  # by column
+    values: Fields  # by column
     fault: str = ""
 
 

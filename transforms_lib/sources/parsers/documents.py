@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from lxml import etree
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.sources.files.listing import Part
 
 LARGEST_FILE = 4 << 30
@@ -17,6 +18,7 @@ LARGEST_FILE = 4 << 30
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 
 T = TypeVar("T")
+Element: TypeAlias = etree._Element
 
 
 def refuse_if_larger(part: Part, most: int = LARGEST_FILE) -> None:
@@ -70,7 +72,7 @@ def _why_not_json(data: bytes, error: Exception) -> str:
     return f"is not valid JSON ({error}). Correct it there, or export it again."
 
 
-def as_dict(value: object) -> dict[str, Any]:
+def as_dict(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
@@ -79,10 +81,10 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def parse_xml(part: Part, root_tag: str) -> Any:
+def parse_xml(part: Part, root_tag: str) -> Element:
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
-        root: Any = etree.fromstring(part.read(), parser)
+        root = etree.fromstring(part.read(), parser)
     except etree.XMLSyntaxError as error:
         raise InputError(f"{part.name}, line {error.lineno}: {error.msg}") from None
     for entity in root.iter(etree.Entity):
@@ -92,15 +94,15 @@ def parse_xml(part: Part, root_tag: str) -> Any:
     return root
 
 
-def tag_of(element: Any) -> str:
+def tag_of(element: Element) -> str:
     """In lower case, and without its namespace."""
     return element.tag.rpartition("}")[2].lower()
 
 
-def children_of(element: Any) -> dict[str, Any]:
+def children_of(element: Element | None) -> dict[str, Element]:
     """The first direct child of each tag."""
     return {} if element is None else {tag_of(child): child for child in reversed(element)}
 
 
-def text_of(children: dict[str, Any], tag: str) -> str:
+def text_of(children: dict[str, Element], tag: str) -> str:
     return (children[tag].text or "").strip() if tag in children else ""

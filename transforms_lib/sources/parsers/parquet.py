@@ -2,10 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from transforms_lib import storage
+from transforms_lib.json_values import Fields
 from transforms_lib.storage.base import refuse_bomb
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 _BYTES_A_VALUE = 8  # at the least, once it is written out
 
@@ -16,7 +21,7 @@ class ParquetRows:
         self.reader = self._open()
         self.groups = list(map(self.reader.metadata.row_group, range(self.reader.metadata.num_row_groups)))
 
-    def _open(self, **options: object) -> Any:
+    def _open(self, **options: object) -> "pq.ParquetFile":
         import pyarrow.parquet  # here, since every source is loaded to tell the format
 
         options |= {"buffer_size": self._buffer_size, "pre_buffer": False, "page_checksum_verification": True}
@@ -27,10 +32,10 @@ class ParquetRows:
         sizes = map(max, (group.total_byte_size for group in self.groups), (_BYTES_A_VALUE * n for n in values))
         refuse_bomb(self._file, sum(sizes), self._limit)
 
-    def of_group(self, number: int, most: int, columns: Sequence[str] | None = None) -> Iterator[list[dict[str, Any]]]:
+    def of_group(self, number: int, most: int, columns: Sequence[str] | None = None) -> Iterator[list[Fields]]:
         return (batch.to_pylist() for batch in self._batches(number, most, columns))
 
-    def between(self, start: int, stop: int, most: int) -> Iterator[dict[str, Any]]:
+    def between(self, start: int, stop: int, most: int) -> Iterator[Fields]:
         """Those of these numbers, from 0. Row groups outside them are not read."""
         ends = itertools.accumulate((group.num_rows for group in self.groups), initial=0)
         for number, (at, end) in enumerate(itertools.pairwise(ends)):
@@ -39,7 +44,7 @@ class ParquetRows:
                 if (at := at + len(batch)) >= stop:
                     return
 
-    def _batches(self, number: int, most: int, columns: Sequence[str] | None) -> Iterator[Any]:
+    def _batches(self, number: int, most: int, columns: Sequence[str] | None) -> "Iterator[pa.RecordBatch]":
         """Of up to `most` rows, and so few that they keep to the limit even if each row is as long as can be."""
         self._refuse_long_lists(number)
         rows = max(1, min(most, self._limit // max(1, self.groups[number].total_byte_size)))
@@ -67,11 +72,11 @@ class ParquetRows:
             )
 
 
-def _chunks(group: Any) -> Iterator[Any]:
+def _chunks(group: "pq.RowGroupMetaData") -> "Iterator[pq.ColumnChunkMetaData]":
     return map(group.column, range(group.num_columns))
 
 
-def _written_out(array: Any) -> int:
+def _written_out(array: "pa.Array") -> int:
     """The bytes of its texts."""
     import pyarrow
     from pyarrow import compute

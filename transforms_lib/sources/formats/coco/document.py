@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Fields
 from transforms_lib.sources.catalog import OF_IMAGES
 from transforms_lib.sources.files.listing import Part, folder_of
 from transforms_lib.sources.parsers.documents import as_dict, as_list, decode_json
@@ -70,7 +71,7 @@ class Image(msgspec.Struct, gc=False):
     not_exhaustive_category_ids: Any = None
     width: Any = None
     height: Any = None
-    own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
+    own_fields: Fields | None = msgspec.field(default=None, name=_NO_KEY)
 
 
 class Category(msgspec.Struct):
@@ -95,7 +96,7 @@ class Annotation(msgspec.Struct, gc=False):
     attributes: Any = None  # CVAT's
     segments_info: Any = None  # this and the next are panoptic
     file_name: Any = None
-    own_fields: dict[str, Any] | None = msgspec.field(default=None, name=_NO_KEY)
+    own_fields: Fields | None = msgspec.field(default=None, name=_NO_KEY)
     score: Any = None  # in a model's results
 
     @property

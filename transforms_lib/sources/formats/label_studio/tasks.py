@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from transforms_lib.errors import InputError, some_of
+from transforms_lib.json_values import Json
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
 from transforms_lib.sources.parsers.delimited import Entry, plain
@@ -27,7 +28,7 @@ _GEOMETRY = ("x", "y", "width", "height", "radiusX", "points", "rle", "sequence"
 class Result(NamedTuple):
     control: str  # the name of the tag that made it
     id: str  # shared by all that is said of one region
-    value: dict[str, Any]
+    value: Json
     width: Any = None  # of the image
     height: Any = None
     parent: str | None = None
@@ -51,7 +52,7 @@ class Task(NamedTuple):
     place: str
     id: str
     image: str
-    data: dict[str, Any]
+    data: Json
     results: list[Result] | None  # None where no one annotated it
     rivals: int = 0  # annotations that do not count
     fault: str = ""
@@ -200,9 +201,9 @@ def _full(annotation: dict[str, object], number: int) -> _Annotation:
     )
 
 
-def _flat(entry: dict[str, object], kinds: dict[str, str], number: int) -> tuple[dict[str, Any], list[_Annotation]]:
+def _flat(entry: dict[str, object], kinds: dict[str, str], number: int) -> tuple[Json, list[_Annotation]]:
     """A row of JSON-MIN or CSV is one annotation, whose regions have no ids."""
-    data: dict[str, Any] = {}
+    data: Json = {}
     results: list[Result] = []
     for key, stated in entry.items():
         items = as_list(stated)

@@ -10,10 +10,11 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib import storage
 from transforms_lib.errors import InputError, peeking
+from transforms_lib.json_values import Fields
 from transforms_lib.sources.columns.roles import is_known, is_named_for_urls
 from transforms_lib.sources.files.listing import Part, extension, is_image
 from transforms_lib.sources.parsers import delimited
@@ -40,7 +41,7 @@ _PROSE = re.compile(r"caption|comment|text|sentence|description|prompt")
 class Head(NamedTuple):
     """The start of a table, from which its columns are told."""
 
-    rows: list[dict[str, Any]]
+    rows: list[Fields]
     header: Header | None = None  # of delimited text
     is_json_list: bool = False
 
@@ -163,7 +164,7 @@ def _entry(place: str, item: object) -> Entry:
     return Entry(place, item) if isinstance(item, dict) else Entry(place, {}, "is not a JSON object")
 
 
-def _first_items(text: str) -> Iterator[dict[str, Any]]:
+def _first_items(text: str) -> Iterator[Fields]:
     """Of a JSON list whose end may be lacking."""
     before, between, decoder = re.match(r"\s*\[\s*", text), re.compile(r"\s*,\s*"), json.JSONDecoder()
     with contextlib.suppress(ValueError, RecursionError):
@@ -174,13 +175,13 @@ def _first_items(text: str) -> Iterator[dict[str, Any]]:
             before = between.match(text, end)
 
 
-def _parquet_head(part: Part) -> list[dict[str, Any]]:
+def _parquet_head(part: Part) -> list[Fields]:
     with peeking():
         return list(itertools.islice(_parquet_rows(part), _HEAD_ROWS))
     return []
 
 
-def _parquet_rows(part: Part) -> Iterator[dict[str, Any]]:
+def _parquet_rows(part: Part) -> Iterator[Fields]:
     """A part's start and length count rows. A file that holds its images is another source's, and gives none."""
     import pyarrow
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Note, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.bases.image_rows import with_classes
@@ -97,7 +98,7 @@ class TableReader(RowReader):
         for item in sample.objects:
             item.label = None  # the catalog has it, and stored fingerprints rest on its absence here
 
-    def fields_of(self, columns: Columns, values: Values) -> dict[str, Any]:
+    def fields_of(self, columns: Columns, values: Values) -> Fields:
         stated = (
             (name, value)
             for name, value in super().fields_of(columns, values).items()

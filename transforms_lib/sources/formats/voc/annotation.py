@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import msgspec
 
+from transforms_lib.json_values import Fields
 from transforms_lib.records import Object, Sample
 from transforms_lib.sources.files.listing import Part
-from transforms_lib.sources.parsers.documents import children_of, parse_xml, tag_of, text_of
+from transforms_lib.sources.parsers.documents import Element, children_of, parse_xml, tag_of, text_of
 from transforms_lib.sources.parsers.shapes import rotate_box
 from transforms_lib.sources.values import to_flag, to_name, to_number, to_side, to_value
 
@@ -31,12 +31,12 @@ def read_annotation(label: Part, sample: Sample, with_fields: bool) -> None:
             item.fields = _own_fields(element, _OBJECT_TAGS)
 
 
-def _is_object(element: Any) -> bool:
+def _is_object(element: Element) -> bool:
     """Wherever it stands, since some tools wrap the objects in a list, unless it is part of another."""
     return tag_of(element) == "object" and not any(tag_of(parent) == "object" for parent in element.iterancestors())
 
 
-def _object(children: dict[str, object], sample: Sample) -> Object:
+def _object(children: dict[str, Element], sample: Sample) -> Object:
     """From direct children only, so that a <part> lends its object neither name nor box."""
     corners = children_of(children.get("bndbox"))
     x1, y1, x2, y2 = (to_number(text_of(corners, name)) for name in ("xmin", "ymin", "xmax", "ymax"))
@@ -60,13 +60,13 @@ def _object(children: dict[str, object], sample: Sample) -> Object:
     return item
 
 
-def _polygon(element: Any) -> bytes:
+def _polygon(element: Element) -> bytes:
     """From <x1>, <y1>, <x2> and so on, or from <pt> elements with <x> and <y>."""
     xs, ys = ([to_number(leaf.text) for leaf in element.iter() if tag_of(leaf)[0] == axis] for axis in "xy")
     return msgspec.json.encode([[value for point in zip(xs, ys, strict=False) for value in point]])
 
 
-def _own_fields(element: Any, known: Collection[str]) -> dict[str, Any]:
+def _own_fields(element: Element, known: Collection[str]) -> Fields:
     return {
         name: text if tag_of(child) in _ALWAYS_TEXT else to_value(text)
         for child in element
@@ -75,7 +75,7 @@ def _own_fields(element: Any, known: Collection[str]) -> dict[str, Any]:
     }
 
 
-def _leaves(element: Any, above: str = "") -> Iterator[tuple[str, str]]:
+def _leaves(element: Element, above: str = "") -> Iterator[tuple[str, str]]:
     """Each text by its dotted path. CVAT writes an attribute as a name and a value."""
     children = children_of(element)
     if children.keys() == {"name", "value"}:

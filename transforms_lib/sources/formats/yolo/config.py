@@ -3,9 +3,10 @@
 import dataclasses
 import posixpath
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.files.listing import Origin, Part, extension
 from transforms_lib.sources.parsers.class_names import YAML, load_yaml, names_given, names_in_yaml, read_class_names
@@ -106,7 +107,7 @@ def _listed_names(files: list[Part]) -> dict[int, str]:
     return lists[0][0] if lists else {}
 
 
-def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
+def _add_keypoints(config: Config, content: Json) -> None:
     from transforms_lib.augment.targets import (
         mirrored_order,  # slow to load, and seldom needed
         tell_sides,
