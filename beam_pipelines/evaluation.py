@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -48,7 +48,7 @@ def build_with_model(
 
 
 def evaluate(
-    outputs: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any
+    outputs: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: object
 ) -> Json:
     """Score a model as `predict` takes it, its saved outputs or another tool's results. Return what metrics.json holds.
 

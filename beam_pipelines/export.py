@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -59,7 +58,7 @@ def export(
     *,
     pipeline_options: runners.Options = None,
     wait: bool = True,
-    **settings: Any,
+    **settings: object,
 ) -> Json:
     """Write a stored dataset in another tool's layout, and return what `shardwright export --json` prints.
 

@@ -1,7 +1,7 @@
 """The prediction: a model over a dataset, and its detections into one file."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, PCollection
@@ -31,7 +31,9 @@ def build(model: "Model", plan: PredictionPlan, pipeline: beam.Pipeline) -> PCol
     return classes | "Finish" >> beam.Map(finish, AsIter(pieces), plan) | "Clear" >> beam.Map(clear_pieces, plan)
 
 
-def predict(model: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: Any) -> Json:
+def predict(
+    model: ModelName, *, pipeline_options: runners.Options = None, wait: bool = True, **settings: object
+) -> Json:
     """Run a model on a converted dataset, and return what `shardwright predict --json` prints.
 
     `model` is FILE.onnx, FILE.pt2, "hf:NAME", "module:name" or a callable, and is code that you trust.

@@ -143,7 +143,7 @@ def bucket(request, store_servers, monkeypatch):
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     monkeypatch.setenv("AWS_ENDPOINT_URL", store_servers["s3"].url)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", store_servers["gs"].url)
-    storage._connect.cache_clear()
+    storage.stores._connect.cache_clear()
     name, proxy = f"b{uuid.uuid4().hex[:12]}", store_servers[request.param]
     if request.param == "s3":
         created = proxy.ask("PUT", f"/{name}")
@@ -152,7 +152,7 @@ def bucket(request, store_servers, monkeypatch):
     assert created[0] == 200
     proxy.reset()
     yield f"{request.param}://{name}/folder"
-    storage._connect.cache_clear()
+    storage.stores._connect.cache_clear()
 
 
 @pytest.fixture

@@ -78,8 +78,10 @@ def test_a_users_package_is_installed_after_ours_or_replaces_it():
 @pytest.fixture
 def submitted(monkeypatch):
     """The jobs that would have been built. Their buckets do not exist, so no client may be made to ask for them."""
-    jobs, connect = [], storage._connect
-    monkeypatch.setattr(storage, "_connect", lambda name, *rest: pytest.fail(name) if name else connect(name, *rest))
+    jobs, connect = [], storage.stores._connect
+    monkeypatch.setattr(
+        storage.stores, "_connect", lambda name, *rest: pytest.fail(name) if name else connect(name, *rest)
+    )
     monkeypatch.setattr(runners, "run", lambda build, *_, **__: jobs.append(build) or {})
     return jobs
 

@@ -161,7 +161,7 @@ class Killed(BaseException):
 
 def test_after_a_kill_at_any_step_the_dataset_is_whole_and_a_second_run_finishes(source, tmp_path, monkeypatch):
     convert(source, original := tmp_path / "original", resize="longest", size=64, format="webdataset", shards=2)
-    real, steps = storage._call, []
+    real, steps = storage.stores.call, []
 
     def call(verb, path, action):
         steps.extend([verb] * (verb in ("write", "copy to", "delete")))
@@ -174,7 +174,7 @@ def test_after_a_kill_at_any_step_the_dataset_is_whole_and_a_second_run_finishes
         shutil.copytree(original, dataset := tmp_path / f"dataset{len(seen)}")
         steps.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(storage, "_call", call)
+            patch.setattr(storage.stores, "call", call)
             try:
                 take_down(dataset, tmp_path, "gone")
                 break

@@ -44,7 +44,7 @@ def shared_out(folder, most):
 
 def listed_from(store, most):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage, "_store", lambda path: store)
+        patch.setattr(storage.stores, "store_of", lambda path: store)
         shares = shared_out("s3://b", most)
     assert sorted(path for share in shares for path in share) == sorted(store.paths)
     return shares

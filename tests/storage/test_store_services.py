@@ -155,7 +155,7 @@ def test_each_piece_of_an_upload_has_time_enough_on_a_slow_line(bucket, monkeypa
 
 def test_sixteen_threads_share_one_client_and_keep_their_connections(bucket, proxy):
     storage.write(f"{bucket}/a", b"a")
-    storage._connect.cache_clear()
+    storage.stores._connect.cache_clear()
     storage.read(f"{bucket}/a")  # which shows the shortcut its way
     together, ports = threading.Barrier(16), set()
 
@@ -170,7 +170,7 @@ def test_sixteen_threads_share_one_client_and_keep_their_connections(bucket, pro
         for _ in range(2):
             assert list(threads.map(storage.read, [f"{bucket}/a"] * 16)) == [b"a"] * 16
 
-    assert storage._connect.cache_info().misses == 1
+    assert storage.stores._connect.cache_info().misses == 1
     assert len(ports) == 16
 
 
@@ -234,7 +234,7 @@ def forget_credentials(bucket, store_servers, monkeypatch, tmp_path):
         monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
         monkeypatch.setenv("API_ENDPOINT_OVERRIDE", store_servers["gs"].url)
         monkeypatch.delenv("STORAGE_EMULATOR_HOST")  # with which the client would want no credentials
-        storage._connect.cache_clear()
+        storage.stores._connect.cache_clear()
 
     return forget
 
@@ -284,7 +284,7 @@ def test_a_requester_pays_only_once_they_have_agreed_to(bucket, proxy, monkeypat
         storage.walk(bucket)
 
     monkeypatch.setenv(variable, value)
-    storage._connect.cache_clear()
+    storage.stores._connect.cache_clear()
     storage.write(f"{bucket}/a", b"paid for")
     storage.copy(f"{bucket}/a", f"{bucket}/b")
     storage.delete(f"{bucket}/a")
@@ -300,7 +300,7 @@ def test_credentials_that_came_late_are_used(bucket, proxy, monkeypatch):
     proxy.amend = lambda request, *answer: (
         answer if "Authorization" in request.headers else s3_error(403, "AccessDenied")
     )
-    storage._connect.cache_clear()
+    storage.stores._connect.cache_clear()
 
     assert storage.read(f"{bucket}/a") == b"abc"
 

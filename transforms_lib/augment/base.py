@@ -17,7 +17,7 @@ Applied = tuple[Picture, Target | None]
 class Transform(ABC):
     """`transform(image)` gives an image, and `transform(image, target)` gives both."""
 
-    def __call__(self, image: object, target: Target | None = None) -> Any:
+    def __call__(self, image: object, target: Target | None = None) -> Picture:
         image, moved = self.apply(image, target)
         return image if target is None else (image, moved)
 

@@ -3,7 +3,6 @@
 import datetime
 import math
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -56,7 +55,7 @@ class _Cleaner:
             fields[name] = self._value(name, builtin(value) if name in lists else value)
         return fields
 
-    def _value(self, name: str, value: object) -> Any:
+    def _value(self, name: str, value: object) -> object:
         if isinstance(value, np.ndarray):
             faults = value[~np.isfinite(value)]
             return self._value(name, float(faults[0])) if len(faults) else value

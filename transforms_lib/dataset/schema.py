@@ -9,7 +9,7 @@ Whatever is not named here follows the rest, in the order of its declaration.
 import functools
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -99,7 +99,7 @@ def _stored(values: Fields, types: dict[str, str] | UnsetType) -> Fields:
     return {name: _stored_value(values.get(name), kind) for name, kind in (types or {}).items() if not shape_of(kind)}
 
 
-def _stored_value(value: object, kind: str) -> Any:
+def _stored_value(value: object, kind: str) -> object:
     value = value.tolist() if isinstance(value, np.ndarray) else value
     if value is not None and kind == JSON:
         return msgspec.json.encode(value, order="deterministic").decode()

@@ -1,7 +1,7 @@
 """The arithmetic of the tasks that label whole images or their pixels: how often each class was taken for each."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,4 +80,4 @@ class Verdict(NamedTuple):
     scores: np.ndarray  # for each of their rows: how sure the model was, or for pixels their share of the label's
     suspects: np.ndarray  # rows whose label is in doubt, the surest first
     arrays: Mapping[str, np.ndarray] = {}  # any others that `compare` needs, with a row for each image
-    more: Mapping[str, Any] = {}  # for metrics.json
+    more: Mapping[str, object] = {}  # for metrics.json

@@ -11,7 +11,6 @@ import threading
 import warnings
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
 import numpy as np
@@ -87,7 +86,7 @@ class DeepTiff(ImageFile.ImageFile):
         self._size, self._mode = size[::-1] if tags.get(_Tag.Orientation) in (5, 6, 7, 8) else size, "RGB"
 
 
-def _is_deep_tiff(tags: Any) -> bool:
+def _is_deep_tiff(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
     """Grey or RGB, with a pixel's channels together."""
     channels = tags.get(_Tag.SamplesPerPixel, 1)
     is_plain = (tags.get(_Tag.PhotometricInterpretation), channels) in ((1, 1), (2, 3), (2, 4))

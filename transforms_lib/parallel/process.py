@@ -63,7 +63,7 @@ def by_value(value: object) -> bytes:
         # cloudpickle would erase the file's name, which a traceback needs.
         dispatch_table = collections.ChainMap({types.CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
 
-        def reducer_override(self, value: object) -> Any:
+        def reducer_override(self, value: object) -> object:
             """A cached function pickles as its name alone, which a worker can't find in `__main__`."""
             if isinstance(value, _CACHED_FUNCTION) and (value.__module__ == "__main__" or "<" in value.__qualname__):
                 return _cached, (value.__wrapped__, value.cache_parameters())

@@ -67,7 +67,7 @@ def clear_pieces(result: dict[str, object], plan: PredictionPlan) -> Json:
     return result
 
 
-def _packed(found: Detections) -> list[Any]:
+def _packed(found: Detections) -> list[object]:
     """A decoder's numbers have only 32 bits."""
     rows = np.column_stack([found.images, found.classes, found.boxes, found.scores])
     arrays = (rows, found.keypoints, found.corners)

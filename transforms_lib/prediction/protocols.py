@@ -9,6 +9,7 @@ import numpy as np
 from transforms_lib.detection.cfg import Cfg
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Fit, Geometry
+from transforms_lib.json_values import Json
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.settings.prediction import MOST_DETECTIONS, PredictionSettings
 from transforms_lib.settings.registry import head_spec
@@ -37,8 +38,8 @@ class Protocol(NamedTuple):
     """How a publisher measures the figures that it reports, as its source has it."""
 
     head: str | None = None
-    nms: dict[str, Any] = {}  # noqa: RUF012
-    fit: dict[str, Any] = {}  # noqa: RUF012
+    nms: Json = {}  # noqa: RUF012
+    fit: Json = {}  # noqa: RUF012
     size: tuple[int, int] | None = None
     rect_batch: int | None = None  # images that are padded alike and to the stride, where the network takes any size
     room: int = _DETECTIONS_AN_OBJECT  # detections for each object of a scene that exceeds `max_det`; 0 for no more

@@ -524,7 +524,7 @@ class Settings:
         return int(self.max_dropped)
 
 
-def _as_tuples(value: object) -> Any:
+def _as_tuples(value: object) -> object:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 

@@ -77,7 +77,7 @@ def parse_values(settings_class: type[S], given: Mapping[str, object]) -> Json:
     return values
 
 
-def _parse(name: str, declared: Option, value: object) -> Any:
+def _parse(name: str, declared: Option, value: object) -> object:
     try:
         if not declared.repeatable:
             return declared.parse(value)

@@ -5,6 +5,7 @@ import re
 from typing import Any, Self
 
 from transforms_lib.errors import InputError
+from transforms_lib.json_values import Json
 from transforms_lib.settings.conversion import DECODES, INTERPOLATIONS, RESIZES, Settings
 from transforms_lib.settings.options import (
     MAX_SIDE,
@@ -257,5 +258,5 @@ class PredictionSettings(TaskSettings):
         return {} if (self.device or "").startswith("cpu") else {"accelerator": hint}
 
     @property
-    def nms_rules(self) -> dict[str, Any]:
+    def nms_rules(self) -> Json:
         return {name: value for name in NMS_RULES if (value := getattr(self, name)) is not None}

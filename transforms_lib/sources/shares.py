@@ -26,6 +26,7 @@ _FILES, _ROWS = Packer(File), Packer(Row)
 
 T = TypeVar("T")
 R = TypeVar("R")
+Item = TypeVar("Item", File, Row)
 
 
 class Mail(NamedTuple):
@@ -109,7 +110,12 @@ def _outputs(items: Iterable[Row | Sample | Catalog], reading: Reading, next_ste
 
 
 def _sent(
-    kind: Any, packer: Packer[Any], items: Iterable[File | Row], reading: Reading, step: str, verbatim: bool = False
+    kind: Literal["rows", "files"],
+    packer: Packer[Item],
+    items: Iterable[Item],
+    reading: Reading,
+    step: str,
+    verbatim: bool = False,
 ) -> list[Sent]:
     shares = grouped((reading.share_of(item, step), item) for item in items)
     return [(number, Mail(kind, parcel)) for number, parcel in packer.pack_each(shares, verbatim=verbatim).items()]

@@ -8,7 +8,6 @@ A zip file is also a folder to read from, as in `data.zip/images/1.jpg`.
 
 import base64
 import functools
-import importlib
 import io
 import itertools
 import json
@@ -19,19 +18,18 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from transforms_lib.errors import InputError, StorageError
+from transforms_lib.storage import stores
 from transforms_lib.storage.base import (
     Asked,
     Branch,
     DamagedError,
     File,
     PathLike,
-    Store,
     join,
     open_stream,
     scheme,
@@ -42,38 +40,25 @@ from transforms_lib.storage.base import is_below as is_below
 from transforms_lib.storage.base import is_system_file as is_system_file
 from transforms_lib.storage.base import lies_in as lies_in
 from transforms_lib.storage.objects import ObjectStore
+from transforms_lib.storage.stores import connect, looking_ahead
 
 if TYPE_CHECKING:
     from transforms_lib.storage.zip import Archive
 
-__all__ = ["Branch", "File", "PathLike"]
+__all__ = ["Branch", "File", "PathLike", "connect", "looking_ahead"]
 
 T = TypeVar("T")
 
 _ZIP = re.compile(r"\.zip(?=/)", re.IGNORECASE)
 _opening: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # a zip, by process
 _zips: dict[str, File | None] = {}  # what each path that ends in .zip was when it was last looked up
-_STORES = {  # scheme: module, class, extra
-    "": ("local", "LocalStore", ""),
-    "s3": ("s3", "S3Store", "aws"),
-    "gs": ("gcs", "GcsStore", "gcp"),
-}
-_changes = [0]  # that this process has begun to make, in any store
-_ahead = ContextVar[tuple[int, dict[tuple[str, str], "Future[Any]"]] | None]("ahead", default=None)
-_connecting: defaultdict[int, threading.RLock] = defaultdict(threading.RLock)  # a finalizer may use a store meanwhile
 
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     """The file's bytes, or a span of them, which is shorter where the file ends early."""
     if zipped := _zipped(path, look_up=not scheme(path)):
         return zipped[0].read(zipped[1], start, length)
-    return _read_stored(path, start, length)
-
-
-def _read_stored(path: str, start: int, length: int | None) -> bytes:
-    if not start and length is None and (answer := _recalled("read", path)):
-        return answer.result()
-    return _call("read", path, lambda store: store.read(path, start, length))
+    return stores.read(path, start, length)
 
 
 def content(file: File) -> bytes:
@@ -97,7 +82,7 @@ def ask(file: File) -> Asked | None:
     if file.json_key or not file.size or _ZIP.search(file.path):
         return None
     with suppress(Exception):  # reading it in the usual way will retry, or say why
-        return _store(file.path).ask(file.path, file.offset or 0, None if file.offset is None else file.size)
+        return stores.store_of(file.path).ask(file.path, file.offset or 0, None if file.offset is None else file.size)
     return None
 
 
@@ -156,41 +141,9 @@ def stat(path: str) -> File | None:
     """None where there is no file, or there is a folder."""
     try:
         zipped = _zipped(path)
-        return zipped[0].stat(zipped[1]) if zipped else _stat_stored(path)
+        return zipped[0].stat(zipped[1]) if zipped else stores.stat(path)
     except FileNotFoundError:
         return None
-
-
-def _stat_stored(path: str) -> File | None:
-    if answer := _recalled("stat", path):
-        return answer.result()
-    try:
-        return _call("look up", path, lambda store: store.stat(path))
-    except FileNotFoundError:
-        return None
-
-
-@contextmanager
-def looking_ahead(*paths: str) -> Iterator[None]:
-    """Look up and read these small objects all at once, for a short block that would ask about them one by one.
-
-    The answers stand until the block ends, or this process changes anything in a store.
-    """
-    asks = {"stat": _stat_stored, "read": lambda path: _read_stored(path, 0, None)}
-    with ThreadPoolExecutor(len(asks) * len(paths)) as threads:
-        answers = {
-            (verb, path): threads.submit(ask, path) for path in paths if scheme(path) for verb, ask in asks.items()
-        }
-        token = _ahead.set((_changes[0], answers))
-        try:
-            yield
-        finally:
-            _ahead.reset(token)
-
-
-def _recalled(verb: str, path: str) -> "Future[Any] | None":
-    changes, answers = _ahead.get() or (0, {})
-    return answers.get((verb, path)) if answers and changes == _changes[0] else None
 
 
 def walk(folder: str) -> list[File]:
@@ -206,8 +159,8 @@ def explore(branch: Branch, most: int, *, wholly: bool) -> Iterator[File | Branc
         return
     pending = [branch]
     while len(pending) == 1 or (pending and wholly):
-        with _failures("list", branch.folder):
-            files, rest = _store(branch.folder).explore(pending.pop(), most)
+        with stores.failures("list", branch.folder):
+            files, rest = stores.store_of(branch.folder).explore(pending.pop(), most)
         yield from files
         pending += rest
     yield from pending
@@ -215,9 +168,9 @@ def explore(branch: Branch, most: int, *, wholly: bool) -> Iterator[File | Branc
 
 def glance(folder: str, most: int) -> list[File]:
     """All the files below a folder, or `most` of them where it has more. It costs an object store one request."""
-    store = _store(folder)
+    store = stores.store_of(folder)
     if isinstance(store, ObjectStore) and not _zipped(join(folder, "")):
-        with _failures("list", folder):
+        with stores.failures("list", folder):
             return store.retried(store.page, folder, "", most, None)[0]
     found = explore(Branch(folder), most, wholly=True)
     return list(itertools.islice((file for file in found if isinstance(file, File)), most))
@@ -236,9 +189,9 @@ def writing(path: str, *, scratch: str | None = None, exclusive: bool = False) -
     Local drafts are kept in `scratch`, else beside the file. With `exclusive`, a name that is
     taken raises FileExistsError.
     """
-    with _failures("write", path), _store(path).draft(path, scratch) as draft:
+    with stores.failures("write", path), stores.store_of(path).draft(path, scratch) as draft:
         yield draft
-        _call("write", path, lambda store: store.publish(draft, path, exclusive))
+        stores.call("write", path, lambda store: store.publish(draft, path, exclusive))
 
 
 def write(path: str, data: bytes, *, scratch: str | None = None, exclusive: bool = False) -> None:
@@ -249,7 +202,7 @@ def write(path: str, data: bytes, *, scratch: str | None = None, exclusive: bool
 def copy(origin: str, path: str) -> None:
     """Within one store the bytes do not pass through this process."""
     if scheme(origin) == scheme(path):
-        _call("copy to", path, lambda store: store.copy(origin, path))
+        stores.call("copy to", path, lambda store: store.copy(origin, path))
         return
     with writing(path) as file:
         for block in blocks(origin):
@@ -268,7 +221,7 @@ def blocks(path: str, size: int = 32 << 20) -> Iterator[bytes]:
 
 def delete(path: str) -> None:
     """A file that is already gone is no error."""
-    _call("delete", path, lambda store: store.delete(path))
+    stores.call("delete", path, lambda store: store.delete(path))
 
 
 def clear(folder: str) -> None:
@@ -291,7 +244,7 @@ def _zipped(path: str, *, look_up: bool = True) -> "tuple[Archive, str] | None":
     for match in _ZIP.finditer(path):
         outer = path[: match.end()]
         if look_up or outer not in _zips:
-            _zips[outer] = _stat_stored(outer)
+            _zips[outer] = stores.stat(outer)
         if file := _zips[outer]:
             with _opening[os.getpid()]:
                 return _archive(file), path[match.end() + 1 :]
@@ -302,50 +255,4 @@ def _zipped(path: str, *, look_up: bool = True) -> "tuple[Archive, str] | None":
 def _archive(file: File) -> "Archive":
     from transforms_lib.storage.zip import Archive
 
-    return Archive(file, _read_stored)
-
-
-def connect(path: str) -> None:
-    """Load the store's client ahead of need, which takes half a second."""
-    _store(path)
-
-
-def _store(path: str) -> Store:
-    process = os.getpid()  # neither a client's connections nor a held lock survive a fork
-    with _connecting[process]:  # or each thread would build a client of its own
-        return _connect(scheme(path), process)
-
-
-@functools.cache
-def _connect(name: str, process: int) -> Store:
-    if name not in _STORES:
-        raise InputError(f"{name}:// is not a store that shardwright knows. Use a local path, s3:// or gs://.")
-    module_name, class_name, extra = _STORES[name]
-    try:
-        module = importlib.import_module(f"{__name__}.{module_name}")
-    except ImportError as error:
-        raise InputError(f"{name}:// needs shardwright's `{extra}` extra ({error}). Install it.") from error
-    try:
-        return getattr(module, class_name)()
-    except Exception as error:  # each client has its own errors for missing credentials
-        raise StorageError(f"Could not connect to {name}://: {error}") from error
-
-
-def _call(verb: str, path: str, action: Callable[[Store], T]) -> T:
-    store = _store(path)
-    if verb not in ("read", "look up"):
-        _changes[0] += 1
-    with _failures(verb, path):
-        return store.retried(action, store)
-
-
-@contextmanager
-def _failures(verb: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, FileExistsError):
-        raise
-    except Exception as error:
-        if _store(path).is_failure(error):
-            raise StorageError(f"Could not {verb} {path}: {error}") from error
-        raise
+    return Archive(file, stores.read)

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from transforms_lib import storage
 from transforms_lib.errors import StorageError
+from transforms_lib.storage import stores
 from transforms_lib.storage.objects import ObjectStore
 
 # Not every file system can sync, and Windows neither opens a folder nor syncs what is open only for reading.
@@ -21,8 +22,8 @@ def resolved(folder: str) -> str:
 
 def subfolders(folder: str) -> list[str]:
     """The names of those directly in `folder`. An object store does not list what they hold."""
-    store = storage._store(folder)
-    with storage._failures("list", folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    store = stores.store_of(folder)
+    with stores.failures("list", folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if isinstance(store, ObjectStore):
             return store.retried(store.subfolders, folder)
         return [entry.name for entry in os.scandir(folder) if entry.is_dir()]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 from google.protobuf import text_encoding
 
@@ -97,7 +96,7 @@ def _card_fields(types: dict[str, ArrowType]) -> list[Json]:
     return [{"name": name, **_card_type(kind)} for name, kind in types.items()]
 
 
-def _card_type(kind: object) -> dict[str, Any]:
+def _card_type(kind: ArrowType) -> Json:
     if isinstance(kind, dict):
         return {"struct": _card_fields(kind)}
     if isinstance(kind, list):

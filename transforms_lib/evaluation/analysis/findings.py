@@ -235,7 +235,7 @@ def _pack_array(array: np.ndarray | np.generic) -> object:
     return array.dtype.str, array.shape, array.tolist() if array.dtype == object else array.tobytes()
 
 
-def _unpack_array(_: type, packed: Any) -> np.ndarray:
+def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
     dtype, shape, values = packed
     return np.frombuffer(values, dtype).reshape(shape) if isinstance(values, bytes) else np.array(values, object)
 

@@ -42,7 +42,7 @@ def described(images: Sequence[Sample], scored: np.ndarray) -> list[Fields]:
     return rows
 
 
-def _flat(fields: Fields, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(fields: Fields, prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in fields.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}.")

@@ -1,7 +1,7 @@
 """Which detections overlap which objects. Only the pairs that do are kept, so a dense scene stays small."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Overlaps(NamedTuple):
     objects: np.ndarray
     ious: np.ndarray
 
-    def where(self, pairs: Any) -> "Overlaps":
+    def where(self, pairs: np.ndarray) -> "Overlaps":
         return Overlaps(*(column[pairs] for column in self))
 
     def of_same_class(self, truth: Truth, detections: Detections) -> np.ndarray:

@@ -11,7 +11,7 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from torch import distributed
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
@@ -30,6 +30,7 @@ USE_MAP_DATASET = (
     "A loader gives whole batches, and its `dataset` gives stored records. "
     "Where a dataset of examples is wanted, as by Hugging Face's Trainer, use shardwright.MapDataset."
 )
+T = TypeVar("T")
 
 
 def rank_and_world(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
@@ -44,7 +45,7 @@ def rank_and_world(rank: int | None = None, world_size: int | None = None) -> tu
     return distributed.get_rank(), world_size
 
 
-def from_all_ranks(value: object) -> list[Any]:
+def from_all_ranks(value: T) -> list[T]:
     """Every rank must call it."""
     values = [value] * rank_and_world()[1]
     if len(values) > 1:

@@ -1,6 +1,6 @@
 """Examples by number, for whatever builds its own DataLoader."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -65,7 +65,7 @@ class MapDataset(torch.utils.data.Dataset):
         """A `collate_fn` that gives a loader's batches."""
         images, *rest = zip(*examples, strict=True)
         kind, differ = self.examples.kind, len({image.shape for image in images}) > 1
-        stack: Any = padded_stack if isinstance(kind, Segmentation) else torch.stack
+        stack: Callable[..., torch.Tensor] = padded_stack if isinstance(kind, Segmentation) else torch.stack
         batch = list(images) if differ and isinstance(kind, Detection) else stack(images)
         return batch, *(on_device(part, CPU) for part in kind.collate(*rest))
 

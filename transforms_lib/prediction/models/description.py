@@ -1,6 +1,6 @@
 """What a model says of itself before it runs. This module needs no torch."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transforms_lib.errors import InputError
 from transforms_lib.images.geometry import Size
@@ -43,7 +43,7 @@ class Description(NamedTuple):
     size: Size | None = None  # that it was made for
     stride: int | None = None
     protocol: str | None = None  # of its publisher
-    settings: tuple[tuple[str, Any], ...] = ()  # any others that it states
+    settings: tuple[tuple[str, object], ...] = ()  # any others that it states
     has_threshold: bool = False  # on scores, built in
     preprocesses: bool = False  # whether it takes images as they are
     task: str | None = None  # as --iou-type

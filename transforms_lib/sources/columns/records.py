@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import posixpath
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -156,7 +157,7 @@ class RecordReader(RowReader):
             found = set(map(plain, [name, *map(str, inner)]))
             self._absent = {wanted for wanted in self._absent if plain(wanted) not in found}
 
-    def _find(self, entry: Entry, role: str, kind: Any) -> str:
+    def _find(self, entry: Entry, role: str, kind: type | types.UnionType) -> str:
         """The name of the value that has this role and is of this kind, in any case of letters. Else empty."""
         if given := self._given.get(role):
             return given if given in entry and (entry[given] is None or isinstance(entry[given], kind)) else ""

@@ -209,7 +209,7 @@ def _values(rows: Rows, name: str) -> list[Any]:
     return [value for row in rows[:200] if (value := row.get(name)) not in (None, "")]
 
 
-def _most(values: list[object], test: Callable[[str], Any]) -> bool:
+def _most(values: list[object], test: Callable[[str], object]) -> bool:
     return 2 * sum(bool(test(str(value))) for value in values) >= len(values) > 0
 
 

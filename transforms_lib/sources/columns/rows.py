@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from transforms_lib.errors import UnusableImageError
 from transforms_lib.json_values import Fields
-from transforms_lib.records import Object, Sample
+from transforms_lib.records import Object, Rle, Sample
 from transforms_lib.settings.conversion import Settings
 from transforms_lib.sources.catalog import Catalog
 from transforms_lib.sources.columns import cells
@@ -37,7 +37,7 @@ class RowReader:
     def __init__(self, file_name: str, settings: Settings, names: ClassNames) -> None:
         self.file_name, self.settings, self.names = file_name, settings, names
         self._catalog, self._survey = Catalog(), Survey()
-        self._known: dict[Any, Columns] = {}
+        self._known: dict[object, Columns] = {}
         self._no_splits: set[str] = set()
 
     def catalog(self) -> Catalog:
@@ -202,7 +202,7 @@ class RowReader:
             elif not is_stored and not (name == columns.score and self.settings.conf is not None):
                 unread[column] = looks_like_labels(name) and plain(name) not in ("classtext", "classsynset")
 
-    def _rle(self, png: bytes) -> Any:
+    def _rle(self, png: bytes) -> Rle | str:
         """Of a mask that is an image. One that can't be read gives what the ledger reports as an empty mask."""
         import numpy as np
 
@@ -215,7 +215,7 @@ class RowReader:
             return "unreadable"
 
 
-def _kind(value: object) -> Any:
+def _kind(value: object) -> object:
     """All that a value's role depends on."""
     if isinstance(value, list):
         return list, (value and _kind(value[0])) or None

@@ -177,7 +177,7 @@ def _from_json(part: Part) -> Iterator[_Image]:
         yield _Image(str(key), image.get("filename"), as_dict(image.get("file_attributes")), regions)
 
 
-def _items(value: object) -> Iterable[tuple[Any, Any]]:
+def _items(value: object) -> Iterable[tuple[object, object]]:
     """Version 1 has a dict where version 2 has a list."""
     return value.items() if isinstance(value, dict) else enumerate(as_list(value))
 

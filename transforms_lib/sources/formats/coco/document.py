@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -66,38 +66,38 @@ def official_split(name: str) -> str | None:
 class Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str | None = None
-    coco_url: Any = None  # all that LVIS gives
-    neg_category_ids: Any = None  # this and the next are LVIS's
-    not_exhaustive_category_ids: Any = None
-    width: Any = None
-    height: Any = None
+    coco_url: object = None  # all that LVIS gives
+    neg_category_ids: object = None  # this and the next are LVIS's
+    not_exhaustive_category_ids: object = None
+    width: object = None
+    height: object = None
     own_fields: Fields | None = msgspec.field(default=None, name=_NO_KEY)
 
 
 class Category(msgspec.Struct):
     id: Id
     name: Id
-    supercategory: Any = None
+    supercategory: object = None
     keypoints: list[str] | None = None
-    frequency: Any = None  # LVIS's
+    frequency: object = None  # LVIS's
 
 
 class Annotation(msgspec.Struct, gc=False):
     """Its values are of any type, so that one bad annotation costs one object and not the file."""
 
-    id: Any = None
-    image_id: Any = None
-    category_id: Any = None
-    bbox: Any = None
-    area: Any = None
-    iscrowd: Any = False
-    keypoints: Any = None
-    caption: Any = None
-    attributes: Any = None  # CVAT's
-    segments_info: Any = None  # this and the next are panoptic
-    file_name: Any = None
+    id: object = None
+    image_id: object = None
+    category_id: object = None
+    bbox: object = None
+    area: object = None
+    iscrowd: object = False
+    keypoints: object = None
+    caption: object = None
+    attributes: object = None  # CVAT's
+    segments_info: object = None  # this and the next are panoptic
+    file_name: object = None
     own_fields: Fields | None = msgspec.field(default=None, name=_NO_KEY)
-    score: Any = None  # in a model's results
+    score: object = None  # in a model's results
 
     @property
     def is_brushed_crowd(self) -> bool:
@@ -114,7 +114,7 @@ class MaskAnnotation(Annotation, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
 
-A = TypeVar("A", bound=Annotation)
+A = TypeVar("A", bound=Annotation, covariant=True)
 
 
 class Document(msgspec.Struct, Generic[A]):
@@ -131,7 +131,7 @@ class _Unparsed(_UnparsedImages):
     annotations: list[dict[str, msgspec.Raw]] | None = None
 
 
-def load(data: bytes, place: str, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Any], bool]:
+def load(data: bytes, place: str, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Annotation], bool]:
     """The document, and whether it has masks. Those are most of a file, so they are skipped where possible."""
     try:
         return decode_json(data, place, lambda clean: _decode(clean, masks, fields))
@@ -139,9 +139,9 @@ def load(data: bytes, place: str, masks: bool, fields: tuple[str, ...]) -> tuple
         raise InputError(f"{place} {_what_it_is(data, error)}") from None
 
 
-def _decode(data: bytes, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Any], bool]:
+def _decode(data: bytes, masks: bool, fields: tuple[str, ...]) -> tuple[Document[Annotation], bool]:
     has_masks = bool(HAS_MASKS.search(data))
-    document: Document[Any] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
+    document: Document[Annotation] | None = None if masks else msgspec.json.decode(data, type=Document[Annotation])
     if document is None or (has_masks and any(map(_needs_mask, document.annotations or ()))):
         del document
         document = msgspec.json.decode(data, type=Document[MaskAnnotation])
@@ -169,7 +169,9 @@ def segments_of(annotation: Annotation) -> list[Annotation]:
     return segments
 
 
-def _add_own_fields(entries: list[Any], unparsed: list[dict[str, msgspec.Raw]], known: frozenset[str]) -> None:
+def _add_own_fields(
+    entries: Sequence[Image | Annotation], unparsed: list[dict[str, msgspec.Raw]], known: frozenset[str]
+) -> None:
     for entry, values in zip(entries, unparsed, strict=True):
         entry.own_fields = {key: msgspec.json.decode(value) for key, value in values.items() if key not in known}
 

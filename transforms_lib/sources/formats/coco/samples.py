@@ -40,8 +40,8 @@ class Dealt(Annotation, array_like=True, gc=False):
 _BUCKET = msgspec.json.Decoder(Document[Dealt])  # not MessagePack, which holds neither raw JSON nor every integer
 
 
-def deal(part: Part, document: Document[Any], count: int) -> Iterator[Row]:
-    buckets = collections.defaultdict[int, Document[Any]](lambda: Document([], [], document.categories))
+def deal(part: Part, document: Document[Annotation], count: int) -> Iterator[Row]:
+    buckets = collections.defaultdict[int, Document[Annotation]](lambda: Document([], [], document.categories))
 
     def bucket(image_id: object) -> Any:
         return buckets[zlib.crc32(to_id(image_id).encode()) % count]
@@ -76,7 +76,7 @@ class Stated(NamedTuple):
 
 def read_samples(
     part: Part,
-    document: Document[Any],
+    document: Document[Annotation],
     categories: dict[str, Category],
     maps: SegmentMaps,
     keep_ids: bool,
@@ -103,7 +103,7 @@ def read_samples(
         yield Stated(part, sample, keys)
 
 
-def read_categories(document: Document[Any], path: str) -> dict[str, Category]:
+def read_categories(document: Document[Annotation], path: str) -> dict[str, Category]:
     categories: dict[str, Category] = {}
     for stated in document.categories or ():
         key = to_id(stated.id)

@@ -29,8 +29,8 @@ class Result(NamedTuple):
     control: str  # the name of the tag that made it
     id: str  # shared by all that is said of one region
     value: Json
-    width: Any = None  # of the image
-    height: Any = None
+    width: object = None  # of the image
+    height: object = None
     parent: str | None = None
     target: str = ""  # the name of the tag that shows its image
 

@@ -8,7 +8,6 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -95,7 +94,7 @@ def _unzipped(suffix: str, content: bytes) -> bytes:
     return data
 
 
-def _value(suffix: str, content: bytes) -> Any:
+def _value(suffix: str, content: bytes) -> object:
     is_json = suffix.endswith(("json", "jsn"))
     try:
         text = storage.as_text(content).strip()
@@ -112,7 +111,7 @@ def _value(suffix: str, content: bytes) -> Any:
     return int(text) if _NUMBER.fullmatch(text) else text
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(text: str) -> object:
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:  # Python writes NaN, and halves of surrogate pairs, which no record could state
