@@ -5,7 +5,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 install_everything
 
 cd "$root"
-# The tests start hundreds of processes, and each would compile the source anew where Python may not write bytecode.
+# The tests start hundreds of processes, and each would compile what it imports anew.
+unset PYTHONDONTWRITEBYTECODE
 "$venv/bin/python" -m compileall -q shardwright beam_pipelines transforms_lib
 # One process more than there are cores, since many tests wait for a server or a retry.
 # In their own order, the long tests of clusters start first.

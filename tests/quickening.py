@@ -1,4 +1,4 @@
-"""The tests build thousands of tiny pipelines. This spares them Beam's work that changes no result.
+"""The tests build thousands of tiny pipelines and start hundreds of processes. This spares them work with no result.
 
 Every step is still pickled, every element encoded, and every type checked.
 """
@@ -14,8 +14,12 @@ import types
 
 import pytest
 
+CHILDREN = os.path.join(os.path.dirname(__file__), "children")
+
 gc.set_threshold(200_000, 50, 100)  # as the command has it
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or torch's idle threads spin on the other tests' cores
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # and so do numpy's, in each new process
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [CHILDREN, os.environ.get("PYTHONPATH")]))
 
 
 def remembered(function, key_of):

@@ -106,7 +106,8 @@ class FakeDataflow:
         ]
         # With an endpoint on localhost Beam skips its checks, which would fill in the staging location.
         stand_in = [f"--dataflow_endpoint={service_url}", "--staging_location=gs://bucket/staging"]
-        self.options = self.required_options + stand_in
+        unlisted = ["--experiments=disable_logging_submission_environment"]  # or each job runs `pip freeze`
+        self.options = self.required_options + stand_in + unlisted
         client = storage.Client("stub-project", AnonymousCredentials(), client_options={"api_endpoint": storage_url})
         self.bucket = client.bucket("bucket")
 

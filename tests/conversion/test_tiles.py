@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from sahi.slicing import get_slice_bboxes, slice_coco
 from shapely import Polygon, box
 
 from shardwright import InputError, detection_loader, inspect, verify
@@ -30,6 +29,10 @@ def tiles_of(result):
 
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(16, 100), st.sampled_from([0, 0.1, 0.2, 0.5]))
 def test_the_windows_are_sahis_and_join_into_the_image(width, height, side, overlap):
+    from sahi.slicing import (
+        get_slice_bboxes,  # here, since it loads torch in every worker that gets a step of this file
+    )
+
     own = windows((width, height), side, overlap)
     assert list(map(list, own)) == get_slice_bboxes(height, width, side, side, False, overlap, overlap)
     image = np.arange(width * height).reshape(height, width)
@@ -46,6 +49,8 @@ def covered(image, own):
 
 
 def test_real_tiles_and_their_boxes_are_sahis(data, tmp_path):
+    from sahi.slicing import slice_coco
+
     whole = json.loads((data / "coco/annotations/instances_val2017.json").read_text())
     images = whole["images"][:6]
     objects = [
