@@ -37,6 +37,12 @@ def put(path, content):
     return path
 
 
+def extract(archive, folder):
+    """One of our own, so it is trusted. Debian's Python 3.11 has no `filter` argument."""
+    archive.extraction_filter = lambda member, _: member
+    archive.extractall(folder)
+
+
 def image_entry(image_id=1, **fields):
     return {"id": image_id, "file_name": f"{image_id}.jpg", "width": SIZE[0], "height": SIZE[1], **fields}
 

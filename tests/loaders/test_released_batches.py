@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.loaders import released_batches
+from tests.making import extract
 
 HERE = Path(__file__).parent
 PINS = json.loads((HERE / "released_batches.json").read_text())
@@ -16,7 +17,7 @@ PINS = json.loads((HERE / "released_batches.json").read_text())
 def datasets(tmp_path_factory):
     root = tmp_path_factory.mktemp("release")
     with tarfile.open(HERE.parent / "released/format-1.tar.xz") as archive:
-        archive.extractall(root, filter="data")
+        extract(archive, root)
     return root / "datasets"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shardwright import open_dataset
-from tests.making import Result
+from tests.making import Result, extract
 from tests.released.record_growing import COMMANDS, add_images
 
 
@@ -28,7 +28,7 @@ def without_leaks(places):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_over_two_nights(tmp_path, name):
     with tarfile.open(Path(__file__).parent / "growing.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        extract(archive, tmp_path)
     source, released, settings = (
         tmp_path / name,
         tmp_path / "datasets" / name,

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from shardwright import convert, open_dataset, verify
-from tests.making import checksums
+from tests.making import checksums, extract
 from tests.released.record import COMMANDS
 
 pytestmark = pytest.mark.parametrize("name", COMMANDS)
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.parametrize("name", COMMANDS)
 def release(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("release")
     with tarfile.open(request.param) as archive:
-        archive.extractall(root, filter="data")
+        extract(archive, root)
     for finished in root.glob("datasets/*/.shardwright/finished.json"):  # a tar file rounds the times
         for file, stamp in json.loads(finished.read_text())["stamps"].items():
             os.utime(finished.parents[1] / file, ns=(int(stamp), int(stamp)))

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from shardwright import InputError, TooManyDroppedError
-from tests.making import SIZE, Result, encoded, picture, put
+from tests.making import SIZE, Result, encoded, extract, picture, put
 from tests.sources.reading import Read
 
 CAR = "Car 0.25 1 -1.5 10 5 30 20 1.6 1.7 3.9 -16.5 2.4 58.5 1.57\n"
@@ -183,7 +183,7 @@ def as_caffe(folder):
 def as_unpacked(folder):
     as_folders(folder)
     with tarfile.open(fileobj=io.BytesIO(devkit())) as archive:
-        archive.extractall(folder, filter="data")
+        extract(archive, folder)
 
 
 @pytest.mark.usefixtures("either_runner")

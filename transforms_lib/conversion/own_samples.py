@@ -25,8 +25,8 @@ _FILES = ("image", "class_mask")
 HAS_OUTLINES = ""  # stands among the paths of datasets for a sample that has instance masks
 
 
-def as_sample(element: Sample | Record, settings: Settings) -> Sample:
-    """From a Sample or a Record."""
+def as_sample(element: Any, settings: Settings) -> Sample:
+    """From a Sample or a Record. With a narrower type Beam would refuse anything else, in words of its own."""
     sample = checked(element.to_sample() if isinstance(element, Record) else element)
     image: Any = sample.image
     if isinstance(image, str) and is_url(image):
