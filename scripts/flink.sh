@@ -5,7 +5,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 parts=$root/scripts/flink
-classpath=$root/.cache/flink/$(cksum <"$parts/pom.xml" | cut -d' ' -f1)
+classpath=$root/.cache/flink/$(cat "$parts/pom.xml" "$parts/LoopbackJobServer.java" | cksum | cut -d' ' -f1)
 
 fail() {
   echo "flink.sh: $2" >&2
@@ -16,15 +16,16 @@ fetch_jars() {
   echo "Fetching Flink and Beam's job server with Maven (once)." >&2
   mvn --batch-mode --quiet --file "$parts/pom.xml" dependency:copy-dependencies \
     -DoutputDirectory="$classpath" >&2 || fail 1 "Maven could not fetch the jars; its message is above."
+  javac -proc:none -cp "$classpath/*" -d "$classpath" "$parts/LoopbackJobServer.java" >&2 || fail 1 "javac failed."
   touch "$classpath/complete"
 }
 
 start_flink() {
   # Workers run the python3 that stands beside the command. The -XX flags suit a JVM that lives briefly.
   coproc flink {
-    PATH=$python_folder:$PATH exec java -cp "$classpath/*" -Djava.io.tmpdir="$scratch" \
+    PATH=$python_folder:$PATH exec java -cp "$classpath:$classpath/*" -Djava.io.tmpdir="$scratch" \
       -XX:TieredStopAtLevel=1 -XX:+UseSerialGC \
-      --add-opens=java.base/java.{lang,util}=ALL-UNNAMED "$parts/LoopbackJobServer.java" \
+      --add-opens=java.base/java.{lang,util}=ALL-UNNAMED LoopbackJobServer \
       --flink-master='[local]' --flink-conf-dir="$parts" --artifacts-dir="$scratch/artifacts" \
       --job-host=127.0.0.1 --job-port=0 --artifact-port=0 --expansion-port=-1 2>"$log"
   }
@@ -59,7 +60,7 @@ while (($#)) && [[ $1 != -- ]]; do
 done
 beam_args=("${@:2}")
 
-for tool in java mvn; do
+for tool in java javac mvn; do
   command -v "$tool" >/dev/null || fail 2 "$tool is not on PATH. Install a JDK (17) and Maven."
 done
 if shardwright=$(command -v shardwright); then
