@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import operator
 from collections.abc import Collection, Iterable
 
 import msgspec
@@ -13,7 +14,6 @@ from transforms_lib.dataset.manifest import Contents
 from transforms_lib.dataset.schema import JSON, array_type, item_type, list_of, shape_of
 from transforms_lib.errors import InputError
 from transforms_lib.json_values import Fields, flattened
-from transforms_lib.parallel.parcels import has_fields
 from transforms_lib.records import Annotation, Note, Sample, builtin
 
 MAX_FIELDS = 1000  # of images, and of objects; every record stores them all
@@ -23,6 +23,7 @@ _EMPTY, _NULL = "empty list", "null"
 _SCALARS = (bool, int, float, str)
 
 Kinds = dict[str, dict[str, str]]  # for each field, the kinds of value that it has had, each with an image
+_FIELDS = operator.attrgetter("fields")
 
 
 def clean_fields(sample: Sample, lists: Collection[str] = ()) -> Sample:
@@ -30,7 +31,7 @@ def clean_fields(sample: Sample, lists: Collection[str] = ()) -> Sample:
 
     An image's arrays stay arrays, but for the fields named in `lists`.
     """
-    if not has_fields([sample]):
+    if not sample.fields and not any(map(_FIELDS, sample.objects)):  # `has_fields`, less a call for each sample
         return sample
     cleaner = _Cleaner(sample)
     fields = cleaner.fields(builtin(sample.fields, keeps_arrays=True), lists)
