@@ -104,10 +104,8 @@ class SumSamples(Stage):
     new_total: Callable[[], Total]
 
     def expand(self, batches: Batches) -> PCollection[Total]:
-        totals = batches | "Each" >> ParallelMap(of_batch, total_of, self.new_total).with_output_types(
-            beam.typehints.Any
-        )
-        return totals | "All" >> beam.CombineGlobally(Merging(self.new_total))
+        total = ParallelMap(of_batch, total_of, self.new_total).with_output_types(beam.typehints.Any)
+        return batches | "Each" >> total | "All" >> beam.CombineGlobally(Merging(self.new_total))
 
 
 @dataclasses.dataclass(eq=False)
