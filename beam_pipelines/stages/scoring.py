@@ -100,8 +100,9 @@ def _tag(item: object, name: str) -> tuple[int, Tagged]:
 
 
 def _gathered(everything: Iterable[Tagged], plan: EvaluationPlan) -> tuple[GroundTruth, dict[str, list[Any]]]:
-    given = grouped(everything)
-    samples = [arrays.unpack(packed, Sample) for packed in given.pop("samples", ())]
+    unpacked = ((name, arrays.unpack(item, Sample) if name == "samples" else item) for name, item in everything)
+    given: dict[str, list[Any]] = grouped(unpacked)
+    samples = given.pop("samples", [])
     [classes], [catalog], geometries = given["classes"], given["catalog"], dict(given["geometries"])
     return gather_ground_truth(plan, classes, catalog, samples, geometries, given["annotations"]), given
 

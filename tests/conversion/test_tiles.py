@@ -29,9 +29,8 @@ def tiles_of(result):
 
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(16, 100), st.sampled_from([0, 0.1, 0.2, 0.5]))
 def test_the_windows_are_sahis_and_join_into_the_image(width, height, side, overlap):
-    from sahi.slicing import (
-        get_slice_bboxes,  # here, since it loads torch in every worker that gets a step of this file
-    )
+    # Imported here, since it loads torch in every worker that gets a step of this file.
+    from sahi.slicing import get_slice_bboxes
 
     own = windows((width, height), side, overlap)
     assert list(map(list, own)) == get_slice_bboxes(height, width, side, side, False, overlap, overlap)

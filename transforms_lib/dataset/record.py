@@ -1,7 +1,7 @@
 """A stored record, as arrays."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -12,8 +12,7 @@ from transforms_lib.errors import InputError
 from transforms_lib.images.encoding import FLOAT_ENCODINGS, as_ppm, decode_png, decode_stored
 from transforms_lib.images.geometry import Size
 from transforms_lib.images.lazy_masks import LazyMasks
-from transforms_lib.json_values import Fields
-from transforms_lib.records import Annotation, EncodedRecord, Sample, object_of
+from transforms_lib.records import Annotation, EncodedRecord, Rle, Sample, object_of
 
 
 class Record:
@@ -97,7 +96,7 @@ class Record:
         return np.array([item.label for item in self.annotation.objects] or self.image_labels, np.int64)
 
     @cached_property
-    def object_fields(self) -> Fields:
+    def object_fields(self) -> dict[str, list[Any]]:
         """For each of the objects' own fields, a value for each box."""
         objects = self.annotation.objects
         return {name: [item.fields[name] for item in objects] for name in self._contents.object_fields or ()}
@@ -110,7 +109,7 @@ class Record:
     @property
     def lazy_masks(self) -> LazyMasks | None:
         """The same, still encoded, for a transform to move."""
-        rles = [item.mask for item in self.annotation.objects if item.mask]
+        rles = cast("list[Rle]", [item.mask for item in self.annotation.objects])  # one for each box, in their order
         return LazyMasks.of(rles, self.size) if self._contents.masks else None
 
     @cached_property

@@ -27,6 +27,7 @@ from transforms_lib.dataset.manifest import (
     Manifest,
     ReasonCount,
     ShardEntry,
+    has_manifest,
     ids_path,
     read_ledger,
 )
@@ -83,7 +84,7 @@ class Revision:
     def publish(self, output: str, has_lock: bool) -> Manifest:
         """As a conversion commits: after a kill the output is what it was, or the whole revision."""
         folder, standing = OutputFolder(output), settle(output)
-        is_taken = storage.stat(folder.file(MANIFEST))
+        is_taken = has_manifest(output)
         staging = swap.STAGING + digest([self.fingerprint, standing and standing.folder]) if is_taken else ""
         ours = {MANIFEST, *self.files, *(file.path for file in self.manifest.all_files)}
         claim = Claim(self.fingerprint, staging, sorted(ours | our_files(output)), "locked" if has_lock else "running")

@@ -6,11 +6,10 @@ import hashlib
 import itertools
 import math
 import operator
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import UNSET
@@ -33,7 +32,7 @@ from transforms_lib.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Weights = Mapping[str, float] | Mapping[os.PathLike[str], float]  # by the path of each dataset
+Weights = Mapping[Any, float]  # by the path of each dataset
 Paths = storage.PathLike | Weights
 
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -222,7 +222,7 @@ class Schedule:
             **{name: value for name, value in self._identity().items() if value is not None},
         }
 
-    def resume(self, state: Json) -> None:
+    def resume(self, state: Mapping[str, Any]) -> None:
         for name, value in self._identity().items():
             if state.get(name) != value:
                 raise InputError(

@@ -25,7 +25,6 @@ from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 from transforms_lib.errors import ShardwrightError
-from transforms_lib.json_values import Json
 from transforms_lib.parallel import parcels
 
 T = TypeVar("T")
@@ -73,7 +72,7 @@ def by_value(value: object) -> bytes:
     return file.getvalue()
 
 
-def _cached(function: Callable[..., R], parameters: Json) -> Callable[..., R]:
+def _cached(function: Callable[..., R], parameters: dict[str, Any]) -> Callable[..., R]:
     return functools.lru_cache(**parameters)(function)
 
 

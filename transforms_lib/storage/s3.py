@@ -17,7 +17,6 @@ import urllib3
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
-from transforms_lib.json_values import Json
 from transforms_lib.storage.base import ATTEMPTS, Asked, File
 from transforms_lib.storage.connections import range_header
 from transforms_lib.storage.objects import CONNECTIONS, NO_CREDENTIALS, ObjectStore, SignedInError
@@ -207,7 +206,7 @@ def _is_amazon(endpoint: str) -> bool:
     return host.endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws"))
 
 
-def _add_md5(params: Json, **_: object) -> None:
+def _add_md5(params: dict[str, Any], **_: object) -> None:
     body, digest = params["Body"], hashlib.md5(usedforsecurity=False)
     while block := body.read(1 << 20):
         digest.update(block)
@@ -215,5 +214,5 @@ def _add_md5(params: Json, **_: object) -> None:
     params["ContentMD5"] = base64.b64encode(digest.digest()).decode()
 
 
-def _agree_to_pay(params: Json, **_: object) -> None:
+def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
     params["headers"]["x-amz-request-payer"] = "requester"

@@ -13,7 +13,7 @@ from transforms_lib.conversion.fingerprints import Identity, digest
 from transforms_lib.conversion.job import Job
 from transforms_lib.conversion.plan.plan import Plan
 from transforms_lib.conversion.write.adoption import has_lost_alpha
-from transforms_lib.dataset.manifest import MANIFEST, Manifest, standing_manifest
+from transforms_lib.dataset.manifest import MANIFEST, Manifest, has_manifest, standing_manifest
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.sources.files.archives import is_zip
 from transforms_lib.sources.files.listing import folder_of_images
@@ -61,7 +61,7 @@ def claim_output(job: Job, plan: Plan) -> None:
 def _claim(job: Job, plan: Plan) -> None:
     refuse_unfit(job)
     old, earlier, staging = _settled_manifest(job.output), job.folder.find_claim(), ""
-    if storage.stat(storage.join(job.output, MANIFEST)):
+    if has_manifest(job.output):
         finished = swap.find_finished(job.output)
         is_same = finished is not None and not finished.identity.differences(plan.identity)
         is_sound = finished and old and is_same and not old.staging and _is_untouched(job.output, finished)

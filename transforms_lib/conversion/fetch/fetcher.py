@@ -18,7 +18,7 @@ from transforms_lib.conversion.fetch import packs, responses
 from transforms_lib.conversion.fetch.packs import Entry, Pack, PackWriter
 from transforms_lib.conversion.fetch.responses import Failure
 from transforms_lib.conversion.job import Job
-from transforms_lib.dataset.manifest import MANIFEST
+from transforms_lib.dataset.manifest import has_manifest
 from transforms_lib.iterables import grouped
 from transforms_lib.parallel.parcels import SAMPLES, Parcel, has_fields, pack_samples
 from transforms_lib.records import Note, Sample
@@ -83,7 +83,7 @@ class Fetcher:
         job = self.job
         if job.settings.overwrite or not (claim := job.folder.find_claim()):
             return False
-        return claim.state != "ended" or storage.stat(job.folder.file(MANIFEST)) is not None
+        return claim.state != "ended" or has_manifest(job.output)
 
     def recall(self, dealt: tuple[int, list[Parcel]], start: Start) -> Share:
         """With all that earlier runs have learnt of its URLs, which the output then has too."""

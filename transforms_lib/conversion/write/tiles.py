@@ -86,15 +86,17 @@ class _Objects:
     def within(self, window: Window, geometry: Geometry) -> Iterator[StoredObject]:
         """`geometry` is from the tile."""
         shown = self._boxes.clip(window[:2] * 2, window[2:] * 2)
-        for row in np.flatnonzero((shown[:, 2:] > shown[:, :2]).all(1)).tolist():
-            if part := self._part(row, shown[row], window, geometry):
+        rows = np.flatnonzero((shown[:, 2:] > shown[:, :2]).all(1))
+        shares = box_areas(shown[rows]) / box_areas(self._boxes[rows])
+        for row, share in zip(rows.tolist(), shares.tolist(), strict=True):
+            if part := self._part(row, shown[row], share, window, geometry):
                 self.is_held[row] = True
                 yield part
 
-    def _part(self, row: int, box: np.ndarray, window: Window, geometry: Geometry) -> StoredObject | None:
+    def _part(self, row: int, box: np.ndarray, share: float, window: Window, geometry: Geometry) -> StoredObject | None:
         """How much of an object is shown, and its box, are told by its mask, or else its corners, or else its box."""
         item, runs, cut = self._objects[row], self._runs[row], window.cut(self._size)
-        corners, share = np.reshape(item.corners or (), (-1, 2)), float(box_areas(box) / box_areas(self._boxes[row]))
+        corners = np.reshape(item.corners or (), (-1, 2))
         is_cut, own = share < 1, None if runs is None else masks.map_runs(runs, cut)
         if is_cut and item.corners:
             share, corners, box = visible_part(corners, window)

@@ -31,7 +31,6 @@ from transforms_lib.dataset.schema import (
 from transforms_lib.images import masks
 from transforms_lib.images.encoding import decode_png, encode_png
 from transforms_lib.iterables import batched
-from transforms_lib.json_values import Json
 from transforms_lib.records import Annotation, EncodedRecord, Stored, StoredObject, source_id
 
 Features = dict[str, Sequence[Any]]
@@ -210,7 +209,7 @@ def to_features(record: EncodedRecord, schema: dict[str, Feature]) -> Features:
 
 
 def from_features(features: Features) -> EncodedRecord:
-    values: Json = {}
+    values: dict[str, Any] = {}
     for name, column in _columns(features, _PLAIN_OF_IMAGE).items():
         stored = _PLAIN_OF_IMAGE[name]
         values[name] = tuple(column) if stored.length else column if isinstance(stored.type, list) else column[0]

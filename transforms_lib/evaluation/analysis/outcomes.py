@@ -5,7 +5,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from transforms_lib.evaluation.analysis.matches import Matches
 from transforms_lib.evaluation.confusions import Confusions, Rankings, ious, mean
 from transforms_lib.evaluation.metrics.coco import IOUS
 from transforms_lib.evaluation.metrics.ranking import RECALL_POINTS, Ranking, mean_ap
-from transforms_lib.json_values import Fields, Json
+from transforms_lib.json_values import Fields
 
 NAME = "outcomes.npz"
 FINDINGS = "findings"  # a member of that file which only the viewer reads
@@ -61,7 +61,7 @@ class Outcomes(NamedTuple):
 
     def packed(self, fields: Sequence[Mapping[str, object]], findings: bytes = b"") -> bytes:
         words, content = json.dumps((self.rules, self.image_ids, self.class_names, fields), default=str), io.BytesIO()
-        arrays: Json = self.arrays | {FINDINGS: np.frombuffer(findings, np.uint8)}
+        arrays: dict[str, Any] = self.arrays | {FINDINGS: np.frombuffer(findings, np.uint8)}
         np.savez(content, words=np.frombuffer(words.encode(), np.uint8), **arrays)
         return content.getvalue()
 

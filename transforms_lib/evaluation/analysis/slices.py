@@ -4,14 +4,14 @@ import collections
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transforms_lib.errors import InputError, some_of
 from transforms_lib.evaluation.analysis.outcomes import Outcomes, bootstrap_draws, interval_of
-from transforms_lib.json_values import Fields, Json
+from transforms_lib.json_values import Fields, Json, flattened
 from transforms_lib.records import Sample
 from transforms_lib.selection.holdout import group_in_name
 from transforms_lib.sources.catalog import FEDERATED_FIELDS, MASK_SUM, OF_OBJECTS
@@ -37,17 +37,14 @@ def described(images: Sequence[Sample], scored: np.ndarray) -> list[Fields]:
     for image in itertools.compress(images, scored):
         own = {name: value for name, value in image.fields.items() if name not in _NOT_THE_USERS}
         sides = {"width": image.width or None, "height": image.height or None}
-        flat = dict(_flat(image.fields.get(OF_OBJECTS, {}) | own))
+        values = flattened(image.fields.get(OF_OBJECTS, {}) | own)
+        flat = {name: value for name, value in values if _is_usable(value)}
         rows.append({name: side for name, side in sides.items() if side} | flat | {"file_name": image.file_name})
     return rows
 
 
-def _flat(fields: Fields, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value not in (None, "", []) and value == value and len(str(value)) <= _LONGEST_VALUE:  # so not NaN
-            yield f"{prefix}{name}", value
+def _is_usable(value: object) -> bool:
+    return value not in (None, "", []) and value == value and len(str(value)) <= _LONGEST_VALUE  # so not NaN
 
 
 def values_of(images: Sequence[Fields], ids: Sequence[str], name: str, flag: str) -> list[Any]:

@@ -152,7 +152,8 @@ class DeferredSteps(ImageSteps):
     def transformed(self, pixels: np.ndarray, target: Target | None) -> Applied:
         return self._transform.apply(Deferred.of_pixels(pixels), target)
 
-    def finish(self, images: Picture, device: torch.device) -> Images:
+    def finish(self, images: Any, device: torch.device) -> Images:
+        """`images` is a list of Deferred."""
         decoded = []
         for image in decode_batch(images, device):
             if isinstance(image, UnusableImageError):

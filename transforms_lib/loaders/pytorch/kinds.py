@@ -60,7 +60,7 @@ class Options:
     balance: str | None = None  # "class" draws each class equally often
     batch_by: str | None = "default"  # "shape", as for buckets, or None
     drop_last: bool = False
-    collate_fn: Callable[[list[Example]], Batch] | None = None  # of finished examples, as a MapDataset's
+    collate_fn: Callable[[list[Example]], Any] | None = None  # of finished examples, as a MapDataset's
     pin_memory: bool | None = None  # by default, only on the way to a GPU
     device: torch.device | str | int | None = None
     decode: str = "auto"  # which is "cpu"; or "gpu", on `device`

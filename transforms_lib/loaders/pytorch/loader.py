@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -160,7 +160,7 @@ class Loader(DataLoader):
         """The place after the last batch that was handed out. One rank's state serves all ranks."""
         return self._schedule.state()
 
-    def load_state_dict(self, state: Json) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration gives the rest of the state's epoch."""
         self._schedule.resume(state)
 

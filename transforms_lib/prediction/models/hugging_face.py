@@ -132,9 +132,8 @@ class _Detector(Network):
     def prepare(self, images: Sequence[np.ndarray]) -> Prepared:
         options: dict[str, object] = {"return_tensors": "pt", "input_data_format": "channels_last"}
         options |= {"do_resize": False} if self._settings.resize else {}
-        copies: list[np.ndarray] | list[Image.Image] = list(
-            map(np.array, images)
-        )  # torch warns of an array that is read-only
+        # Copied, since torch warns of an array that is read-only.
+        copies: list[np.ndarray] | list[Image.Image] = list(map(np.array, images))
         if self._model.config.model_type == "timm_wrapper":  # whose transforms are made for Pillow, and take no options
             copies, options = list(map(Image.fromarray, copies)), {"return_tensors": "pt"}
         inputs = self._processor(images=copies, **options).to(self.device, self._model.dtype)
